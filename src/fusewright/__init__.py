@@ -1,0 +1,1 @@
+"""Fusewright compiles HLO programs to fused native code."""

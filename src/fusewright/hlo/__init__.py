@@ -1,0 +1,1 @@
+"""HLO: shapes, the op table, the graph, and its text."""

@@ -1,0 +1,18 @@
+"""Index expressions in one normal form, and tests of whether two of them can meet."""
+
+from fusewright.indexing.dependence import may_equal, may_overtake
+from fusewright.indexing.expressions import ZERO, Div, Index, Mod, Var, constant, delinearize, linearize, total
+
+__all__ = [
+    "ZERO",
+    "Div",
+    "Index",
+    "Mod",
+    "Var",
+    "constant",
+    "delinearize",
+    "linearize",
+    "may_equal",
+    "may_overtake",
+    "total",
+]

@@ -1,0 +1,50 @@
+"""Whether two subscripts can name the same element. False is a proof; True means that none was found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from fusewright.indexing.expressions import Index, Var
+
+
+def may_equal(first: Index, second: Index) -> bool:
+    """Can the two be equal? A variable that both name has the same value in both."""
+    return _may_be_zero(first - second)
+
+
+def may_overtake(first: Index, second: Index, axis: Var, private: Iterable[Var] = ()) -> bool:
+    """Can `second`, at one value of `axis`, name what `first` names at a later value?
+
+    If not, two loops over `axis` that make these accesses may run as one. The `private` variables, such as
+    the axes of inner loops, take their values independently in the two.
+    """
+    if axis.extent < 2:
+        return False
+    apart = {var: Var(var.lo, var.hi).index for var in private}
+    # Each spelling keeps the exact range of one side, so either may give the proof.
+    distance = Var(1, axis.extent - 1).index
+    earlier, later = Var(axis.lo, axis.hi - 1).index, Var(axis.lo + 1, axis.hi).index
+    return all(
+        may_equal(first.substitute({**apart, axis: late}), second.substitute({axis: early}))
+        for late, early in ((earlier + distance, earlier), (later, later - distance))
+    )
+
+
+def _may_be_zero(difference: Index) -> bool:
+    """The bounds test, which with no variable left is ZIV, then the GCD test on every group of largest terms.
+
+    The large terms can only make multiples of their GCD, and the small ones have to reach one of those. With all
+    terms in the group this is the classic GCD test; with one, it tells a row of a flat array from its neighbour.
+    """
+    lo, hi = difference.lo, difference.hi
+    if lo > 0 or hi < 0:
+        return False
+    divisor = 0
+    for atom, factor in sorted(difference.terms.items(), key=lambda term: -abs(term[1])):
+        divisor = math.gcd(divisor, factor)
+        lo -= min(factor * atom.lo, factor * atom.hi)
+        hi -= max(factor * atom.lo, factor * atom.hi)
+        if hi // divisor * divisor < lo:
+            return False
+    return True
