@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
-from fusewright.hlo.dtypes import PRED, DType
-from fusewright.loops.ir import CONTRACTIBLE, Const, Op, Value, const
+import numpy as np
+
+from fusewright.hlo.dtypes import BF16, F16, F32, PRED, DType
+from fusewright.loops.ir import CONTRACTIBLE, Const, Op, Value, const, const_from_bits
 
 MakeOp = Callable[..., Value]
 
@@ -38,6 +40,8 @@ def _cast(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], deta
         return source
     if isinstance(source, Const) and dtype.is_integer and source.dtype.is_integer:
         return const(dtype, source.number)
+    if opcode == "bitcast" and isinstance(source, Const):
+        return const_from_bits(dtype, source.bits)
     if opcode == "bitcast" and isinstance(source, Op) and source.opcode == "bitcast":
         return make("bitcast", dtype, *source.args)
     return None
@@ -62,6 +66,30 @@ def _contract(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], 
     return None
 
 
+def _widen(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """A narrow float that passes from one op to the next is rounded where it lies, and never packed."""
+    (code,) = args
+    if isinstance(code, Const):
+        widened = np.array(code.bits, code.dtype.numpy).view(detail.numpy).astype(np.float32)
+        return const_from_bits(F32, int(widened.view(np.uint32)))
+    if detail in (F16, BF16) and _is_call(code, "narrow", detail) and code.args[0].dtype is F32:
+        return make("round_to", F32, *code.args, detail=detail)
+    return None
+
+
+def _narrow(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    (source,) = args
+    if _is_call(source, "widen", detail):
+        return source.args[0]
+    if _is_call(source, "round_to", detail):
+        return make("narrow", dtype, *source.args, detail=detail)
+    return None
+
+
+def _is_call(value: Value, opcode: str, detail: Any) -> TypeGuard[Op]:
+    return isinstance(value, Op) and value.opcode == opcode and value.detail is detail
+
+
 _RULES = {
     "select": _select,
     "and": _logic,
@@ -72,4 +100,6 @@ _RULES = {
     "maximum": _extremum,
     "add": _contract,
     "subtract": _contract,
+    "widen": _widen,
+    "narrow": _narrow,
 }

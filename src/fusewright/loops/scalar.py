@@ -48,6 +48,22 @@ class Scalar:
         assert isinstance(typed, Scalar)
         return self.op("select", typed.like(on_true), typed.like(on_false), dtype=typed.dtype)
 
+    def multiply_add(self, factor: Operand, addend: Operand) -> Scalar:
+        return self.op("multiply_add", factor, addend)
+
+    def copy_sign(self, source: Scalar) -> Scalar:
+        return self.op("copy_sign", source)
+
+    def is_nan(self) -> Scalar:
+        return self.not_equal(self)
+
+    def at_least(self, bound: Operand) -> Scalar:
+        """Unlike `maximum`, one instruction on floats. A NaN here stays."""
+        return (self < bound).select(bound, self)
+
+    def at_most(self, bound: Operand) -> Scalar:
+        return (self > bound).select(bound, self)
+
     def __add__(self, other: Operand) -> Scalar:
         return self.op("add", other)
 
