@@ -14,9 +14,11 @@ class Instruction:
 
     `attrs` has every attribute that the op table lists for the opcode, under its HLO name, with defaults filled in.
     A constant's array is `attrs["value"]`, and a parameter's position is `attrs["number"]`.
+    `annotations` holds what changes no value: `control-predecessors` as instructions, and `sharding` and the like
+    as they were spelt.
     """
 
-    __slots__ = ("attrs", "metadata", "name", "opcode", "operands", "place", "shape")
+    __slots__ = ("annotations", "attrs", "metadata", "name", "opcode", "operands", "place", "shape")
 
     def __init__(
         self,
@@ -27,6 +29,7 @@ class Instruction:
         attrs: Mapping[str, Any],
         place: Place | None = None,
         metadata: Mapping[str, str | int] | None = None,
+        annotations: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
         self.opcode = opcode
@@ -35,6 +38,7 @@ class Instruction:
         self.attrs = attrs
         self.place = place
         self.metadata = metadata
+        self.annotations = annotations
 
     def called(self) -> Iterator[Computation]:
         """The computations that the attributes name."""

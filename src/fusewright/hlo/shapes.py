@@ -11,7 +11,7 @@ from fusewright.hlo.dtypes import TOKEN, TUPLE, DType
 class Shape:
     """An immutable shape, compared by value. A missing layout is, and equals, row-major."""
 
-    __slots__ = ("_hash", "dims", "dtype", "elements", "layout", "size")
+    __slots__ = ("_hash", "depth", "dims", "dtype", "elements", "layout", "parts", "size")
 
     def __init__(
         self,
@@ -25,6 +25,11 @@ class Shape:
         self.layout = tuple(range(len(self.dims) - 1, -1, -1) if layout is None else layout)  # minor to major
         self.elements = tuple(elements)
         self.size = math.prod(self.dims)
+        self.depth: int = 0  # how deep tuples nest inside
+        self.parts: int = 0  # the tuples and leaves inside, at any depth
+        if self.elements:
+            self.depth = 1 + max(element.depth for element in self.elements)
+            self.parts = sum(1 + element.parts for element in self.elements)
         self._hash = hash((dtype.name, self.dims, self.layout, self.elements))
 
     @staticmethod
@@ -66,6 +71,15 @@ class Shape:
         if self.is_tuple:
             return Shape.tuple_of(element.logical() for element in self.elements)
         return self if self.is_row_major else Shape(self.dtype, self.dims)
+
+    def matches(self, other: Shape) -> bool:
+        """Whether the two are equal, layouts aside."""
+        return self is other or (
+            self.dtype is other.dtype
+            and self.dims == other.dims
+            and len(self.elements) == len(other.elements)
+            and (not self.elements or all(map(Shape.matches, self.elements, other.elements)))
+        )
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

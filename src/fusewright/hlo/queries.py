@@ -1,0 +1,60 @@
+"""Questions that several passes ask of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.hlo.graph import Computation, Instruction
+from fusewright.hlo.ops import OPS
+
+
+def has_effects(instruction: Instruction) -> bool:
+    """Must it run once, in its turn, whether or not its result is used?"""
+    if instruction.opcode in ("while", "conditional"):
+        return any(has_effects(inner) for called in instruction.called() for inner in called.instructions)
+    if instruction.opcode == "custom-call":
+        return bool(instruction.attrs.get("custom_call_has_side_effect"))
+    return OPS[instruction.opcode].has_effects
+
+
+def live(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> list[Instruction]:
+    """Those that the roots need, with the parameters and whatever has effects, in their order."""
+    needed = set(roots)
+    kept = []
+    for instruction in reversed(instructions):
+        if instruction in needed or instruction.opcode == "parameter" or has_effects(instruction):
+            kept.append(instruction)
+            needed.update(instruction.operands)
+    return kept[::-1]
+
+
+def result_list(computation: Computation) -> tuple[Instruction, ...]:
+    """The results of a computation whose root is an array or a flat `tuple`."""
+    root = computation.root
+    return root.operands if root.opcode == "tuple" else (root,)
+
+
+def splat(instruction: Instruction) -> np.ndarray[Any, Any] | None:
+    """The one value of a scalar constant or of its broadcast."""
+    if instruction.opcode == "broadcast":
+        instruction = instruction.operands[0]
+    if instruction.opcode == "constant" and not instruction.shape.dims:
+        value: np.ndarray[Any, Any] = instruction.attrs["value"]
+        return value
+    return None
+
+
+def scan_axis(window_op: Instruction) -> tuple[int, bool] | None:
+    """If a reduce-window is a running total: its axis, and whether it runs from the end."""
+    window = window_op.attrs["window"]
+    long = [axis for axis, dim in enumerate(window) if dim[:6] != (1, 1, 0, 0, 1, 1)]
+    if len(long) != 1:
+        return None
+    length = window_op.operands[0].shape.dims[long[0]]
+    size, stride, low, high, base_dilation, window_dilation = window[long[0]][:6]
+    if size < length or (stride, base_dilation, window_dilation) != (1, 1, 1) or sorted((low, high)) != [0, size - 1]:
+        return None
+    return long[0], high > 0
