@@ -29,7 +29,7 @@ class DType:
         self.kind = kind
         self.bits = bits
         self.numpy: np.dtype[Any] = np.dtype(numpy)
-        self.itemsize = self.numpy.itemsize  # types narrower than a byte still take one each
+        self.itemsize: int = self.numpy.itemsize  # types narrower than a byte still take one each
         self.is_float = kind is Kind.FLOAT
         self.is_complex = kind is Kind.COMPLEX
         self.is_signed = kind is Kind.SIGNED

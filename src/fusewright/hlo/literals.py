@@ -129,7 +129,7 @@ def _convert(words: Sequence[str], dtype: DType) -> tuple[np.ndarray, np.ndarray
             array = wide.astype(dtype.numpy)
             back = array.astype(np.float64)
         fits = (np.isfinite(back) == np.isfinite(wide)) & (np.isnan(back) == np.isnan(wide))
-        for index in np.flatnonzero(np.isinf(wide)):
+        for index in np.flatnonzero(np.isinf(wide)).tolist():
             fits[index] &= "inf" in words[index]  # and not 1e999
         return array, fits
     low = -(1 << dtype.bits - 1) if dtype.is_signed else 0

@@ -57,4 +57,8 @@ def scan_axis(window_op: Instruction) -> tuple[int, bool] | None:
     size, stride, low, high, base_dilation, window_dilation = window[long[0]][:6]
     if size < length or (stride, base_dilation, window_dilation) != (1, 1, 1) or sorted((low, high)) != [0, size - 1]:
         return None
+    # Padding counts as so many copies of the initial value, which matters unless that changes nothing.
+    opcode = window_op.attrs["to_apply"].root.opcode
+    if opcode in ("add", "multiply", "xor") and splat(window_op.operands[-1]) != int(opcode == "multiply"):
+        return None
     return long[0], high > 0

@@ -24,7 +24,7 @@ class Shape:
         self.dims = tuple(dims)
         self.layout = tuple(range(len(self.dims) - 1, -1, -1) if layout is None else layout)  # minor to major
         self.elements = tuple(elements)
-        self.size = math.prod(self.dims)
+        self.size: int = math.prod(self.dims)
         self.depth: int = 0  # how deep tuples nest inside
         self.parts: int = 0  # the tuples and leaves inside, at any depth
         if self.elements:

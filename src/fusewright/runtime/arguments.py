@@ -1,0 +1,139 @@
+"""Between a caller's values and the flat lists of arrays that a program takes and gives."""
+
+from __future__ import annotations
+
+import cmath
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.hlo.dtypes import BY_NUMPY, PRED, TOKEN, DType
+from fusewright.hlo.graph import Computation
+from fusewright.hlo.shapes import Shape
+
+TOKEN_VALUE = np.empty(0, np.uint8)  # what stands for a token among leaves
+
+_LISTED_PARAMETERS = 8
+
+
+class Signature:
+    def __init__(self, computation: Computation) -> None:
+        self._names = [parameter.name for parameter in computation.parameters]
+        self._shapes = [parameter.shape.logical() for parameter in computation.parameters]
+        self._result = computation.root.shape
+        # No array has a shape of None, so tuples and tokens never take the quick path.
+        self._expected = [(shape.dtype.numpy, shape.dims if shape.is_array else None) for shape in self._shapes]
+
+    def flatten(self, args: Sequence[Any]) -> list[np.ndarray]:
+        """The arguments' leaves: C-contiguous, aligned and in native byte order, copied only to make them so."""
+        if len(args) != len(self._shapes):
+            raise self._count_error(len(args))
+        leaves: list[np.ndarray] = []
+        for number, (value, (dtype, dims)) in enumerate(zip(args, self._expected)):
+            if type(value) is np.ndarray and value.dtype is dtype and value.shape == dims:
+                flags = value.flags
+                if flags.c_contiguous and flags.aligned:
+                    leaves.append(value)
+                    continue
+            leaves += _leaves(value, self._shapes[number], f"parameter {number} ('{self._names[number]}')")
+        return leaves
+
+    def unflatten(self, leaves: Sequence[np.ndarray]) -> Any:
+        """The result: an array, None for a token, or nested tuples of those."""
+        return leaves[0] if self._result.is_array else nest(self._result, iter(leaves), token=None)
+
+    def _count_error(self, given: int) -> Error:
+        count = len(self._shapes)
+        listed = [f"{name}: {shape}" for name, shape in zip(self._names[:_LISTED_PARAMETERS], self._shapes)]
+        listed += ["..."] * (count > _LISTED_PARAMETERS)
+        cause = f"the program takes {count} argument{'s' * (count != 1)} ({', '.join(listed)}), but got {given}"
+        if given < count:
+            cause += f": parameter {given} ('{self._names[given]}'), {self._shapes[given]}, is missing"
+        return Error(cause)
+
+
+def nest(shape: Shape, leaves: Iterator[np.ndarray], token: np.ndarray | None = TOKEN_VALUE) -> Any:
+    """Take as many leaves as the shape has, and put them in its tuples."""
+    if shape.is_tuple:
+        return tuple([nest(element, leaves, token) for element in shape.elements])
+    leaf = next(leaves)
+    return token if shape.dtype is TOKEN else leaf
+
+
+def leaves_of(values: Iterable[Any]) -> list[np.ndarray]:
+    """The arrays inside nested tuples, depth first."""
+    return [leaf for value in values for leaf in (leaves_of(value) if isinstance(value, tuple) else (value,))]
+
+
+def _leaves(value: Any, shape: Shape, where: str) -> list[np.ndarray]:
+    if shape.is_tuple and isinstance(value, tuple | list) and len(value) == len(shape.elements):
+        return [
+            leaf
+            for index, (part, element) in enumerate(zip(value, shape.elements))
+            for leaf in _leaves(part, element, f"{where}[{index}]")
+        ]
+    if shape.dtype is TOKEN and value is None:
+        return [TOKEN_VALUE]
+    if type(value) in (bool, int, float, complex):
+        array = _scalar(value, shape.dtype) if shape.is_array and not shape.dims else None
+    else:
+        array = _as_array(value, where)
+    if array is not None and not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array is None or not shape.is_array or array.dtype != shape.dtype.numpy or array.shape != shape.dims:
+        wanted = f"a tuple {shape}" if shape.is_tuple else "None, for a token" if shape.dtype is TOKEN else shape
+        raise Error(f"{where} must be {wanted}, but got {_describe(value if array is None else array, shape)}")
+    return [np.require(array, requirements=("C", "A"))]
+
+
+def _scalar(value: complex, dtype: DType) -> np.ndarray | None:
+    """A Python number as the type, if the type can hold it. A float may round, but not overflow."""
+    if isinstance(value, bool) or dtype is PRED:
+        return np.array(value) if isinstance(value, bool) and dtype is PRED else None
+    if dtype.is_integer:
+        low = -(1 << dtype.bits - 1) if dtype.is_signed else 0
+        return (
+            np.array(value, dtype.numpy) if isinstance(value, int) and low <= value < low + (1 << dtype.bits) else None
+        )
+    if isinstance(value, complex) and not dtype.is_complex:
+        return None
+    with contextlib.suppress(OverflowError), np.errstate(all="ignore"):
+        array = np.array(value, np.complex128 if dtype.is_complex else np.float64).astype(dtype.numpy)
+        if cmath.isfinite(array.item()) == cmath.isfinite(value):
+            return array
+    return None
+
+
+def _as_array(value: Any, where: str) -> np.ndarray | None:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    # Another library's code runs here and may raise anything. NumPy's DLPack lacks the narrow floats.
+    failure = None
+    for protocol, convert in (("__dlpack__", np.from_dlpack), ("__array__", np.asarray)):
+        if hasattr(value, protocol):
+            try:
+                return np.asarray(convert(value))
+            except Exception as error:
+                failure = error
+    if failure:
+        raise Error(f"{where} is a {type(value).__name__} that cannot be read as an array: {failure}") from failure
+    return None
+
+
+def _describe(value: Any, wanted: Shape) -> str:
+    if isinstance(value, np.ndarray):
+        dtype = BY_NUMPY.get(value.dtype)
+        spelt = f"{dtype or value.dtype}[{','.join(map(str, value.shape))}]"
+        if wanted.is_array and dtype is not wanted.dtype:
+            return f"{spelt}; its dtype is {value.dtype}, and must be {wanted.dtype.numpy}"
+        return spelt
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of length {len(value)}"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"a Python int of {value.bit_length()} bits"
+    if isinstance(value, int | float | complex):
+        return f"the Python {type(value).__name__} {value}"
+    return "None" if value is None else f"a value of type {type(value).__name__}"
