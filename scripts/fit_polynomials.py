@@ -16,9 +16,8 @@ from mpmath import mp, mpf
 OUTPUT = Path(__file__).resolve().parents[1] / "src/fusewright/loops/library/coefficients.py"
 DIGITS = {32: 24, 64: 53}
 QUADRANT_BITS = {32: 13, 64: 24}  # of the largest multiple of pi / 2 that the quick reduction takes
-ERF_LIMIT = {32: 3.875, 64: 5.9375}  # erf rounds to 1 from here on
-ERF_TERMS = {32: (7, 5), 64: (14, 12)}
-ROUNDS = 40
+ERF_LIMIT = {32: 4.0, 64: 6.0}  # erf has rounded to 1 by here
+ROUNDS = 30
 
 mp.dps = 90
 Real = Callable[[mpf], mpf]
@@ -33,10 +32,10 @@ class Series:
     target: Real
     weight: Real
     interval: tuple[mpf, mpf]
-    terms: dict[int, int]
+    terms: int
 
 
-def odd_series(name: str, meaning: str, function: Real, limit: mpf, terms: dict[int, int]) -> Series:
+def odd_series(name: str, meaning: str, function: Real, limit: mpf, terms: int) -> Series:
     """function(x) = x + x^3 P(x^2)."""
 
     def ratio(z: mpf) -> mpf:
@@ -45,9 +44,18 @@ def odd_series(name: str, meaning: str, function: Real, limit: mpf, terms: dict[
     return Series(name, meaning, lambda z: (ratio(z) - 1) / z, lambda z: z / ratio(z), (0, limit**2), terms)
 
 
-def all_series() -> list[Series]:
+def all_series(width: int) -> list[Series]:
     ln2, margin = mp.log(2), mpf("1.002")  # a reduction's n may be off where it is nearly a tie
     log_limit, angle = (3 - 2 * mp.sqrt(2)) ** 2, mp.pi / 4 * margin
+
+    def terms(for_f32: int, for_f64: int) -> int:
+        return for_f32 if width == 32 else for_f64
+
+    def erf_slack(z: mpf) -> mpf:
+        return 1 - mp.erf(mp.sqrt(z)) ** 2
+
+    def erf_ratio(z: mpf) -> mpf:
+        return mp.erf(mp.sqrt(z)) / mp.sqrt(z * erf_slack(z))
 
     def atanh_ratio(z: mpf) -> mpf:
         return mp.atanh(mp.sqrt(z)) / mp.sqrt(z)
@@ -55,21 +63,23 @@ def all_series() -> list[Series]:
     # fmt: off
     return [
         Series("EXP", "exp(r) = 1 + r + r^2 P(r)", lambda r: (mp.expm1(r) - r) / r**2,
-               lambda r: r**2 / abs(mp.expm1(r)), (-ln2 / 2 * margin, ln2 / 2 * margin), {32: 5, 64: 10}),
-        odd_series("SINH", "sinh(x) = x + x^3 P(x^2)", mp.sinh, mpf(1), {32: 3, 64: 7}),
+               lambda r: r**2 / abs(mp.expm1(r)), (-ln2 / 2 * margin, ln2 / 2 * margin), terms(5, 10)),
+        odd_series("SINH", "sinh(x) = x + x^3 P(x^2)", mp.sinh, mpf(1), terms(3, 7)),
         Series("COTH", "r coth(r) = 1 + r^2 P(r^2)", lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z)) - 1) / z,
-               lambda z: z, (0, (ln2 / 4 * margin) ** 2), {32: 2, 64: 5}),
+               lambda z: z, (0, (ln2 / 4 * margin) ** 2), terms(2, 5)),
+        Series("ERF", "erf(x) = u / sqrt(1 + u^2), for u = x P(x^2)", erf_ratio, lambda z: erf_slack(z) / erf_ratio(z),
+               (0, mpf(ERF_LIMIT[width]) ** 2), terms(9, 28)),
         Series("LOG", "2 atanh(s) = 2 s + s^3 P(s^2)", lambda z: 2 * (atanh_ratio(z) - 1) / z,
-               lambda z: z / 2, (0, log_limit), {32: 3, 64: 7}),
+               lambda z: z / 2, (0, log_limit), terms(3, 7)),
         Series("LONG_LOG", "3 atanh(s) = 3 s + s^3 + s^5 P(s^2)", lambda z: (3 * atanh_ratio(z) - 3 - z) / z**2,
-               lambda z: z**2 / 3, (0, log_limit), {32: 3, 64: 8}),
+               lambda z: z**2 / 3, (0, log_limit), terms(3, 8)),
         Series("CBRT", "cbrt(x) is about P(x)", mp.cbrt, lambda x: 1 / mp.cbrt(x),
-               (mp.sqrt(2) / 4, mp.sqrt(2) * 2), {32: 4, 64: 5}),
-        odd_series("SIN", "sin(r) = r + r^3 P(r^2)", mp.sin, angle, {32: 3, 64: 6}),
+               (mp.sqrt(2) / 4, mp.sqrt(2) * 2), terms(4, 5)),
+        odd_series("SIN", "sin(r) = r + r^3 P(r^2)", mp.sin, angle, terms(3, 6)),
         Series("COS", "cos(r) = 1 + r^2 P(r^2)", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
-               lambda z: z / mp.cos(mp.sqrt(z)), (0, angle**2), {32: 4, 64: 7}),
-        odd_series("ATAN", "atan(x) = x + x^3 P(x^2)", mp.atan, mpf(1), {32: 8, 64: 20}),
-        odd_series("ASIN", "asin(x) = x + x^3 P(x^2)", mp.asin, mpf(1) / 2, {32: 5, 64: 12}),
+               lambda z: z / mp.cos(mp.sqrt(z)), (0, angle**2), terms(4, 7)),
+        odd_series("ATAN", "atan(x) = x + x^3 P(x^2)", mp.atan, mpf(1), terms(8, 20)),
+        odd_series("ASIN", "asin(x) = x + x^3 P(x^2)", mp.asin, mpf(1) / 2, terms(5, 12)),
     ]
     # fmt: on
 
@@ -79,73 +89,31 @@ def rounded(x: mpf, digits: int) -> mpf:
         return +x
 
 
-def nodes(low: mpf, high: mpf, unknowns: int) -> list[mpf]:
-    count = 8 * unknowns + 24  # even, so that none falls in the middle
-    return [low + (high - low) * (1 - mp.cospi((at + mpf(1) / 2) / count)) / 2 for at in range(count)]
-
-
-def minimax(
-    rows: list[list[mpf]], targets: list[mpf], weigh: Callable[[Sequence[mpf] | None], list[mpf]], digits: int
-) -> tuple[list[mpf], mpf]:
-    """Rounded c that keeps the largest |weight * (row . c - target)| small, and that error. Weights may depend on c."""
-    columns = list(zip(*rows))
-    size = len(columns)
+def fit(series: Series, width: int) -> list[mpf]:
+    (low, high), count = series.interval, 8 * series.terms + 24  # even, so that no point falls in the middle
+    points = [low + (high - low) * (1 - mp.cospi((at + mpf(1) / 2) / count)) / 2 for at in range(count)]
+    weights = [series.weight(x) for x in points]
+    columns = [[w * x**power for w, x in zip(weights, points)] for power in range(series.terms)]
+    targets = [w * series.target(x) for w, x in zip(weights, points)]
 
     def errors(solution: Sequence[mpf]) -> list[mpf]:
-        return [abs(w * (mp.fdot(row, solution) - t)) for w, row, t in zip(weigh(solution), rows, targets)]
+        return [abs(mp.fdot(row, solution) - target) for row, target in zip(zip(*columns), targets)]
 
-    solution, emphasis = None, [mpf(1)] * len(rows)
-    for step in range(ROUNDS):
-        weights = [e * w * w for e, w in zip(emphasis, weigh(solution))]
-        weighted = [[w * entry for w, entry in zip(weights, column)] for column in columns]
+    emphasis = [mpf(1)] * count
+    for _ in range(ROUNDS):
+        weighted = [[e * entry for e, entry in zip(emphasis, column)] for column in columns]
         gram = mp.matrix([[mp.fdot(a, b) for b in columns] for a in weighted])
-        moments = mp.matrix([mp.fdot(a, targets) for a in weighted])
-        solution = list(mp.lu_solve(gram, moments))
-        if step >= 4:  # weights that depend on the solution have settled
-            emphasis = [e * error for e, error in zip(emphasis, errors(solution))]
-            total = mp.fsum(emphasis)
-            emphasis = [e / total for e in emphasis]
+        moments = [mp.fdot(a, targets) for a in weighted]
+        found = errors(list(mp.lu_solve(gram, moments)))
+        worst = max(found)
+        emphasis = [e * error / worst for e, error in zip(emphasis, found)]
 
     fixed: list[mpf] = []
-    for at in range(size):
-        rest = [moments[i] - mp.fdot([gram[i, j] for j in range(at)], fixed) for i in range(at, size)]
-        fixed.append(rounded(mp.lu_solve(gram[at:, at:], rest)[0], digits))
-    return fixed, max(errors(fixed))
-
-
-def fit_series(series: Series, width: int) -> list[mpf]:
-    terms = series.terms[width]
-    points = nodes(*series.interval, terms)
-    weights = [series.weight(x) for x in points]
-    rows = [[x**power for power in range(terms)] for x in points]
-    solution, error = minimax(rows, [series.target(x) for x in points], lambda _: weights, DIGITS[width])
-    report(series.name, width, error)
-    return solution
-
-
-def fit_erf(width: int) -> tuple[list[mpf], list[mpf]]:
-    """erf = x p / (x p + q), with q(0) = 1. Multiplied out, x p erfc - q erf = 0 is linear in the coefficients."""
-    top, bottom = ERF_TERMS[width]
-    points = nodes(mpf(0), mpf(ERF_LIMIT[width]), top + bottom)
-    values = [mp.erf(x) for x in points]
-    rows = [
-        [x ** (power + 1) * (1 - y) for power in range(top)] + [-y * x**power for power in range(1, bottom)]
-        for x, y in zip(points, values)
-    ]
-
-    def weigh(solution: Sequence[mpf] | None) -> list[mpf]:
-        if solution is None:
-            return [1 / y for y in values]
-        p, q = solution[:top][::-1], [1, *solution[top:]][::-1]
-        return [1 / (y * (x * mp.polyval(p, x) + mp.polyval(q, x))) for x, y in zip(points, values)]
-
-    solution, error = minimax(rows, values, weigh, DIGITS[width])
-    report("ERF", width, error)
-    return solution[:top], [mpf(1), *solution[top:]]
-
-
-def report(name: str, width: int, error: mpf) -> None:
-    print(f"{name} f{width}: relative error {mp.nstr(error, 3)}, or {mp.nstr(error * 2 ** DIGITS[width], 3)} ulp")
+    for at in range(series.terms):
+        rest = [moments[i] - mp.fdot([gram[i, j] for j in range(at)], fixed) for i in range(at, series.terms)]
+        fixed.append(rounded(mp.lu_solve(gram[at:, at:], rest)[0], DIGITS[width]))
+    print(f"{series.name} f{width}: relative error {mp.nstr(max(errors(fixed)), 3)}")
+    return fixed
 
 
 def parts(x: mpf, short_digits: int, count: int, width: int) -> list[mpf]:
@@ -171,30 +139,31 @@ def spelt(value: object) -> str:
     return f"0x{value:X}" if isinstance(value, int) else repr(float(value))
 
 
-def main() -> None:
-    erf = {width: fit_erf(width) for width in DIGITS}
+def constants(width: int) -> list[tuple[str, str, object]]:
+    """Each constant's name, meaning and value."""
+    digits, narrow = DIGITS[width], width == 32
     # fmt: off
-    tables = [
-        *((s.name, s.meaning, lambda width, s=s: fit_series(s, width)) for s in all_series()),
-        ("ERF_NUMERATOR", "erf(x) / erfc(x) = x P(x) / Q(x)", lambda width: erf[width][0]),
-        ("ERF_DENOMINATOR", "Q", lambda width: erf[width][1]),
-        ("ERF_LIMIT", "Where that fit ends, and erf rounds to 1", ERF_LIMIT.get),
+    return [
+        *((series.name, series.meaning, fit(series, width)) for series in all_series(width)),
+        ("ERF_LIMIT", "Where the fit of erf ends", ERF_LIMIT[width]),
         ("LN2_PARTS", "The first part times any exponent is exact",
-         lambda width: parts(mp.log(2), DIGITS[width] - {32: 8, 64: 11}[width], 2, width)),
+         parts(mp.log(2), digits - (8 if narrow else 11), 2, width)),
         ("LONG_LOG_FACTOR", "2 / (3 ln 2), the first part half as long as a float",
-         lambda width: parts(2 / (3 * mp.log(2)), DIGITS[width] // 2, 2, width)),
+         parts(2 / (3 * mp.log(2)), digits // 2, 2, width)),
         ("HALF_PI_PARTS", "All parts but the last times a whole number up to QUADRANT_LIMIT are exact",
-         lambda width: parts(mp.pi / 2, DIGITS[width] - QUADRANT_BITS[width], 4, width)),
-        ("QUADRANT_LIMIT", "In quarter turns", lambda width: 1 << QUADRANT_BITS[width]),
+         parts(mp.pi / 2, digits - QUADRANT_BITS[width], 4, width)),
+        ("QUADRANT_LIMIT", "In quarter turns", 1 << QUADRANT_BITS[width]),
         ("TWO_OVER_PI_WORDS", "Enough of 2 / pi for the largest float",
-         lambda width: words(lambda: 2 / mp.pi, width, {32: 7, 64: 19}[width])),
-        ("QUARTER_PI_WORD", "pi / 4 in fixed point", lambda width: words(lambda: mp.pi / 4, width, 1)[0]),
+         words(lambda: 2 / mp.pi, width, 7 if narrow else 19)),
+        ("QUARTER_PI_WORD", "pi / 4 in fixed point", words(lambda: mp.pi / 4, width, 1)[0]),
     ]
     # fmt: on
+
+
+def main() -> None:
     text = '"""Constants for each width of float, constant terms first. Written by scripts/fit_polynomials.py."""\n'
-    for name, meaning, derive in tables:
-        entries = "".join(f"    {width}: {spelt(derive(width))},\n" for width in DIGITS)
-        text += f"\n# {meaning}\n{name} = {{\n{entries}}}\n"
+    for (name, meaning, for_f32), (_, _, for_f64) in zip(constants(32), constants(64)):
+        text += f"\n# {meaning}\n{name} = {{\n    32: {spelt(for_f32)},\n    64: {spelt(for_f64)},\n}}\n"
     OUTPUT.write_text(text)
 
 

@@ -53,7 +53,7 @@ def bits_of(x: Scalar) -> Scalar:
 def polynomial(x: Scalar, table: Table) -> Scalar:
     """Horner's rule, on coefficients that start at the constant term. A long one runs as two chains, in x * x."""
     coefficients = table[x.dtype.bits]
-    if len(coefficients) <= 8:
+    if len(coefficients) <= 9:
         return horner(x, coefficients)
     square = x * x
     rest = horner(square, coefficients[2::2]).multiply_add(x, horner(square, coefficients[1::2]))

@@ -40,12 +40,10 @@ def logistic(x: Scalar) -> Scalar:
     return rising / (c - r).multiply_add(2.0**lift, rising)
 
 
-@function(cost=19)
+@function(cost=17)
 def erf(x: Scalar) -> Scalar:
-    """x p / (|x| p + q), where |x| p / q is a rational approximation of erf / erfc."""
+    """u / sqrt(1 + u^2) for an odd polynomial u. It never passes 1, and is 1 once u is large."""
     limit = coefficients.ERF_LIMIT[x.dtype.bits]
     x = x.at_least(-limit).at_most(limit)
-    size = abs(x)
-    p, q = polynomial(size, coefficients.ERF_NUMERATOR), polynomial(size, coefficients.ERF_DENOMINATOR)
-    rising = x * p
-    return rising / (abs(rising) + q)
+    u = x * polynomial(x * x, coefficients.ERF)
+    return u / u.multiply_add(u, 1).op("sqrt")
