@@ -16,7 +16,7 @@ from mpmath import mp, mpf
 OUTPUT = Path(__file__).resolve().parents[1] / "src/fusewright/loops/library/coefficients.py"
 DIGITS = {32: 24, 64: 53}
 QUADRANT_BITS = {32: 13, 64: 24}  # of the largest multiple of pi / 2 that the quick reduction takes
-ERF_LIMIT = {32: 4.0, 64: 6.0}  # erf has rounded to 1 by here
+ERF_FITTED = {32: 4.0, 64: 6.0}  # erf has rounded to 1 by here
 ROUNDS = 30
 
 mp.dps = 90
@@ -68,7 +68,7 @@ def all_series(width: int) -> list[Series]:
         Series("COTH", "r coth(r) = 1 + r^2 P(r^2)", lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z)) - 1) / z,
                lambda z: z, (0, (ln2 / 4 * margin) ** 2), terms(2, 5)),
         Series("ERF", "erf(x) = u / sqrt(1 + u^2), for u = x P(x^2)", erf_ratio, lambda z: erf_slack(z) / erf_ratio(z),
-               (0, mpf(ERF_LIMIT[width]) ** 2), terms(9, 28)),
+               (0, mpf(ERF_FITTED[width]) ** 2), terms(9, 28)),
         Series("LOG", "2 atanh(s) = 2 s + s^3 P(s^2)", lambda z: 2 * (atanh_ratio(z) - 1) / z,
                lambda z: z / 2, (0, log_limit), terms(3, 7)),
         Series("LONG_LOG", "3 atanh(s) = 3 s + s^3 + s^5 P(s^2)", lambda z: (3 * atanh_ratio(z) - 3 - z) / z**2,
@@ -145,7 +145,7 @@ def constants(width: int) -> list[tuple[str, str, object]]:
     # fmt: off
     return [
         *((series.name, series.meaning, fit(series, width)) for series in all_series(width)),
-        ("ERF_LIMIT", "Where the fit of erf ends", ERF_LIMIT[width]),
+        ("ERF_LIMIT", "Past the fit, where u has grown so that 1 + u^2 rounds to u^2", ERF_FITTED[width] + 1),
         ("LN2_PARTS", "The first part times any exponent is exact",
          parts(mp.log(2), digits - (8 if narrow else 11), 2, width)),
         ("LONG_LOG_FACTOR", "2 / (3 ln 2), the first part half as long as a float",

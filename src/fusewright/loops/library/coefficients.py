@@ -252,10 +252,10 @@ ASIN = {
     ),
 }
 
-# Where the fit of erf ends
+# Past the fit, where u has grown so that 1 + u^2 rounds to u^2
 ERF_LIMIT = {
-    32: 4.0,
-    64: 6.0,
+    32: 5.0,
+    64: 7.0,
 }
 
 # The first part times any exponent is exact

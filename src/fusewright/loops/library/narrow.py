@@ -42,7 +42,7 @@ def _round_off(bits: Scalar, dropped: int) -> Scalar:
     return bits + (1 << dropped - 1) - 1 + (bits >> dropped & 1)
 
 
-@function(cost=8)
+@function(cost=14)
 def widen(code: Scalar, dtype: DType) -> Scalar:
     """The f32 that equals a code."""
     bits = code.convert(S32)
@@ -62,11 +62,11 @@ def widen(code: Scalar, dtype: DType) -> Scalar:
     return (wide | (bits & form.sign_mask) << 32 - dtype.bits).bitcast(F32)
 
 
-@function(cost=14)
+@function(cost=20)
 def narrow(x: Scalar, dtype: DType) -> Scalar:
     """The code nearest to an f32 or an f64."""
     if dtype is _POWERS_OF_TWO:
-        return _nearest_power_of_two(x.convert(F32))
+        return _nearest_power_of_two(x)
     stored = unsigned(8 * dtype.itemsize)
     if dtype is BF16 and x.dtype is F32:
         bits = x.bitcast(U32)
@@ -79,17 +79,18 @@ def narrow(x: Scalar, dtype: DType) -> Scalar:
     code = (size < form.smallest_normal).select(bits_of(size + anchor) - bits_of(anchor), normal)
     code = x.is_nan().select(codes.nan, (code > codes.largest).select(codes.overflow, code))
     sign = bits_of(x) >> x.dtype.bits - dtype.bits & form.sign_mask
-    return (code | sign if codes.has_negative_zero else code.equal(0).select(code, code | sign)).convert(stored)
+    return (code ^ sign if codes.has_negative_zero else code.equal(0).select(code, code | sign)).convert(stored)
 
 
 def _nearest_power_of_two(x: Scalar) -> Scalar:
     """Ties go up. What is too large, or not positive, is NaN."""
-    bits = bits_of(x)
-    code = (bits <= 1 << 22).select(0, (bits + (1 << 22)).bitcast(U32) >> 23)
-    return ((bits > 0) & (code < 0xFF)).select(code, 0xFF).convert(U8)
+    source = format_of(x.dtype)
+    code = (bits_of(x) + (1 << source.mantissa - 1) >> source.mantissa) - (source.bias - 127)
+    code = (x < 1.5 * 2.0**-127).select(0, code)
+    return ((x > 0) & (x < 1.5 * 2.0**127)).select(code, 0xFF).convert(U8)
 
 
-@function(cost=8)
+@function(cost=12)
 def round_to(x: Scalar, dtype: DType) -> Scalar:
     """widen(narrow(x)), for an f32 and a type that has infinities."""
     if dtype is BF16:

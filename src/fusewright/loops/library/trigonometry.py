@@ -12,17 +12,17 @@ from fusewright.loops.library.registry import function
 from fusewright.loops.scalar import Scalar
 
 
-@function(cost=34)
+@function(cost=27)
 def sin(x: Scalar) -> Scalar:
     return _of_angle(x, "sin")
 
 
-@function(cost=35)
+@function(cost=28)
 def cos(x: Scalar) -> Scalar:
     return _of_angle(x, "cos")
 
 
-@function(cost=34)
+@function(cost=27)
 def tan(x: Scalar) -> Scalar:
     return _of_angle(x, "tan")
 
@@ -54,9 +54,9 @@ def _of_reduced(name: str, r: Scalar, square: Scalar, quadrant: Scalar) -> Scala
     if name == "tan":
         sine, cosine = _corrected(r, square, sine), cosine.multiply_add(square, 1)
         return even.select(sine, -cosine) / even.select(cosine, sine)
-    sign = quadrant >> 1 << r.dtype.bits - 1
-    lead = (bits_of(even.select(r, 1)) ^ sign).bitcast(r.dtype)
-    return _corrected(lead, square, even.select(sine, cosine))
+    # A product, since scalar code would move r to an integer register and back to flip its sign.
+    sign = (quadrant >> 1 << r.dtype.bits - 1 | bits_of(r.like(1))).bitcast(r.dtype)
+    return _corrected(even.select(r, 1) * sign, square, even.select(sine, cosine))
 
 
 def _corrected(lead: Scalar, square: Scalar, series: Scalar) -> Scalar:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fusewright.hlo.dtypes import F32, PRED, S32, U64, DType
+from fusewright.loops.library.floats import format_of
 from fusewright.loops.scalar import Scalar
 from fusewright.lower.elementwise.elements import Parts, is_narrow, pack, storage, unpack
 
@@ -25,8 +26,19 @@ def _convert_real(stored: Scalar, source: DType, target: DType) -> Scalar:
     if target.is_integer and source.is_float:
         return pack(x.op("saturate", dtype=S32 if is_narrow(target) else target, detail=target), target)
     if target.is_float and is_narrow(target):
-        return pack(x if source.is_float else x.convert(F32), target)
+        return pack(x if source.is_float else _fit_f32(x, target).convert(F32), target)
     return pack(x.convert(storage(target)), target)
+
+
+def _fit_f32(x: Scalar, target: DType) -> Scalar:
+    """An integer that f32 holds exactly, and that rounds to the narrow type as x does: lost bits leave it odd."""
+    if x.dtype.bits < 32 or format_of(target).largest < 2**24:
+        return x
+    for dropped in range(14, x.dtype.bits - 10, 14):
+        low, fits = (1 << dropped) - 1, 1 << dropped + 10
+        large = (x >= fits) | (x < -fits) if x.dtype.is_signed else x >= fits
+        x = large.select((x | (x & low) + low) & ~low, x)
+    return x
 
 
 def bitcast(element: Parts, source: DType, target: DType) -> Parts:
