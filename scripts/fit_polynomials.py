@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpmath import mp, mpf
+from mpmath import mp, mpf  # type: ignore[import-untyped]
 
 OUTPUT = Path(__file__).resolve().parents[1] / "src/fusewright/loops/library/coefficients.py"
 DIGITS = {32: 24, 64: 53}
@@ -133,7 +133,7 @@ def words(x: Callable[[], mpf], width: int, count: int) -> list[int]:
     return [digits >> width * at & (1 << width) - 1 for at in reversed(range(count))]
 
 
-def spelt(value: object) -> str:
+def spelt(value: int | mpf | list[mpf]) -> str:
     if isinstance(value, list):
         return "(\n" + "".join(f"        {spelt(item)},\n" for item in value) + "    )"
     return f"0x{value:X}" if isinstance(value, int) else repr(float(value))

@@ -9,33 +9,31 @@ from fusewright.loops.library.registry import function
 from fusewright.loops.scalar import Scalar
 
 
-def _coth_series(r: Scalar, scale: float, factor: float) -> Scalar:
-    """factor * s coth s at s = scale * r, for |s| <= ln 2 / 4. Both numbers are powers of two, but for their sign."""
+def _coth_series(r: Scalar, stretch: int) -> Scalar:
+    """r coth(r / stretch), for |r / stretch| <= ln 2 / 4. exp(2 r / stretch) is (this + r) / (this - r)."""
     series = (1, *coefficients.COTH[r.dtype.bits])
-    return horner(r * r, [term * factor * scale ** (2 * power) for power, term in enumerate(series)])
+    return horner(r * r, [term * stretch ** (1 - 2 * power) for power, term in enumerate(series)])
 
 
-@function(cost=19)
+@function(cost=17)
 def tanh(x: Scalar) -> Scalar:
-    """With x = n ln 2 / 2 + r, s = 2^n and c = r coth r, the sum rule gives ((s-1)c + (s+1)r) / ((s+1)c + (s-1)r)."""
+    """With |x| = n ln 2 / 2 + r and c = r coth r, it is (t + r) / (t + c) for t = (2^n - 1) (c + r) / 2."""
     form = format_of(x.dtype)
-    limit = (form.mantissa + 5) * LN2 / 2
-    x = x.at_least(-limit).at_most(limit)
-    n, biased = nearest_integer(x, 2 / LN2, form.bias)
-    r = n.multiply_add(-LN2 / 2, x)  # one step is enough, as tanh flattens faster than the error grows
-    s = power_of_two(biased, x.dtype)
-    minus_c, below, above = _coth_series(r, 1, -1), 1 - s, 1 + s  # these signs keep that of a zero
-    return below.multiply_add(minus_c, above * r) / -above.multiply_add(minus_c, below * r)
+    size = abs(x).at_most((form.mantissa + 5) * LN2 / 2)
+    n, biased = nearest_integer(size, 2 / LN2, form.bias - 1)
+    r = n.multiply_add(-LN2 / 2, size)  # one step is enough, as tanh flattens faster than the error grows
+    c, growth = _coth_series(r, 1), power_of_two(biased, x.dtype) - 0.5
+    return (growth.multiply_add(c + r, r) / growth.multiply_add(c + r, c)).copy_sign(x)
 
 
 @function(cost=18)
 def logistic(x: Scalar) -> Scalar:
-    """exp(r) is (c + r) / (c - r) for c = r coth(r / 2). Both terms are scaled up, so that 2^n is never subnormal."""
+    """2^n (c + r) / (2^n (c + r) + c - r), with both terms scaled up so that only the quotient can be subnormal."""
     form = format_of(x.dtype)
     lift = 2 * form.mantissa
     x = x.at_least(-vanishing_exponent(x) * LN2).at_most((form.mantissa + 5) * LN2)
     r, biased = reduce_by_ln2(x, form.bias + lift)
-    c = _coth_series(r, 0.5, 2)
+    c = _coth_series(r, 2)
     rising = (c + r) * power_of_two(biased, x.dtype)
     return rising / (c - r).multiply_add(2.0**lift, rising)
 
