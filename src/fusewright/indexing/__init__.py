@@ -1,6 +1,6 @@
 """Index expressions in one normal form, and tests of whether two of them can meet."""
 
-from fusewright.indexing.dependence import may_equal, may_overtake
+from fusewright.indexing.dependence import may_equal, may_meet, may_overtake
 from fusewright.indexing.expressions import ZERO, Div, Index, Mod, Var, constant, delinearize, linearize, total
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "delinearize",
     "linearize",
     "may_equal",
+    "may_meet",
     "may_overtake",
     "total",
 ]

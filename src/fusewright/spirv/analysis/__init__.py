@@ -1,0 +1,1 @@
+"""Facts about a module, none of which changes it."""

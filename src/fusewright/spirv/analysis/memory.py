@@ -1,0 +1,243 @@
+"""Which memory each instruction touches, through access chains and calls, and which memory may be the same."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fusewright.spirv.analysis.declarations import DEBUG_INFO, Declarations
+from fusewright.spirv.grammar import family
+from fusewright.spirv.module import NO_ID, Function, Id, Instruction
+
+ACCESS_CHAINS = ("OpAccessChain", "OpInBoundsAccessChain")
+
+_PURE_FAMILIES = frozenset(("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical"))
+_PURE_OPS = frozenset((*ACCESS_CHAINS, "OpArrayLength", "OpSpecConstantOp"))
+# These touch no memory, but their results depend on more than their operands.
+_INERT_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
+_INERT_OPS = frozenset(
+    (
+        *("OpPhi", "OpLoopMerge", "OpSelectionMerge", "OpBranch", "OpBranchConditional", "OpSwitch", "OpReturn"),
+        *("OpReturnValue", "OpUnreachable", "OpVariable", "OpUndef", "OpNop", "OpSampledImage", "OpImage"),
+        "OpImageTexelPointer",
+    )
+)
+_GLSL_STORES = ("Modf", "Frexp")  # through their last operand
+_ORDERED_ACCESS = 0x1 | 0x8 | 0x10  # MemoryAccess: Volatile, MakePointerAvailable, MakePointerVisible
+_ORDERED_ATOMIC = 0x1E | 0xE000  # MemorySemantics: any ordering, MakeAvailable, MakeVisible, Volatile
+_DEVICE = "device memory"
+
+
+@dataclass(eq=False, frozen=True)
+class Region:
+    """A variable, or memory that is treated as one. Two regions overlap only if they share an `alias_class`."""
+
+    name: str
+    alias_class: str | None = None
+    type: Id = NO_ID  # without one, subscripts tell nothing
+    is_constant: bool = False
+    is_coherent: bool = False  # other invocations may change it with no barrier
+    is_local: bool = False
+    parameter: int | None = None
+
+
+EVERYTHING = Region("all memory")  # written by whatever no access may cross: barriers, and all that is not understood
+_IMAGES = Region("an image", _DEVICE, is_coherent=True)
+_ADDRESSED = Region("a buffer reference", _DEVICE, is_coherent=True)
+_PRINTED = Region("the debug output")
+
+
+class Access(NamedTuple):
+    instruction: Instruction
+    region: Region
+    path: tuple[Id | None, ...]  # the subscripts, outermost first; None where unknown
+    writes: bool
+
+
+class Memory:
+    """The memory behaviour of a module's instructions. Reads of memory that cannot change are left out."""
+
+    def __init__(self, declarations: Declarations, assume_no_aliasing: bool) -> None:
+        self.declarations = declarations
+        self._assume_no_aliasing = assume_no_aliasing
+        module = declarations.module
+        self._bindings = Counter(self._binding(each.id) for each in module.globals if each.op == "OpVariable")
+        self._regions: dict[Id, Region] = {}
+        self._descriptors: dict[tuple[Region, int], Region] = {}
+        self._summaries: dict[Id, list[Access]] = {}
+        self._summarise(module.functions)
+
+    def is_pure(self, instruction: Instruction) -> bool:
+        """Whether the result depends on the operands alone, and nothing else happens."""
+        if instruction.op == "OpExtInst":
+            imported, name = self.declarations.extended(instruction)
+            return imported == "GLSL.std.450" and name not in ("", *_GLSL_STORES)
+        return instruction.op in _PURE_OPS or family(instruction.op) in _PURE_FAMILIES
+
+    def accesses(self, instruction: Instruction, definitions: Mapping[Id, Instruction]) -> list[Access]:
+        """What an instruction reads and writes, given the definitions in its function."""
+        if instruction.op in _INERT_OPS or self.is_pure(instruction):
+            return []
+        return [
+            Access(instruction, region, path if region.type else (), writes or region is EVERYTHING)
+            for region, path, writes in self._touched(instruction, definitions)
+            if not region.is_constant
+        ]
+
+    def describe(self, access: Access) -> str:
+        """The name that the source gives the accessed memory."""
+        member = self.declarations.integer(access.path[0]) if access.path and access.path[0] else None
+        name = None if member is None else self.declarations.names.get((access.region.type, member))
+        if not name:
+            return access.region.name
+        return name if access.region.name.startswith("%") else f"{access.region.name}.{name}"
+
+    def _touched(
+        self, instruction: Instruction, definitions: Mapping[Id, Instruction]
+    ) -> Iterator[tuple[Region, tuple[Id | None, ...], bool]]:
+        op, operands, kind = instruction.op, instruction.operands, family(instruction.op)
+        imported, name = self.declarations.extended(instruction)
+        if op == "OpLoad" and not _is_ordered(operands[1:]):
+            yield *self._locate(operands[0], definitions), False
+        elif op == "OpStore" and not _is_ordered(operands[2:]):
+            yield *self._locate(operands[0], definitions), True
+        elif op == "OpCopyMemory" and len(operands) == 2:
+            yield *self._locate(operands[0], definitions), True
+            yield *self._locate(operands[1], definitions), False
+        elif kind == "Atomic" and self._is_relaxed(instruction):
+            yield *self._locate(operands[0], definitions), True  # even two atomic loads keep their order
+        elif kind == "Image":
+            yield _IMAGES, (), op == "OpImageWrite"
+        elif imported == "GLSL.std.450" and name in _GLSL_STORES:
+            yield *self._locate(operands[-1], definitions), True
+        elif imported == "NonSemantic.DebugPrintf":
+            yield _PRINTED, (), True
+        elif op == "OpFunctionCall" and operands[0] in self._summaries:
+            for _, region, path, writes in self._summaries[operands[0]]:
+                if region.parameter is None:
+                    yield region, path, writes
+                else:
+                    argument, prefix = self._locate(operands[1 + region.parameter], definitions)
+                    yield argument, prefix + path, writes
+        elif imported != DEBUG_INFO and kind not in _INERT_FAMILIES:
+            yield EVERYTHING, (), True
+
+    def _is_relaxed(self, atomic: Instruction) -> bool:
+        semantics = self.declarations.integer(atomic.operands[2])
+        return semantics is not None and not semantics & _ORDERED_ATOMIC
+
+    def _locate(self, pointer: Id, definitions: Mapping[Id, Instruction]) -> tuple[Region, tuple[Id | None, ...]]:
+        path: tuple[Id, ...] = ()
+        source = definitions.get(pointer) or self.declarations.definitions.get(pointer)
+        while source and source.op in (*ACCESS_CHAINS, "OpCopyObject"):
+            pointer, path = source.operands[0], (*source.operands[1:], *path)
+            source = definitions.get(pointer) or self.declarations.definitions.get(pointer)
+        if source is None:
+            return EVERYTHING, ()
+        if pointer not in self._regions:
+            self._regions[pointer] = self._region(source)
+        region = self._regions[pointer]
+        if region.alias_class != _DEVICE or not self.declarations.op(region.type).endswith("Array"):
+            return region, path
+        # Each element of an array of blocks is a buffer of its own, and may overlap the others at any offset.
+        element = self.declarations.integer(path[0]) if path else None
+        if element is None:
+            return Region(region.name, _DEVICE, is_coherent=region.is_coherent), ()
+        block = self.declarations.definitions[region.type].operands[0]
+        descriptor = Region(f"{region.name}[{element}]", _DEVICE, block, is_coherent=region.is_coherent)
+        return self._descriptors.setdefault((region, element), descriptor), path[1:]
+
+    def _region(self, source: Instruction) -> Region:
+        declarations = self.declarations
+        storage, pointee = declarations.pointer(source.type) or ("", NO_ID)
+        name = declarations.name(source.id)
+        if storage == "PhysicalStorageBuffer":
+            return _ADDRESSED
+        if storage == "Image":
+            return _IMAGES
+        block = pointee
+        while declarations.op(block).endswith("Array"):
+            block = declarations.definitions[block].operands[0]
+        count = len(declarations.definitions[block].operands) if declarations.op(block) == "OpTypeStruct" else 0
+        members = [declarations.decorations(block, member) for member in range(count)]
+        own = declarations.decorations(source.id)
+        marks = {*own, *declarations.decorations(block), *(mark for member in members for mark in member)}
+        if "Volatile" in marks:
+            return EVERYTHING
+        if storage in ("UniformConstant", "PushConstant", "Input") or (storage == "Uniform" and "Block" in marks):
+            return Region(name, is_constant=True)
+        if source.op != "OpVariable":
+            return EVERYTHING
+        if storage in ("Function", "Private", "Output"):
+            return Region(name, None, pointee, is_local=storage == "Function")
+        if storage == "Workgroup":  # blocks with an explicit layout all start at the same address
+            return Region(name, storage if "Block" in marks else None, pointee)
+        if storage not in ("Uniform", "StorageBuffer"):
+            return EVERYTHING
+        restrict = "Restrict" in own or all("Restrict" in member for member in members)
+        binding = self._binding(source.id)
+        declared_alias = "Aliased" in marks or (binding is not None and self._bindings[binding] > 1)
+        stands_alone = (restrict or self._assume_no_aliasing) and not declared_alias
+        return Region(name, None if stands_alone else _DEVICE, pointee, is_coherent="Coherent" in marks)
+
+    def _binding(self, variable: Id) -> tuple[int, ...] | None:
+        decorations = self.declarations.decorations(variable)
+        return (*decorations.get("DescriptorSet", [0]), *decorations["Binding"]) if "Binding" in decorations else None
+
+    def _summarise(self, functions: list[Function]) -> None:
+        """Record what a call to each function touches, callees first. Recursive functions get no summary."""
+        definitions = {
+            function: {each.id: each for each in function.instructions() if each.id} for function in functions
+        }
+        callers: defaultdict[Id, list[Function]] = defaultdict(list)
+        waiting: Counter[Function] = Counter()
+        given_aliases = set()
+        for function in functions:
+            for call in function.instructions():
+                if call.op == "OpFunctionCall":
+                    callers[call.operands[0]].append(function)
+                    waiting[function] += 1
+                    if not self._passes_distinct_variables(call, definitions[function]):
+                        given_aliases.add(call.operands[0])
+        for function in functions:
+            exported = "LinkageAttributes" in self.declarations.decorations(function.id)
+            self._add_parameters(function, exported or function.id in given_aliases)
+
+        ready = [function for function in functions if not waiting[function]]
+        while ready:
+            function = ready.pop()
+            if function.blocks and function.id in callers:
+                self._summaries[function.id] = self._summary(function, definitions[function])
+            for caller in callers.get(function.id, ()):
+                waiting[caller] -= 1
+                if not waiting[caller]:
+                    ready.append(caller)
+
+    def _passes_distinct_variables(self, call: Instruction, definitions: Mapping[Id, Instruction]) -> bool:
+        arguments = [definitions[argument] for argument in call.operands[1:] if argument in definitions]
+        pointers = [argument for argument in arguments if self.declarations.pointer(argument.type)]
+        return len(pointers) < 2 or len({each.id for each in pointers if each.op == "OpVariable"}) == len(pointers)
+
+    def _add_parameters(self, function: Function, may_alias: bool) -> None:
+        for position, parameter in enumerate(function.parameters):
+            storage, pointee = self.declarations.pointer(parameter.type) or ("", NO_ID)
+            if storage == "Function":
+                name, alias_class = self.declarations.name(parameter.id), "parameters" if may_alias else None
+                self._regions[parameter.id] = Region(name, alias_class, pointee, parameter=position)
+
+    def _summary(self, function: Function, definitions: Mapping[Id, Instruction]) -> list[Access]:
+        summary = {}
+        for block in function.blocks:
+            for instruction in block.instructions:
+                for access in self.accesses(instruction, definitions):
+                    if not access.region.is_local:
+                        # The outermost subscript tells a block's members apart; keeping more would swell summaries.
+                        path = tuple(each if each in self.declarations.definitions else None for each in access.path)
+                        summary[access.region, path[:1], access.writes] = access._replace(path=path[:1])
+        return list(summary.values())
+
+
+def _is_ordered(memory_operands: list[int]) -> bool:
+    return bool(memory_operands and memory_operands[0] & _ORDERED_ACCESS)

@@ -1,0 +1,1 @@
+"""Assembly text, in the syntax of SPIRV-Tools."""

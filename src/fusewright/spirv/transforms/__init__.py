@@ -1,0 +1,1 @@
+"""Changes to a valid module that keep what it computes."""

@@ -1,0 +1,18 @@
+"""Checks of what a transformation can break: layout, ids, types, dominance, phis and structured control flow."""
+
+from fusewright.spirv.analysis.declarations import Declarations
+from fusewright.spirv.module import Module
+from fusewright.spirv.validation.control import check_control_flow
+from fusewright.spirv.validation.layout import check_ids, check_layout
+from fusewright.spirv.validation.types import check_types
+
+
+def validate(module: Module) -> None:
+    """Raise Error at the first fault. Each check relies on those before it."""
+    check_layout(module)
+    definitions = check_ids(module)
+    declarations = Declarations(module)
+    check_types(declarations, definitions)
+    for function in module.functions:
+        if function.blocks:
+            check_control_flow(declarations, function)
