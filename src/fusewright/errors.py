@@ -61,7 +61,8 @@ class Error(Exception):
     def __str__(self) -> str:
         if self.place is None:
             return self.cause
-        return f"{self.place}: error: {self.cause}\n{self.place.excerpt()}"
+        message = f"{self.place}: error: {self.cause}"
+        return f"{message}\n{self.place.excerpt()}" if self.place.source.text else message
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ MAX_ELEMENTS = 2**48  # of one array; an empty axis counts as one element
 MAX_TUPLE_DEPTH = 100
 MAX_TUPLE_PARTS = 1_000_000  # tuples and arrays inside one shape
 MAX_NESTING = 64  # of loops, branches, reducers and the like; `call` and `fusion` nest to any depth
-MAX_INLINE_DEPTH = 64  # of instructions and computations that are written in place of a name
+MAX_INLINE_DEPTH = 32  # of instructions and computations that are written in place of a name
 MAX_INSTRUCTIONS = 10_000_000  # once each callee is counted for each of its callers
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fusewright.errors import Error, Place
 from fusewright.hlo.dtypes import PRED, DType
-from fusewright.hlo.scanner import COMMENT, GAP, Scanner, token
+from fusewright.hlo.scanner import COMMENT, Scanner, token
 from fusewright.hlo.shapes import Shape
 
 _REAL = token(
@@ -26,7 +26,8 @@ _PLAIN_RUN = re.compile(rf"(?:[0-9eEinfa+\-.,{{}}\s]++|{COMMENT})*+")
 _COMMENT = re.compile(COMMENT)
 _KEEP_STRUCTURE = str.maketrans("", "", "0123456789eEinfa+-. \t\n")
 _DROP_BRACES = str.maketrans("{}", "  ")
-_CLOSING = re.compile(GAP + r"\}")
+_CLOSING = token(r"\}")
+_VALUE_OR_CLOSING = token(r"(?:[0-9\-({}]|(?:inf|nan|true|false)\b)")
 
 
 def read_literal(scanner: Scanner, shape: Shape) -> Any:
@@ -103,8 +104,8 @@ def _read_singly(scanner: Scanner, shape: Shape) -> np.ndarray:
         while not scanner.match(_CLOSING):
             read(axis + 1)
             count += 1
-            if not scanner.sees(_CLOSING):
-                scanner.expect(",", "',' or '}'")
+            if not scanner.accept(",") and not scanner.sees(_VALUE_OR_CLOSING):  # XLA does without commas
+                raise scanner.unexpected("',' or '}'", ends_line=True)
         if count != shape.dims[axis]:
             cause = f"axis {axis} of {shape} needs {shape.dims[axis]} values, but the literal has {count}"
             raise Error(cause, scanner.place_from(start))

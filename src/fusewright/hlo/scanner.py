@@ -17,7 +17,7 @@ T = TypeVar("T")
 COMMENT = r"//[^\n]*+|/\*[\s\S]*?\*/"
 GAP = rf"\s*+(?:(?:{COMMENT})\s*+)*+"
 NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
-STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
 _LONG_STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'  # a backend_config may span lines
 
 
@@ -31,7 +31,7 @@ _ANY = re.compile(r"[%\w.+\-]{1,60}|[\s\S]")
 _WORD = token(rf"({NAME})")
 _INTEGER = token(r"(-?[0-9]++)(?![\w.])")
 _STRING = token(rf"({STRING})")
-_UNBRACED = token(rf"({_LONG_STRING}|[\w.+\-]++)")
+_UNBRACED = token(rf"({_LONG_STRING}|{STRING}|[\w.+\-]++)")
 _BRACE_OR_STRING = re.compile(rf'[{{}}]|{STRING}|"')
 _ESCAPE = re.compile(rb"\\(?:[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}|[abfnrtv\\'\"])")
 # The first of these finds a shape's extent, so that one seen before costs a dictionary look-up.
@@ -112,6 +112,8 @@ class Scanner:
         while not self.accept(closing):
             if values:
                 self.expect(",", f"',' or '{closing}'")
+                if self.accept(closing):
+                    break
             values.append(read())
         return values
 

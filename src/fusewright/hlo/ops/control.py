@@ -100,6 +100,10 @@ def conditional_shape(selector: Shape, *arguments: Shape, branch_computations: t
     output_to_operand_aliasing=optional(codecs.OPAQUE),
     called_computations=optional(codecs.COMPUTATIONS, ()),
     to_apply=optional(codecs.COMPUTATION),
+    window=optional(codecs.WINDOW),
+    dim_labels=optional(codecs.DIM_LABELS),
+    feature_group_count=optional(codecs.INTEGER, 1),
+    batch_group_count=optional(codecs.INTEGER, 1),
     api_version=optional(codecs.WORD),
     backend_config=optional(codecs.OPAQUE),
 )

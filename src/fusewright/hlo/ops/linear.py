@@ -164,7 +164,7 @@ def cholesky_shape(a: Shape, *, lower: bool) -> Shape:
     left_side=FLAG,
     lower=FLAG,
     unit_diagonal=FLAG,
-    transpose_a=Attr(codecs.one_of("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"), "NO_TRANSPOSE", optional=True),
+    transpose_a=Attr(codecs.one_of("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"), "NO_TRANSPOSE"),
 )
 def triangular_solve_shape(a: Shape, b: Shape, *, left_side: bool, **_: Any) -> Shape:
     _check_square(a)
