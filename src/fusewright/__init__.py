@@ -1,1 +1,38 @@
 """Fusewright compiles HLO programs to fused native code."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fusewright.api import compile, parse
+    from fusewright.errors import Error
+    from fusewright.executable import Executable
+    from fusewright.hlo.graph import Module
+    from fusewright.hlo.parser import parse_shape
+    from fusewright.hlo.shapes import Shape
+
+__all__ = ["Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape"]
+
+# Each name is imported when first used, so that importing the package costs nothing.
+_HOMES = {
+    "Error": "errors",
+    "Executable": "executable",
+    "Module": "hlo.graph",
+    "Shape": "hlo.shapes",
+    "compile": "api",
+    "parse": "api",
+    "parse_shape": "hlo.parser",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"fusewright.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

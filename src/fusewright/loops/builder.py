@@ -141,14 +141,14 @@ class Builder:
         self._close(branch)
 
     @contextmanager
-    def repeat_while(self, test: Callable[[], Value]) -> Iterator[None]:
+    def repeat_while(self, test: Callable[[], Value], may_not_end: bool = False) -> Iterator[None]:
         """A `While`. The body may use what `test` has computed."""
         statements: list[Statement] = []
         with self._scope(statements, through_memory=True):
             condition = test()
             tested = len(statements)
             yield
-        self._close(ir.While(statements[:tested], condition, statements[tested:]))
+        self._close(ir.While(statements[:tested], condition, statements[tested:], may_not_end))
 
     def is_visible(self, value: Value) -> bool:
         """False once the loop in which this builder defined the value has closed."""

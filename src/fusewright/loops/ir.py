@@ -230,6 +230,7 @@ class While:
     test: list[Statement]
     condition: Value
     body: list[Statement]
+    may_not_end: bool  # it is the user's, who must be able to interrupt it
 
 
 @dataclass(eq=False, slots=True)

@@ -1,0 +1,1 @@
+"""An emitter and a device for each target."""

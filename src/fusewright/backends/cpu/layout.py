@@ -1,0 +1,19 @@
+"""What a program's native entry is given: a table of pointers. Code holds no address of its own."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Slot(enum.IntEnum):
+    """The table's first entries. The parameters follow, and then the results. `dispatch.ll` fills it in."""
+
+    SHARE = 0  # void(function, argument, count): calls function(argument, n) on up to `count` threads, always for n = 0
+    POLL = 1  # i32(table): nonzero if the run is to stop
+    CALL_HOST = 2  # i32(number, pointers): nonzero if the run is to stop
+    ARENA = 3
+    CONSTANTS = 4
+    CALLER_MODE = 5  # the caller's flush bits, which the entry notes here
+    THREAD_STATE = 6  # these two are the poll's own
+    LAST_POLL = 7
+    BUFFERS = 8

@@ -1,0 +1,119 @@
+"""The processors that `arch` can name, and this machine's own."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from fusewright.errors import Error, suggestion
+from fusewright.options import Options, Target
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Processors with one vector unit, the features that it takes, and the caches to assume."""
+
+    isa: str
+    needs: tuple[str, ...]
+    vector_bytes: int
+    vector_registers: int
+    level1_bytes: int
+    level2_bytes: int
+    names: str
+
+
+# Only names that LLVM knows may reach it: it ends the process on any other. The widest family of each ISA comes first.
+_FAMILIES = (
+    _Family(
+        "x86_64",
+        ("avx512f", "avx512vl", "avx512bw", "avx512dq"),
+        *(64, 32, 32 << 10, 1 << 20),
+        "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
+        " sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    ),
+    _Family(
+        "x86_64",
+        ("avx2", "fma"),
+        *(32, 16, 32 << 10, 256 << 10),
+        "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake znver1 znver2 znver3",
+    ),
+    _Family("x86_64", ("avx",), 32, 16, 32 << 10, 256 << 10, "sandybridge ivybridge"),
+    _Family("x86_64", (), 16, 16, 32 << 10, 256 << 10, "x86-64 x86-64-v2 core2 nehalem westmere silvermont goldmont"),
+    _Family(
+        "aarch64",
+        (),
+        *(16, 32, 64 << 10, 1 << 20),
+        "cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"
+        " apple-m1 apple-m2 apple-m3 apple-m4",
+    ),
+)
+_BY_NAME = {name: family for family in _FAMILIES for name in family.names.split()}
+
+
+@dataclass(frozen=True)
+class Processor:
+    isa: str
+    triple: str
+    name: str
+    features: str
+    target: Target
+    obstacle: str = ""  # why this machine cannot run its code
+
+
+def find_processor(options: Options) -> Processor:
+    threads = options.threads or usable_cores()
+    host, features = _host(), _host_features()
+    if options.arch is None:
+        return replace(host, target=replace(host.target, threads=threads))
+    family = _BY_NAME.get(options.arch)
+    if family is None:
+        hint = suggestion(options.arch, _BY_NAME) or f"; the known ones are {', '.join(_BY_NAME)}"
+        raise Error(f"unknown arch {options.arch!r}{hint}")
+    target = Target(family.vector_bytes, family.vector_registers, family.level1_bytes, family.level2_bytes, threads)
+    if family.isa != host.isa:
+        return Processor(family.isa, f"{family.isa}-unknown-linux-gnu", options.arch, "", target, f"is {host.isa}")
+    if missing := [feature for feature in family.needs if not features.get(feature)]:
+        return Processor(host.isa, host.triple, options.arch, "", target, f"lacks {', '.join(missing)}")
+    # A close relative of this machine may have a minor extension more, which must not be used here.
+    absent = ",".join(f"-{feature}" for feature, present in sorted(features.items()) if not present)
+    return Processor(host.isa, host.triple, options.arch, absent, target)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _host_features() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot list them on every system
+        return {}
+
+
+@functools.cache
+def _host() -> Processor:
+    triple, features = llvm.get_process_triple(), _host_features()
+    isa = triple.split("-")[0].replace("arm64", "aarch64")
+    fitting = [family for family in _FAMILIES if family.isa == isa and all(map(features.get, family.needs))]
+    if not fitting:
+        raise Error(f"the cpu target needs an x86-64 or AArch64 processor, and this one is {isa}")
+    family, caches = fitting[0], _cache_sizes()
+    levels = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
+    listed = ",".join(f"{'+' if present else '-'}{feature}" for feature, present in sorted(features.items()))
+    target = Target(family.vector_bytes, family.vector_registers, *levels, threads=1)
+    return Processor(isa, triple, llvm.get_host_cpu_name(), listed, target)
+
+
+def _cache_sizes() -> dict[int, int]:
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            if (folder / "type").read_text().strip() != "Instruction":
+                sizes[int((folder / "level").read_text())] = int((folder / "size").read_text().strip().rstrip("K")) << 10
+    return sizes

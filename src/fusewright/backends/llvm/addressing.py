@@ -1,0 +1,215 @@
+"""Indices and memory accesses. How an index moves with the lanes makes an access a scalar, a vector or a gather."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fusewright.backends.llvm.operations import overload
+from fusewright.backends.llvm.text import Body, integers, memory_type, shuffle_mask, vector_type
+from fusewright.hlo.dtypes import PRED, U8
+from fusewright.indexing import Div, Index, Mod, Var
+from fusewright.loops.ir import Buffer
+
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+class Operand(NamedTuple):
+    """A value as text. It is a vector if it has lanes, and is defined in the scope at that depth."""
+
+    text: str
+    lanes: int = 0
+    depth: int = 0
+
+
+class Addressing:
+    """Vectors have a power of two of lanes, which LLVM keeps in registers; those past the axis never touch memory."""
+
+    def __init__(self, body: Body, pointers: dict[Buffer, str]) -> None:
+        self._body = body
+        self._pointers = pointers
+        self._variables: dict[Var, tuple[Operand, int]] = {}  # with its width in bits
+        self.lane: Var | None = None
+        self.lanes = 0
+
+    def define(self, var: Var, operand: Operand, bits: int = 64) -> None:
+        self._variables[var] = operand, bits
+
+    def splat(self, operand: Operand, element: str, lanes: int) -> str:
+        if operand.lanes or not lanes:
+            return operand.text
+        if operand.text[0] != "%":
+            return f"splat ({element} {operand.text})"
+        vector = vector_type(element, lanes)
+        first = self._body.once(f"insertelement {vector} poison, {element} {operand.text}, i64 0", operand.depth)
+        return self._body.once(f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", operand.depth)
+
+    def resize(self, operand: Operand, bits: int, wanted: int) -> Operand:
+        """An integer in another width. Variables are never negative, but other indices may be."""
+        if bits == wanted:
+            return operand
+        given, made = (vector_type(f"i{width}", operand.lanes) for width in (bits, wanted))
+        text = self._body.once(f"{'sext' if wanted > bits else 'trunc'} {given} {operand.text} to {made}", operand.depth)
+        return operand._replace(text=text)
+
+    def bits_for(self, index: Index) -> int:
+        """A vector of indices is half the size if all that is computed on the way fits 32 bits."""
+        parts = [index, *(division.inner for division in index.divisions())]
+        return 32 if self._varies(index) and all(max(-part.lo, part.hi) < 1 << 30 for part in parts) else 64
+
+    def index(self, index: Index, bits: int = 64) -> Operand:
+        """Terms are added from the outermost loop inwards, so that each partial sum is made where it first can be."""
+        uniform = Index({atom: factor for atom, factor in index.terms.items() if not self._varies(atom)}, index.const)
+        total = self._sum([(self._atom(atom, 64), factor) for atom, factor in uniform.terms.items()], index.const, 64)
+        if len(uniform.terms) == len(index.terms):
+            return self.resize(total, 64, bits)
+        terms = [(self._atom(atom, bits), factor) for atom, factor in index.terms.items() if atom not in uniform.terms]
+        return self._sum([*terms, (self.resize(total, 64, bits), 1)] if uniform.terms or index.const else terms, 0, bits)
+
+    def below(self, index: Index, extent: int) -> Operand:
+        """Whether 0 <= index < extent."""
+        bits = self.bits_for(index) if extent < 1 << 31 else 64
+        return self._binary("icmp ult", self.index(index, bits), Operand(str(extent)), bits)
+
+    def load(self, buffer: Buffer, index: Index, guarded: bool) -> Operand:
+        body, element = self._body, memory_type(buffer.dtype)
+        stride = self._stride(index)
+        if stride == 0:
+            pointer = self._scalar_pointer(buffer, index, guarded)
+            loaded = Operand(body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}"), 0, body.depth)
+        elif stride is None or (guarded and stride != 1):
+            loaded = Operand(self._gather(buffer, index, guarded), self.lanes, body.depth)
+        else:
+            load = self._masked_load if guarded else self._strided_load
+            loaded = Operand(load(buffer, index, stride), self.lanes, body.depth)
+        if buffer.dtype is PRED:
+            test = f"icmp ne {vector_type('i8', loaded.lanes)} {loaded.text}, zeroinitializer"
+            return loaded._replace(text=body.define(test))
+        return loaded
+
+    def store(self, buffer: Buffer, index: Index, value: Operand) -> None:
+        body, element, align = self._body, memory_type(buffer.dtype), buffer.dtype.itemsize
+        if buffer.dtype is PRED:
+            widen = f"zext {vector_type('i1', value.lanes)} {value.text} to {vector_type('i8', value.lanes)}"
+            value = Operand(body.define(widen), value.lanes, body.depth)
+        stride = self._stride(index)
+        if stride == 0:
+            assert not value.lanes, "lanes that differ are stored to one place"
+            body.line(f"store {element} {value.text}, ptr {self._pointer(buffer, index)}, align {align}")
+            return
+        assert self.lane
+        count, vector = self.lane.extent, vector_type(element, self.lanes)
+        text = self.splat(value, element, self.lanes)
+        if stride in (1, -1):
+            if stride < 0 or count < self.lanes:
+                text = body.define(f"shufflevector {vector} {text}, {vector} poison, {shuffle_mask(range(count)[::stride])}")
+            pointer = self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))
+            body.line(f"store {vector_type(element, count)} {text}, ptr {pointer}, align {align}")
+        elif stride is None:
+            pointers, mask = self._vector_of_pointers(buffer, index, False), self._real_lanes()
+            name = f"llvm.masked.scatter.{self._overload(buffer)}.v{self.lanes}p0"
+            body.line(f"call void @{name}({vector} {text}, <{self.lanes} x ptr> {pointers}, i32 {align}, {mask})")
+        else:
+            for number in range(count):
+                part = body.define(f"extractelement {vector} {text}, i64 {number}")
+                body.line(f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}")
+
+    def _varies(self, part: Index | Var | Div | Mod) -> bool:
+        return any(var is self.lane or self._variables[var][0].lanes for var in part.vars) if self.lane else False
+
+    def _stride(self, index: Index) -> int | None:
+        if self.lane is None:
+            return 0
+        if any(var is not self.lane and self._variables[var][0].lanes for var in index.vars):
+            return None
+        return index.stride(self.lane)
+
+    def _at_lane(self, index: Index, number: int) -> Index:
+        assert self.lane
+        terms = dict(index.terms)
+        offset = terms.pop(self.lane) * number
+        return Index(terms, index.const + offset)
+
+    def _atom(self, atom: Var | Div | Mod, bits: int) -> Operand:
+        if atom is self.lane:  # spare lanes repeat the last, so that every lane has an index that exists
+            numbers = (min(number, atom.hi) for number in range(self.lanes))
+            return Operand(integers(f"i{bits}", numbers), self.lanes)
+        if isinstance(atom, Var):
+            return self.resize(*self._variables[atom], bits)
+        opcode = "udiv" if isinstance(atom, Div) else "urem"
+        return self._binary(opcode, self.index(atom.inner, bits), Operand(str(atom.by)), bits)
+
+    def _binary(self, opcode: str, first: Operand, second: Operand, bits: int) -> Operand:
+        lanes, depth, element = first.lanes or second.lanes, max(first.depth, second.depth), f"i{bits}"
+        args = f"{self.splat(first, element, lanes)}, {self.splat(second, element, lanes)}"
+        return Operand(self._body.once(f"{opcode} {vector_type(element, lanes)} {args}", depth), lanes, depth)
+
+    def _sum(self, terms: list[tuple[Operand, int]], const: int, bits: int) -> Operand:
+        total = None
+        for operand, factor in sorted(terms, key=lambda term: term[0].depth):
+            term = operand if factor == 1 else self._binary("mul", operand, Operand(str(factor)), bits)
+            total = self._binary("add", total, term, bits) if total else term
+        if total is None:
+            return Operand(str(const))
+        return self._binary("add", total, Operand(str(const)), bits) if const else total
+
+    def _pointer(self, buffer: Buffer, index: Index) -> str:
+        """The constant comes last, where it becomes part of the instruction that uses the address."""
+        element, pointer, depth = memory_type(buffer.dtype), self._pointers[buffer], 0
+        terms = sorted(((self._atom(atom, 64), factor) for atom, factor in index.terms.items()), key=lambda t: t[0].depth)
+        for operand, factor in terms:
+            offset, depth = self._sum([(operand, factor)], 0, 64), operand.depth
+            pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset.text}", depth)
+        if index.const:
+            return self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {index.const}", self._body.depth)
+        return pointer
+
+    def _scalar_pointer(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        if not guarded:
+            return self._pointer(buffer, index)
+        offset = self._body.define(f"select i1 {self.below(index, buffer.size).text}, i64 {self.index(index).text}, i64 0")
+        return self._body.define(f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, i64 {offset}")
+
+    def _strided_load(self, buffer: Buffer, index: Index, stride: int) -> str:
+        assert self.lane
+        body, element, count = self._body, memory_type(buffer.dtype), self.lane.extent
+        align = f"align {buffer.dtype.itemsize}"
+        if abs(stride) > _WIDEST_SHUFFLED_STRIDE:
+            text, vector = "zeroinitializer", vector_type(element, self.lanes)
+            for number in range(count):
+                part = body.define(f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}")
+                text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
+            return text
+        span = (count - 1) * abs(stride) + 1
+        whole = vector_type(element, span)
+        text = body.define(f"load {whole}, ptr {self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))}, {align}")
+        if stride == 1 and count == self.lanes:
+            return text
+        picked = [*range(span)[::stride], *[span] * (self.lanes - count)]
+        return body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {shuffle_mask(picked)}")
+
+    def _masked_load(self, buffer: Buffer, index: Index, stride: int) -> str:
+        vector, flags = vector_type(memory_type(buffer.dtype), self.lanes), vector_type("i1", self.lanes)
+        mask = self._body.define(f"and {self._real_lanes()}, {self.below(index, buffer.size).text}")
+        args = f"ptr {self._pointer(buffer, self._at_lane(index, 0))}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
+        return self._body.define(f"call {vector} @llvm.masked.load.{self._overload(buffer)}.p0({args}, {vector} zeroinitializer)")
+
+    def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        vector = vector_type(memory_type(buffer.dtype), self.lanes)
+        name = f"llvm.masked.gather.{self._overload(buffer)}.v{self.lanes}p0"
+        args = f"<{self.lanes} x ptr> {self._vector_of_pointers(buffer, index, guarded)}, i32 {buffer.dtype.itemsize}"
+        return self._body.define(f"call {vector} @{name}({args}, {self._real_lanes()}, {vector} zeroinitializer)")
+
+    def _vector_of_pointers(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        bits = self.bits_for(index)
+        offsets, vector = self.index(index, bits).text, vector_type(f"i{bits}", self.lanes)
+        if guarded:
+            inside = f"{vector_type('i1', self.lanes)} {self.below(index, buffer.size).text}"
+            offsets = self._body.define(f"select {inside}, {vector} {offsets}, {vector} zeroinitializer")
+        return self._body.define(f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, {vector} {offsets}")
+
+    def _real_lanes(self) -> str:
+        assert self.lane
+        return f"<{self.lanes} x i1> {integers('i1', (int(number <= self.lane.hi) for number in range(self.lanes)))}"
+
+    def _overload(self, buffer: Buffer) -> str:
+        return overload(U8 if buffer.dtype is PRED else buffer.dtype, self.lanes)

@@ -1,0 +1,222 @@
+"""Spells out a scheduled kernel's statements. A value is a vector if anything that it is made from is one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from fusewright.backends.llvm.addressing import Addressing, Operand
+from fusewright.backends.llvm.operations import template
+from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
+from fusewright.loops import ir, library
+from fusewright.loops.analysis import effects
+from fusewright.loops.ir import Binding, Block, Buffer, Statement, Value
+
+
+class SlowPaths:
+    """The rare functions of the math library that a module calls, each written once."""
+
+    def __init__(self) -> None:
+        self.functions: list[str] = []
+        self._names: dict[tuple[Block, int], str] = {}
+
+    def name(self, opcode: str, block: Block, lanes: int) -> str:
+        if (block, lanes) not in self._names:
+            name = self._names[block, lanes] = f"@rare.{opcode}.{len(self._names)}"
+            body = Body()
+            result = self._by_lane(body, opcode, block, lanes) if lanes else self._scalar(body, block)
+            made = vector_type(scalar_type(block.results[0].dtype), lanes)
+            params = ", ".join(f"{vector_type(scalar_type(p.dtype), lanes)} %a{n}" for n, p in enumerate(block.params))
+            body.line(f"ret {made} {result}")
+            self.functions.append(body.text(f"define internal {made} {name}({params}) cold noinline #0"))
+        return self._names[block, lanes]
+
+    def _scalar(self, body: Body, block: Block) -> str:
+        done = effects(block.body)
+        writer = StatementWriter(body, {buffer: stack_array(body, buffer) for buffer in done.writes}, self)
+        return writer.inline(block, [Operand(f"%a{n}") for n in range(len(block.params))])[0].text
+
+    def _by_lane(self, body: Body, opcode: str, block: Block, lanes: int) -> str:
+        element = scalar_type(block.results[0].dtype)
+        made = vector_type(element, lanes)
+        body.jump("lane")
+        body.label("lane")
+        body.line("%n = phi i32 [0, %entry], [%next, %step]")
+        body.line(f"%before = phi {made} [zeroinitializer, %entry], [%after, %step]")
+        types = [scalar_type(param.dtype) for param in block.params]
+        args = [body.define(f"extractelement {vector_type(t, lanes)} %a{n}, i32 %n") for n, t in enumerate(types)]
+        body.line(f"br i1 {args[0]}, label %call, label %step")
+        body.label("call")
+        value = body.define(f"call {element} {self.name(opcode, block, 0)}({', '.join(map('{} {}'.format, types, args))})")
+        body.line(f"%with = insertelement {made} %before, {element} {value}, i32 %n")
+        body.jump("step")
+        body.label("step")
+        body.line(f"%after = phi {made} [%before, %lane], [%with, %call]")
+        body.line("%next = add i32 %n, 1")
+        body.line(f"br i1 {body.define(f'icmp ult i32 %next, {lanes}')}, label %lane, label %done")
+        body.label("done")
+        return "%after"
+
+
+def stack_array(body: Body, buffer: Buffer) -> str:
+    align = min(64, max(buffer.dtype.itemsize, 1 << (buffer.byte_size - 1).bit_length()))
+    return body.define(f"alloca [{buffer.size} x {memory_type(buffer.dtype)}], align {align}", 0)
+
+
+class StatementWriter:
+    """A `Map` of tasks reads `%task`. `poll` is written at the end of each trip of a loop that may never end."""
+
+    def __init__(
+        self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, poll: Callable[[ir.While], None] | None = None
+    ) -> None:
+        self._body = body
+        self._memory = Addressing(body, pointers)
+        self._slow_paths = slow_paths
+        self._poll = poll
+        self._values: dict[Value, Operand] = {}
+
+    def write(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Op):
+                self._values[statement] = self._op(statement)
+            elif isinstance(statement, ir.Load):
+                self._values[statement] = self._memory.load(statement.buffer, statement.index, statement.guarded)
+            else:
+                self._other(statement)
+
+    def inline(self, block: Block, args: Sequence[Operand]) -> list[Operand]:
+        outer, self._values = self._values, dict(zip(block.params, args))
+        self.write(block.body)
+        results = [self._operand(result) for result in block.results]
+        self._values = outer
+        return results
+
+    def _operand(self, value: Value) -> Operand:
+        known = self._values.get(value)
+        if known is None:
+            assert isinstance(value, ir.Const), "a value is used where it is not defined"
+            known = self._values[value] = Operand(literal(value))
+        return known
+
+    def _spread(self, value: Value, lanes: int) -> str:
+        return self._memory.splat(self._operand(value), scalar_type(value.dtype), lanes)
+
+    def _op(self, op: ir.Op) -> Operand:
+        args = [self._operand(arg) for arg in op.args]
+        lanes = max([arg.lanes for arg in args])
+        if op.opcode not in ir.CORE_OPS:
+            definition = library.definition(op)
+            return self._rarely(op, definition.block, lanes) if definition.rare else self.inline(definition.block, args)[0]
+        texts = [arg.text if arg.lanes == lanes else self._spread(value, lanes) for arg, value in zip(args, op.args)]
+        spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
+        return Operand(self._body.define(spelling.format(*texts)), lanes, self._body.depth)
+
+    def _rarely(self, op: ir.Op, block: Block, lanes: int) -> Operand:
+        body, made = self._body, vector_type(scalar_type(op.dtype), lanes)
+        args = [self._spread(arg, lanes) for arg in op.args]
+        wanted = body.define(f"call i1 @llvm.vector.reduce.or.v{lanes}i1(<{lanes} x i1> {args[0]})") if lanes else args[0]
+        skipped_from = body.block
+        with body.when(wanted, is_rare=True):
+            typed = ", ".join(f"{vector_type(scalar_type(arg.dtype), lanes)} {text}" for arg, text in zip(op.args, args))
+            value = body.define(f"call {made} {self._slow_paths.name(op.opcode, block, lanes)}({typed})")
+            called_in = body.block
+        return Operand(body.define(f"phi {made} [zeroinitializer, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth)
+
+    def _other(self, statement: Statement) -> None:
+        memory = self._memory
+        match statement:
+            case ir.Store():
+                memory.store(statement.buffer, statement.index, self._operand(statement.value))
+            case ir.IndexValue():
+                bits = memory.bits_for(statement.index)
+                self._values[statement] = memory.resize(memory.index(statement.index, bits), bits, statement.dtype.bits)
+            case ir.Within():
+                self._values[statement] = memory.below(statement.index, statement.extent)
+            case ir.Bind():
+                memory.define(statement.var, self._operand(statement.value), statement.value.dtype.bits)
+            case ir.Map(binding=Binding.TASKS):
+                memory.define(statement.axes[0], Operand("%task"))
+                self.write(statement.body)
+            case ir.Map(binding=Binding.LANES):
+                self._lanes(statement)
+            case ir.For():
+                self._for(statement)
+            case ir.While():
+                self._while(statement)
+            case ir.If():
+                with self._body.when(self._operand(statement.condition).text):
+                    self.write(statement.body)
+            case _:
+                raise AssertionError(f"a schedule left a {type(statement).__name__} behind")
+
+    def _lanes(self, loop: ir.Map) -> None:
+        memory, (lane,) = self._memory, loop.axes
+        if lane.extent > 1:
+            memory.lane, memory.lanes = lane, 1 << (lane.extent - 1).bit_length()
+        self.write(loop.body)
+        for reduction in loop.reductions:
+            parts = [Operand(self._spread(value, memory.lanes), memory.lanes) for value in reduction.values]
+            parts = self._across_lanes(reduction, parts, lane.extent) if memory.lanes else parts
+            inits = [self._operand(init) for init in reduction.inits]
+            self._values.update(zip(reduction.results, self.inline(reduction.combiner, [*inits, *parts])))
+        memory.lane, memory.lanes = None, 0
+
+    def _across_lanes(self, reduction: ir.Reduction, vectors: list[Operand], count: int) -> list[Operand]:
+        """Fold the upper half of the lanes onto the lower until one is left. A lane with no partner stays as it is."""
+        body, lanes = self._body, vectors[0].lanes
+        elements = [scalar_type(value.dtype) for value in reduction.values]
+
+        def shuffle(lanes: int, first: list[Operand], second: list[Operand], picked: Sequence[int]) -> list[Operand]:
+            types = [vector_type(element, lanes) for element in elements]
+            texts = [f"shufflevector {t} {a.text}, {t} {b.text}, {shuffle_mask(picked)}" for t, a, b in zip(types, first, second)]
+            return [Operand(body.define(text), len(picked), body.depth) for text in texts]
+
+        while lanes > 2:
+            half = lanes // 2
+            lower, upper = (shuffle(lanes, vectors, vectors, range(start, start + half)) for start in (0, half))
+            vectors = self.inline(reduction.combiner, [*lower, *upper])
+            if count < lanes:
+                vectors = shuffle(half, vectors, lower, [n if n + half < count else n + half for n in range(half)])
+            lanes = count = half
+        pairs = [(element, vector.text, n) for n in (0, 1) for element, vector in zip(elements, vectors)]
+        scalars = [body.define(f"extractelement <2 x {element}> {text}, i64 {n}") for element, text, n in pairs]
+        return self.inline(reduction.combiner, [Operand(text, 0, body.depth) for text in scalars])
+
+    def _for(self, loop: ir.For) -> None:
+        body, lanes = self._body, self._memory.lanes
+        count = str(loop.axis.extent)
+        if loop.limit:
+            count = body.define(f"call i64 @llvm.smin.i64(i64 {self._memory.index(loop.limit).text}, i64 {count})")
+        inits = [self._spread(carry.init, lanes) for carry in loop.carries]
+        entered_from, top, after = body.block, body.name("loop"), body.name("after")
+        counter, currents = body.name(), [body.name() for _ in loop.carries]
+        with body.scope() as scope:
+            body.jump(top)
+            body.label(top)
+            self._memory.define(loop.axis, Operand(counter, 0, body.depth))
+            self._values.update({c.current: Operand(name, lanes, body.depth) for c, name in zip(loop.carries, currents)})
+            self.write(loop.body)
+            nexts = [self._spread(carry.next, lanes) for carry in loop.carries]
+            following = body.define(f"add nuw nsw i64 {counter}, 1")
+            body.line(f"br i1 {body.define(f'icmp slt i64 {following}, {count}')}, label %{top}, label %{after}")
+            types = ["i64", *(vector_type(scalar_type(carry.init.dtype), lanes) for carry in loop.carries)]
+            scope.lines[2:2] = [
+                f"{name} = phi {typed} [{first}, %{entered_from}], [{then}, %{body.block}]"
+                for name, typed, first, then in zip([counter, *currents], types, ["0", *inits], [following, *nexts])
+            ]
+            body.label(after)
+        self._values.update({carry.result: Operand(text, lanes, body.depth) for carry, text in zip(loop.carries, nexts)})
+
+    def _while(self, loop: ir.While) -> None:
+        body = self._body
+        top, inside, after = body.name("test"), body.name("trip"), body.name("after")
+        with body.scope():
+            body.jump(top)
+            body.label(top)
+            self.write(loop.test)
+            body.line(f"br i1 {self._operand(loop.condition).text}, label %{inside}, label %{after}")
+            body.label(inside)
+            self.write(loop.body)
+            if loop.may_not_end and self._poll:
+                self._poll(loop)
+            body.jump(top)
+            body.label(after)

@@ -1,0 +1,119 @@
+"""Types, literals and the body of a function."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fusewright.hlo.dtypes import F32, F64, PRED, DType
+from fusewright.loops.ir import Const
+
+
+def scalar_type(dtype: DType) -> str:
+    return "float" if dtype is F32 else "double" if dtype is F64 else f"i{dtype.bits}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype is PRED else scalar_type(dtype)
+
+
+def vector_type(element: str, lanes: int) -> str:
+    """With no lanes, the scalar."""
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def literal(value: Const) -> str:
+    if value.dtype is F64:
+        return f"0x{value.bits:016X}"
+    if value.dtype is not F32:
+        return str(value.bits)
+    # A float is spelt as the equal double. Converting would quieten a signalling NaN, so that is done by hand.
+    if value.bits & 0x7F800000 == 0x7F800000:
+        return f"0x{value.bits >> 31 << 63 | 0x7FF << 52 | (value.bits & 0x7FFFFF) << 29:016X}"
+    return f"0x{struct.unpack('<Q', struct.pack('<d', value.number))[0]:016X}"
+
+
+def integers(element: str, numbers: Iterable[int]) -> str:
+    return f"<{', '.join([f'{element} {number}' for number in numbers])}>"
+
+
+def shuffle_mask(numbers: Iterable[int]) -> str:
+    lanes = list(numbers)
+    return f"<{len(lanes)} x i32> {integers('i32', lanes)}"
+
+
+def symbol(name: str) -> str:
+    """A user's name, as part of a symbol."""
+    return re.sub(r"[^A-Za-z0-9_.]", "_", name)[:80]
+
+
+class Scope:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.known: dict[Any, str] = {}
+
+
+class Body:
+    """Instructions in nested scopes. A scope joins its parent when it closes, so a line can still go before a loop."""
+
+    def __init__(self) -> None:
+        self.scopes = [Scope()]
+        self.block = "entry"
+        self._count = 0
+
+    @property
+    def depth(self) -> int:
+        return len(self.scopes) - 1
+
+    def name(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def line(self, text: str) -> None:
+        self.scopes[-1].lines.append(text)
+
+    def define(self, expression: str, depth: int = -1) -> str:
+        self._count += 1
+        name = f"%v{self._count}"
+        self.scopes[depth].lines.append(f"{name} = {expression}")
+        return name
+
+    def once(self, expression: str, depth: int) -> str:
+        """Define a value at that depth, unless it is there already."""
+        known = self.scopes[depth].known
+        name = known.get(expression)
+        if name is None:
+            name = known[expression] = self.define(expression, depth)
+        return name
+
+    def label(self, name: str) -> None:
+        self.line(f"{name}:")
+        self.block = name
+
+    def jump(self, label: str) -> None:
+        self.line(f"br label %{label}")
+
+    @contextmanager
+    def scope(self) -> Iterator[Scope]:
+        scope = Scope()
+        self.scopes.append(scope)
+        yield scope
+        self.scopes.pop()
+        self.scopes[-1].lines += scope.lines
+
+    @contextmanager
+    def when(self, condition: str, is_rare: bool = False) -> Iterator[None]:
+        inside, after = self.name("then"), self.name("after")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
+        with self.scope():
+            self.line(f"br i1 {condition}, label %{inside}, label %{after}{weights}")
+            self.label(inside)
+            yield
+            self.jump(after)
+            self.label(after)
+
+    def text(self, header: str) -> str:
+        return "\n".join([f"{header} {{", "entry:", *self.scopes[0].lines, "}", ""])

@@ -1,0 +1,1 @@
+"""The program IR: steps over buffers, which every back end runs."""

@@ -1,0 +1,84 @@
+"""Dots, convolutions and sums. What is left has operands of its own real type, and no padding."""
+
+from __future__ import annotations
+
+from fusewright.hlo.attributes import PadDim
+from fusewright.hlo.dtypes import F32, DType
+from fusewright.hlo.graph import Computation, Instruction
+from fusewright.hlo.shapes import Shape
+from fusewright.rewrites.graph import Graph, Tree
+from fusewright.rewrites.rules import rule
+
+
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits < 32
+
+
+@rule("dot", "convolution")
+def multiply_in_one_type(graph: Graph, op: Instruction) -> Tree | None:
+    """Operands widen before they are multiplied, and a narrow result rounds once."""
+    result = op.shape.dtype
+    working = F32 if _is_narrow(result) else result
+    for x in op.operands:
+        if x.shape.dtype.kind is working.kind and x.shape.dtype.bits > working.bits:
+            working = x.shape.dtype
+    if all(x.shape.dtype is working for x in (op, *op.operands)):
+        return None
+    operands = [x if x.shape.dtype is working else graph.convert(x, working) for x in op.operands]
+    wide = graph.op(op.opcode, *operands, shape=Shape(working, op.shape.dims), **op.attrs)
+    return wide if working is result else graph.convert(wide, result)
+
+
+@rule("dot", "convolution")
+def multiply_complex_by_parts(graph: Graph, op: Instruction) -> Tree | None:
+    if not op.shape.dtype.is_complex:
+        return None
+    (a, b), (c, d) = ((graph.op("real", x), graph.op("imag", x)) for x in op.operands)
+    shape = Shape(op.shape.dtype.real, op.shape.dims)
+    ac, bd, ad, bc = (graph.op(op.opcode, *pair, shape=shape, **op.attrs) for pair in ((a, c), (b, d), (a, d), (b, c)))
+    return graph.op("complex", graph.op("subtract", ac, bd), graph.op("add", ad, bc))
+
+
+@rule("convolution")
+def pad_before_convolving(graph: Graph, convolution: Instruction) -> Tree | None:
+    x, kernel = convolution.operands
+    window = convolution.attrs["window"]
+    if not any(dim.low or dim.high or dim.base_dilation > 1 for dim in window):
+        return None
+    padding = [PadDim(0, 0)] * x.shape.rank
+    for axis, dim in zip(convolution.attrs["dim_labels"].input_spatial, window):
+        padding[axis] = PadDim(dim.low, dim.high, dim.base_dilation - 1)
+    padded = graph.op("pad", x, graph.constant(x.shape.dtype, 0), padding=tuple(padding))
+    bare = tuple(dim._replace(low=0, high=0, base_dilation=1) for dim in window)
+    return graph.emit("convolution", convolution.shape, [padded, kernel], {**convolution.attrs, "window": bare})
+
+
+@rule("transpose")
+def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
+    """(a b)^T is b^T a^T, which is how JAX spells the gradient of a weight."""
+    (dot,) = transpose.operands
+    if dot.opcode != "dot":
+        return None
+    batch = len(dot.attrs["lhs_batch_dims"])
+    split = dot.operands[0].shape.rank - len(dot.attrs["lhs_contracting_dims"])
+    if transpose.attrs["dimensions"] != (*range(batch), *range(split, dot.shape.rank), *range(batch, split)):
+        return None
+    other_side = {"lhs": "rhs", "rhs": "lhs"}
+    attrs = {key: dot.attrs[other_side.get(key[:3], key[:3]) + key[3:]] for key in dot.attrs}
+    return graph.emit("dot", transpose.shape, dot.operands[::-1], attrs)
+
+
+@rule("reduce", "reduce-window")
+def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
+    dtype = reduce.shape.dtype
+    opcode = _plain_combiner(reduce.attrs["to_apply"])
+    if not _is_narrow(dtype) or opcode not in ("add", "multiply", "minimum", "maximum"):
+        return None
+    combiner = graph.scalar_function([F32, F32], lambda inner, a, b: inner.op(opcode, a, b))
+    operands = (graph.convert(x, F32) for x in reduce.operands)
+    return graph.convert(graph.op(reduce.opcode, *operands, **{**reduce.attrs, "to_apply": combiner}), dtype)
+
+
+def _plain_combiner(combiner: Computation) -> str | None:
+    root = combiner.root
+    return root.opcode if len(root.operands) == 2 and set(root.operands) == set(combiner.parameters) else None

@@ -1,0 +1,200 @@
+"""The walk that inlines calls, flattens tuples, and hands every other instruction to the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusewright.errors import Error
+from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.queries import splat
+from fusewright.hlo.shapes import Shape
+from fusewright.rewrites import closures
+from fusewright.rewrites.graph import Graph, Rules, Tree, leaves, nest
+from fusewright.rewrites.layouts import expand_bitcast
+from fusewright.rewrites.rules import all_rules
+from fusewright.runtime import custom_calls
+
+MAX_INLINED_INSTRUCTIONS = 5_000_000
+
+_CALLEE = {"call": "to_apply", "fusion": "calls"}
+_IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
+
+
+def normalize(module: Module) -> Module:
+    """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
+    _check_inlined_size(module)
+    rules = all_rules()
+    walk = _Walk(rules)
+    entry = walk.function(module.entry, always_tuple=True)
+    if walk.exposed_invariants:
+        entry = _Walk(rules).function(entry, always_tuple=True)
+    return Module(module.name, entry)
+
+
+def _check_inlined_size(module: Module) -> None:
+    sizes: dict[Computation, int] = {}
+    for computation in module.computations():
+        size = len(computation.instructions)
+        for instruction in computation.instructions:
+            size += sum(sizes[called] for called in instruction.called())
+            if size > MAX_INLINED_INSTRUCTIONS:
+                cause = f"with its calls inlined, the program has over {MAX_INLINED_INSTRUCTIONS:,} instructions"
+                raise Error(f"{instruction.opcode} '{instruction.name}': {cause}", instruction.place)
+        sizes[computation] = size
+
+
+@dataclass
+class _Frame:
+    """A computation that is being inlined."""
+
+    computation: Computation
+    arguments: Sequence[Tree]
+    caller: Instruction | None = None
+    label: str | None = None  # the name of the fusion that it is part of
+    values: dict[Instruction, Tree] = field(default_factory=dict)
+    remaining: Iterator[Instruction] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.remaining = iter(self.computation.instructions)
+
+
+class _Walk:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._functions: dict[Computation, Computation] = {}
+        self.exposed_invariants = False  # some loop state turned out, once calls were inlined, never to change
+
+    def function(self, computation: Computation, always_tuple: bool = False) -> Computation:
+        """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
+        if computation not in self._functions:
+            graph = Graph(self._rules, computation.root)
+            flat: list[Instruction] = []
+            arguments = []
+            for parameter in computation.parameters:
+                graph.origin = parameter
+                first = len(flat)
+                for shape in parameter.shape.logical().leaves():
+                    flat.append(graph.add(graph.plain("parameter", shape, number=len(flat))))
+                known = (leaf if closures.holds_data(leaf.shape) else graph.nothing(leaf.shape) for leaf in flat[first:])
+                arguments.append(nest(parameter.shape, known))
+            result = self._inline(graph, computation, arguments)
+            graph.origin = computation.root
+            self._functions[computation] = graph.finish(computation.name, (result,) if always_tuple else result)
+        return self._functions[computation]
+
+    def _inline(self, graph: Graph, computation: Computation, arguments: Sequence[Tree]) -> Tree:
+        stack = [_Frame(computation, arguments)]
+        while True:
+            frame = stack[-1]
+            values = frame.values
+            for instruction in frame.remaining:
+                operands = [values[operand] for operand in instruction.operands]
+                if instruction.opcode == "parameter":
+                    values[instruction] = frame.arguments[instruction.attrs["number"]]
+                elif attribute := _CALLEE.get(instruction.opcode):
+                    label = frame.label or (instruction.name if instruction.opcode == "fusion" else None)
+                    stack.append(_Frame(instruction.attrs[attribute], operands, instruction, label))
+                    break
+                else:
+                    graph.origin = _relabel(instruction, frame.label) if frame.label else instruction
+                    values[instruction] = self._rewrite(graph, instruction, operands)
+            else:
+                stack.pop()
+                if frame.caller is None:
+                    return values[frame.computation.root]
+                stack[-1].values[frame.caller] = values[frame.computation.root]
+
+    def _rewrite(self, graph: Graph, instruction: Instruction, operands: list[Any]) -> Tree:
+        opcode, attrs = instruction.opcode, instruction.attrs
+        result: Tree
+        if opcode == "tuple":
+            result = tuple(operands)
+        elif opcode == "get-tuple-element":
+            result = operands[0][attrs["index"]]
+        elif opcode in _IDENTITIES or (opcode == "custom-call" and custom_calls.lookup(instruction).is_identity):
+            result = operands[0]
+        elif opcode == "copy-start":
+            result = (operands[0], operands[0], graph.full(instruction.shape.elements[2], 0))
+        elif opcode == "copy-done":
+            result = operands[0][0]
+        elif opcode == "after-all":
+            result = graph.nothing(instruction.shape)
+        elif opcode == "constant":
+            result = _literal(graph, instruction.shape, attrs["value"])
+        elif opcode == "bitcast":
+            result = expand_bitcast(graph, operands[0], instruction.operands[0].shape, instruction.shape)
+        elif opcode == "while":
+            result = self._loop(graph, instruction, operands[0])
+        elif opcode == "conditional":
+            result = self._conditional(graph, instruction, operands[0], operands[1:])
+        else:
+            if attrs and any(isinstance(value, Computation) for value in attrs.values()):
+                attrs = {key: self.function(v) if isinstance(v, Computation) else v for key, v in attrs.items()}
+            shape = instruction.shape.logical()
+            if not shape.is_tuple:
+                return graph.emit(opcode, shape, leaves(tuple(operands)), attrs)
+            flat = graph.emit(opcode, Shape.tuple_of(shape.leaves()), leaves(tuple(operands)), attrs)
+            result = nest(shape, iter(leaves(flat)))
+        return result
+
+    def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
+        origin = graph.origin
+        inits = leaves(start)
+        fixed = _passed_through(loop.attrs["body"])
+        changing = [n for n, init in enumerate(inits) if not fixed[n] and closures.holds_data(init.shape)]
+
+        def state(values: Sequence[Instruction]) -> Tree:
+            replaced = dict(zip(changing, values))
+            return nest(loop.shape, (replaced.get(n, init) for n, init in enumerate(inits)))
+
+        parts = []
+        for computation in (loop.attrs["condition"], loop.attrs["body"]):
+            with graph.region(repeats=True) as region:
+                graph.origin = origin
+                carried = closures.placeholders(graph, [inits[n].shape for n in changing])
+                results = leaves(self._inline(graph, computation, [state(carried)]))
+            parts.append(closures.Open(computation.name, region, carried, results))
+        condition, body = parts
+        body.results = [body.results[n] for n in changing]
+        self.exposed_invariants |= any(new is old for new, old in zip(body.results, body.carried))
+        graph.origin = origin
+        return state(closures.close_loop(graph, condition, body, [inits[n] for n in changing]))
+
+    def _conditional(self, graph: Graph, choice: Instruction, selector: Instruction, operands: list[Tree]) -> Tree:
+        origin = graph.origin
+        computations = choice.attrs["branch_computations"]
+        if (known := splat(selector)) is not None:
+            number = int(not known) if known.dtype == bool else int(known)
+            number = number if 0 <= number < len(computations) else -1
+            return self._inline(graph, computations[number], [operands[number]])
+        branches = []
+        for computation, operand in zip(computations, operands):
+            with graph.region(repeats=False) as region:
+                results = leaves(self._inline(graph, computation, [operand]))
+            branches.append(closures.Open(computation.name, region, [], results))
+        graph.origin = origin
+        return nest(choice.shape, iter(closures.close_conditional(graph, selector, branches)))
+
+
+def _passed_through(body: Computation) -> list[bool]:
+    """For each leaf of a loop's state, whether the body plainly returns it unchanged."""
+    root, (parameter,) = body.root, body.parameters
+    if root.opcode != "tuple":
+        return [False for _ in root.shape.leaves()]
+    return [
+        element.opcode == "get-tuple-element" and element.operands[0] is parameter and element.attrs["index"] == n
+        for n, element in enumerate(root.operands)
+        for _ in element.shape.leaves()
+    ]
+
+
+def _literal(graph: Graph, shape: Shape, value: Any) -> Tree:
+    if shape.is_tuple:
+        return tuple(_literal(graph, element, part) for element, part in zip(shape.elements, value))
+    return graph.constant(shape.dtype, value)
+
+
+def _relabel(instruction: Instruction, name: str) -> Instruction:
+    return Instruction(name, instruction.opcode, instruction.shape, (), {}, instruction.place, instruction.metadata)

@@ -1,0 +1,1 @@
+"""A kernel to a faster kernel, chosen from its structure and a `Target` and never from the ops it came from."""

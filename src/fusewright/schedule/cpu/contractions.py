@@ -1,0 +1,197 @@
+"""Tiles a contraction: a block of sums stays in registers while both factors stream past it.
+
+The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time.
+The other is read where it lies, one element for each row of the tile, unless its elements are far apart.
+Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from fusewright.hlo.dtypes import S64
+from fusewright.indexing import ZERO, Index, delinearize, linearize
+from fusewright.loops import ir
+from fusewright.loops.analysis import backward_slice, code_size, extent, is_straight
+from fusewright.loops.contraction import Contraction
+from fusewright.loops.ir import Buffer, Value
+from fusewright.schedule.cpu.dims import Dim, ceil_div, dims_of, even_block, volume
+from fusewright.schedule.cpu.looping import Serial, fold
+
+if TYPE_CHECKING:
+    from fusewright.schedule.cpu.scheduler import Scheduler
+
+_LEAST_PRODUCTS = 2048
+_SHORT_EPILOGUE = 6
+_MOST_ROWS = 8
+_TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
+
+
+def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
+    after = [statement for statement in loop.body if statement is not found.inner]
+    is_wide = loop.axes[-1].extent * found.total.dtype.itemsize >= 16 or len(found.columns) > 1
+    products = extent(loop.axes) * extent(found.inner.axes)
+    return is_straight(after) and is_wide and (is_hot or products >= _LEAST_PRODUCTS)
+
+
+def write(scheduler: Scheduler, loop: ir.Map, found: Contraction, outer: Serial) -> None:
+    _Tiling(scheduler, loop, found).write(outer)
+
+
+class _Tiling:
+    def __init__(self, scheduler: Scheduler, loop: ir.Map, found: Contraction) -> None:
+        self._scheduler = scheduler
+        self._builder = scheduler.builder
+        self._serial = Serial(scheduler.builder)
+        self._loop, self._found = loop, found
+        self._dtype = found.total.dtype
+        *dims, self._columns = dims_of(loop)
+        self._rows = [dim for dim in dims if dim.axis in found.rows]
+        self._batch = [dim for dim in dims if dim.axis not in found.rows]
+        self._depth = dims_of(found.inner)
+        self._epilogue = [statement for statement in loop.body if statement is not found.inner]
+
+        target = scheduler.target
+        lanes = target.vector_bytes // self._dtype.itemsize
+        rows, columns = volume(self._rows), self._columns.extent
+        registers = 4 if target.vector_registers >= 32 or rows <= 2 else 2
+        self._width = min(columns, lanes * registers)
+        registers = 1 << (ceil_div(self._width, lanes) - 1).bit_length()
+        self._height = even_block(rows, min(_MOST_ROWS, (target.vector_registers - registers - 1) // registers))
+        self._tiles = ceil_div(rows, self._height)
+        self._panels, self._rest = divmod(columns, self._width)
+
+        depth_bytes = volume(self._depth) * self._dtype.itemsize
+        is_near = _stride(found.along, self._columns) == 1
+        is_reused = self._tiles > 2 and depth_bytes * columns > target.level1_bytes
+        self._packs_columns = is_reused or not is_near
+        is_near = (_stride(found.across, self._depth[-1]) or 0) in (1, -1) or depth_bytes * rows <= target.level1_bytes
+        self._packs_rows = not is_near and self._panels > 1
+        self._block = even_block(self._panels, target.level2_bytes // 2 // (depth_bytes * self._width))
+
+    def write(self, outer: Serial) -> None:
+        batches = volume(self._batch)
+        wanted = ceil_div(ceil_div(outer.wanted, 2), batches)
+        narrowest = min(self._block, 4 if self._packs_rows else 2)
+        block = even_block(self._panels, max(narrowest, min(self._block, self._panels // wanted)))
+        blocks = ceil_div(self._panels, block)
+        least = _TILES_PER_PACKING if self._packs_columns else 1
+        band = even_block(self._tiles, max(least, ceil_div(self._tiles, ceil_div(wanted, blocks))))
+        extents = [*(dim.extent for dim in self._batch), blocks, ceil_div(self._tiles, band)]
+        with outer.over(extents) as (*position, block_number, band_number):
+            self._scheduler.set(self._batch, position)
+            first = block_number * block
+            self._sweep(first * self._width, block, self._panels - first, self._width, band_number * band, band)
+            if self._rest:
+                is_last = self._builder.within(block_number - (blocks - 1), 1)
+                with self._builder.when(is_last) if blocks > 1 else nullcontext():
+                    self._sweep(ZERO + self._panels * self._width, 1, ZERO + 1, self._rest, band_number * band, band)
+
+    def _sweep(self, column: Index, panels: int, limit: Index, width: int, first_tile: Index, tiles: int) -> None:
+        """Some tiles' rows, against some panels of one width that start at `column`."""
+        builder, rows = self._builder, volume(self._rows)
+        packed = self._pack_columns(column, panels, limit, width) if self._packs_columns else None
+        with self._serial.counting(tiles, self._tiles - first_tile) as tile:
+            row = (first_tile + tile) * self._height
+            top = row
+            if rows % self._height:  # the last tile moves up, and only its epilogue leaves out the rows already done
+                highest = ir.const(S64, rows - self._height)
+                top = builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number)
+            strip = self._pack_rows(top) if self._packs_rows and panels > 1 else None
+            with self._serial.counting(panels, limit) as panel:
+                tile_at = functools.partial(self._tile, packed, strip, panel, column + panel * width, row, top)
+                self._scheduler.in_lanes(width, tile_at)
+
+    def _factor(self, value: Value) -> Value:
+        self._scheduler.run(backward_slice([*self._loop.body, *self._found.inner.body], [value]))
+        return self._scheduler.value(value)
+
+    def _set_row(self, row: Index) -> None:
+        self._scheduler.set(self._rows, delinearize(row, [dim.extent for dim in self._rows]))
+
+    def _set_depth(self, position: Sequence[Index]) -> Index:
+        self._scheduler.set(self._depth, position)
+        return linearize(position, [dim.extent for dim in self._depth])
+
+    def _pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
+        depth = volume(self._depth)
+        packed = Buffer(self._dtype, panels * depth * width, "panels")
+        extents = [dim.extent for dim in self._depth]
+
+        def copy(panel: Index, position: Sequence[Index], loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            self._scheduler.set([self._columns], [column + panel * width + lane])
+            offset = (panel * depth + self._set_depth(position)) * width + lane
+            self._builder.store(packed, offset, self._factor(self._found.along))
+
+        # The inner loop is the one that reads on through memory.
+        if _stride(self._found.along, self._columns) == 1:
+            with self._serial.over(extents) as position, self._serial.counting(panels, limit) as panel:
+                self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
+        else:
+            with self._serial.counting(panels, limit) as panel, self._serial.over(extents) as position:
+                self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
+        return packed
+
+    def _pack_rows(self, top: Index) -> Buffer:
+        strip = Buffer(self._dtype, volume(self._depth) * self._height, "strip")
+
+        def copy(loop: ir.Map) -> None:
+            row = loop.axes[0].index
+            self._set_row(top + row)
+            with self._serial.over([dim.extent for dim in self._depth]) as position:
+                offset = self._set_depth(position) * self._height + row
+                self._builder.store(strip, offset, self._factor(self._found.across))
+
+        self._scheduler.in_lanes(self._height, copy)
+        return strip
+
+    def _tile(
+        self, packed: Buffer | None, strip: Buffer | None, panel: Index, column: Index, row: Index, top: Index, loop: ir.Map
+    ) -> None:
+        builder, scheduler, found, dtype = self._builder, self._scheduler, self._found, self._dtype
+        lane, width = loop.axes[0].index, loop.axes[0].extent
+        scheduler.set([self._columns], [column + lane])
+
+        def accumulate(position: Sequence[Index], sums: list[Value]) -> list[Value]:
+            if len(position) < len(self._depth):
+                count = self._depth[len(position)].extent
+                is_innermost = len(position) == len(self._depth) - 1
+                return fold(builder, count, sums, lambda n, s: accumulate([*position, n], s), 3 if is_innermost else 1)
+            step = self._set_depth(position)
+            offset = (panel * volume(self._depth) + step) * width + lane
+            along = builder.load(packed, offset) if packed else self._factor(found.along)
+            added = []
+            for number, total in enumerate(sums):
+                self._set_row(top + number)
+                across = builder.load(strip, step * self._height + number) if strip else self._factor(found.across)
+                product = builder.op("multiply", dtype, across, along, detail=found.product.detail)
+                added.append(builder.op("add", dtype, total, product))
+            return added
+
+        inits = []
+        for number in range(self._height):
+            self._set_row(top + number)
+            inits.append(self._factor(found.inner.reductions[0].inits[0]))
+        sums = accumulate([], inits)
+        if top is row and code_size(self._epilogue) <= _SHORT_EPILOGUE:
+            for number, total in enumerate(sums):
+                self._finish(row + number, total)
+            return
+        tile = Buffer(dtype, self._height * width, "tile")
+        for number, total in enumerate(sums):
+            builder.store(tile, lane + number * width, total)
+        with self._serial.counting(self._height, volume(self._rows) - row) as number_left:
+            self._finish(row + number_left, builder.load(tile, (row - top + number_left) * width + lane))
+
+    def _finish(self, row: Index, total: Value) -> None:
+        self._set_row(row)
+        self._scheduler.values[self._found.total] = total
+        self._scheduler.run(self._epilogue)
+
+
+def _stride(factor: Value, dim: Dim) -> int | None:
+    return factor.index.stride(dim.axis) if isinstance(factor, ir.Load) else None

@@ -1,0 +1,146 @@
+"""Clones a kernel, turning each `Map` into serial loops, vectors and tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+from fusewright.indexing import ZERO, Index
+from fusewright.loops import ir
+from fusewright.loops.analysis import code_size, is_pure, is_straight, walk, work
+from fusewright.loops.cloning import Cloner, inline
+from fusewright.loops.contraction import find_contraction
+from fusewright.loops.ir import Block, Buffer, Statement, Value
+from fusewright.options import Target
+from fusewright.schedule.cpu import contractions, reductions
+from fusewright.schedule.cpu.dims import Dim, ceil_div, even_block, volume
+from fusewright.schedule.cpu.lanes import Choice, LaneChooser
+from fusewright.schedule.cpu.looping import Serial, Tasks, fold, lanes, vector_width
+
+# A nest that does less than this in all is not worth more code, which takes time to compile.
+_HOT_WORK = 1 << 16
+_ASSUMED_REPEATS = 64
+_UNROLLED_CODE = 96
+_CACHE_LINE = 64
+
+
+class Scheduler(Cloner):
+    def __init__(self, target: Target, repeats: bool) -> None:
+        super().__init__()
+        self.target = target
+        self.chooser = LaneChooser(target)
+        self._repeats = repeats
+        self._is_hot = False
+        self._depth = 0
+        self._in_lanes = False
+
+    def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
+        self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
+        if in_parallel and self.target.threads > 1:
+            *before, last = body
+            if isinstance(last, ir.Map) and not last.reductions and not _accumulates(last) and all(map(is_pure, before)):
+                self._nest(last, Tasks(self.builder, self.target.threads, lambda: self.run(before)))
+                return self.builder.body
+        return self.run(body)
+
+    def map(self, old: ir.Map) -> None:
+        self._nest(old, Serial(self.builder, _accumulates(old)))
+
+    def accumulate(
+        self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
+    ) -> None:
+        olds = [self.builder.load(buffer, index) for buffer, index in zip(buffers, indices)]
+        for buffer, index, new in zip(buffers, indices, inline(self.builder, combiner, [*olds, *values])):
+            self.builder.store(buffer, index, new)
+
+    def set(self, dims: Sequence[Dim], position: Sequence[Index]) -> None:
+        for dim, index in zip(dims, position):
+            self.variables.update(dim.at(index))
+
+    def unrolled_steps(self, body: Sequence[Statement]) -> int:
+        """Up to how many iterations of this body are better written out than looped over."""
+        return max(1, _UNROLLED_CODE // max(1, code_size(body))) if self._is_hot and is_straight(body) else 1
+
+    def registers(self, body: Sequence[Statement]) -> int:
+        """How many registers wide a vector should be, so that independent chains hide each other's latency."""
+        if not self._is_hot:
+            return 1
+        size = code_size(body)
+        return 4 if size <= 16 else 2 if size <= 300 else 1
+
+    def in_lanes(self, width: int, write: Callable[[ir.Map], None]) -> None:
+        with lanes(self.builder, width) as loop:
+            self._in_lanes = True
+            write(loop)
+            self._in_lanes = False
+
+    def _nest(self, old: ir.Map, outer: Serial) -> None:
+        if not self._depth:
+            self._is_hot = work([old]) * (_ASSUMED_REPEATS if self._repeats else 1) >= _HOT_WORK
+        self._depth += 1
+        choice = self.chooser.choose(old)
+        if self._in_lanes:
+            choice = Choice(choice.dims, choice.cost)
+        if old.reductions:
+            reductions.write(self, old, choice)
+        elif not self._in_lanes and (found := find_contraction(old)) and contractions.pays(old, found, self._is_hot):
+            contractions.write(self, old, found, outer)
+        elif choice.along:
+            self._vectors(old, choice, choice.along, outer)
+        else:
+            with outer.over([dim.extent for dim in choice.dims]) as position:
+                self.set(choice.dims, position)
+                self.run(old.body)
+        self._depth -= 1
+
+    def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
+        builder = self.builder
+        others = [dim for dim in choice.dims if dim is not along]
+        across, tile = _transposed_dim(old, along, others)
+        registers = 2 if across else self.registers(old.body)
+        width = vector_width(along.extent, choice.register_lanes, registers)
+        steps, rest = divmod(along.extent, width)
+        each = even_block(steps, ceil_div(steps * volume(others) // tile, outer.wanted))
+        extents = [ceil_div(dim.extent, tile) if dim is across else dim.extent for dim in others]
+        serial = Serial(builder, _accumulates(old))
+        with outer.over([*extents, ceil_div(steps, each)]) as (*position, block):
+            self.set(others, position)
+
+            def body(index: Index) -> None:
+                self.set([along], [index])
+                if across is None:
+                    self.run(old.body)
+                    return
+                first = position[others.index(across)] * tile
+                with serial.counting(tile, across.extent - first) as row:
+                    self.set([across], [first + row])
+                    self.run(old.body)
+
+            def whole_vectors(loop: ir.Map) -> None:
+                def step(number: Index, _: list[Value]) -> list[Value]:
+                    body((block * each + number) * width + loop.axes[0].index)
+                    return []
+
+                fold(builder, each, [], step, min(2, self.unrolled_steps(old.body)), steps - block * each)
+
+            self.in_lanes(width, whole_vectors)
+            if rest:
+                is_last = builder.within(block - (ceil_div(steps, each) - 1), 1)
+                with nullcontext() if block == ZERO else builder.when(is_last):
+                    self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width))
+
+
+def _accumulates(loop: ir.Map) -> bool:
+    return any(isinstance(statement, ir.Accumulate) for statement in walk(loop.body))
+
+
+def _transposed_dim(loop: ir.Map, along: Dim, others: Sequence[Dim]) -> tuple[Dim | None, int]:
+    """A dim that some access walks closely while its lanes are far apart, and how much of it fills a cache line."""
+    for access in loop.body if is_straight(loop.body) else ():
+        if isinstance(access, ir.Load | ir.Store) and access.buffer.byte_size > 512 * _CACHE_LINE:
+            line = _CACHE_LINE // access.buffer.dtype.itemsize
+            if abs(access.index.stride(along.axis) or 0) >= line:
+                for dim in others:
+                    if access.index.stride(dim.axis) == 1:
+                        return dim, min(line, dim.extent)
+    return None, 1
