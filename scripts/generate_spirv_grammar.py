@@ -17,7 +17,6 @@ EXTENDED_SETS = {
     "DebugInfo": "debuginfo",
     "OpenCL.DebugInfo.100": "opencl.debuginfo.100",
     "NonSemantic.Shader.DebugInfo.100": "nonsemantic.shader.debuginfo.100",
-    "NonSemantic.DebugPrintf": "nonsemantic.debugprintf",
     "SPV_AMD_gcn_shader": "spv-amd-gcn-shader",
     "SPV_AMD_shader_ballot": "spv-amd-shader-ballot",
     "SPV_AMD_shader_explicit_vertex_parameter": "spv-amd-shader-explicit-vertex-parameter",

@@ -20,7 +20,12 @@ app = typer.Typer(help="Assemble, disassemble, validate and optimise SPIR-V.", n
 # The newest SPIR-V 1.x that each environment takes.
 _MINOR_VERSIONS = {
     **{f"spv1.{minor}": minor for minor in range(7)},
-    **{"vulkan1.0": 0, "vulkan1.1": 3, "vulkan1.1spv1.4": 4, "vulkan1.2": 5, "vulkan1.3": 6, "vulkan1.4": 6},
+    "vulkan1.0": 0,
+    "vulkan1.1": 3,
+    "vulkan1.1spv1.4": 4,
+    "vulkan1.2": 5,
+    "vulkan1.3": 6,
+    "vulkan1.4": 6,
     **{f"opengl{release}": 0 for release in ("4.0", "4.1", "4.2", "4.3", "4.5")},
     **{
         f"opencl{release}{profile}": 2 if release == "2.2" else 0
@@ -138,8 +143,8 @@ def optimise(
         raise module.error(f"a bug in Fusewright made an invalid module, so none was written ({error})", None) from None
     _write(output, data)
     if explain:
-        for line in decisions or ["no loop has a neighbour to fuse with"]:
-            typer.echo(str(line).encode("utf-8", "replace").decode(), err=output == "-")
+        for line in [*map(str, decisions)] or ["no loop has a neighbour to fuse with"]:
+            typer.echo(line.encode("utf-8", "replace").decode(), err=output == "-")
 
 
 def _read(file: str) -> tuple[str, bytes]:

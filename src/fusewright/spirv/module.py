@@ -28,6 +28,7 @@ NO_ID = Id(0)
 UNKNOWN_OP = "unknown opcode"  # the first operand of such an instruction is its opcode
 BRANCHES = frozenset(("OpBranch", "OpBranchConditional", "OpSwitch"))
 MERGES = frozenset(("OpLoopMerge", "OpSelectionMerge"))
+LABELLING = frozenset(("OpName", "OpDecorate", "OpDecorateId", "OpDecorateString"))  # of their first operand
 
 
 @dataclass(eq=False, slots=True)
@@ -173,7 +174,7 @@ class Module:
 
     def forget(self, removed: Container[Id]) -> None:
         """Drop the names and decorations of results that no longer exist."""
-        self.globals = [each for each in self.globals if each.op not in _LABELLING or each.operands[0] not in removed]
+        self.globals = [each for each in self.globals if each.op not in LABELLING or each.operands[0] not in removed]
         for instruction in self.globals:
             if instruction.op == "OpGroupDecorate":
                 instruction.operands = [target for target in instruction.operands if target not in removed]
@@ -183,6 +184,3 @@ class Module:
         if isinstance(origin, Place):
             return Error(cause, origin)
         return Error(f"{self.name}: error: {'' if origin is None else f'at word {origin}: '}{cause}")
-
-
-_LABELLING = frozenset(("OpName", "OpDecorate", "OpDecorateId", "OpDecorateString"))

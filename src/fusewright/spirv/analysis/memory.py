@@ -176,7 +176,7 @@ class Memory:
             return Region(name, storage if "Block" in marks else None, pointee)
         if storage not in ("Uniform", "StorageBuffer"):
             return EVERYTHING
-        restrict = "Restrict" in own or all("Restrict" in member for member in members)
+        restrict = "Restrict" in own or (members and all("Restrict" in member for member in members))
         binding = self._binding(source.id)
         declared_alias = "Aliased" in marks or (binding is not None and self._bindings[binding] > 1)
         stands_alone = (restrict or self._assume_no_aliasing) and not declared_alias

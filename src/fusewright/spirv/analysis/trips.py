@@ -62,7 +62,8 @@ class Condition(NamedTuple):
 
     def distance(self) -> Index | None:
         """How often the condition holds, if it ever does, as an expression of run-time values."""
-        if not self.step.terms and (self.relation, self.step.const) in (("<", 1), (">", -1)):
+        is_wide = self.width >= 32  # narrow values do overflow in practice
+        if is_wide and not self.step.terms and (self.relation, self.step.const) in (("<", 1), (">", -1)):
             return (self.bound - self.start) * self.step.const
         return None
 

@@ -81,7 +81,8 @@ class _Structure:
                 if merge in merged:
                     self.fail(header, f"{merge} is the merge block of both {merged[merge]} and {header}")
                 merged[merge] = header
-                self.check_header(header, merge, header.merge.op == "OpLoopMerge")
+        for merge, header in merged.items():
+            self.check_header(header, merge, header.instructions[-2].op == "OpLoopMerge")
         for block in self.flow.order:
             self.check_edges(block)
 
@@ -91,10 +92,15 @@ class _Structure:
     def continue_target(self, loop: Block) -> Block:
         return self.flow.blocks[loop.instructions[-2].operands[1]]
 
+    def continue_start(self, loop: Block | None) -> int:
+        return self.position[self.continue_target(loop)] if loop else len(self.flow.order)
+
     def check_header(self, header: Block, merge: Block, is_loop: bool) -> None:
         flow, outer = self.flow, self.flow.enclosing[header]
         if self.position[merge] <= self.position[header] or flow.enclosing[merge] is not outer:
             self.fail(header, f"the construct that {header} heads is not properly nested with its merge, {merge}")
+        if (around := self.loop[outer]) and self.position[header] < self.continue_start(around) <= self.position[merge]:
+            self.fail(header, f"{header} is in a loop's body, but its merge, {merge}, is in the continue construct")
         self.loop[header] = header if is_loop else self.loop[outer]
         self.breakable[header] = header if is_loop or header.terminator.op == "OpSwitch" else self.breakable[outer]
         if is_loop:
@@ -112,8 +118,12 @@ class _Structure:
         construct = block if block.merge else flow.enclosing[block]
         loop, breakable = self.loop[construct], self.breakable[construct]
         exits = [flow.merge_block(header) for header in (construct, breakable, loop) if header]
-        continue_start = self.position[self.continue_target(loop)] if loop else len(flow.order)
+        continue_start = self.continue_start(loop)
         is_continuing = self.position[block] >= continue_start
+        if loop and is_continuing and loop not in flow.successors[block]:
+            leaves = flow.merge_block(loop) in flow.successors[block] or not flow.successors[block]
+            if leaves and block.terminator.op != "OpUnreachable":
+                self.fail(block, f"{block} leaves a continue construct, which only its back-edge block may do")
         inside = 0
         for target in flow.successors[block]:
             if self.position[target] <= self.position[block]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fusewright.spirv.grammar import EXTENSIONS, OPCODES, enumerant, family
-from fusewright.spirv.module import BRANCHES, MERGES, UNKNOWN_OP, Function, Id, Instruction, Module, Unknown
+from fusewright.spirv.module import BRANCHES, LABELLING, MERGES, UNKNOWN_OP, Function, Id, Instruction, Module, Unknown
 
 _SECTIONS = (
     ("capabilities", "OpCapability"),
@@ -123,6 +123,9 @@ def check_ids(module: Module) -> dict[Id, Instruction]:
         elif instruction.id:
             definitions[instruction.id] = instruction
     doubtful -= definitions.keys()
+    for line in module.instructions():
+        if line.op == "OpLine" and (file := definitions.get(line.operands[0])) and file.op != "OpString":
+            raise module.error(f"OpLine names {file} as its file, which is not an OpString", line.origin)
 
     def check_uses(instructions: Iterable[Instruction], *visible: set[Id]) -> None:
         for instruction in instructions:
@@ -134,16 +137,21 @@ def check_ids(module: Module) -> dict[Id, Instruction]:
                 )
                 raise module.error(f"{instruction} uses {used}, which {cause}", instruction.origin)
 
-    everything = set(definitions)
     declared = {function.id for function in module.functions}
+    all_globals = declared | {each.id for each in module.globals if each.id}
+    everything = set(definitions)
     for instruction in module.globals:
-        looks_ahead = instruction.op in _SECTION_OF or instruction.op in ("OpTypeForwardPointer", "OpExtInst")
-        check_uses((*instruction.lines, instruction), everything if looks_ahead else declared)
-        declared.add(instruction.operands[0] if instruction.op == "OpTypeForwardPointer" else instruction.id)
-    declared.discard(Id(0))
+        op = instruction.op
+        looks_ahead = op in _SECTION_OF or op in ("OpTypeForwardPointer", "OpExtInst")
+        visible = everything if op in (*LABELLING, "OpGroupDecorate") else all_globals if looks_ahead else declared
+        check_uses((*instruction.lines, instruction), visible)
+        if op == "OpTypeForwardPointer":
+            declared.add(instruction.operands[0])
+        elif instruction.id:
+            declared.add(instruction.id)
     for function in module.functions:
         instructions = [each for instruction in function.instructions() for each in (*instruction.lines, instruction)]
         check_uses(instructions, declared, {each.id for each in instructions if each.id})
-        check_uses(function.trailer, everything)
         declared.update(each.id for each in function.trailer if each.id)
+        check_uses(function.trailer, declared)
     return definitions

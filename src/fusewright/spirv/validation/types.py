@@ -258,6 +258,12 @@ def _store(check: _Checker, pointer: Id, value: Id, *_: Any) -> None:
     check.has_type(value, pointee)
 
 
+@_rule("CopyMemory")
+def _copy_memory(check: _Checker, target: Id, source: Id, *_: Any) -> None:
+    pointees = {check.pointer(check.type_of(pointer))[1] for pointer in (target, source)}
+    check.require(len(pointees) == 1, f"{target} and {source} point to different types")
+
+
 @_rule("AtomicExchange AtomicIAdd AtomicISub AtomicSMin AtomicUMin AtomicSMax AtomicUMax AtomicAnd AtomicOr AtomicXor")
 def _atomic_update(check: _Checker, pointer: Id, scope: Id, semantics: Id, value: Id) -> None:
     _load(check, pointer)
