@@ -86,7 +86,8 @@ def cbrt(x: Scalar) -> Scalar:
     root = polynomial(cube, coefficients.CBRT)
     for _ in range(2 if x.dtype.bits == 32 else 3):
         root = (cube / (root * root) - root).multiply_add(1 / 3, root)
-    return ((size > 0) & (size < math.inf)).select((root * power_of_two(biased, x.dtype)).copy_sign(x), x)
+    root = (root * power_of_two(biased, x.dtype)).copy_sign(x)
+    return ((size > 0) & (size < math.inf)).select(root, x + x)  # the sum flushes a subnormal that compared as zero
 
 
 @function(cost=18)
