@@ -14,7 +14,7 @@ from fusewright.spirv.module import NO_ID, Function, Id, Instruction
 ACCESS_CHAINS = ("OpAccessChain", "OpInBoundsAccessChain")
 
 _PURE_FAMILIES = frozenset(("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical"))
-_PURE_OPS = frozenset((*ACCESS_CHAINS, "OpArrayLength", "OpSpecConstantOp"))
+_PURE_OPS = frozenset((*ACCESS_CHAINS, "OpArrayLength"))
 # These touch no memory, but their results depend on more than their operands.
 _INERT_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
 _INERT_OPS = frozenset(

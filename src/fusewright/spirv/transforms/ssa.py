@@ -107,18 +107,29 @@ class _Promotion:
         return {instruction.id for instruction in self.dropped}
 
     def place_phis(self) -> None:
-        stores: defaultdict[Id, dict[Block, None]] = defaultdict(dict)
-        for instruction, block in self.values.block.items():
-            if instruction.op == "OpStore" and instruction.operands[0] in self.pointers:
-                stores[self.pointers[instruction.operands[0]][0]][block] = None
-        frontiers = self.flow.dominators.frontiers()
-        for variable, blocks in stores.items():
-            pending = list(blocks)
+        dominators = self.flow.dominators
+        accesses: defaultdict[Id, list[Instruction]] = defaultdict(list)
+        for instruction in self.values.block:
+            if instruction.op in ("OpLoad", "OpStore") and instruction.operands[0] in self.pointers:
+                accesses[self.pointers[instruction.operands[0]][0]].append(instruction)
+        frontiers = dominators.frontiers()
+        for variable, instructions in accesses.items():
+            scope = self.scope(variable, instructions)
+            pending = list({self.values.block[each]: None for each in instructions if each.op == "OpStore"})
             while pending:
                 for join in frontiers.get(pending.pop(), ()):
-                    if variable not in self.phis[join]:
+                    if variable not in self.phis[join] and join is not scope and dominators.dominates(scope, join):
                         self.phis[join][variable] = Instruction("OpPhi", [], self.types[variable], self.module.new_id())
                         pending.append(join)
+
+    def scope(self, variable: Id, accesses: list[Instruction]) -> Block:
+        """A block that sets the whole variable before any use, so that only the blocks below it can need a phi."""
+        first, *others = accesses
+        block, dominates = self.values.block[first], self.flow.dominators.dominates
+        is_whole_store = first.op == "OpStore" and first.operands[0] == variable
+        if is_whole_store and all(dominates(block, self.values.block[each]) for each in others):
+            return block
+        return self.function.blocks[0]
 
     def rename(self, block: Block) -> dict[Id, Id | None]:
         """Rewrite a block's loads and stores, and return the values that it replaced."""
