@@ -6,12 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fusewright.api import compile, parse
+    from fusewright.api import compile
     from fusewright.errors import Error
     from fusewright.executable import Executable
     from fusewright.hlo.graph import Module
     from fusewright.hlo.parser import parse_shape
     from fusewright.hlo.shapes import Shape
+    from fusewright.parsing import parse
 
 __all__ = ["Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape"]
 
@@ -22,7 +23,7 @@ _HOMES = {
     "Module": "hlo.graph",
     "Shape": "hlo.shapes",
     "compile": "api",
-    "parse": "api",
+    "parse": "parsing",
     "parse_shape": "hlo.parser",
 }
 

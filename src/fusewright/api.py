@@ -1,4 +1,4 @@
-"""The ways in."""
+"""From a program and options to an executable."""
 
 from __future__ import annotations
 
@@ -6,14 +6,8 @@ from pathlib import Path
 
 from fusewright.executable import Executable, Interpreted, Native
 from fusewright.hlo.graph import Module
-from fusewright.hlo.parser import parse_module
-from fusewright.hlo.source import read_source
 from fusewright.options import Options
-
-
-def parse(source: str | Path) -> Module:
-    """Read and verify a program, from its text or from a file."""
-    return parse_module(read_source(source))
+from fusewright.parsing import parse
 
 
 def compile(

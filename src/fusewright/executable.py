@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import Error, suggestion
-from fusewright.hlo.graph import Module
+from fusewright.hlo.graph import Instruction, Module
 from fusewright.options import Options
 from fusewright.runtime.arguments import Signature
 from fusewright.runtime.memory import check_fits
@@ -91,7 +91,9 @@ class Native(Executable):
 
     def _call_after_converting(self, args: tuple[Any, ...]) -> Any:
         if self._loaded is None:
-            raise Error(f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}")
+            raise Error(
+                f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}"
+            )
         return self._loaded.call(*self._signature.flatten(args))
 
     def explain(self) -> Report:
@@ -122,6 +124,6 @@ def _decline(*args: Any) -> Any:
     return NotImplemented
 
 
-def _largest(module: Module) -> Any:
+def _largest(module: Module) -> Instruction:
     instructions = (instruction for computation in module.computations() for instruction in computation.instructions)
     return max(instructions, key=lambda instruction: instruction.shape.byte_size)

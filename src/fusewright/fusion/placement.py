@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.hlo.graph import Computation, Instruction
-from fusewright.hlo.ops import OPS
-from fusewright.hlo.queries import scan_axis, splat
+from fusewright.hlo.queries import POINTWISE, scan_axis, splat
 
 # These only change the index, and so cost nothing.
 _VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "dynamic-slice", "iota", "constant"})
-_CHOOSERS = frozenset({"pad", "concatenate", "gather", "map"})
+_CHOOSERS = frozenset({"pad", "concatenate", "gather"})
 _UPDATES = frozenset({"dynamic-update-slice", "scatter"})
 _NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed", "fft"})
 _GIVEN = frozenset({"parameter", "get-tuple-element", "after-all"})
@@ -42,7 +41,7 @@ def can_inline(instruction: Instruction) -> bool:
     opcode = instruction.opcode
     if opcode == "constant":
         return not instruction.shape.dims
-    return opcode in _VIEWS or opcode in _CHOOSERS or OPS[opcode].elementwise
+    return opcode in _VIEWS or opcode in _CHOOSERS or opcode in POINTWISE
 
 
 def under_reshapes(instruction: Instruction) -> Instruction:
@@ -142,7 +141,7 @@ class _Placement:
 
     def _pass_on(self, value: Instruction, reader: _Reader, count: float) -> None:
         opcode = value.opcode
-        if opcode == "map" or OPS[opcode].elementwise:
+        if opcode in POINTWISE:
             for operand in value.operands:
                 self._read(operand, reader, count)
             return
@@ -206,7 +205,7 @@ def _reads_elsewhere(operand: Instruction, update: Instruction, targets: set[Ins
             continue
         sources = value.operands[1:] if aligned and _is_replaced_window(value, update) else value.operands
         for source in sources:
-            step = (source, aligned and (value.opcode == "map" or OPS[value.opcode].elementwise))
+            step = (source, aligned and value.opcode in POINTWISE)
             if step not in seen:
                 seen.add(step)
                 pending.append(step)

@@ -10,6 +10,9 @@ import numpy as np
 from fusewright.hlo.graph import Computation, Instruction
 from fusewright.hlo.ops import OPS
 
+# Ops whose element at a position comes from their operands' there. Rewrites expand a bitcast-convert that does not.
+POINTWISE = frozenset({"map", "bitcast-convert", *(opcode for opcode, op in OPS.items() if op.elementwise)})
+
 
 def has_effects(instruction: Instruction) -> bool:
     """Must it run once, in its turn, whether or not its result is used?"""

@@ -186,7 +186,9 @@ class Builder:
         through_memory: bool = False,
     ) -> Iterator[None]:
         outer, depth = self._scopes[-1], len(self._scopes)
-        scope = _Scope(statements, depth if fence else outer.floor, depth if fence or through_memory else outer.memory_floor)
+        scope = _Scope(
+            statements, depth if fence else outer.floor, depth if fence or through_memory else outer.memory_floor
+        )
         self._scopes.append(scope)
         self._depths.update(dict.fromkeys(defined, depth))
         yield

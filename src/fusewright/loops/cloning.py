@@ -1,4 +1,4 @@
-"""Writes statements again through a builder, with values, variables and buffers replaced. Every pass is one of these."""
+"""Writes statements again through a builder, with values, variables and buffers replaced. Every pass does this."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class Cloner:
     def _for(self, old: ir.For) -> None:
         inits = self.each(carry.init for carry in old.carries)
         limit = old.limit and self.index(old.limit)
-        with self.builder.loop(*self.fresh([old.axis]), inits, limit, old.through_memory) as new:
+        with self.builder.loop(self.fresh([old.axis])[0], inits, limit, old.through_memory) as new:
             self.values.update((before.current, after.current) for before, after in zip(old.carries, new.carries))
             self.run(old.body)
             for before, after in zip(old.carries, new.carries):

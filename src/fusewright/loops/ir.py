@@ -76,7 +76,9 @@ class Const(Value):
     @property
     def number(self) -> Any:
         if self.dtype.is_float:
-            return struct.unpack("<f" if self.dtype is F32 else "<d", self.bits.to_bytes(self.dtype.itemsize, "little"))[0]
+            return struct.unpack(
+                "<f" if self.dtype is F32 else "<d", self.bits.to_bytes(self.dtype.itemsize, "little")
+            )[0]
         if self.dtype.is_signed and self.bits >> self.dtype.bits - 1:
             return self.bits - (1 << self.dtype.bits)
         return self.bits

@@ -44,7 +44,7 @@ class Nest:
     def matrices(self) -> int | None:
         """For a contraction, how many matrices it can be cut into."""
         found = find_contraction(self.loop)
-        return found and whole_matrices(self.loop, found)
+        return whole_matrices(self.loop, found) if found else None
 
     @cached_property
     def can_merge(self) -> bool:
@@ -113,7 +113,9 @@ def merge(statements: list[Statement], private: set[Buffer], grain: int = 1) -> 
     cloner = Cloner()
     for item in plan.in_order():
         if isinstance(item, _Group):
-            item.write(cloner, {buffer for buffer in item.touched if buffer in private and plan.is_inside(buffer, item)})
+            item.write(
+                cloner, {buffer for buffer in item.touched if buffer in private and plan.is_inside(buffer, item)}
+            )
         else:
             cloner.run([item])
     merged = cloner.builder.body

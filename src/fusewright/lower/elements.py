@@ -9,8 +9,7 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.hlo.dtypes import PRED, S32, S64, U64, DType
 from fusewright.hlo.graph import Computation, Instruction
-from fusewright.hlo.ops import OPS
-from fusewright.hlo.queries import result_list
+from fusewright.hlo.queries import POINTWISE, result_list
 from fusewright.indexing import ZERO, Index, delinearize, linearize
 from fusewright.loops import ir
 from fusewright.loops.builder import Builder, build_block
@@ -81,7 +80,7 @@ class Elements:
 
     def _rule(self, instruction: Instruction, position: Position) -> Steps:
         rule = _RULES.get(instruction.opcode)
-        if rule is None and not OPS[instruction.opcode].elementwise:
+        if rule is None and instruction.opcode not in POINTWISE:
             cause = "is not supported inside a combiner or comparator" if not self._buffers else "is not supported"
             raise Error(f"{instruction.opcode} '{instruction.name}' {cause}", instruction.place)
         return rule(self, instruction, position) if rule else self._elementwise(instruction, position)
@@ -149,7 +148,9 @@ def _fetch(instruction: Instruction, position: Position) -> Steps:
 
 def _broadcast(_: Elements, op: Instruction, position: Position) -> Steps:
     (x,) = op.operands
-    return (yield x, tuple(position[axis] if size > 1 else ZERO for axis, size in zip(op.attrs["dimensions"], x.shape.dims)))
+    return (
+        yield x, tuple(position[axis] if size > 1 else ZERO for axis, size in zip(op.attrs["dimensions"], x.shape.dims))
+    )
 
 
 def _reshape(_: Elements, op: Instruction, position: Position) -> Steps:
@@ -167,7 +168,9 @@ def _transpose(_: Elements, op: Instruction, position: Position) -> Steps:
 
 
 def _slice(_: Elements, op: Instruction, position: Position) -> Steps:
-    return (yield op.operands[0], tuple(index * dim.stride + dim.start for index, dim in zip(position, op.attrs["slice"])))
+    return (
+        yield op.operands[0], tuple(index * dim.stride + dim.start for index, dim in zip(position, op.attrs["slice"]))
+    )
 
 
 def _reverse(_: Elements, op: Instruction, position: Position) -> Steps:

@@ -40,7 +40,9 @@ def lower_stage(
 
 
 class _Writer:
-    def __init__(self, instruction: Instruction, outputs: Sequence[Buffer], elements: Elements, contracts: bool) -> None:
+    def __init__(
+        self, instruction: Instruction, outputs: Sequence[Buffer], elements: Elements, contracts: bool
+    ) -> None:
         self.builder = elements.builder
         self.elements = elements
         self.outputs = outputs
@@ -187,7 +189,9 @@ def _sum_of_products(
 
     if not dims:
         return product([])
-    add = build_block([storage(dtype)] * 2, lambda b, pair: apply(b, "add", {}, [dtype] * 2, dtype, [pair[:1], pair[1:]]))
+    add = build_block(
+        [storage(dtype)] * 2, lambda b, pair: apply(b, "add", {}, [dtype] * 2, dtype, [pair[:1], pair[1:]])
+    )
     return writer.reduce(dims, literal(dtype, np.zeros((), dtype.numpy)), add, product)
 
 
@@ -273,7 +277,8 @@ def _scatter(writer: _Writer, op: Instruction) -> None:
             for axis, start, largest in starts:
                 target[axis] += builder.bind(start, 0, largest)
             values = writer.gather(updates, _interleave(shape.rank, (window_axes, offsets), rest=batch))
-            builder.accumulate(*zip(*writer.addresses(target)), values, scalar_function(attrs["to_apply"]))
+            outputs, places = zip(*writer.addresses(target))
+            builder.accumulate(outputs, places, values, scalar_function(attrs["to_apply"]))
 
 
 def _sort_rows(

@@ -47,7 +47,9 @@ class _Lowering:
     def __init__(self, contract: bool) -> None:
         self._contract = contract
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
-        self._constant_buffers: dict[int, Buffer] = {}  # regions share a constant's array, which `constants` keeps alive
+        self._constant_buffers: dict[
+            int, Buffer
+        ] = {}  # regions share a constant's array, which `constants` keeps alive
 
     def region(
         self,
@@ -163,4 +165,6 @@ def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
     outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
     params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
     computes = [stage.instruction for stage in stages]
-    return KernelNode(Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes, found.refusal), ties)
+    return KernelNode(
+        Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes, found.refusal), ties
+    )

@@ -47,7 +47,9 @@ class Open:
         self.inside = [*copied, *(instruction for instruction in own if instruction.opcode != "parameter")]
         return captured
 
-    def close(self, graph: Graph, given: Sequence[Instruction], results: Sequence[Instruction] | Instruction) -> Computation:
+    def close(
+        self, graph: Graph, given: Sequence[Instruction], results: Sequence[Instruction] | Instruction
+    ) -> Computation:
         """A computation whose one parameter is a tuple of the `given` values."""
         parameter = graph.plain("parameter", Shape.tuple_of(value.shape for value in given), number=0)
         new = {

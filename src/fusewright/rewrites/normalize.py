@@ -77,7 +77,9 @@ class _Walk:
                 first = len(flat)
                 for shape in parameter.shape.logical().leaves():
                     flat.append(graph.add(graph.plain("parameter", shape, number=len(flat))))
-                known = (leaf if closures.holds_data(leaf.shape) else graph.nothing(leaf.shape) for leaf in flat[first:])
+                known = (
+                    leaf if closures.holds_data(leaf.shape) else graph.nothing(leaf.shape) for leaf in flat[first:]
+                )
                 arguments.append(nest(parameter.shape, known))
             result = self._inline(graph, computation, arguments)
             graph.origin = computation.root

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fusewright.hlo.attributes import SliceDim
 from fusewright.hlo.dtypes import PRED, S64
-from fusewright.hlo.graph import Instruction
+from fusewright.hlo.graph import Computation, Instruction
 from fusewright.hlo.shapes import Shape
 from fusewright.rewrites.graph import Graph, Tree
 from fusewright.rewrites.rules import rule
@@ -28,20 +28,27 @@ def update_one_window(graph: Graph, scatter: Instruction) -> Tree | None:
     inside = graph.constant(PRED, True)
     vector = graph.reshape(indices, [len(targets)])
     for n, axis in enumerate(targets):
-        start = starts[axis] = graph.convert(graph.reshape(graph.op("slice", vector, slice=(SliceDim(n, n + 1),)), ()), S64)
+        start = starts[axis] = graph.convert(
+            graph.reshape(graph.op("slice", vector, slice=(SliceDim(n, n + 1),)), ()), S64
+        )
         last = graph.constant(S64, x.shape.dims[axis] - window[axis])
         inside = graph.op("and", inside, graph.op("compare", start, zero, direction="GE"))
         inside = graph.op("and", inside, graph.op("compare", start, last, direction="LE"))
     old = graph.op("dynamic-slice", x, *starts, dynamic_slice_sizes=tuple(window))
-    new = graph.op("map", old, graph.reshape(updates, window), dimensions=tuple(range(len(window))), to_apply=attrs["to_apply"])
-    return graph.op("dynamic-update-slice", x, graph.op("select", graph.broadcast(inside, window, ()), new, old), *starts)
+    new = graph.op(
+        "map", old, graph.reshape(updates, window), dimensions=tuple(range(len(window))), to_apply=attrs["to_apply"]
+    )
+    return graph.op(
+        "dynamic-update-slice", x, graph.op("select", graph.broadcast(inside, window, ()), new, old), *starts
+    )
 
 
 @rule("map")
 def map_one_op(graph: Graph, op: Instruction) -> Tree | None:
-    root = op.attrs["to_apply"].root
+    function: Computation = op.attrs["to_apply"]
+    root = function.root
     if root.opcode == "parameter":
-        return op.operands[root.attrs["number"]]
+        return op.operands[function.parameters.index(root)]
     if root.opcode in ("add", "multiply", "minimum", "maximum") and all(x.opcode == "parameter" for x in root.operands):
         return graph.op(root.opcode, *(op.operands[x.attrs["number"]] for x in root.operands))
     return None

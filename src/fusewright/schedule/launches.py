@@ -23,7 +23,9 @@ def schedule_program(program: Program, schedule: Schedule) -> None:
         first, pieces = done[key]
         args = dict(zip(first.params, launch.args))
         for piece in pieces:
-            args.update({param: Buffer(param.dtype, param.size, param.name) for param in piece.params if param not in args})
+            args.update(
+                {param: Buffer(param.dtype, param.size, param.name) for param in piece.params if param not in args}
+            )
         return [replace(launch, kernel=piece, args=[args[param] for param in piece.params]) for piece in pieces]
 
     def visit(steps: list[Step], repeats: bool) -> None:

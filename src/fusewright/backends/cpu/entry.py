@@ -66,12 +66,15 @@ class _Writer:
         mode = body.define(f"call i64 @mode.set(i64 {self._flush_bits})")
         body.line(f"store i64 {mode}, ptr {_slot(body, Slot.CALLER_MODE)}")
         for buffer, offset in self._moving.items():
-            body.line(f"store ptr {_offset(body, Slot.ARENA, self._arena.offsets[buffer])}, ptr {_offset(body, Slot.ARENA, offset)}")
+            first = _offset(body, Slot.ARENA, self._arena.offsets[buffer])
+            body.line(f"store ptr {first}, ptr {_offset(body, Slot.ARENA, offset)}")
         status = body.define(f"call i32 @{self._function(self._program.steps)}(ptr %table)")
         body.define(f"call i64 @mode.set(i64 {mode})")
         body.line(f"ret i32 {status}")
         self.functions.append(body.text(f"define i32 @{ENTRY}(ptr %table) #0"))
-        if any(isinstance(step, Loop) for step in walk(self._program.steps)) or any(f.can_stop for f in self._kernels.values()):
+        if any(isinstance(step, Loop) for step in walk(self._program.steps)) or any(
+            f.can_stop for f in self._kernels.values()
+        ):
             self._callback("poll", Slot.POLL, "", "ptr %table")
         if self.host_calls:
             self._callback("call_host", Slot.CALL_HOST, ", i64 %number, ptr %buffers", "i64 %number, ptr %buffers")
@@ -97,7 +100,9 @@ class _Writer:
         if len(steps) > _STEPS_PER_FUNCTION:
             size = max(_STEPS_PER_FUNCTION, -(-len(steps) // _STEPS_PER_FUNCTION))
             for start in range(0, len(steps), size):
-                stop_unless_zero(body, body.define(f"call i32 @{self._function(steps[start : start + size])}(ptr %table)"))
+                stop_unless_zero(
+                    body, body.define(f"call i32 @{self._function(steps[start : start + size])}(ptr %table)")
+                )
             return
         for step in steps:
             match step:
@@ -112,7 +117,9 @@ class _Writer:
                         body.line(f"store ptr {pointer}, ptr {_offset(body, Slot.ARENA, self._moving[buffer])}")
                 case HostCall():
                     frame = _frame(body, [self._pointer(body, buffer) for buffer in (*step.inputs, *step.outputs)])
-                    stop_unless_zero(body, body.define(f"call i32 @call_host(ptr %table, i64 {len(self.host_calls)}, ptr {frame})"))
+                    stop_unless_zero(
+                        body, body.define(f"call i32 @call_host(ptr %table, i64 {len(self.host_calls)}, ptr {frame})")
+                    )
                     self.host_calls.append(step)
                 case Loop():
                     self._loop(body, step)
@@ -132,7 +139,9 @@ class _Writer:
         function = self._kernels.get(launch.kernel)
         if function is None:
             name = f"kernel{len(self._kernels)}.{symbol(launch.name)}"
-            function = self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self.slow_paths, self._flush_bits)
+            function = self._kernels[launch.kernel] = write_kernel(
+                name, launch.kernel, self.slow_paths, self._flush_bits
+            )
             self.functions.append(function.text)
         threads = min(self._threads, function.tasks)
         self.scratch_bytes = max(self.scratch_bytes, threads * function.scratch_bytes)

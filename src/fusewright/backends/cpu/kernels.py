@@ -45,7 +45,9 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, flush_bits
         else:
             large.append(local)
     scratch = one_after_another(large)
-    pointers.update({local: body.define(f"getelementptr i8, ptr %scratch, i64 {at}") for local, at in scratch.offsets.items()})
+    pointers.update(
+        {local: body.define(f"getelementptr i8, ptr %scratch, i64 {at}") for local, at in scratch.offsets.items()}
+    )
 
     polls = _Polls(body)
     StatementWriter(body, pointers, slow_paths, polls.write).write(kernel.body)

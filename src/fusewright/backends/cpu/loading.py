@@ -91,4 +91,4 @@ def _view(address: int, shape: Shape) -> Array:
     dtype, dims = _leaf(shape)
     if not shape.byte_size:
         return np.empty(dims, dtype)
-    return np.frombuffer((ctypes.c_char * shape.byte_size).from_address(address), dtype).reshape(dims)
+    return np.frombuffer(memoryview((ctypes.c_char * shape.byte_size).from_address(address)), dtype).reshape(dims)

@@ -115,5 +115,7 @@ def _cache_sizes() -> dict[int, int]:
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with contextlib.suppress(OSError, ValueError):
             if (folder / "type").read_text().strip() != "Instruction":
-                sizes[int((folder / "level").read_text())] = int((folder / "size").read_text().strip().rstrip("K")) << 10
+                sizes[int((folder / "level").read_text())] = (
+                    int((folder / "size").read_text().strip().rstrip("K")) << 10
+                )
     return sizes

@@ -41,14 +41,18 @@ class Addressing:
             return f"splat ({element} {operand.text})"
         vector = vector_type(element, lanes)
         first = self._body.once(f"insertelement {vector} poison, {element} {operand.text}, i64 0", operand.depth)
-        return self._body.once(f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", operand.depth)
+        return self._body.once(
+            f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", operand.depth
+        )
 
     def resize(self, operand: Operand, bits: int, wanted: int) -> Operand:
         """An integer in another width. Variables are never negative, but other indices may be."""
         if bits == wanted:
             return operand
         given, made = (vector_type(f"i{width}", operand.lanes) for width in (bits, wanted))
-        text = self._body.once(f"{'sext' if wanted > bits else 'trunc'} {given} {operand.text} to {made}", operand.depth)
+        text = self._body.once(
+            f"{'sext' if wanted > bits else 'trunc'} {given} {operand.text} to {made}", operand.depth
+        )
         return operand._replace(text=text)
 
     def bits_for(self, index: Index) -> int:
@@ -63,7 +67,9 @@ class Addressing:
         if len(uniform.terms) == len(index.terms):
             return self.resize(total, 64, bits)
         terms = [(self._atom(atom, bits), factor) for atom, factor in index.terms.items() if atom not in uniform.terms]
-        return self._sum([*terms, (self.resize(total, 64, bits), 1)] if uniform.terms or index.const else terms, 0, bits)
+        return self._sum(
+            [*terms, (self.resize(total, 64, bits), 1)] if uniform.terms or index.const else terms, 0, bits
+        )
 
     def below(self, index: Index, extent: int) -> Operand:
         """Whether 0 <= index < extent."""
@@ -75,7 +81,9 @@ class Addressing:
         stride = self._stride(index)
         if stride == 0:
             pointer = self._scalar_pointer(buffer, index, guarded)
-            loaded = Operand(body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}"), 0, body.depth)
+            loaded = Operand(
+                body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}"), 0, body.depth
+            )
         elif stride is None or (guarded and stride != 1):
             loaded = Operand(self._gather(buffer, index, guarded), self.lanes, body.depth)
         else:
@@ -101,7 +109,9 @@ class Addressing:
         text = self.splat(value, element, self.lanes)
         if stride in (1, -1):
             if stride < 0 or count < self.lanes:
-                text = body.define(f"shufflevector {vector} {text}, {vector} poison, {shuffle_mask(range(count)[::stride])}")
+                text = body.define(
+                    f"shufflevector {vector} {text}, {vector} poison, {shuffle_mask(range(count)[::stride])}"
+                )
             pointer = self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))
             body.line(f"store {vector_type(element, count)} {text}, ptr {pointer}, align {align}")
         elif stride is None:
@@ -111,7 +121,9 @@ class Addressing:
         else:
             for number in range(count):
                 part = body.define(f"extractelement {vector} {text}, i64 {number}")
-                body.line(f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}")
+                body.line(
+                    f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}"
+                )
 
     def _varies(self, part: Index | Var | Div | Mod) -> bool:
         return any(var is self.lane or self._variables[var][0].lanes for var in part.vars) if self.lane else False
@@ -155,7 +167,9 @@ class Addressing:
     def _pointer(self, buffer: Buffer, index: Index) -> str:
         """The constant comes last, where it becomes part of the instruction that uses the address."""
         element, pointer, depth = memory_type(buffer.dtype), self._pointers[buffer], 0
-        terms = sorted(((self._atom(atom, 64), factor) for atom, factor in index.terms.items()), key=lambda t: t[0].depth)
+        terms = sorted(
+            ((self._atom(atom, 64), factor) for atom, factor in index.terms.items()), key=lambda t: t[0].depth
+        )
         for operand, factor in terms:
             offset, depth = self._sum([(operand, factor)], 0, 64), operand.depth
             pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset.text}", depth)
@@ -166,8 +180,12 @@ class Addressing:
     def _scalar_pointer(self, buffer: Buffer, index: Index, guarded: bool) -> str:
         if not guarded:
             return self._pointer(buffer, index)
-        offset = self._body.define(f"select i1 {self.below(index, buffer.size).text}, i64 {self.index(index).text}, i64 0")
-        return self._body.define(f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, i64 {offset}")
+        offset = self._body.define(
+            f"select i1 {self.below(index, buffer.size).text}, i64 {self.index(index).text}, i64 0"
+        )
+        return self._body.define(
+            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, i64 {offset}"
+        )
 
     def _strided_load(self, buffer: Buffer, index: Index, stride: int) -> str:
         assert self.lane
@@ -176,12 +194,16 @@ class Addressing:
         if abs(stride) > _WIDEST_SHUFFLED_STRIDE:
             text, vector = "zeroinitializer", vector_type(element, self.lanes)
             for number in range(count):
-                part = body.define(f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}")
+                part = body.define(
+                    f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}"
+                )
                 text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
             return text
         span = (count - 1) * abs(stride) + 1
         whole = vector_type(element, span)
-        text = body.define(f"load {whole}, ptr {self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))}, {align}")
+        text = body.define(
+            f"load {whole}, ptr {self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))}, {align}"
+        )
         if stride == 1 and count == self.lanes:
             return text
         picked = [*range(span)[::stride], *[span] * (self.lanes - count)]
@@ -191,7 +213,9 @@ class Addressing:
         vector, flags = vector_type(memory_type(buffer.dtype), self.lanes), vector_type("i1", self.lanes)
         mask = self._body.define(f"and {self._real_lanes()}, {self.below(index, buffer.size).text}")
         args = f"ptr {self._pointer(buffer, self._at_lane(index, 0))}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
-        return self._body.define(f"call {vector} @llvm.masked.load.{self._overload(buffer)}.p0({args}, {vector} zeroinitializer)")
+        return self._body.define(
+            f"call {vector} @llvm.masked.load.{self._overload(buffer)}.p0({args}, {vector} zeroinitializer)"
+        )
 
     def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
         vector = vector_type(memory_type(buffer.dtype), self.lanes)
@@ -205,7 +229,9 @@ class Addressing:
         if guarded:
             inside = f"{vector_type('i1', self.lanes)} {self.below(index, buffer.size).text}"
             offsets = self._body.define(f"select {inside}, {vector} {offsets}, {vector} zeroinitializer")
-        return self._body.define(f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, {vector} {offsets}")
+        return self._body.define(
+            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, {vector} {offsets}"
+        )
 
     def _real_lanes(self) -> str:
         assert self.lane

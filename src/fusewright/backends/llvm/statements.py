@@ -46,7 +46,9 @@ class SlowPaths:
         args = [body.define(f"extractelement {vector_type(t, lanes)} %a{n}, i32 %n") for n, t in enumerate(types)]
         body.line(f"br i1 {args[0]}, label %call, label %step")
         body.label("call")
-        value = body.define(f"call {element} {self.name(opcode, block, 0)}({', '.join(map('{} {}'.format, types, args))})")
+        value = body.define(
+            f"call {element} {self.name(opcode, block, 0)}({', '.join(map('{} {}'.format, types, args))})"
+        )
         body.line(f"%with = insertelement {made} %before, {element} {value}, i32 %n")
         body.jump("step")
         body.label("step")
@@ -66,7 +68,11 @@ class StatementWriter:
     """A `Map` of tasks reads `%task`. `poll` is written at the end of each trip of a loop that may never end."""
 
     def __init__(
-        self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, poll: Callable[[ir.While], None] | None = None
+        self,
+        body: Body,
+        pointers: dict[Buffer, str],
+        slow_paths: SlowPaths,
+        poll: Callable[[ir.While], None] | None = None,
     ) -> None:
         self._body = body
         self._memory = Addressing(body, pointers)
@@ -105,7 +111,9 @@ class StatementWriter:
         lanes = max([arg.lanes for arg in args])
         if op.opcode not in ir.CORE_OPS:
             definition = library.definition(op)
-            return self._rarely(op, definition.block, lanes) if definition.rare else self.inline(definition.block, args)[0]
+            return (
+                self._rarely(op, definition.block, lanes) if definition.rare else self.inline(definition.block, args)[0]
+            )
         texts = [arg.text if arg.lanes == lanes else self._spread(value, lanes) for arg, value in zip(args, op.args)]
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
         return Operand(self._body.define(spelling.format(*texts)), lanes, self._body.depth)
@@ -113,13 +121,19 @@ class StatementWriter:
     def _rarely(self, op: ir.Op, block: Block, lanes: int) -> Operand:
         body, made = self._body, vector_type(scalar_type(op.dtype), lanes)
         args = [self._spread(arg, lanes) for arg in op.args]
-        wanted = body.define(f"call i1 @llvm.vector.reduce.or.v{lanes}i1(<{lanes} x i1> {args[0]})") if lanes else args[0]
+        wanted = (
+            body.define(f"call i1 @llvm.vector.reduce.or.v{lanes}i1(<{lanes} x i1> {args[0]})") if lanes else args[0]
+        )
         skipped_from = body.block
         with body.when(wanted, is_rare=True):
-            typed = ", ".join(f"{vector_type(scalar_type(arg.dtype), lanes)} {text}" for arg, text in zip(op.args, args))
+            typed = ", ".join(
+                f"{vector_type(scalar_type(arg.dtype), lanes)} {text}" for arg, text in zip(op.args, args)
+            )
             value = body.define(f"call {made} {self._slow_paths.name(op.opcode, block, lanes)}({typed})")
             called_in = body.block
-        return Operand(body.define(f"phi {made} [zeroinitializer, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth)
+        return Operand(
+            body.define(f"phi {made} [zeroinitializer, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth
+        )
 
     def _other(self, statement: Statement) -> None:
         memory = self._memory
@@ -167,7 +181,10 @@ class StatementWriter:
 
         def shuffle(lanes: int, first: list[Operand], second: list[Operand], picked: Sequence[int]) -> list[Operand]:
             types = [vector_type(element, lanes) for element in elements]
-            texts = [f"shufflevector {t} {a.text}, {t} {b.text}, {shuffle_mask(picked)}" for t, a, b in zip(types, first, second)]
+            texts = [
+                f"shufflevector {t} {a.text}, {t} {b.text}, {shuffle_mask(picked)}"
+                for t, a, b in zip(types, first, second)
+            ]
             return [Operand(body.define(text), len(picked), body.depth) for text in texts]
 
         while lanes > 2:
@@ -193,7 +210,9 @@ class StatementWriter:
             body.jump(top)
             body.label(top)
             self._memory.define(loop.axis, Operand(counter, 0, body.depth))
-            self._values.update({c.current: Operand(name, lanes, body.depth) for c, name in zip(loop.carries, currents)})
+            self._values.update(
+                {c.current: Operand(name, lanes, body.depth) for c, name in zip(loop.carries, currents)}
+            )
             self.write(loop.body)
             nexts = [self._spread(carry.next, lanes) for carry in loop.carries]
             following = body.define(f"add nuw nsw i64 {counter}, 1")
@@ -204,7 +223,9 @@ class StatementWriter:
                 for name, typed, first, then in zip([counter, *currents], types, ["0", *inits], [following, *nexts])
             ]
             body.label(after)
-        self._values.update({carry.result: Operand(text, lanes, body.depth) for carry, text in zip(loop.carries, nexts)})
+        self._values.update(
+            {carry.result: Operand(text, lanes, body.depth) for carry, text in zip(loop.carries, nexts)}
+        )
 
     def _while(self, loop: ir.While) -> None:
         body = self._body

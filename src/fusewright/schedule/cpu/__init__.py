@@ -18,7 +18,8 @@ _LARGE_WORK = 1 << 18
 
 def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
-    pieces, between = [kernel.body], []
+    pieces = [kernel.body]
+    between: list[Buffer] = []
     if work(kernel.body) >= _LARGE_WORK:
         body = split_at_guards(kernel.body, kernel.params)
         pieces, between = split_long_reduction(body) or (_separate_loops(body, kernel.params), [])

@@ -99,7 +99,9 @@ class _Tiling:
             top = row
             if rows % self._height:  # the last tile moves up, and only its epilogue leaves out the rows already done
                 highest = ir.const(S64, rows - self._height)
-                top = builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number)
+                top = builder.bind(
+                    builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number
+                )
             strip = self._pack_rows(top) if self._packs_rows and panels > 1 else None
             with self._serial.counting(panels, limit) as panel:
                 tile_at = functools.partial(self._tile, packed, strip, panel, column + panel * width, row, top)
@@ -150,7 +152,14 @@ class _Tiling:
         return strip
 
     def _tile(
-        self, packed: Buffer | None, strip: Buffer | None, panel: Index, column: Index, row: Index, top: Index, loop: ir.Map
+        self,
+        packed: Buffer | None,
+        strip: Buffer | None,
+        panel: Index,
+        column: Index,
+        row: Index,
+        top: Index,
+        loop: ir.Map,
     ) -> None:
         builder, scheduler, found, dtype = self._builder, self._scheduler, self._found, self._dtype
         lane, width = loop.axes[0].index, loop.axes[0].extent

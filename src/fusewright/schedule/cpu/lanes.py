@@ -47,9 +47,15 @@ class LaneChooser:
         widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
         lanes = self._target.vector_bytes // widest
         model = _VectorCost(dim.axis, varying, min(lanes, dim.extent))
-        step = model.cost(statement for statement in loop.body if statement in varying or not isinstance(statement, Value))
+        step = model.cost(
+            statement for statement in loop.body if statement in varying or not isinstance(statement, Value)
+        )
         once = self._cost(s for s in loop.body if isinstance(s, Value) and s not in varying)
-        cost = volume(dims) // dim.extent * (once + ceil_div(dim.extent, lanes) * (step + len(loop.reductions) + _LOOP_STEP))
+        cost = (
+            volume(dims)
+            // dim.extent
+            * (once + ceil_div(dim.extent, lanes) * (step + len(loop.reductions) + _LOOP_STEP))
+        )
         return Choice(dims, cost + _ACROSS_LANES * len(loop.reductions), dim, lanes)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
@@ -60,7 +66,9 @@ class LaneChooser:
             elif isinstance(statement, ir.For):
                 cost += statement.axis.extent * (self._cost(statement.body) + _LOOP_STEP)
             else:
-                cost += op_cost(statement) if isinstance(statement, ir.Op) else 1 + sum(map(self._cost, bodies(statement)))
+                cost += (
+                    op_cost(statement) if isinstance(statement, ir.Op) else 1 + sum(map(self._cost, bodies(statement)))
+                )
         return cost
 
 
@@ -83,7 +91,9 @@ class _VectorCost:
         match statement:
             case ir.Op():
                 is_by_lane = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
-                return op_cost(statement) * (self.lanes if is_by_lane and not isinstance(statement.args[1], ir.Const) else 1)
+                return op_cost(statement) * (
+                    self.lanes if is_by_lane and not isinstance(statement.args[1], ir.Const) else 1
+                )
             case ir.Load():
                 stride = self._stride(statement.index)
                 if stride is None:

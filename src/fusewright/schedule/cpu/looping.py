@@ -61,7 +61,9 @@ class Tasks(Serial):
                 yield [*delinearize(first + step, extents[:shared]), *rest]
 
 
-def fold(builder: Builder, count: int, state: list[Value], step: Step, unrolled: int, limit: Index | None = None) -> list[Value]:
+def fold(
+    builder: Builder, count: int, state: list[Value], step: Step, unrolled: int, limit: Index | None = None
+) -> list[Value]:
     """The state after `count` steps, or `limit` if that is fewer. Up to `unrolled` steps need no loop."""
     if count <= unrolled and (limit is None or limit.lo >= count):
         for number in range(count):

@@ -47,7 +47,9 @@ class _Sums:
         self._scheduler = scheduler
         self._builder = scheduler.builder
         self._old = old
-        self._regroupings: list[Regrouping] = [r for reduction in old.reductions if (r := regrouping(reduction.combiner))]
+        self._regroupings: list[Regrouping] = [
+            r for reduction in old.reductions if (r := regrouping(reduction.combiner))
+        ]
         rounds = any(r.inits[0].dtype.is_float and plain_opcode(r.combiner) == "add" for r in old.reductions)
         self._in_blocks = rounds and len(self._regroupings) == len(old.reductions)
 
@@ -69,7 +71,11 @@ class _Sums:
         return results
 
     def run(
-        self, extents: Sequence[int], state: State, place: Callable[[Sequence[Index]], None], outer: Sequence[Index] = ()
+        self,
+        extents: Sequence[int],
+        state: State,
+        place: Callable[[Sequence[Index]], None],
+        outer: Sequence[Index] = (),
     ) -> State:
         """The state after a nest of loops, at each of whose positions `place` sets the axes."""
         old = self._old

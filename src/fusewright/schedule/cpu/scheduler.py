@@ -38,7 +38,12 @@ class Scheduler(Cloner):
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
         if in_parallel and self.target.threads > 1:
             *before, last = body
-            if isinstance(last, ir.Map) and not last.reductions and not _accumulates(last) and all(map(is_pure, before)):
+            if (
+                isinstance(last, ir.Map)
+                and not last.reductions
+                and not _accumulates(last)
+                and all(map(is_pure, before))
+            ):
                 self._nest(last, Tasks(self.builder, self.target.threads, lambda: self.run(before)))
                 return self.builder.body
         return self.run(body)

@@ -155,7 +155,9 @@ class _Sorter:
                 def above(at: Scalar) -> Index:
                     return self._index((at - 1).op("maximum", 0), keep)
 
-                with builder.repeat_while(lambda: ((hole.get() > 0) & (key < self._load(best, above(hole.get())))).value):
+                with builder.repeat_while(
+                    lambda: ((hole.get() > 0) & (key < self._load(best, above(hole.get())))).value
+                ):
                     at = hole.get()
                     for buffer in (best, order):
                         builder.store(buffer, self._index(at, keep + 1), builder.load(buffer, above(at)))
