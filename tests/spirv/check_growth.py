@@ -61,10 +61,9 @@ def main():
     failed = False
     for name, (source, share) in FAMILIES.items():
         texts = [assembly(source(size)) for size in (SMALL, SMALL * FACTOR)]
-        small = large = float("inf")
-        for _ in range(ATTEMPTS):  # noise only ever adds time
-            small = min(small, sum(seconds(texts[0], share) for _ in range(FACTOR)) / FACTOR)
-            large = min(large, seconds(texts[1], share))
+        for _ in range(ATTEMPTS):  # both sizes run equally long, so that a busy machine slows them alike
+            small = sum(seconds(texts[0], share) for _ in range(FACTOR)) / FACTOR
+            large = seconds(texts[1], share)
             if large <= LIMIT * small:
                 break
         failed |= large > LIMIT * small

@@ -68,7 +68,7 @@ def test_wrong_command_lines(flags):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("opt cut.spv --loop-fusion -o out.spv", r"cut.spv: error: at word \d+: truncated"),
+        ("opt cut.spv --loop-fusion -o out.spv", r"cut.spv: at word \d+: truncated"),
         ("opt in.spvasm -o out.spv", "not a SPIR-V binary"),
         ("opt missing.spv -o out.spv", "cannot read"),
         ("opt in.spv -o nowhere/out.spv", "cannot write"),

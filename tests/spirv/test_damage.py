@@ -88,7 +88,7 @@ def test_damaged_binaries(data):
             assert spirv.write(module) == damaged
             exercise(module)
         except Error as error:
-            assert re.match(r"x\.spv: error: at word \d+: ", str(error)), seed
+            assert re.match(r"x\.spv: at word \d+: ", str(error)), seed
             refused += 1
     assert 200 < refused < 400
 

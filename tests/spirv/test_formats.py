@@ -134,5 +134,5 @@ def test_bad_text(text, message):
     ],
 )
 def test_bad_binaries(damage, message):
-    with pytest.raises(Error, match=f"^x.spv: error: at word {message}"):
+    with pytest.raises(Error, match=f"^x.spv: at word {message}"):
         spirv.read(damage(spirv.write(spirv.assemble(TEXT))), "x.spv")

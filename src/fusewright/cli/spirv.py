@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from fusewright.cli.files import write_file
 from fusewright.errors import Error
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _known_environment(name: str) -> str:
 
 
 Input = Annotated[str, typer.Argument(metavar="FILE", help="The file to read; - is standard input.")]
-Output = Annotated[str, typer.Option("-o", metavar="OUT", help="The file to write; - is standard output.")]
+Output = Annotated[Path, typer.Option("-o", metavar="OUT", help="The file to write; - is standard output.")]
 Environment = Annotated[
     str,
     typer.Option(
@@ -54,7 +54,7 @@ Environment = Annotated[
 @app.command("as")
 def assemble(
     file: Input = "-",
-    output: Output = "out.spv",
+    output: Output = Path("out.spv"),
     environment: Environment = "spv1.6",
     preserve_numeric_ids: Annotated[
         bool, typer.Option("--preserve-numeric-ids", help="Keep the numbers of ids such as %12.")
@@ -65,16 +65,18 @@ def assemble(
 
     name, data = _read(file)
     if b"\0" in data[:8]:
-        raise Error(f"{name}:1:1: error: this is a binary file, not SPIR-V assembly text")
+        raise Error(f"{name} is a binary file, not SPIR-V assembly text")
     text = data.decode("utf-8-sig", "surrogateescape")
     version = (1, _MINOR_VERSIONS[environment])
-    _write(output, spirv.write(spirv.assemble(text, name, version=version, preserve_numeric_ids=preserve_numeric_ids)))
+    write_file(
+        output, spirv.write(spirv.assemble(text, name, version=version, preserve_numeric_ids=preserve_numeric_ids))
+    )
 
 
 @app.command("dis")
 def disassemble(
     file: Input = "-",
-    output: Output = "-",
+    output: Output = Path("-"),
     raw_id: Annotated[bool, typer.Option("--raw-id", help="Show ids as numbers, not names.")] = False,
     no_header: Annotated[bool, typer.Option("--no-header", help="Leave out the opening comments.")] = False,
 ) -> None:
@@ -83,7 +85,7 @@ def disassemble(
 
     name, data = _read(file)
     text = spirv.disassemble(spirv.read(data, name), raw_id=raw_id, header=not no_header)
-    _write(output, text.encode("utf-8", "surrogateescape"))
+    write_file(output, text.encode("utf-8", "surrogateescape"))
 
 
 @app.command("val")
@@ -141,10 +143,10 @@ def optimise(
         spirv.validate(spirv.read(data, "the result"))
     except Error as error:
         raise module.error(f"a bug in Fusewright made an invalid module, so none was written ({error})", None) from None
-    _write(output, data)
+    write_file(output, data)
     if explain:
         for line in [*map(str, decisions)] or ["no loop has a neighbour to fuse with"]:
-            typer.echo(line.encode("utf-8", "replace").decode(), err=output == "-")
+            typer.echo(line.encode("utf-8", "replace").decode(), err=str(output) == "-")
 
 
 def _read(file: str) -> tuple[str, bytes]:
@@ -152,7 +154,7 @@ def _read(file: str) -> tuple[str, bytes]:
     try:
         return ("<stdin>", sys.stdin.buffer.read()) if file == "-" else (file, Path(file).read_bytes())
     except OSError as error:
-        raise Error(f"{file}: error: cannot read it: {error.strerror}") from None
+        raise Error(f"cannot read {file}: {(error.strerror or str(error)).lower()}") from None
 
 
 def _read_valid(file: str, environment: str) -> Module:
@@ -164,24 +166,3 @@ def _read_valid(file: str, environment: str) -> Module:
         raise module.error(f"SPIR-V 1.{module.version[1]} is too new for {environment}", 1)
     spirv.validate(module)
     return module
-
-
-def _write(output: str, data: bytes) -> None:
-    """Write all of a file or none of it, so that a failure spares what was there, which may be the input."""
-    if output == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        return
-    try:
-        if Path(output).exists() and not Path(output).is_file():  # a device or a pipe
-            Path(output).write_bytes(data)
-            return
-        target = Path(os.path.realpath(output))
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            partial.write_bytes(data)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"{output}: error: cannot write it: {error.strerror}") from None

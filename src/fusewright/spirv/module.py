@@ -183,4 +183,4 @@ class Module:
         """An error that points at a place in the text or a word of the binary."""
         if isinstance(origin, Place):
             return Error(cause, origin)
-        return Error(f"{self.name}: error: {'' if origin is None else f'at word {origin}: '}{cause}")
+        return Error(f"{self.name}: {'' if origin is None else f'at word {origin}: '}{cause}")
