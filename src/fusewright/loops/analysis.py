@@ -40,7 +40,7 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
     match statement:
         case ir.Store():
             return (statement.value, *statement.index.vars)
-        case ir.Bind():
+        case ir.Bind() | ir.Shuffle():
             return (statement.value,)
         case ir.Map():
             return [value for reduction in statement.reductions for value in (*reduction.inits, *reduction.values)]

@@ -106,10 +106,20 @@ class Builder:
         for buffer in buffers:
             self._overwrite(buffer)
 
+    def shuffle(self, value: Value, distance: int) -> Value:
+        shuffled = ir.Shuffle(value, distance)
+        self._close(shuffled, [shuffled])
+        return shuffled
+
+    def barrier(self) -> None:
+        """Any loop around it has to be `through_memory`."""
+        self._scopes[-1].statements.append(ir.Barrier())
+        self._memory.clear()
+
     @contextmanager
     def map(self, axes: Sequence[Var], binding: Binding = Binding.FREE) -> Iterator[ir.Map]:
         loop = ir.Map(tuple(axes), binding=binding)
-        with self._scope(loop.body, axes, fence=binding is Binding.TASKS):
+        with self._scope(loop.body, axes, fence=binding not in (Binding.FREE, Binding.LANES)):
             yield loop
         self._close(loop, [result for reduction in loop.reductions for result in reduction.results])
 

@@ -81,6 +81,10 @@ class Cloner:
             case ir.Accumulate():
                 buffers, indices = zip(*map(self.address, old.buffers, old.indices))
                 self.accumulate(buffers, indices, self.each(old.values), old.combiner)
+            case ir.Shuffle():
+                self.values[old] = builder.shuffle(self.value(old.value), old.distance)
+            case ir.Barrier():
+                builder.barrier()
             case ir.Sort():
                 self.sort([self.address(buffer, ZERO)[0] for buffer in old.buffers], old.comparator, old.keep)
 

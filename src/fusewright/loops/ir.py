@@ -55,6 +55,12 @@ class Buffer:
         return f"<{self.name}: {self.dtype}[{self.size}]>"
 
 
+class SharedBuffer(Buffer):
+    """A local of a GPU's workgroup, which all its threads see."""
+
+    __slots__ = ()
+
+
 class Value:
     """A scalar. A plain one is a block's parameter, or belongs to the loop that names it."""
 
@@ -139,6 +145,22 @@ class Load(Value):
         self.guarded = guarded
 
 
+class Shuffle(Value):
+    """The value that another thread of the subgroup has: the one whose number is this one's xor `distance`."""
+
+    __slots__ = ("distance", "value")
+
+    def __init__(self, value: Value, distance: int) -> None:
+        self.dtype = value.dtype
+        self.value = value
+        self.distance = distance
+
+
+@dataclass(eq=False, slots=True)
+class Barrier:
+    """Waits for every thread of the workgroup, and sees what they have stored."""
+
+
 @dataclass(eq=False, slots=True)
 class Bind:
     """Makes an integer, which is known to lie in the variable's range, usable in indices."""
@@ -165,7 +187,10 @@ class Block:
 
 @dataclass(eq=False, slots=True)
 class Accumulate:
-    """Sets the elements to combiner(*elements, *values). Iterations of a `Map` may meet at one element."""
+    """Sets the elements to combiner(*elements, *values). Iterations of a `Map` may meet at one element.
+
+    One that a GPU schedule leaves has a single buffer, and is atomic.
+    """
 
     buffers: tuple[Buffer, ...]
     indices: tuple[Index, ...]
@@ -189,6 +214,8 @@ class Binding(enum.Enum):
     FREE = "map"
     LANES = "lanes"
     TASKS = "tasks"
+    GROUPS = "groups"  # the workgroups of a GPU
+    THREADS = "threads"  # of one workgroup
 
 
 @dataclass(eq=False, slots=True)
@@ -254,7 +281,7 @@ class Sort:
 
 
 Pure = Op | IndexValue | Within | Load | Bind
-Statement = Pure | Store | Accumulate | Map | For | While | If | Sort
+Statement = Pure | Store | Accumulate | Map | For | While | If | Sort | Shuffle | Barrier
 
 
 @dataclass(eq=False, slots=True)

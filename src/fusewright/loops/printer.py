@@ -13,7 +13,10 @@ def print_kernel(kernel: ir.Kernel) -> str:
     printer = _Printer()
     params = ", ".join(f"{printer.name(buffer, 'p')}: {buffer.dtype}[{buffer.size}]" for buffer in kernel.params)
     printer.body(kernel.body, "  ")
-    local = [f"  local {name}: {buffer.dtype}[{buffer.size}]" for buffer, name in printer.locals.items()]
+    local = [
+        f"  {'shared' if isinstance(buffer, ir.SharedBuffer) else 'local'} {name}: {buffer.dtype}[{buffer.size}]"
+        for buffer, name in printer.locals.items()
+    ]
     return "\n".join([f"({params}):", *local, *printer.lines])
 
 
@@ -55,7 +58,9 @@ class _Printer:
             else:
                 self._statement(statement, indent)
 
-    def _expression(self, value: ir.Op | ir.Load | ir.IndexValue | ir.Within) -> str:
+    def _expression(self, value: ir.Op | ir.Load | ir.IndexValue | ir.Within | ir.Shuffle) -> str:
+        if isinstance(value, ir.Shuffle):
+            return f"shuffle {self.value(value.value)} across {value.distance}"
         if isinstance(value, ir.Op):
             detail = "" if value.detail is None else f" {{{value.detail}}}"
             return f"{value.opcode}.{value.dtype} {self.values(value.args)}{detail}"
@@ -103,6 +108,8 @@ class _Printer:
                 places = (f"{self.buffer(b)}[{self.index(i)}]" for b, i in zip(statement.buffers, statement.indices))
                 line(f"accumulate {self.values(statement.values)} into {', '.join(places)}")
                 self._block(statement.combiner, inner)
+            case ir.Barrier():
+                line("barrier")
             case ir.Sort():
                 line(f"sort {', '.join(map(self.buffer, statement.buffers))}, keeping {statement.keep}")
                 self._block(statement.comparator, inner)

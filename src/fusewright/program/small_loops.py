@@ -19,19 +19,23 @@ _KERNEL_CODE = 4000
 _REGISTER_BYTES = 256
 
 
-def fuse_small_loops(program: Program) -> None:
+def fuse_small_loops(program: Program, may_nest: bool = True) -> None:
     uses = Counter(buffer for step in walk(program.steps) for buffer in own_buffers(step))
     uses.update([*program.parameters, *program.results, *program.constants])
 
     def visit(steps: list[Step]) -> None:
         for n, step in enumerate(steps):
-            if isinstance(step, Loop) and _is_small(step):
+            if isinstance(step, Loop) and (may_nest or _is_innermost(step)) and _is_small(step):
                 steps[n] = _as_launch(step, uses)
             else:
                 for inner in nested(step):
                     visit(inner)
 
     visit(program.steps)
+
+
+def _is_innermost(loop: Loop) -> bool:
+    return not any(isinstance(step, Loop) for step in walk([*loop.test, *loop.body]))
 
 
 def _is_small(loop: Loop) -> bool:

@@ -8,7 +8,7 @@ from fusewright.backends.llvm.operations import overload
 from fusewright.backends.llvm.text import Body, integers, memory_type, shuffle_mask, vector_type
 from fusewright.hlo.dtypes import PRED, U8
 from fusewright.indexing import Div, Index, Mod, Var
-from fusewright.loops.ir import Buffer
+from fusewright.loops.ir import Buffer, For
 
 _WIDEST_SHUFFLED_STRIDE = 4
 
@@ -59,6 +59,9 @@ class Addressing:
         """A vector of indices is half the size if all that is computed on the way fits 32 bits."""
         parts = [index, *(division.inner for division in index.divisions())]
         return 32 if self._varies(index) and all(max(-part.lo, part.hi) < 1 << 30 for part in parts) else 64
+
+    def counter_bits(self, loop: For) -> int:
+        return 64
 
     def index(self, index: Index, bits: int = 64) -> Operand:
         """Terms are added from the outermost loop inwards, so that each partial sum is made where it first can be."""

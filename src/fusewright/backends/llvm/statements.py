@@ -67,6 +67,8 @@ def stack_array(body: Body, buffer: Buffer) -> str:
 class StatementWriter:
     """A `Map` of tasks reads `%task`. `poll` is written at the end of each trip of a loop that may never end."""
 
+    addressing = Addressing
+
     def __init__(
         self,
         body: Body,
@@ -75,7 +77,7 @@ class StatementWriter:
         poll: Callable[[ir.While], None] | None = None,
     ) -> None:
         self._body = body
-        self._memory = Addressing(body, pointers)
+        self._memory = self.addressing(body, pointers)
         self._slow_paths = slow_paths
         self._poll = poll
         self._values: dict[Value, Operand] = {}
@@ -201,23 +203,25 @@ class StatementWriter:
     def _for(self, loop: ir.For) -> None:
         body, lanes = self._body, self._memory.lanes
         count = str(loop.axis.extent)
+        bits = self._memory.counter_bits(loop)
         if loop.limit:
-            count = body.define(f"call i64 @llvm.smin.i64(i64 {self._memory.index(loop.limit).text}, i64 {count})")
+            limit = self._memory.index(loop.limit, bits).text
+            count = body.define(f"call i{bits} @llvm.smin.i{bits}(i{bits} {limit}, i{bits} {count})")
         inits = [self._spread(carry.init, lanes) for carry in loop.carries]
         entered_from, top, after = body.block, body.name("loop"), body.name("after")
         counter, currents = body.name(), [body.name() for _ in loop.carries]
         with body.scope() as scope:
             body.jump(top)
             body.label(top)
-            self._memory.define(loop.axis, Operand(counter, 0, body.depth))
+            self._memory.define(loop.axis, Operand(counter, 0, body.depth), bits)
             self._values.update(
                 {c.current: Operand(name, lanes, body.depth) for c, name in zip(loop.carries, currents)}
             )
             self.write(loop.body)
             nexts = [self._spread(carry.next, lanes) for carry in loop.carries]
-            following = body.define(f"add nuw nsw i64 {counter}, 1")
-            body.line(f"br i1 {body.define(f'icmp slt i64 {following}, {count}')}, label %{top}, label %{after}")
-            types = ["i64", *(vector_type(scalar_type(carry.init.dtype), lanes) for carry in loop.carries)]
+            following = body.define(f"add nuw nsw i{bits} {counter}, 1")
+            body.line(f"br i1 {body.define(f'icmp slt i{bits} {following}, {count}')}, label %{top}, label %{after}")
+            types = [f"i{bits}", *(vector_type(scalar_type(carry.init.dtype), lanes) for carry in loop.carries)]
             scope.lines[2:2] = [
                 f"{name} = phi {typed} [{first}, %{entered_from}], [{then}, %{body.block}]"
                 for name, typed, first, then in zip([counter, *currents], types, ["0", *inits], [following, *nexts])

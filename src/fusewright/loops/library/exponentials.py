@@ -40,6 +40,19 @@ def exp(x: Scalar) -> Scalar:
     return scaled_exp(*reduce_by_ln2(x.at_least(-limit).at_most(limit), 2 * format_of(x.dtype).bias))
 
 
+@function(cost=10)
+def exp_by_ex2(x: Scalar) -> Scalar:
+    """The f32 exp of a target that has an `ex2` op, whose detail says if its result is known to be normal.
+
+    Cutting n towards zero keeps 2^n finite for as long as the result is.
+    """
+    x = x.at_least(-105.0).at_most(105.0)
+    n = (x * (1 / LN2)).op("truncate")
+    head, tail = coefficients.LN2_PARTS[32]
+    r = n.multiply_add(-tail, n.multiply_add(-head, x))
+    return (r * (1 / LN2)).op("ex2", detail=True) * n.op("ex2", detail=False)
+
+
 @function(cost=24)
 def expm1(x: Scalar) -> Scalar:
     """2 * (h * expm1(r) + (h - 1/2)), where h = 2^(n-1) is finite even when 2^n is not."""

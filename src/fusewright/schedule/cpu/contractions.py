@@ -18,8 +18,8 @@ from fusewright.loops import ir
 from fusewright.loops.analysis import backward_slice, code_size, extent, is_straight
 from fusewright.loops.contraction import Contraction
 from fusewright.loops.ir import Buffer, Value
-from fusewright.schedule.cpu.dims import Dim, ceil_div, dims_of, even_block, volume
-from fusewright.schedule.cpu.looping import Serial, fold
+from fusewright.schedule.dims import Dim, ceil_div, dims_of, even_block, volume
+from fusewright.schedule.serial import Serial, fold
 
 if TYPE_CHECKING:
     from fusewright.schedule.cpu.scheduler import Scheduler

@@ -11,7 +11,7 @@ from fusewright.loops.analysis import bodies, dependents, extent, op_cost, walk
 from fusewright.loops.combiners import regrouping
 from fusewright.loops.ir import Statement, Value
 from fusewright.options import Target
-from fusewright.schedule.cpu.dims import Dim, ceil_div, dims_of, volume
+from fusewright.schedule.dims import Dim, ceil_div, dims_of, volume
 
 _NEVER = float("inf")
 _CANDIDATES = 3

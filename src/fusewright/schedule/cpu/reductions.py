@@ -12,9 +12,10 @@ from fusewright.loops import ir
 from fusewright.loops.cloning import inline
 from fusewright.loops.combiners import Regrouping, plain_opcode, regrouping
 from fusewright.loops.ir import Block, Value
-from fusewright.schedule.cpu.dims import ceil_div
 from fusewright.schedule.cpu.lanes import Choice
-from fusewright.schedule.cpu.looping import fold, vector_width
+from fusewright.schedule.cpu.looping import vector_width
+from fusewright.schedule.dims import ceil_div
+from fusewright.schedule.serial import fold
 
 if TYPE_CHECKING:
     from fusewright.schedule.cpu.scheduler import Scheduler

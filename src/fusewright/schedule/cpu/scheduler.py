@@ -13,9 +13,10 @@ from fusewright.loops.contraction import find_contraction
 from fusewright.loops.ir import Block, Buffer, Statement, Value
 from fusewright.options import Target
 from fusewright.schedule.cpu import contractions, reductions
-from fusewright.schedule.cpu.dims import Dim, ceil_div, even_block, volume
 from fusewright.schedule.cpu.lanes import Choice, LaneChooser
-from fusewright.schedule.cpu.looping import Serial, Tasks, fold, lanes, vector_width
+from fusewright.schedule.cpu.looping import Tasks, lanes, vector_width
+from fusewright.schedule.dims import Dim, ceil_div, even_block, volume
+from fusewright.schedule.serial import Serial, fold
 
 # A nest that does less than this in all is not worth more code, which takes time to compile.
 _HOT_WORK = 1 << 16
