@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from fusewright.indexing import ZERO, Index, constant
 from fusewright.loops import ir
 from fusewright.loops.builder import Builder
-from fusewright.loops.ir import Value
+from fusewright.loops.cloning import inline
+from fusewright.loops.ir import Block, Buffer, Value
 
 Step = Callable[[Index, list[Value]], list[Value]]
 
@@ -54,3 +55,12 @@ def fold(
         for carry, value in zip(loop.carries, step(loop.axis.index, [carry.current for carry in loop.carries])):
             carry.next = value
     return [carry.result for carry in loop.carries]
+
+
+def update_in_turn(
+    builder: Builder, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
+) -> None:
+    """An `Accumulate` whose elements nothing else touches meanwhile."""
+    olds = [builder.load(buffer, index) for buffer, index in zip(buffers, indices)]
+    for buffer, index, new in zip(buffers, indices, inline(builder, combiner, [*olds, *values])):
+        builder.store(buffer, index, new)

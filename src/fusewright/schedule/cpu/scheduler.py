@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from fusewright.indexing import ZERO, Index
 from fusewright.loops import ir
 from fusewright.loops.analysis import code_size, is_pure, is_straight, walk, work
-from fusewright.loops.cloning import Cloner, inline
+from fusewright.loops.cloning import Cloner
 from fusewright.loops.contraction import find_contraction
 from fusewright.loops.ir import Block, Buffer, Statement, Value
 from fusewright.options import Target
@@ -16,7 +16,7 @@ from fusewright.schedule.cpu import contractions, reductions
 from fusewright.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.schedule.cpu.looping import Tasks, lanes, vector_width
 from fusewright.schedule.dims import Dim, ceil_div, even_block, volume
-from fusewright.schedule.serial import Serial, fold
+from fusewright.schedule.serial import Serial, fold, update_in_turn
 
 # A nest that does less than this in all is not worth more code, which takes time to compile.
 _HOT_WORK = 1 << 16
@@ -55,9 +55,7 @@ class Scheduler(Cloner):
     def accumulate(
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
     ) -> None:
-        olds = [self.builder.load(buffer, index) for buffer, index in zip(buffers, indices)]
-        for buffer, index, new in zip(buffers, indices, inline(self.builder, combiner, [*olds, *values])):
-            self.builder.store(buffer, index, new)
+        update_in_turn(self.builder, buffers, indices, values, combiner)
 
     def set(self, dims: Sequence[Dim], position: Sequence[Index]) -> None:
         for dim, index in zip(dims, position):
