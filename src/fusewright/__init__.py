@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fusewright.api import compile
+    from fusewright.builder import Builder
+    from fusewright.client import Client
     from fusewright.errors import Error
     from fusewright.executable import Executable
     from fusewright.hlo.graph import Module
@@ -14,10 +16,12 @@ if TYPE_CHECKING:
     from fusewright.hlo.shapes import Shape
     from fusewright.parsing import parse
 
-__all__ = ["Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape"]
+__all__ = ["Builder", "Client", "Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape"]
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {
+    "Builder": "builder",
+    "Client": "client",
     "Error": "errors",
     "Executable": "executable",
     "Module": "hlo.graph",

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from fusewright.executable import Executable, Interpreted, Native
+from fusewright.client import Client
+from fusewright.executable import Executable
 from fusewright.hlo.graph import Module
-from fusewright.options import Options
-from fusewright.parsing import parse
 
 
 def compile(
@@ -18,15 +18,18 @@ def compile(
     contract: bool = True,
     arch: str | None = None,
     threads: int | None = None,
+    donate: int | Iterable[int] = (),
+    cache: bool = True,
 ) -> Executable:
-    """Compile a program.
+    """Compile a program, with the target's default client.
 
     target: "cpu", or "interpreter" for the NumPy reference.
     ftz: flush subnormal floats to zero.
     contract: let a multiply and an add round once.
     arch: an LLVM processor name; None is this machine.
     threads: None is the cores that this process may use.
+    donate: the positions of arguments whose memory the program may overwrite, and its results may take.
+    cache: look for the code on disk, and keep it there.
     """
-    options = Options(target=target, ftz=ftz, contract=contract, arch=arch, threads=threads)
-    module = source if isinstance(source, Module) else parse(source)
-    return Interpreted(module, options) if target == "interpreter" else Native(module, options)
+    client = Client.default(target)
+    return client.compile(source, ftz=ftz, contract=contract, arch=arch, threads=threads, donate=donate, cache=cache)

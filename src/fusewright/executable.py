@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
+import ml_dtypes
+import numpy as np
+
 from fusewright.errors import Error, suggestion
+from fusewright.given import Given
 from fusewright.hlo.graph import Instruction, Module
 from fusewright.options import Options
 from fusewright.runtime.arguments import Signature
-from fusewright.runtime.memory import check_fits
+from fusewright.runtime.binary import Binary, decode, encode
+from fusewright.runtime.cache import Cache
+from fusewright.runtime.donation import Donation, donated_leaves
+from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
-    from fusewright.backends.cpu.compilation import Compilation
+    from fusewright.backends.device import Device
     from fusewright.report import Report
 
 
@@ -19,9 +28,10 @@ class Executable:
     """A compiled program. Call it with an array, or nested tuples of arrays, for each parameter."""
 
     _stages: tuple[str, ...]
+    was_cached = False
 
     def __init__(self, module: Module, options: Options) -> None:
-        self._module = module
+        self._name = module.name
         self._options = options
         self._signature = Signature(module.entry)
 
@@ -40,43 +50,46 @@ class Executable:
         raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to explain")
 
     def _emit(self, stage: str) -> str:
-        return str(self._module)
+        raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<executable {self._module.name} for {self._options.target}>"
+        return f"<executable {self._name} for {self._options.target}>"
 
 
 class Interpreted(Executable):
     _stages = ("hlo",)
 
-    def __init__(self, module: Module, options: Options) -> None:
+    def __init__(self, given: Given, options: Options, feeds: Feeds) -> None:
         from fusewright.interpreter import Interpreter
 
-        super().__init__(module, options)
-        self._interpreter = Interpreter(module, ftz=options.ftz)
+        self._module = given.module
+        super().__init__(self._module, options)
+        donated_leaves(self._module.entry, options.donate)  # checked, though the reference writes to no argument
+        self._interpreter = Interpreter(self._module, options.ftz, feeds)
 
     def __call__(self, *args: Any) -> Any:
         return self._signature.unflatten(self._interpreter.run(self._signature.flatten(args)))
 
+    def _emit(self, stage: str) -> str:
+        return str(self._module)
+
 
 class Native(Executable):
-    _stages = ("hlo", "loops", "llvm", "asm")
+    """Code for a device, from the cache or from its compiler."""
 
-    def __init__(self, module: Module, options: Options) -> None:
-        from fusewright.backends.cpu.loading import Loaded
-        from fusewright.backends.cpu.processors import find_processor
-
-        super().__init__(module, options)
-        self._processor = find_processor(options)
-        parameters, result = [parameter.shape for parameter in module.entry.parameters], module.entry.root.shape
-        compilation = self._compile()
-        needed = compilation.native.arena_bytes + result.byte_size + sum(shape.byte_size for shape in parameters)
-        check_fits(needed, f"'{module.name}'", _largest(module).place)
-        binary = compilation.binary()
-        self._loaded = None if self._processor.obstacle else Loaded(binary, parameters, result)
-        self._is_flat = result.is_array or all(element.is_array for element in result.elements)
-        takes_arrays = all(shape.is_array for shape in parameters)
-        self._quick = self._loaded.call if self._loaded and takes_arrays else _decline
+    def __init__(self, given: Given, options: Options, feeds: Feeds, device: Device) -> None:
+        self._given = given
+        self._device = device
+        self._stages = ("hlo", "loops", *device.stages)
+        cache = Cache() if options.cache else None
+        binary = self._through_cache(cache, options) if cache else self._compile()
+        super().__init__(binary.module, options)
+        entry = binary.module.entry
+        self._call = device.load(binary, feeds, cache)
+        self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
+        self._is_flat = entry.root.shape.is_array or all(element.is_array for element in entry.root.shape.elements)
+        takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
+        self._quick = self._call if takes_arrays and not self._donation else _decline
 
     def __call__(self, *args: Any) -> Any:
         try:
@@ -84,40 +97,50 @@ class Native(Executable):
             if result is NotImplemented:
                 result = self._call_after_converting(args)
         except MemoryError:
-            raise Error(f"'{self._module.name}' ran out of memory") from None
-        if result is None and self._loaded:
-            self._loaded.raise_failure()
+            raise Error(f"'{self._name}' ran out of memory") from None
         return result if self._is_flat else self._signature.unflatten(result)
 
     def _call_after_converting(self, args: tuple[Any, ...]) -> Any:
-        if self._loaded is None:
-            raise Error(
-                f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}"
-            )
-        return self._loaded.call(*self._signature.flatten(args))
+        leaves = self._signature.flatten(args)
+        if not self._donation:
+            return self._call(*leaves)
+        self._donation.make_safe(leaves)
+        result = self._call(*leaves)
+        return self._donation.recast(result) if type(result) is tuple else self._donation.recast([result])[0]
 
     def explain(self) -> Report:
         from fusewright.report import describe
 
-        compilation = self._compile()
-        return describe(self._module.name, compilation.program, compilation.native.arena_bytes)
+        compilation = self._device.compile(self._given.module)
+        return describe(self._name, compilation.program, compilation.arena_bytes)
 
     def _emit(self, stage: str) -> str:
-        from fusewright.backends.cpu.machine_code import translate
         from fusewright.lower.outline import fused_module
         from fusewright.program.printer import print_program
 
-        compilation = self._compile()
+        compilation = self._device.compile(self._given.module)
         if stage == "hlo":
             return str(fused_module(compilation.normalized, compilation.dataflow))
-        if stage == "loops":
-            return print_program(compilation.program)
-        return str(translate(compilation.native.text, self._processor, stage))
+        return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
 
-    def _compile(self) -> Compilation:
-        from fusewright.backends.cpu.compilation import Compilation
+    def _through_cache(self, cache: Cache, options: Options) -> Binary:
+        # The libraries fold constants, and the limit on memory decides what is refused.
+        surroundings = sys.version, np.__version__, ml_dtypes.__version__, memory_limit()
+        key = f"{self._given.digest()} {options} {self._device.identity} {surroundings}"
+        if stored := cache.read(key):
+            self.was_cached = True
+            return decode(stored, self._given.source)
+        binary = self._compile()
+        cache.write(key, encode(binary))
+        return binary
 
-        return Compilation(self._module, self._options, self._processor)
+    def _compile(self) -> Binary:
+        module = self._given.module
+        compilation = self._device.compile(module)
+        shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
+        needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
+        check_fits(needed, f"'{module.name}'", _largest(module).place)
+        return compilation.binary()
 
 
 def _decline(*args: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fusewright.cli import cache as cache_commands
 from fusewright.cli.files import write_file
 from fusewright.cli.progress import progress
 from fusewright.errors import Error
@@ -25,6 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(cache_commands.app, name="cache")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The program's text; - is standard input.")]
 MoreInputs = Annotated[list[Path] | None, typer.Argument(metavar="", hidden=True)]
@@ -38,6 +40,7 @@ Arch = Annotated[str | None, typer.Option(help="An LLVM processor name. Without,
 Ftz = Annotated[bool, typer.Option("--ftz", help="Flush subnormal floats to zero.")]
 Contract = Annotated[bool, typer.Option(help="Let a multiply and an add round once.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Without, the cores that this process may use.")]
+UseCache = Annotated[bool, typer.Option(help="Look for compiled code on disk, and keep it there.")]
 
 
 @app.command()
@@ -52,13 +55,14 @@ def run(
     ftz: Ftz = False,
     contract: Contract = True,
     threads: Threads = None,
+    cache: UseCache = True,
 ) -> None:
     """Run a program, and summarise its results."""
     from fusewright.cli import arrays
 
     files = _input_files(inputs, more_inputs)
     module = _parse(file)
-    executable = _compile(module, target=target, ftz=ftz, contract=contract, threads=threads)
+    executable = _compile(module, target=target, ftz=ftz, contract=contract, threads=threads, cache=cache)
     args = arrays.arguments(module.entry, files, seed)
     with progress("Running"):
         results = arrays.result_leaves(executable(*args))
@@ -86,18 +90,23 @@ def compile_(
     ftz: Ftz = False,
     contract: Contract = True,
     threads: Threads = None,
+    cache: UseCache = True,
 ) -> None:
     """Print a program as it is at some stage of its compilation."""
-    executable = _compile(_parse(file), target=target, arch=arch, ftz=ftz, contract=contract, threads=threads)
+    executable = _compile(
+        _parse(file), target=target, arch=arch, ftz=ftz, contract=contract, threads=threads, cache=cache
+    )
     with progress("Writing"):
         text = executable.emit(emit)
     write_file(output, text.encode())
 
 
 @app.command()
-def explain(file: File, target: TargetName = "cpu", arch: Arch = None, threads: Threads = None) -> None:
+def explain(
+    file: File, target: TargetName = "cpu", arch: Arch = None, threads: Threads = None, cache: UseCache = True
+) -> None:
     """List a program's kernels, and why each stands alone."""
-    executable = _compile(_parse(file), target=target, arch=arch, threads=threads)
+    executable = _compile(_parse(file), target=target, arch=arch, threads=threads, cache=cache)
     with progress("Explaining"):
         report = executable.explain()
     print(report)
@@ -114,6 +123,7 @@ def bench(
     ftz: Ftz = False,
     contract: Contract = True,
     threads: Threads = None,
+    cache: UseCache = True,
 ) -> None:
     """Time a program's compilation and its calls."""
     from fusewright.cli import arrays
@@ -121,7 +131,7 @@ def bench(
     files = _input_files(inputs, more_inputs)
     module = _parse(file)
     start = time.perf_counter()
-    executable = _compile(module, target=target, ftz=ftz, contract=contract, threads=threads)
+    executable = _compile(module, target=target, ftz=ftz, contract=contract, threads=threads, cache=cache)
     compiling = time.perf_counter() - start
     args = arrays.arguments(module.entry, files, seed)
     times: list[float] = []
@@ -132,7 +142,7 @@ def bench(
             start = time.perf_counter()
             executable(*args)
             times.append(time.perf_counter() - start)
-    print(f"compile  {_duration(compiling)}")
+    print(f"compile  {_duration(compiling)}{', from the cache' * executable.was_cached}")
     print(f"call     {_duration(statistics.median(times))} median, {_duration(min(times))} best, of {len(times):,}")
 
 

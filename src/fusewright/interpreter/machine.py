@@ -11,8 +11,10 @@ from fusewright.errors import Error
 from fusewright.hlo.graph import Computation, Instruction, Module
 from fusewright.hlo.ops import OPS
 from fusewright.interpreter import (  # noqa: F401 (importing them fills RULES)
+    collectives,
     control,
     elementwise,
+    feeds,
     gather_scatter,
     linear,
     movement,
@@ -23,6 +25,7 @@ from fusewright.interpreter import (  # noqa: F401 (importing them fills RULES)
 from fusewright.interpreter.rules import RULES, Value
 from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import leaves_of, nest
+from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.memory import check_fits
 
 CALLS = {"call": "to_apply", "fusion": "calls"}  # run on the machine's own stack, as they nest to any depth
@@ -46,8 +49,9 @@ class _Plan(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, module: Module, ftz: bool = False) -> None:
+    def __init__(self, module: Module, ftz: bool = False, queues: Feeds | None = None) -> None:
         self.ftz = ftz
+        self.feeds = queues or Feeds()
         self._entry = module.entry
         self._plans: dict[Computation, _Plan] = {}
         for computation in module.computations():

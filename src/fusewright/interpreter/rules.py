@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from fusewright.hlo.graph import Computation
+from fusewright.runtime.feeds import Feeds
 
 Value = Any  # an array, or nested tuples of arrays; never written to once it is made
 Rule = TypeVar("Rule", bound=Callable[..., Value])
@@ -17,6 +18,7 @@ class Machine(Protocol):
     """What a rule may ask of the interpreter."""
 
     ftz: bool
+    feeds: Feeds
 
     def call(self, computation: Computation, arguments: Sequence[Value]) -> Value: ...
 

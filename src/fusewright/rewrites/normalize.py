@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.errors import Error
+from fusewright.hlo.dtypes import TOKEN
 from fusewright.hlo.graph import Computation, Instruction, Module
 from fusewright.hlo.queries import splat
 from fusewright.hlo.shapes import Shape
@@ -19,6 +20,7 @@ from fusewright.runtime import custom_calls
 MAX_INLINED_INSTRUCTIONS = 5_000_000
 
 _CALLEE = {"call": "to_apply", "fusion": "calls"}
+_FEEDS = ("infeed", "outfeed")
 _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 
@@ -123,6 +125,8 @@ class _Walk:
             result = operands[0][0]
         elif opcode == "after-all":
             result = graph.nothing(instruction.shape)
+        elif opcode in _FEEDS:
+            result = _flat_feed(graph, instruction, operands)
         elif opcode == "constant":
             result = _literal(graph, instruction.shape, attrs["value"])
         elif opcode == "bitcast":
@@ -134,6 +138,7 @@ class _Walk:
         else:
             if attrs and any(isinstance(value, Computation) for value in attrs.values()):
                 attrs = {key: self.function(v) if isinstance(v, Computation) else v for key, v in attrs.items()}
+                _refuse_feeds(instruction, attrs)
             shape = instruction.shape.logical()
             if not shape.is_tuple:
                 return graph.emit(opcode, shape, leaves(tuple(operands)), attrs)
@@ -190,6 +195,26 @@ def _passed_through(body: Computation) -> list[bool]:
         for n, element in enumerate(root.operands)
         for _ in element.shape.leaves()
     ]
+
+
+def _flat_feed(graph: Graph, feed: Instruction, operands: list[Tree]) -> Tree:
+    token = graph.nothing(Shape(TOKEN))
+    if feed.opcode == "infeed":
+        entry = (feed.attrs["entry_shape"] or feed.shape.elements[0]).logical()
+        received = graph.make("infeed", shape=Shape.tuple_of(entry.leaves()), entry_shape=entry)
+        return nest(feed.shape, iter([*(leaf if leaf.shape.is_array else token for leaf in received), token]))
+    entry = (feed.attrs["entry_shape"] or feed.operands[0].shape).logical()
+    graph.make("outfeed", *leaves(tuple(operands) if feed.attrs["entry_shape"] else operands[0]), entry_shape=entry)
+    return nest(feed.shape, iter([token]))
+
+
+def _refuse_feeds(user: Instruction, attrs: dict[str, Any]) -> None:
+    """A combiner or a comparator runs in no fixed order, and no fixed number of times."""
+    for computation in attrs.values():
+        for inner in computation.instructions if isinstance(computation, Computation) else ():
+            if inner.opcode in _FEEDS:
+                cause = f"{inner.opcode} '{inner.name}' cannot be part of the function of {user.opcode} '{user.name}'"
+                raise Error(cause, inner.place)
 
 
 def _literal(graph: Graph, shape: Shape, value: Any) -> Tree:

@@ -1,1 +1,1 @@
-"""What every target needs while a program runs: arguments, results, custom calls and the size of memory."""
+"""What every target needs while a program runs: arguments, results, feeds, host calls, and the cache."""

@@ -12,6 +12,7 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.hlo.dtypes import BY_NUMPY, PRED, TOKEN, DType
 from fusewright.hlo.graph import Computation
+from fusewright.hlo.limits import MAX_TUPLE_DEPTH
 from fusewright.hlo.shapes import Shape
 
 TOKEN_VALUE = np.empty(0, np.uint8)  # what stands for a token among leaves
@@ -68,6 +69,24 @@ def leaves_of(values: Iterable[Any]) -> list[np.ndarray]:
     return [leaf for value in values for leaf in (leaves_of(value) if isinstance(value, tuple) else (value,))]
 
 
+def shape_and_leaves(value: Any, where: str, depth: int = 0) -> tuple[Shape, list[np.ndarray]]:
+    """For a value that no shape is expected of. Nothing is copied, and a Python number has NumPy's type for it."""
+    if isinstance(value, tuple):
+        if depth == MAX_TUPLE_DEPTH:
+            raise Error(f"{where.partition('[')[0]} nests tuples deeper than the limit of {MAX_TUPLE_DEPTH}")
+        parts = [shape_and_leaves(part, f"{where}[{index}]", depth + 1) for index, part in enumerate(value)]
+        return Shape.tuple_of(shape for shape, _ in parts), [leaf for _, leaves in parts for leaf in leaves]
+    if value is None and depth:
+        return Shape(TOKEN), [TOKEN_VALUE]
+    array = np.asarray(value) if isinstance(value, int | float | complex) else as_array(value, where)
+    if array is None:
+        raise Error(f"{where} must be an array or a tuple, but got {_describe(value, Shape(TOKEN))}")
+    dtype = BY_NUMPY.get(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
+    if dtype is None:
+        raise Error(f"{where} has the dtype {array.dtype}, which no program can hold")
+    return Shape(dtype, array.shape), [array]
+
+
 def _leaves(value: Any, shape: Shape, where: str) -> list[np.ndarray]:
     if shape.is_tuple and isinstance(value, tuple | list) and len(value) == len(shape.elements):
         return [
@@ -78,18 +97,20 @@ def _leaves(value: Any, shape: Shape, where: str) -> list[np.ndarray]:
     if shape.dtype is TOKEN and value is None:
         return [TOKEN_VALUE]
     if type(value) in (bool, int, float, complex):
-        array = _scalar(value, shape.dtype) if shape.is_array and not shape.dims else None
+        array = as_scalar(value, shape.dtype) if shape.is_array and not shape.dims else None
     else:
-        array = _as_array(value, where)
+        array = as_array(value, where)
     if array is not None and not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array is None or not shape.is_array or array.dtype != shape.dtype.numpy or array.shape != shape.dims:
         wanted = f"a tuple {shape}" if shape.is_tuple else "None, for a token" if shape.dtype is TOKEN else shape
         raise Error(f"{where} must be {wanted}, but got {_describe(value if array is None else array, shape)}")
+    if array.dtype is not shape.dtype.numpy:  # equal, as an unpickled one is, but native code compares by identity
+        array = array.view(shape.dtype.numpy)
     return [np.require(array, requirements=("C", "A"))]
 
 
-def _scalar(value: complex, dtype: DType) -> np.ndarray | None:
+def as_scalar(value: complex, dtype: DType) -> np.ndarray | None:
     """A Python number as the type, if the type can hold it. A float may round, but not overflow."""
     if isinstance(value, bool) or dtype is PRED:
         return np.array(value) if isinstance(value, bool) and dtype is PRED else None
@@ -107,7 +128,7 @@ def _scalar(value: complex, dtype: DType) -> np.ndarray | None:
     return None
 
 
-def _as_array(value: Any, where: str) -> np.ndarray | None:
+def as_array(value: Any, where: str) -> np.ndarray | None:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     # Another library's code runs here and may raise anything. NumPy's DLPack lacks the narrow floats.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from fusewright.backends.cpu.entry import write_module
-from fusewright.backends.cpu.loading import Binary, pack_constants
+import numpy as np
+
+from fusewright.backends.cpu.entry import ENTRY, write_module
 from fusewright.backends.cpu.machine_code import translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.hlo.graph import Module
@@ -12,6 +13,8 @@ from fusewright.memory.assignment import assign
 from fusewright.options import Options
 from fusewright.program.small_loops import fuse_small_loops
 from fusewright.rewrites import normalize
+from fusewright.runtime.binary import Binary, aligned_zeros
+from fusewright.runtime.donation import donated_leaves
 from fusewright.schedule.cpu import schedule
 from fusewright.schedule.launches import schedule_program
 
@@ -20,19 +23,32 @@ class Compilation:
     """Everything up to LLVM's text. It is large, so an executable makes it again when asked to explain itself."""
 
     def __init__(self, module: Module, options: Options, processor: Processor) -> None:
+        self.module = module
         self.processor = processor
+        donated = donated_leaves(module.entry, options.donate)
         self.normalized = normalize(module)
         self.dataflow = lower(self.normalized, options.contract)
-        self.program = assign(self.dataflow)
+        self.program = assign(self.dataflow, donated)
         fuse_small_loops(self.program)
         schedule_program(self.program, lambda kernel, repeats: schedule(kernel, processor.target, repeats))
         self.native = write_module(self.program, processor, options.ftz)
+        self.arena_bytes = self.native.arena_bytes
+
+    def emit(self, stage: str) -> str:
+        return str(translate(self.native.text, self.processor, stage))
 
     def binary(self) -> Binary:
-        native = self.native
+        native, program = self.native, self.program
+        constants = aligned_zeros(native.constants.size)
+        for buffer, offset in native.constants.offsets.items():
+            constants[offset : offset + buffer.byte_size] = program.constants[buffer].reshape(-1).view(np.uint8)
+        positions = {buffer: n for n, buffer in enumerate(program.parameters)}
         return Binary(
+            self.module,
             translate(native.text, self.processor, "object"),
-            pack_constants(self.program.constants, native.constants),
+            ENTRY,
+            constants,
             native.arena_bytes,
             [step.instruction for step in native.host_calls],
+            {n: positions[buffer] for n, buffer in enumerate(program.results) if buffer in positions},
         )

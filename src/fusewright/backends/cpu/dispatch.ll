@@ -3,7 +3,7 @@
 
 %Plan = type {
   ptr,           ; 0 the entry
-  ptr,           ; 1 the host's callback
+  ptr,           ; 1 the Python function that makes host calls
   ptr,           ; 2 the constants
   i64,           ; 3 the arena's bytes
   ptr,           ; 4 the table and arena of an earlier call, or null
@@ -16,16 +16,17 @@
   ptr,  ; 0 dtype
   i64,  ; 1 rank
   ptr,  ; 2 dims
-  i64   ; 3 the flags that a parameter needs
+  i64,  ; 3 the flags that a parameter needs
+  i64   ; 4 the leaf whose array it is: its own number, or that of a donated parameter
 }
 
 @PyArray_Type = external global i8
 @_Py_NotImplementedStruct = external global i8
-@_Py_NoneStruct = external global i8
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyErr_NoMemory()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyEval_SaveThread()
@@ -35,8 +36,20 @@ declare void @Py_DecRef(ptr)
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @clock_gettime(i32, ptr)
+declare i32 @pthread_key_create(ptr, ptr)
+declare ptr @pthread_getspecific(i64)
+declare i32 @pthread_setspecific(i64, ptr)
 
-; Returns NotImplemented if the arguments are not exactly the plan's arrays, and None if the host's callback failed.
+@running = internal global i64 0  ; the key under which a thread keeps the table of the program that it is in
+@two.integers = private constant [3 x i8] c"LK\00"
+
+define void @set_up() {
+  call i32 @pthread_key_create(ptr @running, ptr null)
+  call void @reset_pool()
+  ret void
+}
+
+; Returns NotImplemented if the arguments are not exactly the plan's arrays.
 define ptr @dispatch(ptr %self, ptr %args, i64 %given) {
 entry:
   %plan = call ptr @data(ptr %self)
@@ -85,14 +98,11 @@ finish:
   call void @free(ptr %other)
   %bare.at = getelementptr %Plan, ptr %plan, i32 0, i32 7
   %bare = load i64, ptr %bare.at
-  switch i32 %outcome, label %host.failed [i32 0, label %succeeded  i32 -1, label %raised]
+  %is.done = icmp eq i32 %outcome, 0
+  br i1 %is.done, label %succeeded, label %raised
 raised:
   call void @Py_DecRef(ptr %tuple)
   ret ptr null
-host.failed:
-  call void @Py_DecRef(ptr %tuple)
-  call void @Py_IncRef(ptr @_Py_NoneStruct)
-  ret ptr @_Py_NoneStruct
 succeeded:
   %is.bare = icmp ne i64 %bare, 0
   br i1 %is.bare, label %unwrap, label %whole
@@ -191,6 +201,15 @@ parameter:
 result:
   %wanted.at = getelementptr %Plan, ptr %plan, i32 0, i32 8, i64 %n
   %wanted = load %Leaf, ptr %wanted.at
+  %source = extractvalue %Leaf %wanted, 4
+  %is.own = icmp eq i64 %source, %n
+  br i1 %is.own, label %make, label %reuse
+reuse:
+  %donated.at = getelementptr ptr, ptr %args, i64 %source
+  %donated = load ptr, ptr %donated.at
+  call void @Py_IncRef(ptr %donated)
+  br label %keep
+make:
   %dtype = extractvalue %Leaf %wanted, 0
   %rank = extractvalue %Leaf %wanted, 1
   %dims = extractvalue %Leaf %wanted, 2
@@ -200,11 +219,12 @@ result:
   %unmade = icmp eq ptr %made, null
   br i1 %unmade, label %failed, label %keep
 keep:
+  %kept = phi ptr [%donated, %reuse], [%made, %make]
   %position = sub i64 %n, %parameters
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %position, ptr %made)
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %position, ptr %kept)
   br label %note
 note:
-  %array = phi ptr [%arg, %parameter], [%made, %keep]
+  %array = phi ptr [%arg, %parameter], [%kept, %keep]
   %data = call ptr @data(ptr %array)
   %slot = getelementptr ptr, ptr %buffers, i64 %n
   store ptr %data, ptr %slot
@@ -230,7 +250,9 @@ define internal i32 @run(ptr %plan, ptr %table, i64 %slots) {
   store ptr @share, ptr %share.slot
   %poll.slot = getelementptr ptr, ptr %table, i64 $POLL
   store ptr @poll, ptr %poll.slot
-  %callback.slot = getelementptr ptr, ptr %table, i64 $CALL_HOST
+  %call.slot = getelementptr ptr, ptr %table, i64 $CALL_HOST
+  store ptr @call_host, ptr %call.slot
+  %callback.slot = getelementptr ptr, ptr %table, i64 $CALLBACK
   store ptr %callback, ptr %callback.slot
   %arena.slot = getelementptr ptr, ptr %table, i64 $ARENA
   store ptr %arena, ptr %arena.slot
@@ -241,8 +263,30 @@ define internal i32 @run(ptr %plan, ptr %table, i64 %slots) {
   %state = call ptr @PyEval_SaveThread()
   %state.slot = getelementptr ptr, ptr %table, i64 $THREAD_STATE
   store ptr %state, ptr %state.slot
+  %key = load i64, ptr @running
+  %outer = call ptr @pthread_getspecific(i64 %key)
+  call i32 @pthread_setspecific(i64 %key, ptr %table)
   %status = call i32 %entry(ptr %table)
+  call i32 @pthread_setspecific(i64 %key, ptr %outer)
   call void @PyEval_RestoreThread(ptr %state)
+  ret i32 %status
+}
+
+; Returns -1 if Python raised. A ctypes callback would not do: it swallows what is raised as its function begins, which
+; is where a Ctrl-C that came during native code is raised.
+define internal i32 @call_host(i64 %number, ptr %pointers) {
+  %key = load i64, ptr @running
+  %table = call ptr @pthread_getspecific(i64 %key)
+  %callback.slot = getelementptr ptr, ptr %table, i64 $CALLBACK
+  %callback = load ptr, ptr %callback.slot
+  %state.slot = getelementptr ptr, ptr %table, i64 $THREAD_STATE
+  %state = load ptr, ptr %state.slot
+  call void @PyEval_RestoreThread(ptr %state)
+  %returned = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %callback, ptr @two.integers, i64 %number, ptr %pointers)
+  call void @Py_DecRef(ptr %returned)
+  call ptr @PyEval_SaveThread()
+  %raised = icmp eq ptr %returned, null
+  %status = sext i1 %raised to i32
   ret i32 %status
 }
 

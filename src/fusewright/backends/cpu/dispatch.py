@@ -9,20 +9,21 @@ import re
 import string
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from importlib import resources
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fusewright.backends.cpu.layout import Slot
-from fusewright.backends.cpu.machine_code import Library, translate
+from fusewright.backends.cpu.machine_code import Library, describe, translate
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.llvm.compiler import IN_LLVM
 from fusewright.errors import Error
 from fusewright.options import Options
+from fusewright.runtime.cache import Cache
 
 Leaf = tuple[np.dtype[Any], tuple[int, ...]]
-HostCallback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 
 _HEADER = object.__basicsize__
 _ARRAY_FIELDS = {"TYPE": -8, "DATA": 0, "RANK": 8, "DIMS": 16, "DTYPE": 40, "FLAGS": 48}  # from the header's end
@@ -39,24 +40,32 @@ def bind(
     results: Sequence[Leaf],
     *,
     returns_tuple: bool,
+    reused: Mapping[int, int],
     arena_bytes: int,
     constants: np.ndarray[Any, Any],
-    callback: Any,
+    callback: Callable[[int, int], None],
     owner: object,
+    cache: Cache | None,
 ) -> Callable[..., Any]:
-    """The function keeps `owner`, which holds the code, alive. `dispatch.ll` says what it returns."""
+    """The function keeps `owner`, which holds the code, alive. `dispatch.ll` says what it returns.
+
+    `callback` gets the number of a host call, and the address of the pointers to its buffers.
+    """
     leaves = [*parameters, *results]
     dims = np.array([size for _, shape in leaves for size in shape], np.int64)
-    words = [entry, ctypes.cast(callback, ctypes.c_void_p).value or 0, constants.ctypes.data, arena_bytes, 0]
+    words = [entry, id(callback), constants.ctypes.data, arena_bytes, 0]
     words += [len(parameters), len(results), not returns_tuple]
     address = dims.ctypes.data
-    for dtype, shape in leaves:
-        words += [id(dtype), len(shape), address, _CONTIGUOUS_AND_ALIGNED]
+    for n, (dtype, shape) in enumerate(leaves):
+        words += [id(dtype), len(shape), address, _CONTIGUOUS_AND_ALIGNED, reused.get(n - len(parameters), n)]
         address += dims.itemsize * len(shape)
     storage = np.array(words, np.uint64)
     plan = storage.view()
     weakref.finalize(plan, _release, storage, (leaves, dims, constants, callback, owner)).atexit = False
-    function: Callable[..., Any] = _new_function()(_method(), plan, None)
+    with IN_LLVM:
+        if not _METHOD.code:
+            _load_runtime(cache)
+    function: Callable[..., Any] = _new_function()(_METHOD, plan, None)
     return function
 
 
@@ -68,27 +77,32 @@ class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
+_METHOD = _MethodDef(b"program", None, _METH_FASTCALL, None)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHOD))  # functions made from it may outlive this module
+
+
 @functools.cache
 def _new_function() -> Any:
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)
     return signature(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-@functools.cache
-def _method() -> _MethodDef:
+def _load_runtime(cache: Cache | None) -> None:
     _check_array_layout()
     processor = find_processor(Options())
     names = {name: _HEADER + offset for name, offset in _ARRAY_FIELDS.items()} | {slot.name: int(slot) for slot in Slot}
-    text = "".join(resources.files(__package__).joinpath(name).read_text() for name in ("pool.ll", "dispatch.ll"))
+    text = "".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "dispatch.ll"))
     text = string.Template(text).substitute(names, CLOCK=time.CLOCK_MONOTONIC, pause=_PAUSE[processor.isa])
-    library = Library(translate(text, processor, "object"), ["dispatch", "reset_pool"], _python_symbols(text))
-    reset = ctypes.CFUNCTYPE(None)(library.address("reset_pool"))
-    method = _MethodDef(b"program", library.address("dispatch"), _METH_FASTCALL, None)
+    key = f"{describe(processor)}\n{text}"
+    if not (code := bytes((cache and cache.read(key)) or b"")):
+        code = translate(text, processor, "object")
+        if cache:
+            cache.write(key, code)
+    library = Library(code, ["dispatch", "set_up", "reset_pool"], _python_symbols(text))
     library.keep_forever()
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # functions made from it may outlive this module
-    reset()
-    os.register_at_fork(after_in_child=reset)
-    return method
+    ctypes.CFUNCTYPE(None)(library.address("set_up"))()
+    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("reset_pool")))
+    _METHOD.code = library.address("dispatch")
 
 
 def _python_symbols(text: str) -> dict[str, int]:
@@ -100,7 +114,6 @@ def _python_symbols(text: str) -> dict[str, int]:
         "PyArray_NewFromDescr": numpy_functions[_NEW_FROM_DESCR],
         "PyArray_Type": id(np.ndarray),
         "_Py_NotImplementedStruct": id(NotImplemented),
-        "_Py_NoneStruct": id(None),
     }
     for name in re.findall(r"^declare .* @(Py\w+)\(", text, re.MULTILINE):
         if name not in symbols:

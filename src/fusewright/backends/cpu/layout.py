@@ -14,6 +14,7 @@ class Slot(enum.IntEnum):
     ARENA = 3
     CONSTANTS = 4
     CALLER_MODE = 5  # the caller's flush bits, which the entry notes here
-    THREAD_STATE = 6  # these two are the poll's own
+    THREAD_STATE = 6  # these three are the dispatcher's own
     LAST_POLL = 7
-    BUFFERS = 8
+    CALLBACK = 8
+    BUFFERS = 9

@@ -6,10 +6,16 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.compiler import IN_LLVM, optimised
+
+
+def describe(processor: Processor) -> str:
+    """All that decides what `translate` makes of a text."""
+    return f"{processor}, llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
 
 
 def translate(text: str, processor: Processor, into: str) -> Any:

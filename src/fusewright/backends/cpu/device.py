@@ -1,0 +1,41 @@
+"""The CPU as a `Device`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from fusewright.backends.cpu.loading import load
+from fusewright.backends.cpu.machine_code import describe
+from fusewright.backends.cpu.processors import find_processor
+from fusewright.errors import Error
+from fusewright.hlo.graph import Module
+from fusewright.options import Options
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.cache import Cache
+from fusewright.runtime.feeds import Feeds
+
+if TYPE_CHECKING:
+    from fusewright.backends.cpu.compilation import Compilation
+
+
+class Cpu:
+    stages: tuple[str, ...] = ("llvm", "asm")
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._processor = find_processor(options)
+        self.identity = describe(self._processor)
+
+    def compile(self, module: Module) -> Compilation:
+        from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
+
+        return Compilation(module, self._options, self._processor)
+
+    def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
+        return self._refuse if self._processor.obstacle else load(binary, feeds, cache)
+
+    def _refuse(self, *args: Any) -> Any:
+        raise Error(
+            f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}"
+        )

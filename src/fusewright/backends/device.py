@@ -1,0 +1,39 @@
+"""What a back end gives an executable. The cache, donation and the checks of arguments are the same for all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from fusewright.hlo.graph import Module
+    from fusewright.lower.dataflow import Dataflow
+    from fusewright.program.steps import Program
+    from fusewright.runtime.binary import Binary
+    from fusewright.runtime.cache import Cache
+    from fusewright.runtime.feeds import Feeds
+
+
+class Compilation(Protocol):
+    normalized: Module
+    dataflow: Dataflow
+    program: Program
+    arena_bytes: int
+
+    def emit(self, stage: str) -> str:
+        """The text of one of the device's own stages."""
+
+    def binary(self) -> Binary: ...
+
+
+class Device(Protocol):
+    stages: tuple[str, ...]  # those after "hlo" and "loops"
+    identity: str  # all that the code depends on, beside the program, the options and our own source
+
+    def compile(self, module: Module) -> Compilation: ...
+
+    def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
+        """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.
+
+        It returns NotImplemented for arguments that it cannot take as they are.
+        """

@@ -1,0 +1,130 @@
+"""Bytes kept on disk between processes. Whatever goes wrong here is a miss, and never an error."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import stat
+import sys
+import threading
+from pathlib import Path
+
+MAX_BYTES = 1 << 30
+MAX_ENTRIES = 4096
+
+_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|\d+-\d+\.part)")
+_CHECKSUM_BYTES = 32
+_WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
+
+
+class Cache:
+    """A key is any text. The compiler's own source is made part of it."""
+
+    def __init__(self) -> None:
+        if not (folder := os.environ.get("FUSEWRIGHT_CACHE_DIR")):
+            import platformdirs
+
+            folder = platformdirs.user_cache_dir("fusewright")
+        self.folder = Path(os.path.expanduser(folder))
+
+    def read(self, key: str) -> memoryview | None:
+        with contextlib.suppress(OSError):
+            name = _name(key)
+            path = self.folder / f"{name}.entry"
+            # An entry is machine code, so one that another user could have written is never run.
+            with open(path, "rb", opener=_open_plainly) as file:
+                if _is_private(self.folder.stat()) and _is_private(os.fstat(file.fileno())):
+                    stored = memoryview(file.read() or b"")
+                    if stored[:_CHECKSUM_BYTES] == _checksum(name, stored[_CHECKSUM_BYTES:]):
+                        with contextlib.suppress(OSError):
+                            os.utime(file.fileno())  # the longest unused go first
+                        return stored[_CHECKSUM_BYTES:]
+        return None
+
+    def write(self, key: str, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if len(data) > MAX_BYTES // 4 or not self._prepare_folder():
+                return
+            name = _name(key)
+            part = self.folder / f"{name}.{os.getpid()}-{threading.get_ident()}.part"
+            try:
+                with open(part, "xb", opener=_open_plainly) as file:
+                    file.writelines([_checksum(name, data), data])
+                part.replace(self.folder / f"{name}.entry")
+            finally:
+                part.unlink(missing_ok=True)
+            self._trim(len(data) + _CHECKSUM_BYTES)
+
+    def files(self) -> dict[Path, os.stat_result]:
+        """The entries, and any that are half written. Nothing else in the folder is ours."""
+        found = {}
+        with contextlib.suppress(FileNotFoundError):
+            for name in filter(_OUR_FILES.fullmatch, os.listdir(self.folder)):
+                with contextlib.suppress(FileNotFoundError):  # another process has removed it
+                    found[self.folder / name] = (self.folder / name).lstat()
+        return found
+
+    def obstacle(self) -> str | None:
+        """Why the folder is not used."""
+        if self.folder.exists() and not _is_private(self.folder.stat()):
+            return "another user owns it or may write to it"
+        return None
+
+    def _prepare_folder(self) -> bool:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = self.folder.stat()
+        if status.st_mode & 0o077 and not os.listdir(self.folder):  # one that holds other things is not ours to change
+            self.folder.chmod(status.st_mode & 0o700)
+        return not self.obstacle()
+
+    def _trim(self, added_bytes: int) -> None:
+        """Trimming leaves half of the room free. Small entries cannot fill that, so they need only be counted."""
+        if added_bytes <= MAX_BYTES // 2 // MAX_ENTRIES and len(os.listdir(self.folder)) <= MAX_ENTRIES:
+            return
+        total = 0
+        newest_first = sorted(self.files().items(), key=lambda item: -item[1].st_mtime_ns)
+        for count, (path, status) in enumerate(newest_first, 1):
+            total += status.st_size
+            if total > MAX_BYTES // 2 or count > MAX_ENTRIES * 3 // 4:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & _WRITABLE_BY_OTHERS
+
+
+def _checksum(name: str, data: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(name.encode())
+    digest.update(data)
+    return digest.digest()
+
+
+def _name(key: str) -> str:
+    _note_source(len(sys.modules))
+    return hashlib.sha256(ascii((list(_SOURCES_SEEN), key)).encode()).hexdigest()
+
+
+_SOURCES_SEEN: dict[str, None] = {}
+
+
+@functools.lru_cache(maxsize=1)
+def _note_source(modules_loaded: int) -> None:
+    """Read again after any import: a process whose source was edited meanwhile runs a mixture of the versions."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".ll", ".json")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    content = file.read()
+                digest.update(f"{folder.removeprefix(str(package))}/{name} {len(content)}\n".encode() + content)
+    _SOURCES_SEEN[digest.hexdigest()] = None

@@ -1,0 +1,61 @@
+"""Arguments whose memory a program may overwrite, and give to its results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from fusewright.errors import Error
+from fusewright.hlo.graph import Computation
+from fusewright.hlo.shapes import Shape
+
+
+def donated_leaves(entry: Computation, donate: Collection[int]) -> list[int]:
+    """The positions, among all the parameters' leaves, of those that are donated and hold data."""
+    count = len(entry.parameters)
+    if donate and max(donate) >= count:
+        raise Error(f"donate names argument {max(donate)}, but the program takes {count} argument{'s' * (count != 1)}")
+    chosen = set(donate)
+    leaves = [(n, leaf) for n, parameter in enumerate(entry.parameters) for leaf in parameter.shape.leaves()]
+    return [position for position, (n, leaf) in enumerate(leaves) if n in chosen and leaf.byte_size]
+
+
+class Donation:
+    """`reused` gives, for each leaf of the result that takes an argument's memory, that argument's leaf."""
+
+    def __init__(self, entry: Computation, donate: Collection[int], reused: Mapping[int, int]) -> None:
+        self._donated = donated_leaves(entry, donate)
+        given = [leaf for parameter in entry.parameters for leaf in parameter.shape.leaves()]
+        results = list(entry.root.shape.leaves())
+        self._recast: dict[int, Shape] = {
+            n: results[n] for n, source in reused.items() if not results[n].matches(given[source])
+        }
+
+    def make_safe(self, leaves: list[np.ndarray]) -> None:
+        """Put a copy in the place of each donated leaf that is read-only, or shares memory with another leaf."""
+        shared = _overlapping(leaves)
+        for n in self._donated:
+            if n in shared or not leaves[n].flags.writeable:
+                leaves[n] = leaves[n].copy()
+
+    def recast(self, results: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """An argument comes back as it went in, which need not be the shape of the result that it now holds."""
+        shaped = list(results)
+        for n, shape in self._recast.items():
+            shaped[n] = results[n].reshape(-1).view(shape.dtype.numpy).reshape(shape.dims)
+        return tuple(shaped)
+
+
+def _overlapping(leaves: Sequence[np.ndarray]) -> set[int]:
+    if all(leaf.flags.owndata for leaf in leaves) and len(set(map(id, leaves))) == len(leaves):
+        return set()
+    found: set[int] = set()
+    reach, furthest = 0, 0
+    for (start, end), n in sorted((byte_bounds(leaf), n) for n, leaf in enumerate(leaves) if leaf.size):
+        if start < reach:
+            found.update((n, furthest))
+        if end > reach:
+            reach, furthest = end, n
+    return found
