@@ -11,9 +11,9 @@ from fusewright.fusion.stages import Stage, Unit
 from fusewright.hlo.queries import has_effects
 from fusewright.indexing import ZERO
 from fusewright.loops.ir import Buffer
-from fusewright.loops.merging import Footprint, Nest, allows
+from fusewright.loops.merging import Footprint, Nest, allowed_grain
 
-_SMALL_WORK = 1 << 15  # too little to share among threads, so such stages may simply follow one another
+_SMALL_WORK = 1 << 17  # too little to share among threads, so such stages may simply follow one another
 _SMALL_KERNEL_WORK = 1 << 18
 _COARSEST_GRAIN = 8
 _LOCAL_BYTES = 1 << 18
@@ -127,7 +127,8 @@ def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int |
         grain = 1 if reads_early else math.gcd(grain, stage.nest.grain_after(writers))
     if grain < _COARSEST_GRAIN:
         return "it reads across the rows that the other writes"
-    if not allows([stage.nest for stage in stages if stage.nest], grain):
+    grain = allowed_grain([stage.nest for stage in stages if stage.nest], grain)
+    if grain < _COARSEST_GRAIN:
         return "a contraction needs whole matrices to tile"
     read = {buffer for stage in stages for buffer in stage.reads}
     if sum(b.byte_size for stage in stages for b in stage.writes if b in read) > _LOCAL_BYTES * grain:

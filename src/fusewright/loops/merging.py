@@ -89,17 +89,16 @@ class Nest:
         return grain
 
 
-def allows(nests: Sequence[Nest], grain: int) -> bool:
-    """Would a schedule still do each of them justice? A contraction needs whole matrices, or one epilogue."""
-    by_element = 0
-    for nest in nests:
-        if not nest.can_merge or (nest.loop.reductions and grain != nest.extent):
-            return False
-        if nest.matrices and nest.matrices % grain:
-            by_element += 1
-            if any(other.extent != grain for other in nests):
-                return False
-    return by_element < 2
+def allowed_grain(nests: Sequence[Nest], grain: int) -> int:
+    """The finest divisor of the grain at which a schedule still does each loop justice.
+
+    A contraction needs whole matrices to tile, unless all the rest is its epilogue.
+    """
+    matrices = [nest.matrices for nest in nests if nest.matrices]
+    if len(matrices) > 1 or any(nest.extent != grain for nest in nests):
+        grain = math.gcd(grain, *matrices)
+    fits = all(nest.can_merge and (grain == nest.extent or not nest.loop.reductions) for nest in nests)
+    return grain if fits else 1
 
 
 def merge(statements: list[Statement], private: set[Buffer], grain: int = 1) -> list[Statement]:
@@ -155,7 +154,7 @@ class _Group:
             grain = self.grain
         else:
             return 1
-        return grain if allows([*self.nests, nest], grain) else 1
+        return allowed_grain([*self.nests, nest], grain)
 
     def write(self, cloner: Cloner, private: set[Buffer]) -> None:
         if len(self.nests) == 1:

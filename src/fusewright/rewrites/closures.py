@@ -88,10 +88,14 @@ def close_loop(graph: Graph, condition: Open, body: Open, inits: Sequence[Instru
 
 
 def close_conditional(graph: Graph, selector: Instruction, branches: Sequence[Open]) -> list[Instruction]:
-    """The results. One that is the same in every branch does not go through the conditional."""
+    """The results. One that every branch takes from outside does not go through the conditional."""
     results = list(branches[0].results)
-    varying = [n for n, first in enumerate(results) if any(branch.results[n] is not first for branch in branches)]
-    varying = [n for n in varying if holds_data(results[n].shape)]
+    inside = set(branches[0].region.instructions)
+    varying = [
+        n
+        for n, first in enumerate(results)
+        if holds_data(first.shape) and (first in inside or any(branch.results[n] is not first for branch in branches))
+    ]
     results = [result if holds_data(result.shape) else graph.nothing(result.shape) for result in results]
     operands, computations = [], []
     for branch in branches:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from fusewright.hlo.attributes import PadDim
 from fusewright.hlo.dtypes import F32, DType
 from fusewright.hlo.graph import Computation, Instruction
+from fusewright.hlo.queries import splat
 from fusewright.hlo.shapes import Shape
 from fusewright.rewrites.graph import Graph, Tree
 from fusewright.rewrites.rules import rule
+
+_LARGE_ELEMENTS = 1 << 18
+_ROW_BLOCKS = range(64, 15, -1)
 
 
 def _is_narrow(dtype: DType) -> bool:
@@ -77,6 +81,26 @@ def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
     combiner = graph.scalar_function([F32, F32], lambda inner, a, b: inner.op(opcode, a, b))
     operands = (graph.convert(x, F32) for x in reduce.operands)
     return graph.convert(graph.op(reduce.opcode, *operands, **{**reduce.attrs, "to_apply": combiner}), dtype)
+
+
+@rule("reduce")
+def reduce_columns_by_blocks(graph: Graph, reduce: Instruction) -> Tree | None:
+    """A block of rows can be reduced in the kernel that works on those rows, while they are in cache."""
+    axes, opcode = sorted(reduce.attrs["dimensions"]), _plain_combiner(reduce.attrs["to_apply"])
+    x, init = reduce.operands[0], reduce.operands[-1]
+    if axes != list(range(len(axes))) or not (
+        opcode in ("minimum", "maximum") or (opcode == "add" and splat(init) == 0)
+    ):
+        return None
+    rows = x.shape.size // reduce.shape.size
+    if x.shape.size < _LARGE_ELEMENTS or reduce.shape.size < 16 or rows < 8 * _ROW_BLOCKS[0]:
+        return None
+    blocks = next((count for count in _ROW_BLOCKS if rows % count == 0), None)
+    if blocks is None:
+        return None
+    by_blocks = graph.reshape(x, [blocks, rows // blocks, *reduce.shape.dims])
+    partial = graph.op("reduce", by_blocks, init, dimensions=(1,), to_apply=reduce.attrs["to_apply"])
+    return graph.op("reduce", partial, init, dimensions=(0,), to_apply=reduce.attrs["to_apply"])
 
 
 def _plain_combiner(combiner: Computation) -> str | None:

@@ -15,9 +15,8 @@ from fusewright.rewrites import closures
 from fusewright.rewrites.graph import Graph, Rules, Tree, leaves, nest
 from fusewright.rewrites.layouts import expand_bitcast
 from fusewright.rewrites.rules import all_rules
+from fusewright.rewrites.unrolling import trips_to_unroll
 from fusewright.runtime import custom_calls
-
-MAX_INLINED_INSTRUCTIONS = 5_000_000
 
 _CALLEE = {"call": "to_apply", "fusion": "calls"}
 _FEEDS = ("infeed", "outfeed")
@@ -26,25 +25,12 @@ _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 def normalize(module: Module) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
-    _check_inlined_size(module)
     rules = all_rules()
     walk = _Walk(rules)
     entry = walk.function(module.entry, always_tuple=True)
     if walk.exposed_invariants:
         entry = _Walk(rules).function(entry, always_tuple=True)
     return Module(module.name, entry)
-
-
-def _check_inlined_size(module: Module) -> None:
-    sizes: dict[Computation, int] = {}
-    for computation in module.computations():
-        size = len(computation.instructions)
-        for instruction in computation.instructions:
-            size += sum(sizes[called] for called in instruction.called())
-            if size > MAX_INLINED_INSTRUCTIONS:
-                cause = f"with its calls inlined, the program has over {MAX_INLINED_INSTRUCTIONS:,} instructions"
-                raise Error(f"{instruction.opcode} '{instruction.name}': {cause}", instruction.place)
-        sizes[computation] = size
 
 
 @dataclass
@@ -148,6 +134,14 @@ class _Walk:
 
     def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
         origin = graph.origin
+        trips = trips_to_unroll(loop, leaves(start))
+        for _ in range(trips and trips + 1):
+            holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start])))
+            if holds is None:
+                break
+            if not holds:
+                return start
+            start = self._inline(graph, loop.attrs["body"], [start])
         inits = leaves(start)
         fixed = _passed_through(loop.attrs["body"])
         changing = [n for n, init in enumerate(inits) if not fixed[n] and closures.holds_data(init.shape)]

@@ -13,6 +13,7 @@ from fusewright.rewrites.graph import Graph, Tree
 from fusewright.rewrites.rules import rule
 
 _WIDEST_CONCATENATE = 32
+_LARGE_ELEMENTS = 1 << 16
 
 
 @rule("constant")
@@ -121,6 +122,27 @@ def slice_at_constant_starts(graph: Graph, piece: Instruction) -> Tree | None:
 def update_everything(graph: Graph, update: Instruction) -> Tree | None:
     x, new = update.operands[:2]
     return new if new.shape.dims == x.shape.dims else None
+
+
+@rule("dynamic-update-slice")
+def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | None:
+    """A stencil reads what it replaces, so in place it takes two passes. Written afresh, it takes one."""
+    x, new, *starts = update.operands
+    known = [splat(start) for start in starts]
+    if x.shape.size < _LARGE_ELEMENTS or new.shape.size * 4 < x.shape.size * 3 or any(start is None for start in known):
+        return None
+    corner = [
+        min(max(int(start or 0), 0), whole - size) for start, whole, size in zip(known, x.shape.dims, new.shape.dims)
+    ]
+    bounds = [SliceDim(start, start + size) for start, size in zip(corner, new.shape.dims)]
+    for axis in reversed(range(x.shape.rank)):
+        before, after = (
+            graph.op("slice", x, slice=(*bounds[:axis], part, *bounds[axis + 1 :]))
+            for part in (SliceDim(0, bounds[axis].start), SliceDim(bounds[axis].limit, x.shape.dims[axis]))
+        )
+        new = graph.op("concatenate", before, new, after, dimensions=(axis,))
+        bounds[axis] = SliceDim(0, x.shape.dims[axis])
+    return new
 
 
 @rule("reverse")

@@ -52,7 +52,7 @@ _FAMILIES = (
         " apple-m1 apple-m2 apple-m3 apple-m4",
     ),
 )
-_BY_NAME = {name: family for family in _FAMILIES for name in family.names.split()}
+ARCHS = {name: family for family in _FAMILIES for name in family.names.split()}
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def find_processor(options: Options) -> Processor:
     host, features = _host(), _host_features()
     if options.arch is None:
         return replace(host, target=replace(host.target, threads=threads))
-    family = _BY_NAME.get(options.arch)
+    family = ARCHS.get(options.arch)
     if family is None:
-        hint = suggestion(options.arch, _BY_NAME) or f"; the known ones are {', '.join(_BY_NAME)}"
+        hint = suggestion(options.arch, ARCHS) or f"; the known ones are {', '.join(ARCHS)}"
         raise Error(f"unknown arch {options.arch!r}{hint}")
     target = Target(family.vector_bytes, family.vector_registers, family.level1_bytes, family.level2_bytes, threads)
     if family.isa != host.isa:

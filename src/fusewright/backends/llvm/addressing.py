@@ -45,13 +45,12 @@ class Addressing:
             f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", operand.depth
         )
 
-    def resize(self, operand: Operand, bits: int, wanted: int) -> Operand:
-        """An integer in another width. Variables are never negative, but other indices may be."""
+    def resize(self, operand: Operand, bits: int, wanted: int, extend: str = "sext") -> Operand:
         if bits == wanted:
             return operand
         given, made = (vector_type(f"i{width}", operand.lanes) for width in (bits, wanted))
         text = self._body.once(
-            f"{'sext' if wanted > bits else 'trunc'} {given} {operand.text} to {made}", operand.depth
+            f"{extend if wanted > bits else 'trunc'} {given} {operand.text} to {made}", operand.depth
         )
         return operand._replace(text=text)
 
@@ -149,7 +148,7 @@ class Addressing:
             numbers = (min(number, atom.hi) for number in range(self.lanes))
             return Operand(integers(f"i{bits}", numbers), self.lanes)
         if isinstance(atom, Var):
-            return self.resize(*self._variables[atom], bits)
+            return self.resize(*self._variables[atom], bits, "zext")  # a variable is never negative
         opcode = "udiv" if isinstance(atom, Div) else "urem"
         return self._binary(opcode, self.index(atom.inner, bits), Operand(str(atom.by)), bits)
 
