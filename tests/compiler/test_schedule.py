@@ -1,0 +1,150 @@
+"""Each path of the CPU schedule, at sizes that reach it and leave remainders."""
+
+import numpy as np
+import pytest
+from programs import checked, program
+
+import fusewright as fw
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "s32", "bf16", "c64"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 700, 530), (530, 700, 1), (2, 50, 100), (67, 130, 35), (20, 5000, 24), (301, 90, 3)],
+)
+def test_dots(dtype, rows, depth, columns):
+    x, y = f"x = {dtype}[{rows},{depth}] parameter(0)", f"y = {dtype}[{depth},{columns}] parameter(1)"
+    checked(program(f"{x} {y} r = dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"))
+
+
+@pytest.mark.parametrize("left", [0, 1])
+@pytest.mark.parametrize("right", [0, 1])
+def test_dots_of_transposed_operands_need_no_other_kernel(left, right):
+    x, y = "x = f32[203,203] parameter(0)", "y = f32[203,203] parameter(1)"
+    text = program(f"{x} {y} r = dot(x, y), lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}")
+    assert len(checked(text).explain().kernels) == 1
+
+
+@pytest.mark.parametrize(
+    ("x", "kernel", "attributes"),
+    [
+        ("4,20,21,5", "3,3,5,35", "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"),
+        ("4,5,20,37", "18,5,3,3", "window={size=3x3 stride=2x1}, dim_labels=bf01_oi01->bf01"),
+        ("4,20,21,24", "3,3,1,24", "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f, feature_group_count=24"),
+        ("16,22,22,5", "16,20,20,18", "window={size=20x20}, dim_labels=f01b_i01o->01bf"),
+    ],
+)
+def test_convolutions(x, kernel, attributes):
+    checked(program(f"x = f32[{x}] parameter(0) k = f32[{kernel}] parameter(1) r = convolution(x, k), {attributes}"))
+
+
+@pytest.mark.parametrize(("dims", "axis"), [("3000001", 0), ("2,1500001", 1), ("1000003,3", 0), ("100003,20", 0)])
+def test_long_sums_stay_accurate(dims, axis):
+    text = program(
+        f"x = f32[{dims}] parameter(0) r = reduce(x, f32[] constant(0)), dimensions={{{axis}}}, to_apply=add_f32"
+    )
+    checked(text, np.full([int(size) for size in dims.split(",")], 0.1, np.float32), tolerance=2e-5)
+
+
+@pytest.mark.parametrize("size", [5, 100, 300_001])
+def test_an_initial_value_counts_once(size):
+    checked(
+        program(f"x = s32[{size}] parameter(0) r = reduce(x, s32[] constant(9)), dimensions={{0}}, to_apply=add_s32")
+    )
+
+
+def test_a_combiner_that_we_do_not_know_runs_in_order():
+    checked(program("x = s32[40,900] parameter(0) r = reduce(x, s32[] constant(0)), dimensions={1}, to_apply=sub_s32"))
+
+
+ARGMAX = """
+    best {
+        a = f32[] parameter(0) i = s32[] parameter(1) b = f32[] parameter(2) j = s32[] parameter(3)
+        greater = compare(a, b), direction=GT
+        is_nan = compare(a, a), direction=NE
+        equal = compare(a, b), direction=EQ
+        earlier = compare(i, j), direction=LT
+        keep = or(greater, is_nan)
+        r = tuple(select(keep, a, b), select(or(keep, and(equal, earlier)), i, j))
+    }
+"""
+
+
+@pytest.mark.parametrize("size", [37, 100_003])
+@pytest.mark.parametrize("special", [5.0, np.nan])
+def test_argmax_in_lanes_finds_the_first_of_equals(size, special):
+    entry = f"""
+        x = f32[{size}] parameter(0)
+        i = s32[{size}] iota(), iota_dimension=0
+        r = reduce(x, i, f32[] constant(-inf), s32[] constant(0)), dimensions={{0}}, to_apply=best
+    """
+    executable, x = fw.compile(program(entry, ARGMAX)), np.zeros(size, np.float32)
+    x[[7, 8, 16, 32, size - 1]] = special
+    assert executable(x)[1] == 7
+    assert executable.explain().kernels[0].lanes > 1
+
+
+def test_a_running_sum_takes_linear_time_and_stays_accurate():
+    size = 3_000_000  # a window for each element would take hours
+    window = f"window={{size={size} pad={size - 1}_0}}"
+    text = program(f"x = f32[{size}] parameter(0) r = reduce-window(x, f32[] constant(0)), {window}, to_apply=add_f32")
+    x = np.full(size, 0.1, np.float32)
+    np.testing.assert_allclose(fw.compile(text)(x), np.cumsum(x, dtype=np.float64), rtol=2e-4)
+
+
+def test_a_running_sum_from_another_value_counts_the_padding():
+    checked(
+        program(
+            "x = s32[9] parameter(0) r = reduce-window(x, s32[] constant(2)), window={size=9 pad=8_0}, to_apply=add_s32"
+        )
+    )
+
+
+LATER_FIRST_AMONG_EQUALS = """
+    less = compare(a, b), direction=LT
+    same = compare(a, b), direction=EQ
+    later = compare(i, j), direction=GT
+    r = or(less, and(same, later))
+"""
+
+
+def sorting(dtype, size, comparison):
+    parameters = f"a = {dtype}[] parameter(0) b = {dtype}[] parameter(1) i = s32[] parameter(2) j = s32[] parameter(3)"
+    entry = f"x = {dtype}[2,{size}] parameter(0) i = s32[2,{size}] iota(), iota_dimension=1"
+    return program(
+        f"{entry} r = sort(x, i), dimensions={{1}}, is_stable=true, to_apply=by", f"by {{ {parameters} {comparison} }}"
+    )
+
+
+@pytest.mark.parametrize("size", [2, 200, 1000, 20_000])
+@pytest.mark.parametrize(
+    ("dtype", "comparison"),
+    [
+        ("f32", "r = compare(a, b), direction=GT"),
+        ("f64", "r = compare(a, b), direction=LT, type=TOTALORDER"),
+        ("u8", "r = compare(a, b), direction=LT"),
+        ("s32", "r = compare(abs(a), abs(b)), direction=LT"),
+        ("s32", LATER_FIRST_AMONG_EQUALS),
+    ],
+)
+def test_sorts_are_stable(size, dtype, comparison):
+    checked(sorting(dtype, size, comparison))
+
+
+@pytest.mark.parametrize(("size", "k"), [(5000, 7), (5000, 900), (30, 29)])
+@pytest.mark.parametrize("largest", ["true", "false"])
+def test_top_k(size, k, largest):
+    text = program(f"x = f32[3,{size}] parameter(0) r = topk(x), k={k}, largest={largest}")
+    checked(text, np.stack([np.arange(size), -np.arange(size), np.arange(size) % 5]).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["pred", "s16", "f32", "c128"])
+@pytest.mark.parametrize(("dims", "order"), [("701,403", "1,0"), ("5,33,35,70", "0,3,1,2"), ("100003,3", "1,0")])
+def test_transposes(dtype, dims, order):
+    checked(program(f"x = {dtype}[{dims}] parameter(0) r = transpose(x), dimensions={{{order}}}"))
+
+
+def test_a_large_pad_is_cut_into_pieces_that_need_no_mask():
+    text = "x = f32[{}] parameter(0) r = pad(x, f32[] constant(1)), padding=2_1x1_3"
+    assert "guarded" not in checked(program(text.format("600,500"))).emit("loops")
+    assert "guarded" in checked(program(text.format("6,50"))).emit("loops")
