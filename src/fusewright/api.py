@@ -16,20 +16,37 @@ def compile(
     target: str = "cpu",
     ftz: bool = False,
     contract: bool = True,
+    max_unroll: int | None = None,
     arch: str | None = None,
     threads: int | None = None,
+    tf32: bool = False,
     donate: int | Iterable[int] = (),
+    device: int | None = None,
     cache: bool = True,
 ) -> Executable:
     """Compile a program, with the target's default client.
 
-    target: "cpu", or "interpreter" for the NumPy reference.
+    target: "cpu", "cuda", "cuda-sim" for the same code with no GPU, or "interpreter" for the NumPy reference.
     ftz: flush subnormal floats to zero.
     contract: let a multiply and an add round once.
-    arch: an LLVM processor name; None is this machine.
+    max_unroll: the most elements for one GPU thread; None is 16 bytes' worth.
+    arch: an LLVM processor name, such as "sm_90"; None is this machine.
     threads: None is the cores that this process may use.
+    tf32: let a GPU's f32 dots use TF32.
     donate: the positions of arguments whose memory the program may overwrite, and its results may take.
+    device: which GPU, counted from 0.
     cache: look for the code on disk, and keep it there.
     """
     client = Client.default(target)
-    return client.compile(source, ftz=ftz, contract=contract, arch=arch, threads=threads, donate=donate, cache=cache)
+    return client.compile(
+        source,
+        ftz=ftz,
+        contract=contract,
+        arch=arch,
+        max_unroll=max_unroll,
+        threads=threads,
+        tf32=tf32,
+        donate=donate,
+        device=device,
+        cache=cache,
+    )

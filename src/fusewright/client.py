@@ -7,6 +7,8 @@ import numbers
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from fusewright.errors import Error, suggestion
 from fusewright.executable import Executable
 from fusewright.given import Given
@@ -23,10 +25,11 @@ _DEFAULTS: dict[str, Client] = {}
 class Client:
     """Compiles programs for one target, and has the infeed and outfeed queues that they all share."""
 
-    def __init__(self, target: str = "cpu") -> None:
+    def __init__(self, target: str = "cpu", *, device: int | None = None) -> None:
         self._target = target
         self._backend = find_backend(target)
-        self._feeds = self._backend.feeds()
+        self._options = Options(target, device=device)
+        self._feeds = self._backend.feeds(self._options)
 
     @staticmethod
     def default(target: str = "cpu") -> Client:
@@ -43,8 +46,16 @@ class Client:
                 raise Error(f"unknown option {name!r}{suggestion(name, _OPTIONS)}")
         if options.setdefault("target", self._target) != self._target:
             raise Error(f"this client's target is {self._target!r}, not {options['target']!r}")
+        if options.get("device") is None:
+            options["device"] = self._options.device
         chosen = Options(**options)
         return self._backend.executable(Given(source), chosen, self._feeds)
+
+    def put(self, value: Any) -> Any:
+        """A copy on the device of an array, or of nested tuples of arrays. Results stay there when arguments do."""
+        shape, leaves = shape_and_leaves(value, "the value to put")
+        plain = (np.require(leaf, leaf.dtype.newbyteorder("="), "C") for leaf in leaves)
+        return nest(shape, (self._backend.put(self._options, leaf) for leaf in plain), token=None)
 
     def transfer_to_infeed(self, value: Any, *, timeout: float | None = None) -> None:
         """Queue a copy of an array, or of nested tuples of arrays. This waits while the queue is full."""

@@ -143,6 +143,13 @@ class Native(Executable):
         return compilation.binary()
 
 
+class Offloaded(Native):
+    """Code for a device with memory of its own. No argument on the host is ever written, donated or not."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self._signature.unflatten(self._call(*self._signature.flatten(args, keep_resident=True)))
+
+
 def _decline(*args: Any) -> Any:
     return NotImplemented
 

@@ -10,6 +10,7 @@ from typing import Any
 from fusewright.errors import Error
 
 MAX_THREADS = 1024
+MAX_UNROLL = 256
 
 
 @dataclass(frozen=True)
@@ -17,19 +18,25 @@ class Options:
     target: str = "cpu"
     ftz: bool = False
     contract: bool = True
+    max_unroll: int | None = None
     arch: str | None = None
     threads: int | None = None
+    tf32: bool = False
     donate: tuple[int, ...] = ()
+    device: int | None = None
     cache: bool = True
 
     def __post_init__(self) -> None:
-        for name in ("ftz", "contract", "cache"):
+        for name in ("ftz", "contract", "tf32", "cache"):
             if not isinstance(getattr(self, name), bool):
                 raise Error(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.arch is not None and not isinstance(self.arch, str):
             raise Error(f"arch must be the name of a processor, not {self.arch!r}")
-        if self.threads is not None and (type(self.threads) is not int or not 1 <= self.threads <= MAX_THREADS):
-            raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}")
+        for name, most in (("threads", MAX_THREADS), ("max_unroll", MAX_UNROLL)):
+            if (count := getattr(self, name)) is not None and (type(count) is not int or not 1 <= count <= most):
+                raise Error(f"{name} must be a whole number from 1 to {most}, not {count!r}")
+        if self.device is not None and (type(self.device) is not int or self.device < 0):
+            raise Error(f"device must be the number of a GPU, counted from 0, not {self.device!r}")
         object.__setattr__(self, "donate", _positions(self.donate))
 
 

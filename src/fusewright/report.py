@@ -15,7 +15,7 @@ class KernelReport:
     stages: tuple[str, ...]  # the opcodes of the instructions that have loops in it
     bytes_touched: int
     lanes: int
-    tasks: int
+    tasks: int  # on a GPU, workgroups
     refusal: str  # why it is not part of the kernel that it reads from
 
 
@@ -57,7 +57,7 @@ def _kernel(launch: Launch) -> KernelReport:
         tuple(instruction.opcode for instruction in launch.computes),
         sum(buffer.byte_size for buffer in launch.args),
         widest(ir.Binding.LANES),
-        widest(ir.Binding.TASKS),
+        max(widest(ir.Binding.TASKS), widest(ir.Binding.GROUPS)),
         launch.refusal,
     )
 

@@ -35,5 +35,6 @@ class Device(Protocol):
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.
 
-        It returns NotImplemented for arguments that it cannot take as they are.
+        It returns NotImplemented for arguments that it cannot take as they are. That of an `Offloaded` executable gets
+        only leaves that have been checked, and always returns a sequence.
         """

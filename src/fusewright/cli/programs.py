@@ -35,11 +35,14 @@ Inputs = Annotated[
     typer.Option("--input", "-i", metavar="A.npy|ALL.npz ...", help="The arguments, in order. Without, random ones."),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="For the random arguments.")]
-TargetName = Annotated[str, typer.Option(help="cpu, or interpreter for the NumPy reference.")]
-Arch = Annotated[str | None, typer.Option(help="An LLVM processor name. Without, this machine.")]
+TargetName = Annotated[str, typer.Option(help="cpu, cuda, cuda-sim, or interpreter for the NumPy reference.")]
+Arch = Annotated[str | None, typer.Option(help="An LLVM processor name, such as sm_90. Without, this machine.")]
 Ftz = Annotated[bool, typer.Option("--ftz", help="Flush subnormal floats to zero.")]
 Contract = Annotated[bool, typer.Option(help="Let a multiply and an add round once.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Without, the cores that this process may use.")]
+MaxUnroll = Annotated[
+    int | None, typer.Option(min=1, help="Most elements for one GPU thread. Without, 16 bytes' worth.")
+]
 UseCache = Annotated[bool, typer.Option(help="Look for compiled code on disk, and keep it there.")]
 
 
@@ -83,18 +86,26 @@ def run(
 @app.command("compile")
 def compile_(
     file: File,
-    emit: Annotated[str, typer.Option(metavar="STAGE", help="hlo (after fusion), loops, llvm or asm.")],
+    emit: Annotated[str, typer.Option(metavar="STAGE", help="hlo (after fusion), loops, llvm, asm or ptx.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="- is standard output.")] = Path("-"),
     target: TargetName = "cpu",
     arch: Arch = None,
     ftz: Ftz = False,
+    max_unroll: MaxUnroll = None,
     contract: Contract = True,
     threads: Threads = None,
     cache: UseCache = True,
 ) -> None:
     """Print a program as it is at some stage of its compilation."""
     executable = _compile(
-        _parse(file), target=target, arch=arch, ftz=ftz, contract=contract, threads=threads, cache=cache
+        _parse(file),
+        target=target,
+        arch=arch,
+        ftz=ftz,
+        max_unroll=max_unroll,
+        contract=contract,
+        threads=threads,
+        cache=cache,
     )
     with progress("Writing"):
         text = executable.emit(emit)

@@ -7,8 +7,11 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from fusewright.loops.ir import Buffer
 from fusewright.program.steps import Loop, Program, Step, Swap, nested, own_buffers, walk
+from fusewright.runtime.binary import aligned_zeros
 
 ALIGNMENT = 64
 
@@ -29,6 +32,13 @@ def one_after_another(buffers: Iterable[Buffer]) -> Arena:
         offsets[buffer] = size
         size += aligned(buffer.byte_size)
     return Arena(offsets, size)
+
+
+def pack_constants(program: Program, layout: Arena) -> np.ndarray:
+    block = aligned_zeros(layout.size)
+    for buffer, offset in layout.offsets.items():
+        block[offset : offset + buffer.byte_size] = program.constants[buffer].reshape(-1).view(np.uint8)
+    return block
 
 
 def plan_arena(program: Program) -> Arena:

@@ -78,6 +78,11 @@ class Program:
     constants: dict[Buffer, np.ndarray[Any, Any]]
     steps: list[Step]
 
+    def reused_parameters(self) -> dict[int, int]:
+        """For each result that is a donated parameter, which."""
+        positions = {buffer: n for n, buffer in enumerate(self.parameters)}
+        return {n: positions[buffer] for n, buffer in enumerate(self.results) if buffer in positions}
+
 
 def nested(step: Step) -> list[list[Step]]:
     if isinstance(step, Loop):

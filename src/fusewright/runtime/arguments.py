@@ -20,6 +20,18 @@ TOKEN_VALUE = np.empty(0, np.uint8)  # what stands for a token among leaves
 _LISTED_PARAMETERS = 8
 
 
+class ResidentArray:
+    """An array in a device's own memory."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def array_type(leaf: Shape) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The dtype and shape of the array that stands for a leaf."""
+    return (TOKEN_VALUE.dtype, TOKEN_VALUE.shape) if leaf.dtype is TOKEN else (leaf.dtype.numpy, leaf.dims)
+
+
 class Signature:
     def __init__(self, computation: Computation) -> None:
         self._names = [parameter.name for parameter in computation.parameters]
@@ -28,7 +40,7 @@ class Signature:
         # No array has a shape of None, so tuples and tokens never take the quick path.
         self._expected = [(shape.dtype.numpy, shape.dims if shape.is_array else None) for shape in self._shapes]
 
-    def flatten(self, args: Sequence[Any]) -> list[np.ndarray]:
+    def flatten(self, args: Sequence[Any], keep_resident: bool = False) -> list[Any]:
         """The arguments' leaves: C-contiguous, aligned and in native byte order, copied only to make them so."""
         if len(args) != len(self._shapes):
             raise self._count_error(len(args))
@@ -39,7 +51,8 @@ class Signature:
                 if flags.c_contiguous and flags.aligned:
                     leaves.append(value)
                     continue
-            leaves += _leaves(value, self._shapes[number], f"parameter {number} ('{self._names[number]}')")
+            where = f"parameter {number} ('{self._names[number]}')"
+            leaves += checked_leaves(value, self._shapes[number], where, keep_resident)
         return leaves
 
     def unflatten(self, leaves: Sequence[np.ndarray]) -> Any:
@@ -87,12 +100,16 @@ def shape_and_leaves(value: Any, where: str, depth: int = 0) -> tuple[Shape, lis
     return Shape(dtype, array.shape), [array]
 
 
-def _leaves(value: Any, shape: Shape, where: str) -> list[np.ndarray]:
+def checked_leaves(value: Any, shape: Shape, where: str, keep_resident: bool = False) -> list[Any]:
+    if keep_resident and isinstance(value, ResidentArray):
+        if shape.is_array and (value.dtype, value.shape) == array_type(shape):
+            return [value]
+        value = np.broadcast_to(np.zeros((), value.dtype), value.shape)  # to be refused as any other array is
     if shape.is_tuple and isinstance(value, tuple | list) and len(value) == len(shape.elements):
         return [
             leaf
             for index, (part, element) in enumerate(zip(value, shape.elements))
-            for leaf in _leaves(part, element, f"{where}[{index}]")
+            for leaf in checked_leaves(part, element, f"{where}[{index}]", keep_resident)
         ]
     if shape.dtype is TOKEN and value is None:
         return [TOKEN_VALUE]

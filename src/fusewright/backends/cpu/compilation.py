@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from fusewright.backends.cpu.entry import ENTRY, write_module
 from fusewright.backends.cpu.machine_code import translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.hlo.graph import Module
 from fusewright.lower.regions import lower
+from fusewright.memory.arena import pack_constants
 from fusewright.memory.assignment import assign
 from fusewright.options import Options
 from fusewright.program.small_loops import fuse_small_loops
 from fusewright.rewrites import normalize
-from fusewright.runtime.binary import Binary, aligned_zeros
+from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
 from fusewright.schedule.cpu import schedule
 from fusewright.schedule.launches import schedule_program
@@ -39,16 +38,12 @@ class Compilation:
 
     def binary(self) -> Binary:
         native, program = self.native, self.program
-        constants = aligned_zeros(native.constants.size)
-        for buffer, offset in native.constants.offsets.items():
-            constants[offset : offset + buffer.byte_size] = program.constants[buffer].reshape(-1).view(np.uint8)
-        positions = {buffer: n for n, buffer in enumerate(program.parameters)}
         return Binary(
             self.module,
             translate(native.text, self.processor, "object"),
             ENTRY,
-            constants,
+            pack_constants(program, native.constants),
             native.arena_bytes,
             [step.instruction for step in native.host_calls],
-            {n: positions[buffer] for n, buffer in enumerate(program.results) if buffer in positions},
+            program.reused_parameters(),
         )

@@ -83,9 +83,8 @@ class Addressing:
         stride = self._stride(index)
         if stride == 0:
             pointer = self._scalar_pointer(buffer, index, guarded)
-            loaded = Operand(
-                body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}"), 0, body.depth
-            )
+            align = self._alignment(buffer, index, guarded)
+            loaded = Operand(body.define(f"load {element}, ptr {pointer}, align {align}"), 0, body.depth)
         elif stride is None or (guarded and stride != 1):
             loaded = Operand(self._gather(buffer, index, guarded), self.lanes, body.depth)
         else:
@@ -97,7 +96,7 @@ class Addressing:
         return loaded
 
     def store(self, buffer: Buffer, index: Index, value: Operand) -> None:
-        body, element, align = self._body, memory_type(buffer.dtype), buffer.dtype.itemsize
+        body, element, align = self._body, memory_type(buffer.dtype), self._alignment(buffer, index)
         if buffer.dtype is PRED:
             widen = f"zext {vector_type('i1', value.lanes)} {value.text} to {vector_type('i8', value.lanes)}"
             value = Operand(body.define(widen), value.lanes, body.depth)
@@ -126,6 +125,9 @@ class Addressing:
                 body.line(
                     f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}"
                 )
+
+    def _alignment(self, buffer: Buffer, index: Index, guarded: bool = False) -> int:
+        return buffer.dtype.itemsize
 
     def _varies(self, part: Index | Var | Div | Mod) -> bool:
         return any(var is self.lane or self._variables[var][0].lanes for var in part.vars) if self.lane else False

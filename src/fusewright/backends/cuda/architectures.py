@@ -1,0 +1,29 @@
+"""The generations of GPU that code can be made for."""
+
+from __future__ import annotations
+
+from fusewright.errors import Error, suggestion
+
+BASELINE = "sm_90"
+
+# PTX 8.1 is the first that lets a kernel take more than 512 pointers.
+PTX_VERSIONS = {
+    **dict.fromkeys(("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"), 81),
+    "sm_100": 86,
+    "sm_103": 88,
+    "sm_120": 87,
+    "sm_121": 88,
+}
+
+
+def check_arch(arch: str) -> str:
+    if arch not in PTX_VERSIONS:
+        hint = suggestion(arch, PTX_VERSIONS) or f"; the architectures are {', '.join(PTX_VERSIONS)}"
+        raise Error(f"unknown GPU architecture {arch!r}{hint}")
+    return arch
+
+
+def arch_for(capability: int) -> str:
+    """The newest that a GPU can run, or the oldest if it is older still. The driver compiles PTX for later ones."""
+    fitting = [arch for arch in PTX_VERSIONS if int(arch.removeprefix("sm_")) <= capability]
+    return fitting[-1] if fitting else next(iter(PTX_VERSIONS))

@@ -1,0 +1,61 @@
+"""The three functions of NVIDIA's cuBLAS that dots take."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Sequence
+from ctypes import c_int, c_longlong, c_void_p
+from typing import Any
+
+from fusewright.errors import Error
+
+INSTALL = "pip install 'fusewright[cuda]'"
+
+_MATRIX = (c_void_p, c_int, c_int, c_longlong)  # its address, type, leading dimension and batch stride
+_SIGNATURES = {
+    "cublasCreate_v2": (c_void_p,),
+    "cublasSetStream_v2": (c_void_p, c_void_p),
+    "cublasGemmStridedBatchedEx": (
+        *(c_void_p, c_int, c_int, c_int, c_int, c_int),
+        *(c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX),
+        *(c_int, c_int, c_int),
+    ),
+}
+_STATUSES = {
+    1: "NOT_INITIALIZED",
+    3: "ALLOC_FAILED",
+    7: "INVALID_VALUE",
+    8: "ARCH_MISMATCH",
+    11: "MAPPING_ERROR",
+    13: "EXECUTION_FAILED",
+    14: "INTERNAL_ERROR",
+    15: "NOT_SUPPORTED",
+}
+
+
+def load_library() -> Any:
+    try:
+        return ctypes.CDLL(importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas").abs_path)
+    except (ImportError, RuntimeError, OSError):
+        raise Error(f"this program's dots need NVIDIA's cuBLAS, which was not found: {INSTALL}") from None
+
+
+class Cublas:
+    """Make and use it with the stream's context current, from one thread at a time."""
+
+    def __init__(self, stream: int) -> None:
+        library = load_library()
+        self._functions = {name: getattr(library, name) for name in _SIGNATURES}
+        for name, function in self._functions.items():
+            function.argtypes, function.restype = _SIGNATURES[name], c_int
+        self._handle = c_void_p()
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._call("cublasSetStream_v2", self._handle, stream)
+
+    def gemm(self, arguments: Sequence[Any]) -> None:
+        self._call("cublasGemmStridedBatchedEx", self._handle, *arguments)
+
+    def _call(self, name: str, *args: Any) -> None:
+        if status := self._functions[name](*args):
+            raise Error(f"{name} failed with CUBLAS_STATUS_{_STATUSES.get(status, status)}")

@@ -1,0 +1,137 @@
+"""Turns dots into calls of cuBLAS on the arrays as they lie in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fusewright.backends.cuda.gemm import DATA_TYPES, Gemm
+from fusewright.errors import Error
+from fusewright.hlo.dtypes import F32, F64, DType
+from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.ops import infer
+from fusewright.hlo.queries import live
+from fusewright.hlo.shapes import Shape
+from fusewright.matmul import MatrixLayout, batch_row_column_shape, non_contracting_dims, plan_gemm
+
+_TARGET = "cublasGemmStridedBatchedEx"
+_SMALL_PRODUCTS = 1 << 14  # a loop whose dots have no more than this can be one kernel
+_LARGEST_INT = (1 << 31) - 1
+
+Groups = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]  # the batch, row and column dimensions
+
+
+class _Operand(NamedTuple):
+    """An array, of which the dot reads dimension `order[n]` as its dimension `n`."""
+
+    array: Instruction
+    order: tuple[int, ...]
+
+    def then(self, array: Instruction) -> _Operand:
+        steps = self.array.attrs["dimensions"] if self.array.opcode == "transpose" else range(len(self.order))
+        return _Operand(array, tuple(steps[axis] for axis in self.order))
+
+
+class DotsToCalls:
+    """`module` is in normal form, as the given one is, and `gemms` says what each new custom call does."""
+
+    def __init__(self, normalized: Module, tf32: bool) -> None:
+        self._tf32 = tf32
+        self.gemms: dict[Instruction, Gemm] = {}
+        self.module = Module(normalized.name, self._computation(normalized.entry, repeats=False))
+
+    def _computation(self, old: Computation, repeats: bool) -> Computation:
+        new: dict[Instruction, Instruction] = {}
+        made: list[Instruction] = []
+        for instruction in old.instructions:
+            operands, attrs = tuple(new[operand] for operand in instruction.operands), instruction.attrs
+            if instruction.opcode == "while":
+                attrs = {**attrs, **{key: self._computation(attrs[key], True) for key in ("condition", "body")}}
+            elif instruction.opcode == "conditional":
+                cases = tuple(self._computation(case, repeats) for case in attrs["branch_computations"])
+                attrs = {**attrs, "branch_computations": cases}
+            if instruction.opcode == "dot" and _suits_cublas(instruction, repeats):
+                self._call(instruction, operands, made)
+            elif operands == instruction.operands and attrs is instruction.attrs:
+                made.append(instruction)
+            else:
+                made.append(_like(instruction, instruction.opcode, instruction.shape, operands, attrs))
+            new[instruction] = made[-1]
+        return Computation(old.name, live(made, [new[old.root]]), new[old.root])
+
+    def _call(self, dot: Instruction, operands: Sequence[Instruction], made: list[Instruction]) -> None:
+        narrow = [_underlying(operand, through_convert=True) for operand in operands]
+        is_narrow = narrow[0].array.shape.dtype is narrow[1].array.shape.dtype
+        sources = narrow if is_narrow else [_underlying(operand, through_convert=False) for operand in operands]
+        arrays, layouts = [], []
+        for source, groups in zip(sources, _groups(dot)):
+            layout = _layout(source, groups)
+            if layout is None:
+                order = tuple(source.order[axis] for group in groups for axis in group)
+                shape = Shape(source.array.shape.dtype, (source.array.shape.dims[axis] for axis in order))
+                made.append(_like(source.array, "transpose", shape, (source.array,), {"dimensions": order}))
+                sizes = [math.prod(source.array.shape.dims[source.order[axis]] for axis in group) for group in groups]
+                source, layout = source._replace(array=made[-1]), MatrixLayout.of(Shape(shape.dtype, sizes))
+            arrays.append(source.array)
+            layouts.append(layout)
+        lhs, rhs = layouts
+        plan = plan_gemm(
+            lhs, rhs, MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
+        )
+        _, attrs = infer("custom-call", [x.shape for x in arrays], {"custom_call_target": _TARGET}, dot.shape)
+        made.append(_like(dot, "custom-call", dot.shape, tuple(arrays), attrs))
+        tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()
+        self.gemms[made[-1]] = Gemm.of(plan, arrays[0].shape.dtype, tf32)
+
+
+def _like(old: Instruction, opcode: str, shape: Shape, operands: tuple[Instruction, ...], attrs: Any) -> Instruction:
+    return Instruction(old.name, opcode, shape, operands, attrs, old.place, old.metadata, old.annotations)
+
+
+def _groups(dot: Instruction) -> list[Groups]:
+    found = []
+    for side, operand in zip(("lhs", "rhs"), dot.operands):
+        batch, summed = dot.attrs[f"{side}_batch_dims"], dot.attrs[f"{side}_contracting_dims"]
+        free = non_contracting_dims(operand.shape, batch, summed)
+        found.append((batch, free, summed) if side == "lhs" else (batch, summed, free))
+    return found
+
+
+def _suits_cublas(dot: Instruction, repeats: bool) -> bool:
+    """An outer or an inner product is a plain loop, which fuses with its neighbours."""
+    lhs, rhs = (x.shape for x in dot.operands)
+    if dot.shape.dtype not in (F32, F64):
+        return False
+    batch, rows, depth = (math.prod(lhs.dims[axis] for axis in group) for group in _groups(dot)[0])
+    columns = rhs.size // (batch * depth)
+    if depth == 1 or rows == columns == 1 or batch * max(rows, depth, columns) > _LARGEST_INT:
+        return False
+    return not repeats or batch * rows * depth * columns > _SMALL_PRODUCTS
+
+
+def _underlying(operand: Instruction, through_convert: bool) -> _Operand:
+    """Look through transposes, and perhaps through the widening of a type that cuBLAS widens itself."""
+    found = _Operand(operand, tuple(range(operand.shape.rank)))
+    while found.array.opcode == "transpose" or (through_convert and _widens(found.array)):
+        found = found.then(found.array.operands[0])
+    return found
+
+
+def _widens(instruction: Instruction) -> bool:
+    if instruction.opcode != "convert" or instruction.shape.dtype is not F32:
+        return False
+    source: DType = instruction.operands[0].shape.dtype
+    return source.bits == 16 and source.name in DATA_TYPES
+
+
+def _layout(operand: _Operand, groups: Groups) -> MatrixLayout | None:
+    """Dimensions of size 1 lie nowhere in particular, so they are left out."""
+    shape = operand.array.shape
+    long = [axis for axis, size in enumerate(shape.dims) if size > 1]
+    physical = [[long.index(at) for axis in group if (at := operand.order[axis]) in long] for group in groups]
+    try:
+        matrices = batch_row_column_shape(Shape(shape.dtype, (shape.dims[axis] for axis in long)), *physical)
+        return MatrixLayout.of(matrices)
+    except Error:
+        return None

@@ -1,0 +1,215 @@
+"""A real GPU, through NVIDIA's driver API: its primary context, a stream for work, one for feeds, and a memory pool."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.backends.cuda.cublas import INSTALL, Cublas
+from fusewright.errors import Error
+
+_DLPACK_CUDA = 2
+_LOG_BYTES = 4096
+_SPARE_PINNED = 8
+_WITHOUT_GPU = 'target="cuda-sim" runs the same code with no GPU'
+_OPENING = threading.RLock()
+
+
+class Driver:
+    """The bindings, with every status checked."""
+
+    def __init__(self) -> None:
+        try:
+            self.api = importlib.import_module("cuda.bindings.driver")
+        except ImportError:
+            raise Error(f"the cuda target needs NVIDIA's cuda-bindings, which is not installed: {INSTALL}") from None
+        try:
+            self.call("cuInit", 0)
+        except RuntimeError:
+            cause = "the cuda target needs NVIDIA's driver, and its library libcuda was not found"
+            raise Error(f"{cause}: install it from https://www.nvidia.com/drivers; {_WITHOUT_GPU}") from None
+        except Error as error:
+            raise Error(f"NVIDIA's driver has no GPU to offer ({error}); {_WITHOUT_GPU}") from None
+
+    def call(self, name: str, *args: Any) -> Any:
+        status, *values = getattr(self.api, name)(*args)
+        if status:
+            known, meaning = self.api.cuGetErrorString(status)
+            raise Error(f"{name} failed with {status.name}{'' if known else f': {meaning.decode()}'}")
+        return values[0] if values else None
+
+    def device(self, ordinal: int) -> Any:
+        if ordinal >= (count := self.call("cuDeviceGetCount")):
+            raise Error(f"there is no device {ordinal}: NVIDIA's driver finds {count} GPU{'s' * (count != 1)}")
+        return self.call("cuDeviceGet", ordinal)
+
+    def attribute(self, name: str, device: Any) -> int:
+        attribute = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.call("cuDeviceGetAttribute", attribute, device))
+
+
+@functools.cache
+def find_capability(ordinal: int) -> int | None:
+    """90 for compute capability 9.0; None with no such GPU. This makes no context."""
+    try:
+        driver = Driver()
+        major, minor = (driver.attribute(f"COMPUTE_CAPABILITY_{n}", driver.device(ordinal)) for n in ("MAJOR", "MINOR"))
+    except Error:
+        return None
+    return 10 * major + minor
+
+
+def open_gpu(ordinal: int) -> DriverGpu:
+    with _OPENING:
+        return _open(ordinal)
+
+
+@functools.cache
+def _open(ordinal: int) -> DriverGpu:
+    return DriverGpu(Driver(), ordinal)
+
+
+class _Module:
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.functions: dict[str, Any] = {}
+
+
+class DriverGpu:
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        self.name = f"cuda:{ordinal}"
+        self.dlpack_device = (_DLPACK_CUDA, ordinal)
+        self._driver = driver
+        self._process = os.getpid()
+        self._threads = threading.local()
+        self._spare_pinned: deque[tuple[int, int]] = deque()
+        self._cublas: Cublas | None = None
+        api, device = driver.api, driver.device(ordinal)
+        if not driver.attribute("MEMORY_POOLS_SUPPORTED", device):
+            raise Error(f"{self.name} has no stream-ordered memory pools, which the cuda target needs")
+        self._context = driver.call("cuDevicePrimaryCtxRetain", device)
+        flags = int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._stream, self._feed_stream = (self._call("cuStreamCreate", flags) for _ in range(2))
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = ordinal
+        self._pool = self._call("cuMemPoolCreate", properties)
+        # Otherwise each wait for the stream would hand all free memory back to the system.
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self._call("cuMemPoolSetAttribute", self._pool, threshold, api.cuuint64_t((1 << 64) - 1))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Another library's context is current again afterwards."""
+        if os.getpid() != self._process:
+            raise Error("CUDA cannot be used after a fork; start worker processes with the spawn method")
+        was_current = getattr(self._threads, "is_current", False)
+        self._driver.call("cuCtxPushCurrent", self._context)
+        try:
+            self._threads.is_current = True
+            yield
+        finally:
+            self._threads.is_current = was_current
+            self._driver.call("cuCtxPopCurrent")
+
+    def _call(self, name: str, *args: Any) -> Any:
+        if getattr(self._threads, "is_current", False):
+            return self._driver.call(name, *args)
+        with self.current():
+            return self._driver.call(name, *args)
+
+    def _release(self, *calls: tuple[Any, ...]) -> None:
+        """For finalisers, which have nobody to tell. An error that breaks the context is raised by the next call."""
+        with contextlib.suppress(Error), self.current():
+            for call in calls:
+                self._call(*call)
+
+    def allocate(self, size: int) -> int:
+        return int(self._call("cuMemAllocFromPoolAsync", size, self._pool, self._stream))
+
+    def free(self, address: int, was_exported: bool) -> None:
+        """Another library may still have work on a stream of its own."""
+        self._release(*[("cuCtxSynchronize",)] * was_exported, ("cuMemFreeAsync", address, self._stream))
+
+    def upload(self, address: int, array: np.ndarray) -> None:
+        self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
+        self.synchronize()
+
+    def download(self, array: np.ndarray, address: int) -> None:
+        self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
+        self.synchronize()
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
+
+    def load(self, ptx: str) -> _Module:
+        option, log = self._driver.api.CUjit_option, bytearray(_LOG_BYTES)
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            module = _Module(self._call("cuModuleLoadDataEx", ptx.encode() + b"\0", 2, options, [log, len(log)]))
+        except Error as error:
+            details = log.rstrip(b"\0").decode(errors="replace")
+            raise Error(
+                f"{self.name} cannot load the program; check arch= and the driver's age: {error}\n{details}"
+            ) from None
+        unload = ("cuStreamSynchronize", self._stream), ("cuModuleUnload", module.handle)
+        weakref.finalize(module, self._release, *unload).atexit = False
+        return module
+
+    def launch(self, module: _Module, name: str, groups: int, threads: int, addresses: Sequence[int]) -> None:
+        if name not in module.functions:
+            module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
+        params = tuple(addresses), (ctypes.c_void_p,) * len(addresses)
+        self._call("cuLaunchKernel", module.functions[name], groups, 1, 1, threads, 1, 1, 0, self._stream, params, 0)
+
+    def gemm(self, arguments: Sequence[Any]) -> None:
+        with _OPENING, self.current():
+            self._cublas = self._cublas or Cublas(int(self._stream))
+            self._cublas.gemm(arguments)
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def export(self, address: int, size: int) -> int:
+        return address
+
+    def pinned(self, size: int) -> np.ndarray:
+        """Pinning is slow, so a few blocks are kept for the next value of their size."""
+        for block in list(self._spare_pinned):
+            with contextlib.suppress(ValueError):  # another thread took it
+                if block[1] == size:
+                    self._spare_pinned.remove(block)
+                    break
+        else:
+            block = int(self._call("cuMemHostAlloc", size, self._driver.api.CU_MEMHOSTALLOC_PORTABLE)), size
+        memory = (ctypes.c_uint8 * size).from_address(block[0])
+        weakref.finalize(memory, self._unpin, block).atexit = False
+        return np.frombuffer(memory, np.uint8)
+
+    def _unpin(self, block: tuple[int, int]) -> None:
+        self._spare_pinned.append(block)
+        if len(self._spare_pinned) > _SPARE_PINNED:
+            self._release(("cuMemFreeHost", self._spare_pinned.popleft()[0]))
+
+    def feed_in(self, pinned: np.ndarray) -> int:
+        with self.current():
+            address = int(self._call("cuMemAllocFromPoolAsync", pinned.nbytes, self._pool, self._feed_stream))
+            self._call("cuMemcpyHtoDAsync", address, pinned.ctypes.data, pinned.nbytes, self._feed_stream)
+            self._call("cuStreamSynchronize", self._feed_stream)
+        return address
+
+    def feed_out(self, pinned: np.ndarray, address: int) -> None:
+        self.synchronize()
+        self._call("cuMemcpyDtoHAsync", pinned.ctypes.data, address, pinned.nbytes, self._feed_stream)
+        self._call("cuStreamSynchronize", self._feed_stream)

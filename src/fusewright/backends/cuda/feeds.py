@@ -1,0 +1,62 @@
+"""A GPU's queues. A value goes to the device as soon as it is queued, through pinned memory, while kernels run on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fusewright.backends.cuda.gpu import Allocation, Gpu
+from fusewright.hlo.graph import Instruction
+from fusewright.hlo.shapes import Shape
+from fusewright.runtime.arguments import array_type
+from fusewright.runtime.feeds import Entry, Feeds
+
+
+class _Staged(list[np.ndarray]):
+    """An entry's leaves in pinned memory, where the client can inspect them, and their copies on the device."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.copies: list[Allocation] = []
+
+
+class GpuFeeds(Feeds):
+    def __init__(self, open_gpu: Callable[[], Gpu]) -> None:
+        super().__init__()
+        self._open_gpu = open_gpu
+
+    def stage(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
+        gpu, staged = self._open_gpu(), _Staged()
+        for leaf, part in zip(leaves, shape.leaves()):
+            pinned, array = _pinned_array(gpu, part)
+            array[...] = leaf
+            staged.append(array)
+            staged.copies.append(Allocation(gpu, gpu.feed_in(pinned) if array.size else 0))
+        return Entry(shape, staged, shape.byte_size)
+
+
+def infeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence[int]) -> None:
+    staged = feeds.receive(instruction).leaves
+    assert isinstance(staged, _Staged)
+    for address, array, copy in zip(addresses, staged, staged.copies):
+        if array.size and copy.gpu is gpu:
+            gpu.copy(address, copy.address, array.nbytes)
+        elif array.size:
+            gpu.upload(address, array)
+
+
+def outfeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence[int]) -> None:
+    leaves = []
+    for operand, address in zip(instruction.operands, addresses):
+        pinned, array = _pinned_array(gpu, operand.shape)
+        if array.size:
+            gpu.feed_out(pinned, address)
+        leaves.append(array)
+    feeds.send(instruction, leaves)
+
+
+def _pinned_array(gpu: Gpu, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    dtype, dims = array_type(shape)
+    pinned = gpu.pinned(shape.byte_size) if shape.byte_size else np.empty(0, np.uint8)
+    return pinned, pinned.view(dtype).reshape(dims)

@@ -1,0 +1,41 @@
+"""One call of cublasGemmStridedBatchedEx, in cuBLAS's own numbers."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from fusewright.hlo.dtypes import F32, F64, DType
+from fusewright.matmul import GemmPlan
+
+DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}  # cudaDataType
+COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
+_DEFAULT_ALGORITHM = -1
+
+
+class Gemm(NamedTuple):
+    plan: GemmPlan
+    operand_type: int
+    result_type: int
+    compute_type: int
+
+    @staticmethod
+    def of(plan: GemmPlan, operands: DType, tf32: bool) -> Gemm:
+        """Narrow operands give an f32 result, so that the sum rounds once."""
+        if operands is F64:
+            return Gemm(plan, DATA_TYPES["f64"], DATA_TYPES["f64"], COMPUTE_64F)
+        compute = COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
+        return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES["f32"], compute)
+
+    def arguments(self, lhs: int, rhs: int, result: int) -> tuple[int | bytes, ...]:
+        """Those after the handle. Alpha and beta are the bytes that their pointers lead to."""
+        plan = self.plan
+        a, b = (rhs, lhs) if plan.swapped else (lhs, rhs)
+        one, zero = (struct.pack("d" if self.compute_type == COMPUTE_64F else "f", x) for x in (1, 0))
+        return (
+            *(int(plan.transpose_a), int(plan.transpose_b), plan.m, plan.n, plan.k),
+            *(one, a, self.operand_type, plan.lda, plan.stride_a),
+            *(b, self.operand_type, plan.ldb, plan.stride_b),
+            *(zero, result, self.result_type, plan.ldc, plan.stride_c),
+            *(plan.batch_count, self.compute_type, _DEFAULT_ALGORITHM),
+        )

@@ -1,0 +1,94 @@
+"""A program's scheduled kernels as one LLVM module, and that as PTX."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from fusewright.backends.cuda.architectures import PTX_VERSIONS
+from fusewright.backends.cuda.statements import GpuWriter
+from fusewright.backends.llvm.compiler import optimised
+from fusewright.backends.llvm.statements import SlowPaths, stack_array
+from fusewright.backends.llvm.text import Body, symbol
+from fusewright.errors import Error
+from fusewright.loops import ir
+from fusewright.loops.analysis import effects, walk
+from fusewright.options import Options
+from fusewright.program import steps
+from fusewright.schedule.dims import ceil_div
+from fusewright.schedule.gpu.target import VECTOR_BYTES
+
+_MOST_PARAMETERS = 4095
+_MOST_GROUPS = (1 << 31) - 1
+_RESERVED_WORDS = ("WARP_SZ", "function_name", "inlined_at")
+
+
+class Entry(NamedTuple):
+    """How a kernel is launched."""
+
+    symbol: str
+    groups: int
+    threads: int
+
+
+class KernelModule:
+    def __init__(self, program: steps.Program, options: Options) -> None:
+        self._options = options
+        self._slow_paths = SlowPaths()
+        self._taken = Counter(_RESERVED_WORDS)
+        self._definitions: list[str] = []
+        self.entries: dict[ir.Kernel, Entry] = {}
+        for step in steps.walk(program.steps):
+            if isinstance(step, steps.Launch) and step.kernel not in self.entries:
+                self.entries[step.kernel] = self._write(step)
+        flush = ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"' if options.ftz else ""
+        attributes = f"attributes #0 = {{ nounwind{flush} }}"
+        self._text = "\n".join([*self._definitions, *self._slow_paths.functions, attributes, ""])
+
+    def translate(self, arch: str, into: str) -> str:
+        """As "ptx", or as the "llvm" that the code generator leaves, which is where loads and stores become vectors."""
+        with optimised(self._text, "nvptx64-nvidia-cuda", arch, f"+ptx{PTX_VERSIONS[arch]}") as (module, machine):
+            ptx = machine.emit_assembly(module)
+            return str(ptx if into == "ptx" else module)
+
+    def _symbol(self, name: str) -> str:
+        stem = wanted = re.sub(r"^(?![A-Za-z])", "k", symbol(name).replace(".", "_"))
+        while self._taken[wanted]:
+            self._taken[stem] += 1
+            wanted = f"{stem}_{self._taken[stem]}"
+        self._taken[wanted] = 1
+        return wanted
+
+    def _write(self, launch: steps.Launch) -> Entry:
+        kernel, body = launch.kernel, Body()
+        statements = walk(kernel.body)
+        sizes = {s.binding: s.axes[0].extent for s in statements if isinstance(s, ir.Map)}
+        entry = Entry(self._symbol(launch.name), sizes[ir.Binding.GROUPS], sizes[ir.Binding.THREADS])
+        if len(kernel.params) > _MOST_PARAMETERS or entry.groups > _MOST_GROUPS:
+            cause = f"'{launch.name}' needs {len(kernel.params):,} arrays and {entry.groups:,} blocks in one kernel"
+            raise Error(f"{cause}, which is more than CUDA allows", launch.computes[-1].place)
+        done = effects(kernel.body)
+        pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
+        for local in dict.fromkeys([*done.writes, *done.reads]):
+            if isinstance(local, ir.SharedBuffer):
+                pointers[local] = body.define(f"addrspacecast ptr addrspace(3) {self._shared(local)} to ptr")
+            elif local not in pointers:
+                pointers[local] = stack_array(body, local)
+        GpuWriter(body, pointers, self._slow_paths, self._options).write(kernel.body)
+        body.line("ret void")
+        # LLVM takes it that a barrier leaves `noalias` memory as it is.
+        written = "" if any(isinstance(s, ir.Barrier) for s in statements) else "noalias "
+        writes = set(done.writes)
+        params = ", ".join(
+            f"ptr {written if buffer in writes else 'noalias readonly '}align {VECTOR_BYTES} {pointers[buffer]}"
+            for buffer in kernel.params
+        )
+        header = f'define ptx_kernel void @{entry.symbol}({params}) #0 "nvvm.reqntid"="{entry.threads}"'
+        self._definitions.append(body.text(header))
+        return entry
+
+    def _shared(self, buffer: ir.Buffer) -> str:
+        name, size = f"@shared.{len(self._definitions)}", ceil_div(buffer.byte_size, VECTOR_BYTES) * VECTOR_BYTES
+        self._definitions.append(f"{name} = internal addrspace(3) global [{size} x i8] undef, align {VECTOR_BYTES}")
+        return name

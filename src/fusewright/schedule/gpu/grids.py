@@ -1,0 +1,92 @@
+"""Lays one piece of a kernel out on a grid: a thread or a team for each point of its loop, or one workgroup for all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.hlo.dtypes import S32, S64
+from fusewright.loops import ir
+from fusewright.loops.analysis import extent, is_pure
+from fusewright.loops.ir import Buffer, Statement
+from fusewright.loops.scalar import Scalar
+from fusewright.schedule.dims import ceil_div
+from fusewright.schedule.gpu.plans import (
+    GROUP_THREADS,
+    Team,
+    can_spread,
+    team_for_all,
+    team_for_point,
+    unroll_factor,
+)
+from fusewright.schedule.gpu.target import GpuTarget
+from fusewright.schedule.gpu.teams import Divergence, TeamWriter
+from fusewright.schedule.gpu.threads import ThreadWriter
+from fusewright.schedule.gpu.transposes import find_transpose, write_transpose
+from fusewright.schedule.gpu.workgroups import Grid
+
+
+def write_grid(
+    statements: list[Statement], visible: Sequence[Buffer], target: GpuTarget
+) -> tuple[list[Statement], list[Buffer]]:
+    """The scheduled statements, and the scratch memory that they need."""
+    grid = _choose(statements, set(visible), target)
+    return grid.builder.body, grid.scratch
+
+
+def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
+    before, loop = statements[:-1], statements[-1] if statements else None
+    if not (isinstance(loop, ir.Map) and not loop.reductions and can_spread(loop) and all(map(is_pure, before))):
+        return _one_group(statements, outside, target)
+    if transpose := find_transpose(loop, outside):
+        return write_transpose(before, loop, transpose, target)
+    team = team_for_point(loop, outside, target)
+    if team is None:
+        return _thread_for_each(before, loop, outside, target)
+    try:
+        return _team_for_each(before, loop, team, outside, target)
+    except Divergence:
+        return _team_for_each(before, loop, Team(max(team.size, target.subgroup_threads)), outside, target)
+
+
+def _one_group(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
+    team = team_for_all(statements, target)
+    grid = Grid(1, team.size, target)
+    thread = ThreadWriter(grid)
+    with grid.each_thread():
+        if team.size > 1:
+            TeamWriter(grid, thread, team).write(statements, outside)
+        else:
+            thread.place_large_locals(statements, outside)
+            thread.run(statements)
+    return grid
+
+
+def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer], target: GpuTarget) -> Grid:
+    lanes = unroll_factor(loop, target, extent(loop.axes))
+    count = extent(loop.axes) // lanes
+    threads = min(count, GROUP_THREADS if count >= target.resident_threads else GROUP_THREADS // 2)
+    grid = Grid(ceil_div(count, threads), threads, target)
+    thread = ThreadWriter(grid)
+    thread.place_large_locals(loop.body, outside)
+    with grid.each_thread():
+        thread.run(before)
+        exists = grid.builder.within(grid.number, count)
+        thread.only_if(exists, [], lambda state: thread.iterations(loop, grid.number * lanes, lanes, state))
+    return grid
+
+
+def _team_for_each(before: list[Statement], loop: ir.Map, team: Team, outside: set[Buffer], target: GpuTarget) -> Grid:
+    points = extent(loop.axes)
+    grid = Grid(ceil_div(points, team.count), team.size * team.count, target)
+    builder, thread = grid.builder, ThreadWriter(grid)
+    writer = TeamWriter(grid, thread, team)
+    with grid.each_thread():
+        thread.run(before)
+        point = grid.group.index * team.count + writer.slot
+        if point.hi >= points:
+            writer.is_active = builder.within(point, points)
+            number = Scalar(builder, builder.index_value(point, S32 if point.hi < 1 << 31 else S64))
+            point = builder.bind(number.op("minimum", points - 1).value, 0, points - 1)
+        thread.go_to(loop, point)
+        writer.write(loop.body, outside)
+    return grid

@@ -1,0 +1,129 @@
+"""Cuts statements into pieces that run one after another, since workgroups can only wait for each other at the end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from fusewright.hlo.dtypes import S32
+from fusewright.indexing import ZERO, Var
+from fusewright.loops import ir
+from fusewright.loops.analysis import effects, extent, flat, is_pure, results, uses, walk, work
+from fusewright.loops.cloning import Cloner
+from fusewright.loops.ir import Buffer, Statement, Value
+
+# Less than this is done by one workgroup sooner than another kernel starts.
+LARGE_WORK = 1 << 15
+
+
+@dataclass(eq=False)
+class Piece:
+    statements: list[Statement] = field(default_factory=list)
+
+
+def separate(
+    body: list[Statement], outside: Collection[Buffer], axes: Sequence[Var] = ()
+) -> tuple[list[Piece], list[Buffer]]:
+    """Each large loop becomes a piece, and so does what lies between them. Also gives the buffers that they pass on.
+
+    If this is the body of a `Map` over `axes`, each piece is such a `Map`. A piece may be listed many times.
+    """
+    segments = _segments(body, may_repeat=not axes)
+    writer = _PieceWriter(list(dict.fromkeys(segments)), outside, axes)
+    pieces = {segment: writer.write(segment) for segment in dict.fromkeys(segments)}
+    return [pieces[segment] for segment in segments], [*writer.cells.values(), *writer.passed.values()]
+
+
+def _is_large(statement: Statement) -> bool:
+    return isinstance(statement, ir.Map) and work([statement]) >= LARGE_WORK
+
+
+def _segments(body: list[Statement], may_repeat: bool) -> list[Piece]:
+    segments = [Piece()]
+    is_only_loop = sum(not is_pure(statement) for statement in body) == 1
+    for statement in body:
+        if isinstance(statement, ir.Map) and (is_only_loop or _is_large(statement)):
+            segments += [Piece([statement]), Piece()]
+        elif may_repeat and isinstance(statement, ir.For) and _is_worth_launches(statement):
+            counter = Buffer(S32, 1, "trip")
+            segments[-1].statements.append(ir.Store(counter, ZERO, ir.const(S32, 0)))
+            trip = ir.Load(counter, ZERO, False)
+            following = ir.Op("add", S32, (trip, ir.const(S32, 1)))
+            count: list[Statement] = [trip, following, ir.Store(counter, ZERO, following)]
+            segments += (
+                _segments([*count, ir.Bind(statement.axis, trip), *statement.body], False) * statement.axis.extent
+            )
+            segments.append(Piece())
+        else:
+            segments[-1].statements.append(statement)
+    return segments
+
+
+def _is_worth_launches(loop: ir.For) -> bool:
+    """Is it a short loop around a very large one, as in a long sort?"""
+    is_plain = not loop.carries and not loop.limit and loop.axis.extent <= 1024
+    return is_plain and any(isinstance(s, ir.Map) and work([s]) >= 4 * LARGE_WORK for s in loop.body)
+
+
+class _PieceWriter:
+    """A value from an earlier piece is computed again if it can be, and otherwise passed on in a cell."""
+
+    def __init__(self, segments: list[Piece], outside: Collection[Buffer], axes: Sequence[Var]) -> None:
+        self._axes = axes
+        statements = [statement for segment in segments for statement in segment.statements]
+        self._written = set(effects(statements).writes)
+        self._definers = {value: (n, s) for n, s in enumerate(statements) for value in results(s)}
+        self.cells: dict[Value, Buffer] = {}
+        self._inputs = {segment: self._find_inputs(segment) for segment in segments}
+        touched = Counter(
+            buffer
+            for segment in segments
+            for done in [effects(segment.statements)]
+            for buffer in dict.fromkeys([*done.reads, *done.writes])
+        )
+        self.passed = {
+            buffer: Buffer(buffer.dtype, buffer.size * extent(axes), buffer.name)
+            for buffer, count in touched.items()
+            if count > 1 and buffer not in outside
+        }
+
+    def _find_inputs(self, segment: Piece) -> tuple[list[Value], list[Statement]]:
+        """The values to load from cells, and the statements to run again."""
+        seen = {value for statement in segment.statements for value in results(statement)}
+        pending = [used for statement in walk(segment.statements) for used in uses(statement)]
+        loaded: dict[tuple[int, int], Value] = {}
+        again: dict[int, Statement] = {}
+        while pending:
+            value = pending.pop()
+            if value in seen or value not in self._definers:
+                continue
+            seen.add(value)
+            position, statement = self._definers[value]
+            if is_pure(statement) and not (isinstance(statement, ir.Load) and statement.buffer in self._written):
+                again[position] = statement
+                pending += uses(statement)
+            else:
+                assert isinstance(value, Value)
+                loaded[position, results(statement).index(value)] = value
+        values = [loaded[key] for key in sorted(loaded)]
+        for value in values:
+            self.cells.setdefault(value, Buffer(value.dtype, extent(self._axes), "cell"))
+        return values, [again[position] for position in sorted(again)]
+
+    def write(self, segment: Piece) -> Piece:
+        cloner = Cloner()
+        builder, axes = cloner.builder, cloner.fresh(self._axes)
+        point = flat(axes)
+        cloner.buffers = {old: (new, point * -old.size) for old, new in self.passed.items()}
+        loaded, again = self._inputs[segment]
+        with builder.map(axes) if axes else nullcontext():
+            cloner.values.update({value: builder.load(self.cells[value], point) for value in loaded})
+            cloner.run(again)
+            for statement in segment.statements:
+                cloner.run([statement])
+                for value in results(statement):
+                    if isinstance(value, Value) and value in self.cells:
+                        builder.store(self.cells[value], point, cloner.value(value))
+        return Piece(builder.body)

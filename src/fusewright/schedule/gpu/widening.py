@@ -1,0 +1,95 @@
+"""Rewrites a kernel's outermost loops until each has enough iterations to keep a whole device busy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.loops import ir
+from fusewright.loops.analysis import backward_slice, effects, extent, is_pure, uses, walk, work
+from fusewright.loops.cloning import Cloner
+from fusewright.loops.combiners import regrouping
+from fusewright.loops.ir import Buffer, Statement
+from fusewright.loops.pruning import prune
+from fusewright.schedule.blocks import BlockSplit
+from fusewright.schedule.dims import ceil_div, dims_of, volume
+from fusewright.schedule.gpu.pieces import LARGE_WORK, separate
+from fusewright.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
+from fusewright.schedule.gpu.target import GpuTarget, power_above
+
+_STEPS_IN_A_BLOCK = 16  # for each thread, at least
+_FEWEST_BLOCKS = 4
+_FEW_POINTS = 128
+
+
+def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) -> list[Statement]:
+    done: list[Statement] = []
+    pending = body[::-1]
+    while pending:
+        loop = pending.pop()
+        if not isinstance(loop, ir.Map) or not can_spread(loop):
+            done.append(loop)
+        elif joined := _join_perfect_nest(loop):
+            pending += joined[::-1]
+        elif work([loop]) < LARGE_WORK:
+            done.append(loop)
+        elif found := _split_reduction(loop, target):
+            split, needed = found
+            done += split.partials([], needed)
+            pending = split.run([loop, *pending[::-1]])[::-1]
+        elif stages := _separate_stages(loop, params, [*done, *pending]):
+            pending += stages[::-1]
+        else:
+            done.append(loop)
+    return done
+
+
+def _loops_inside(loop: ir.Map) -> list[Statement]:
+    return [statement for statement in loop.body if not is_pure(statement) and not isinstance(statement, ir.Store)]
+
+
+def _reads_own_stores(statements: list[Statement], loop: ir.Map) -> bool:
+    return not set(effects(statements).loads).isdisjoint(effects([loop]).writes)
+
+
+def _join_perfect_nest(loop: ir.Map) -> list[Statement] | None:
+    inside = [statement for statement in loop.body if not is_pure(statement)]
+    if loop.reductions or len(inside) != 1 or not isinstance(inner := inside[0], ir.Map) or inner.reductions:
+        return None
+    before = loop.body[: loop.body.index(inner)]
+    if _reads_own_stores(before, loop):
+        return None
+    return Cloner().run([ir.Map((*loop.axes, *inner.axes), [*before, *inner.body])])
+
+
+def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[Statement]] | None:
+    """How to cut a reduction that has few results into blocks, and what a block needs of the loop around it."""
+    needed: list[Statement] = []
+    if loop.reductions:
+        outer, inner, team = ir.Map(()), loop, ROW_TEAM
+    else:
+        inside = _loops_inside(loop)
+        if len(inside) != 1 or not isinstance(only := inside[0], ir.Map) or not only.reductions:
+            return None
+        outer, inner, team = loop, only, ROW_TEAM if goes_along_rows(loop) else COLUMN_TEAM
+        needed = backward_slice(loop.body, [used for statement in walk([inner]) for used in uses(statement)])
+        if not can_spread(inner) or effects([inner]).writes or _reads_own_stores([*needed, inner], loop):
+            return None
+    dims = dims_of(inner)
+    wanted = target.resident_threads // (extent(outer.axes) * team)
+    steps = _STEPS_IN_A_BLOCK if work(inner.body) < LARGE_WORK // team else 1
+    block = power_above(max(ceil_div(dims[0].extent, max(wanted, 1)), team * steps // volume(dims[1:])))
+    if dims[0].extent // block < (2 if loop.reductions else _FEWEST_BLOCKS):
+        return None
+    regroupings = [found for reduction in inner.reductions if (found := regrouping(reduction.combiner))]
+    return BlockSplit(outer, inner, regroupings, block), needed
+
+
+def _separate_stages(loop: ir.Map, params: Sequence[Buffer], others: list[Statement]) -> list[Statement] | None:
+    """A few long rows, each with several stages, become a loop for each stage."""
+    large = [s for s in _loops_inside(loop) if isinstance(s, ir.Map) and work([s]) >= 2 * LARGE_WORK]
+    if loop.reductions or extent(loop.axes) > _FEW_POINTS or len(_loops_inside(loop)) < 2 or not large:
+        return None
+    elsewhere = effects(others)
+    outside = {*params, *elsewhere.reads, *elsewhere.writes}
+    pieces, between = separate(loop.body, outside, loop.axes)
+    return prune([statement for piece in pieces for statement in piece.statements], {*outside, *between})
