@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from fusewright.hlo.parser import parse_shape
     from fusewright.hlo.shapes import Shape
     from fusewright.parsing import parse
+    from fusewright.runtime.custom_calls import register_custom_call
 
-__all__ = ["Builder", "Client", "Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape"]
+__all__ = ["Builder", "Client", "Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape", "register_custom_call"]
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {
@@ -29,6 +30,7 @@ _HOMES = {
     "compile": "api",
     "parse": "parsing",
     "parse_shape": "hlo.parser",
+    "register_custom_call": "runtime.custom_calls",
 }
 
 

@@ -156,7 +156,7 @@ def test_literals(literal, want):
     ("line", "cause"),
     [
         ("r = mutliply(x, x)", "unknown opcode 'mutliply'; did you mean 'multiply'"),
-        ("r = all-reduce(x)", "'all-reduce' is not supported"),
+        ("r = send(x)", "'send' is not supported"),
         ("r = float32[2,3] negate(x)", "did you mean 'f32'"),
         ("r = f32[<=2,3] negate(x)", "dynamic shapes are not supported"),
         ("r = f32[-1] reshape(x)", "negative"),

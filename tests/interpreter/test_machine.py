@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fusewright.definitions import random
 from fusewright.errors import Error
 from fusewright.hlo.ops import OPS
 from fusewright.interpreter.machine import CALLS
@@ -16,7 +17,7 @@ THREE = np.int32(3)
 
 
 def test_every_op_has_a_rule():
-    assert sorted(OPS) == sorted([*RULES, *CALLS, "parameter"])
+    assert sorted(OPS) == sorted([*RULES, *CALLS, *random.OPCODES, "parameter"])
 
 
 def test_while_tests_first(evaluate):

@@ -29,6 +29,7 @@ _NUMBER = r"-?[0-9]{1,18}"
 _COMPACT_INTEGERS = re.compile(r"\{((?:[0-9]{1,18},)*[0-9]{1,18})\}")
 _GROUPS = token(r"([\w\-]++)")
 _GROUP = re.compile(rf"{_NUMBER}(?:_{_NUMBER})*")
+_GROUPS_BY_SHAPE = token(r"((\[[0-9,]++\]<=\[[0-9,]++\])(?:T\([0-9,]++\))?)")
 _FIELD = token(rf"({NAME}){GAP}=")
 _LABELS = token(r"(([\w?]++)->([\w?]++))")
 _WINDOW_FIELDS = {
@@ -68,6 +69,15 @@ def _read_integers(reader: Reader) -> tuple[int, ...]:
     if found := reader.match(_COMPACT_INTEGERS):
         return tuple(map(int, found[1].split(",")))
     return reader.braced(reader.integer)
+
+
+def _read_device_groups(reader: Reader) -> tuple[tuple[int, ...], ...]:
+    found = reader.match(_GROUPS_BY_SHAPE)
+    if not found:
+        return reader.braced(lambda: _read_integers(reader))
+    if any(size != "1" for size in re.findall("[0-9]+", found[2])):
+        raise Error(f"programs for several devices are not supported, but found {found[1]}", reader.place(found))
+    return ((0,),)
 
 
 def _read_range(reader: Reader) -> SliceDim:
@@ -164,6 +174,7 @@ _TRUTH = one_of("true", "false")
 
 INTEGER = Codec(Scanner.integer, str)
 INTEGERS = Codec(_read_integers, braces)
+GROUPS = Codec(_read_device_groups, lambda groups: braces(map(braces, groups)))
 REAL = Codec(_read_real, repr)
 FLAG = Codec(lambda reader: _TRUTH.read(reader) == "true", lambda flag: str(flag).lower())
 WORD = Codec(lambda reader: reader.word()[1], str)

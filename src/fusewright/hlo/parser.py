@@ -9,19 +9,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
-from fusewright.hlo import limits
+from fusewright.hlo import asynchronous, limits
 from fusewright.hlo.attributes import SliceDim
 from fusewright.hlo.codecs import Reader
 from fusewright.hlo.graph import Computation, Instruction, Module
 from fusewright.hlo.literals import read_literal
 from fusewright.hlo.metadata import Metadata, read_metadata, read_stack_frames
-from fusewright.hlo.ops import Op, find_op, infer
+from fusewright.hlo.ops import Op, infer
 from fusewright.hlo.scanner import GAP, NAME, SHAPE_START, Scanner, token
 from fusewright.hlo.shapes import Shape
 from fusewright.hlo.verifier import check_nesting, check_parameters, in_instruction
 
 # Attributes that any op may have and that change no value. The first are kept, as they were spelt.
-_KEPT = ("sharding", "frontend_attributes", "backend_config", "result_accuracy")
+_KEPT = ("sharding", "frontend_attributes", "backend_config")
 _DROPPED = (
     "statistics",
     "origin",
@@ -31,6 +31,7 @@ _DROPPED = (
     "inferred_dimension",
     "cross_program_prefetch_index",
     "schedule",
+    "async_execution_thread",
 )
 _BRANCHES = ("true_computation", "false_computation")
 
@@ -109,10 +110,15 @@ class _Parser(Reader):
             return None, None
         name, signature = self.require(_MODULE_NAME, "the module's name")[1], None
         while self.accept(","):
-            if self.require(_KEY, "an attribute of the module")[1] == "entry_computation_layout":
+            key = self.require(_KEY, "an attribute of the module")
+            if key[1] == "entry_computation_layout":
                 self.expect("{")
                 signature = self._signature()
                 self.expect("}")
+            elif key[1] in ("replica_count", "num_partitions"):
+                if (count := self.integer()) > 1:
+                    cause = f"the module has {key[1]}={count}, but programs for several devices are not supported"
+                    raise Error(cause, self.place(key))
             else:
                 self.opaque()
         return name, signature
@@ -209,7 +215,7 @@ class _Parser(Reader):
         found = self.require(_OPCODE, "an opcode and its operands in parentheses")
         place = self.place(found)
         try:
-            op = find_op(found[1])
+            op, phase = asynchronous.find_phase(found[1])
             attrs: dict[str, Any] = {}
             operands = self._parentheses(op, declared, attrs)
             notes = self._attributes(op, attrs) if name else {}
@@ -218,6 +224,10 @@ class _Parser(Reader):
                     raise Error(f"{op.name} needs the attribute '{key}'")
             if op.name in ("dynamic-slice", "dynamic-update-slice"):
                 operands = self._split_starts(op, operands, place)
+            if phase:
+                start = Instruction(name or op.name, op.name, declared or Shape.tuple_of(()), operands, attrs, place)
+                self._scope.instructions += asynchronous.spell_out(start, phase, declared)
+                return self._scope.instructions[-1]
             shape, attrs = infer(op.name, [operand.shape for operand in operands], attrs, declared)
         except Error as error:
             raise (error if error.place else Error(error.cause, place)) from None

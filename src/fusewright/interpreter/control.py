@@ -8,8 +8,8 @@ import numpy as np
 
 from fusewright.hlo.graph import Instruction
 from fusewright.interpreter.rules import Machine, Value, rule
-from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import TOKEN_VALUE, leaves_of, nest
+from fusewright.runtime.custom_calls import CustomCall
 
 
 @rule("tuple")
@@ -22,7 +22,7 @@ def get_tuple_element(machine: Machine, instruction: Instruction, elements: Valu
     return elements[instruction.attrs["index"]]
 
 
-@rule("copy opt-barrier add-dependency")
+@rule("copy opt-barrier add-dependency domain")
 def identity(machine: Machine, instruction: Instruction, x: Value, *predecessors: Value) -> Value:
     return x
 
@@ -42,9 +42,9 @@ def after_all(machine: Machine, instruction: Instruction, *predecessors: Value) 
     return TOKEN_VALUE
 
 
-@rule("partition-id replica-id")
-def device_id(machine: Machine, instruction: Instruction) -> Value:
-    return np.zeros((), np.uint32)
+@rule("get-dimension-size")
+def dimension_size(machine: Machine, instruction: Instruction, x: np.ndarray) -> Value:
+    return np.array(x.shape[instruction.attrs["dimensions"][0]], np.int32)
 
 
 @rule("while")
@@ -85,5 +85,5 @@ def scan(machine: Machine, instruction: Instruction, *operands: np.ndarray) -> V
 
 
 @rule("custom-call")
-def custom_call(machine: Machine, instruction: Instruction, *operands: Value) -> Value:
-    return nest(instruction.shape, iter(custom_calls.lookup(instruction).run(instruction, leaves_of(operands))))
+def custom_call(machine: Machine, instruction: Instruction, *operands: Value, target: CustomCall) -> Value:
+    return nest(instruction.shape, iter(target.run(instruction, leaves_of(operands))))

@@ -128,7 +128,7 @@ def _cholesky(instruction: Instruction, a: np.ndarray) -> np.ndarray:
             result[index] = np.linalg.cholesky(a[index], upper=not instruction.attrs["lower"])
         except np.linalg.LinAlgError:
             result[index] = np.nan
-    return result
+    return np.where(np.isnan(result).any((-2, -1), keepdims=True), np.nan, result)
 
 
 @_wide_rule("triangular-solve")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fusewright.definitions import define
 from fusewright.errors import Error
 from fusewright.hlo.graph import Computation, Instruction, Module
 from fusewright.hlo.ops import OPS
@@ -52,6 +54,7 @@ class Interpreter:
     def __init__(self, module: Module, ftz: bool = False, queues: Feeds | None = None) -> None:
         self.ftz = ftz
         self.feeds = queues or Feeds()
+        module = define(module)
         self._entry = module.entry
         self._plans: dict[Computation, _Plan] = {}
         for computation in module.computations():
@@ -110,8 +113,6 @@ class Interpreter:
         steps = []
         used_later = {computation.root}
         for instruction in reversed(computation.instructions):
-            if instruction.opcode == "custom-call":
-                custom_calls.lookup(instruction)
             if instruction.opcode != "parameter":
                 last_uses = tuple(each for each in dict.fromkeys(instruction.operands) if each not in used_later)
                 used_later.update(last_uses)
@@ -148,6 +149,8 @@ class Interpreter:
 def _rule(instruction: Instruction) -> Callable[..., Value] | None:
     if instruction.opcode in CALLS:
         return None
+    if instruction.opcode == "custom-call":
+        return functools.partial(RULES["custom-call"], target=custom_calls.lookup(instruction))
     if instruction.opcode in _KEEPS_A_SCALAR and not instruction.shape.dims and not instruction.operands[0].shape.dims:
         return RULES["copy"]
     return RULES[instruction.opcode]

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from fusewright.hlo.graph import Instruction
+from fusewright.interpreter.numbers import convert, dtype_of, widen
 from fusewright.interpreter.rules import Machine, Value, rule
 
 _LOW = 2**32 - 1
@@ -22,6 +23,14 @@ def rng_bit_generator(machine: Machine, instruction: Instruction, state: np.ndar
     generate = _threefry_bits if instruction.attrs["algorithm"] == "rng_three_fry" else _philox_bits
     words, bits = generate(state.tolist(), shape.dims, shape.dtype.bits == 64)
     return np.array(words, np.uint64), bits.astype(f"u{shape.dtype.itemsize}").view(shape.dtype.numpy)
+
+
+@rule("stochastic-convert")
+def stochastic_convert(machine: Machine, instruction: Instruction, x: np.ndarray, random: np.ndarray) -> Value:
+    """Away from zero if the random bits, read as a fraction, are less than as many bits of the value's."""
+    fraction, whole = np.modf(np.abs(widen(x)))
+    threshold = np.ldexp(np.nan_to_num(fraction), dtype_of(x).bits).astype(np.uint64)
+    return convert(np.asarray(np.copysign(whole + (widen(random) < threshold), widen(x))), instruction.shape.dtype)
 
 
 # Each 32-bit word below is held in a uint64.

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fusewright.definitions import define
 from fusewright.errors import Error
 from fusewright.hlo.dtypes import TOKEN
 from fusewright.hlo.graph import Computation, Instruction, Module
@@ -25,6 +26,7 @@ _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 def normalize(module: Module) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
+    module = define(module)
     rules = all_rules()
     walk = _Walk(rules)
     entry = walk.function(module.entry, always_tuple=True)

@@ -8,7 +8,12 @@ from collections.abc import Callable
 
 from fusewright.rewrites.graph import Rule, Rules
 
-_MODULES = ("empty", "reindexing", "algebra", "contractions", "windows", "scatters", "layouts")
+# fmt: off
+_MODULES = (
+    "empty", "accuracy", "combiners", "reindexing", "algebra", "contractions", "windows", "scatters", "layouts",
+    "one_device", "scans", "triangles", "fourier", "random_bits", "batch_norms",
+)
+# fmt: on
 _TABLE: list[tuple[str, Rule]] = []
 
 

@@ -1,20 +1,119 @@
-"""The targets that a `custom-call` may name."""
+"""The targets that a `custom-call` may name, once those with a definition have been replaced by it."""
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusewright.errors import Error, suggestion
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.shapes import Shape
+from fusewright.runtime.arguments import TOKEN_VALUE, checked_leaves
+
+_C_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class CustomCall(NamedTuple):
     run: Callable[[Instruction, list[np.ndarray]], list[np.ndarray]]  # the operands' leaves to the result's
     is_identity: bool = False  # the result's leaves are the operands', so there is no need to run it
+    address: int = 0  # of a C function or LAPACK routine, which native code calls in place of `run`
+
+
+def register_custom_call(name: str, function: Any) -> None:
+    """Give a `custom_call_target` its function, for the programs that are compiled from now on.
+
+    A Python function takes the operands' arrays, and returns an array or nested tuples of arrays.
+    A C function, given by ctypes or by its address, is `void function(void *out, const void **in)`.
+    """
+    from fusewright import definitions, lapack
+
+    if not isinstance(name, str) or not name:
+        raise Error(f"the name of a custom call must be a string that is not empty, not {name!r}")
+    if name in _BUILT_IN or name in definitions.DEFINITIONS or name.startswith(lapack.PREFIX):
+        raise Error(f"the custom call {name!r} is built in, and cannot be replaced")
+    if isinstance(function, ctypes._CFuncPtr | ctypes.c_void_p):  # type: ignore[attr-defined]
+        address = ctypes.cast(function, ctypes.c_void_p).value or 0
+    elif isinstance(function, int) and not isinstance(function, bool):
+        address = function
+    elif callable(function):
+        _REGISTERED[name] = CustomCall(functools.partial(_call_python, function))
+        return
+    else:
+        raise Error(
+            f"the custom call {name!r} needs a Python function, a ctypes function or an address, not {function!r}"
+        )
+    if not 0 < address < 2**64:
+        raise Error(f"the custom call {name!r} cannot be at the address {address}")
+    _REGISTERED[name] = CustomCall(functools.partial(_call_c, address, function), address=address)
+
+
+def lookup(instruction: Instruction) -> CustomCall:
+    from fusewright import definitions, lapack  # most programs that come from the cache need neither
+
+    target = instruction.attrs["custom_call_target"]
+    if (routine := lapack.routine_of(instruction)) is not None:
+        lapack.plan_of(instruction)
+        return CustomCall(lapack.run, address=lapack.address(routine))
+    record = _BUILT_IN.get(target) or _REGISTERED.get(target)
+    if record is None:
+        hint = suggestion(target, [*_BUILT_IN, *_REGISTERED, *definitions.DEFINITIONS])
+        hint = hint or "; fusewright.register_custom_call gives it a function"
+        raise Error(f"custom-call '{instruction.name}' has the unknown target {target!r}{hint}", instruction.place)
+    if record.is_identity:
+        operands = Shape.tuple_of(operand.shape for operand in instruction.operands)
+        if not Shape.tuple_of(operands.leaves()).matches(Shape.tuple_of(instruction.shape.leaves())):
+            raise _error(instruction, f"returns its operands, {operands}, but is declared as {instruction.shape}")
+    return record
+
+
+def _error(call: Instruction, cause: str) -> Error:
+    return Error(f"custom-call '{call.name}' to {call.attrs['custom_call_target']} {cause}", call.place)
+
+
+def _call_python(function: Callable[..., Any], call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+    """The function gets copies, which it may keep or change."""
+    from fusewright.hlo.config import read_config
+
+    try:
+        config = read_config(call)
+    except Error as error:
+        raise _error(call, error.cause) from None
+    try:
+        returned = function(*(np.array(x) for x in operands if x.dtype != TOKEN_VALUE.dtype), **config)
+    except Exception as error:
+        raise _error(call, f"raised {type(error).__name__}: {error}") from error
+    shapes = [shape for shape in call.shape.leaves() if shape.is_array]
+    values = _flat(returned)
+    if len(values) != len(shapes):
+        raise _error(call, f"must return {len(shapes)} array{'s' * (len(shapes) != 1)}, but returned {len(values)}")
+    try:
+        arrays = [
+            np.array(checked_leaves(x, shape, f"result {n}")[0]) for n, (x, shape) in enumerate(zip(values, shapes))
+        ]
+    except Error as error:
+        raise _error(call, f"returned a wrong value: {error.cause}") from None
+    return [arrays.pop(0) if shape.is_array else TOKEN_VALUE for shape in call.shape.leaves()]
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, tuple | list):
+        return [leaf for element in value for leaf in _flat(element)]
+    return [] if value is None else [value]
+
+
+def _call_c(address: int, owner: object, call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+    """The `owner` is here to be kept alive."""
+    inputs = [np.ascontiguousarray(x) for x in operands]
+    outputs = [
+        np.zeros(shape.dims, shape.dtype.numpy) if shape.is_array else TOKEN_VALUE for shape in call.shape.leaves()
+    ]
+    ins, outs = (np.array([x.ctypes.data for x in arrays], np.uintp) for arrays in (inputs, outputs))
+    _C_FUNCTION(address)((outs if call.shape.is_tuple else outputs[0]).ctypes.data, ins.ctypes.data)
+    return outputs
 
 
 def _pass_through(instruction: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
@@ -29,25 +128,19 @@ def _python_callback(instruction: Instruction, operands: list[np.ndarray]) -> li
     )
 
 
-_TARGETS = {
-    target: CustomCall(_pass_through, is_identity=True)
-    for target in ("Sharding", "xla.sdy.FuncResultSharding", "LayoutConstraint")
-} | {
+_MARKS = (
+    "Sharding",
+    "SPMDFullToShardShape",
+    "SPMDShardToFullShape",
+    "xla.sdy.FuncResultSharding",
+    "xla.sdy.GlobalToLocalShape",
+    "xla.sdy.LocalToGlobalShape",
+    "LayoutConstraint",
+    "annotate_device_placement",
+)
+_BUILT_IN = {target: CustomCall(_pass_through, is_identity=True) for target in _MARKS} | {
     f"xla_{interface}python_{device}_callback": CustomCall(_python_callback)
     for interface in ("", "ffi_", "ffi_partitioned_")
     for device in ("cpu", "gpu")
 }
-
-
-def lookup(instruction: Instruction) -> CustomCall:
-    target = instruction.attrs["custom_call_target"]
-    record = _TARGETS.get(target)
-    if record is None:
-        cause = f"custom-call '{instruction.name}' has the unknown target {target!r}{suggestion(target, _TARGETS)}"
-        raise Error(cause, instruction.place)
-    if record.is_identity:
-        operands = Shape.tuple_of(operand.shape for operand in instruction.operands)
-        if not Shape.tuple_of(operands.leaves()).matches(Shape.tuple_of(instruction.shape.leaves())):
-            cause = f"custom-call '{instruction.name}' to {target} returns its operands, {operands}"
-            raise Error(f"{cause}, but is declared as {instruction.shape}", instruction.place)
-    return record
+_REGISTERED: dict[str, CustomCall] = {}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fusewright import lapack
+from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, mode_functions
 from fusewright.backends.cpu.kernels import Function, stop_unless_zero, write_kernel
-from fusewright.backends.cpu.layout import Slot
+from fusewright.backends.cpu.layout import Slot, imported_symbol
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
@@ -116,11 +118,7 @@ class _Writer:
                     for pointer, buffer in zip(pointers_now, (step.second, step.first)):
                         body.line(f"store ptr {pointer}, ptr {_offset(body, Slot.ARENA, self._moving[buffer])}")
                 case HostCall():
-                    frame = _frame(body, [self._pointer(body, buffer) for buffer in (*step.inputs, *step.outputs)])
-                    stop_unless_zero(
-                        body, body.define(f"call i32 @call_host(ptr %table, i64 {len(self.host_calls)}, ptr {frame})")
-                    )
-                    self.host_calls.append(step)
+                    self._host_call(body, step)
                 case Loop():
                     self._loop(body, step)
                 case Branch():
@@ -155,6 +153,26 @@ class _Writer:
         status = body.define(f"call i32 @{function.name}({''.join(f'ptr {arg}, ' for arg in args)}{rest})")
         if function.can_stop:
             stop_unless_zero(body, status)
+
+    def _host_call(self, body: Body, call: HostCall) -> None:
+        number, name = len(self.host_calls), imported_symbol(len(self.host_calls))
+        self.host_calls.append(call)
+        pointers = [self._pointer(body, buffer) for buffer in (*call.inputs, *call.outputs)]
+        if lapack.routine_of(call.instruction):
+            sizes = [buffer.byte_size for buffer in (*call.inputs, *call.outputs)]
+            self.functions.append(write_batch(name, lapack.plan_of(call.instruction), sizes))
+            body.line(f"call void @{name}.batch({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+            return
+        # What a target is registered as may differ by the time that this code is loaded from the cache.
+        self.functions.append(f"declare extern_weak void @{name}(ptr, ptr)")
+        frame = _frame(body, pointers)
+        with body.when(body.define(f"icmp ne ptr @{name}, null")):
+            outputs = body.define(f"getelementptr ptr, ptr {frame}, i64 {len(call.inputs)}")
+            body.line(
+                f"call void @{name}(ptr {outputs if call.instruction.shape.is_tuple else pointers[-1]}, ptr {frame})"
+            )
+        with body.when(body.define(f"icmp eq ptr @{name}, null")):
+            stop_unless_zero(body, body.define(f"call i32 @call_host(ptr %table, i64 {number}, ptr {frame})"))
 
     def _loop(self, body: Body, loop: Loop) -> None:
         test, trip, after = body.name("test"), body.name("trip"), body.name("after")

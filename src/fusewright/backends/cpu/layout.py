@@ -18,3 +18,8 @@ class Slot(enum.IntEnum):
     LAST_POLL = 7
     CALLBACK = 8
     BUFFERS = 9
+
+
+def imported_symbol(host_call: int) -> str:
+    """The native function of the host call with that number. Without one the symbol is null, and Python is called."""
+    return f"fusewright.import.{host_call}"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cpu import dispatch
+from fusewright.backends.cpu.layout import imported_symbol
 from fusewright.backends.cpu.machine_code import Library
-from fusewright.hlo.dtypes import TOKEN
 from fusewright.hlo.graph import Instruction
-from fusewright.hlo.shapes import Shape
-from fusewright.runtime.arguments import TOKEN_VALUE
+from fusewright.runtime import custom_calls
+from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.feeds import Feeds
@@ -23,11 +23,15 @@ from fusewright.runtime.host_calls import host_function
 def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
     entry = binary.module.entry
     calls = [_HostCall(instruction, feeds) for instruction in binary.host_calls]
-    library = Library(binary.code, [binary.symbol])
+    imports = {
+        imported_symbol(number): custom_calls.lookup(call).address if call.opcode == "custom-call" else 0
+        for number, call in enumerate(binary.host_calls)
+    }
+    library = Library(binary.code, [binary.symbol], imports)
     return dispatch.bind(
         library.address(binary.symbol),
-        [_leaf(shape) for parameter in entry.parameters for shape in parameter.shape.leaves()],
-        [_leaf(shape) for shape in entry.root.shape.leaves()],
+        [array_type(shape) for parameter in entry.parameters for shape in parameter.shape.leaves()],
+        [array_type(shape) for shape in entry.root.shape.leaves()],
         returns_tuple=not entry.root.shape.is_array,
         reused=binary.reused,
         arena_bytes=binary.arena_bytes,
@@ -38,10 +42,6 @@ def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any
     )
 
 
-def _leaf(shape: Shape) -> dispatch.Leaf:
-    return (TOKEN_VALUE.dtype, TOKEN_VALUE.shape) if shape.dtype is TOKEN else (shape.dtype.numpy, shape.dims)
-
-
 class _HostCall:
     """Shows a host function the program's buffers as arrays."""
 
@@ -50,7 +50,7 @@ class _HostCall:
         self._function = host_function(instruction, feeds)
         self._inputs = len(instruction.operands)
         self._pointers = ctypes.c_size_t * len(shapes)
-        self._views = [(ctypes.c_char * shape.byte_size, *_leaf(shape)) for shape in shapes]
+        self._views = [(ctypes.c_char * shape.byte_size, *array_type(shape)) for shape in shapes]
 
     def __call__(self, pointers: int) -> None:
         arrays = [

@@ -1,6 +1,16 @@
 """The op table: each opcode's operands, attributes and result shape."""
 
-from fusewright.hlo.ops import control, elementwise, gather_scatter, linear, movement, reductions
+from fusewright.hlo.ops import (
+    collectives,
+    control,
+    elementwise,
+    feeds,
+    gather_scatter,
+    linear,
+    movement,
+    random,
+    reductions,
+)
 from fusewright.hlo.ops.table import NO_DEFAULT, OPS, Attr, Declared, Op, find_op, infer
 
 __all__ = [
@@ -9,12 +19,15 @@ __all__ = [
     "Attr",
     "Declared",
     "Op",
+    "collectives",
     "control",
     "elementwise",
+    "feeds",
     "find_op",
     "gather_scatter",
     "infer",
     "linear",
     "movement",
+    "random",
     "reductions",
 ]

@@ -32,6 +32,11 @@ def identity_shape(x: Shape) -> Shape:
     return x
 
 
+@op("domain", arrays_only=False, domain=Attr(codecs.OPAQUE))
+def domain_shape(x: Shape, *, domain: str) -> Shape:
+    return x
+
+
 @op("copy-start", arrays_only=False)
 def copy_start_shape(x: Shape) -> Shape:
     return Shape.tuple_of((x, x, Shape(U32)))

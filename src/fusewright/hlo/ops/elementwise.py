@@ -41,6 +41,13 @@ def _unary(names: str, kinds: tuple[Kind, ...]) -> None:
         return x
 
 
+def _function(names: str, kinds: tuple[Kind, ...]) -> None:
+    @op(names, elementwise=True, result_accuracy=optional(codecs.OPAQUE))
+    def rule(x: Shape, *, result_accuracy: str | None) -> Shape:
+        _check_kind(x, kinds)
+        return x
+
+
 def _binary(names: str, kinds: tuple[Kind, ...]) -> None:
     @op(names, elementwise=True)
     def rule(x: Shape, y: Shape) -> Shape:
@@ -52,9 +59,10 @@ def _binary(names: str, kinds: tuple[Kind, ...]) -> None:
 _unary("negate sign", _NUMBERS)
 _unary("not", _BITS)
 _unary("popcnt count-leading-zeros", _INTEGERS)
-_unary("floor ceil round-nearest-afz round-nearest-even erf", _FLOATS)
-_unary("exponential exponential-minus-one log log-plus-one logistic sqrt rsqrt cbrt", _INEXACT)
-_unary("sine cosine tan asin acos sinh cosh tanh asinh acosh atanh", _INEXACT)
+_unary("floor ceil round-nearest-afz round-nearest-even", _FLOATS)
+_function("erf", _FLOATS)
+_function("exponential exponential-minus-one log log-plus-one logistic sqrt rsqrt cbrt", _INEXACT)
+_function("sine cosine tan asin acos sinh cosh tanh asinh acosh atanh", _INEXACT)
 _binary("add multiply maximum minimum", _ALL)
 _binary("subtract divide power", _NUMBERS)
 _binary("remainder", (*_INTEGERS, Kind.FLOAT))

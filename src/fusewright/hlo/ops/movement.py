@@ -9,7 +9,7 @@ from fusewright.errors import Error
 from fusewright.hlo import codecs
 from fusewright.hlo.attributes import PadDim, SliceDim
 from fusewright.hlo.codecs import braces
-from fusewright.hlo.dtypes import PRED, U32, U64
+from fusewright.hlo.dtypes import PRED, S32
 from fusewright.hlo.ops.checks import (
     Axes,
     check_array,
@@ -50,23 +50,11 @@ def iota_shape(*, iota_dimension: int, declared: Shape) -> Shape:
     return declared
 
 
-@op(
-    "rng-bit-generator",
-    algorithm=Attr(codecs.one_of("rng_default", "rng_three_fry", "rng_philox"), "rng_default"),
-)
-def rng_bit_generator_shape(state: Shape, *, algorithm: str, declared: Shape) -> Shape:
-    sizes = [(2,)] if algorithm == "rng_three_fry" else [(2,), (3,)]
-    if state.dtype is not U64 or state.dims not in sizes:
-        raise Error(f"needs its state to be {' or '.join(str(Shape(U64, dims)) for dims in sizes)}, but got {state}")
-    bits = declared.elements[-1] if declared.elements else declared
-    if not (bits.dtype.is_integer or bits.dtype.is_float) or bits.dtype.bits < 8:
-        raise Error(f"gives integers or floats of 8 to 64 bits, but is declared as {declared}")
-    return Shape.tuple_of((state, bits))
-
-
-@op("partition-id replica-id")
-def device_id_shape() -> Shape:
-    return Shape(U32)
+@op("get-dimension-size", dimensions=AXES)
+def get_dimension_size_shape(x: Shape, *, dimensions: Axes) -> Shape:
+    if x.dims[check_one_axis(dimensions, x)] >= 2**31:
+        raise Error(f"gives s32[], which cannot hold the size of axis {dimensions[0]} of {x}")
+    return Shape(S32)
 
 
 @op("broadcast", dimensions=OPTIONAL_AXES)

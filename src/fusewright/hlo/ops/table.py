@@ -19,11 +19,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Shape])
 NO_DEFAULT: Any = object()
 
 # XLA has these ops, so a message should not take them for misspellings.
-_UNSUPPORTED = re.compile(
-    r"all-(gather|reduce|to-all).*|collective-.*|ragged-all-to-all|reduce-scatter|(send|recv)(-done)?|(in|out)feed"
-    r"|.*-(start|update|done)|[gs]et-dimension-size|dynamic-reshape|rng|rng-get-and-update-state|stochastic-convert"
-    r"|scaled-dot|domain"
-)
+_UNSUPPORTED = re.compile(r"ragged-all-to-all|(send|recv)(-done)?|set-dimension-size|dynamic-reshape|scaled-dot")
 
 
 class Attr(NamedTuple):

@@ -6,7 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusewright.hlo.dtypes import BF16, F16, DType
+import ml_dtypes
+
+from fusewright.hlo.dtypes import BF16, F16, F32, DType
 from fusewright.loops.scalar import Scalar
 from fusewright.lower.elementwise.elements import pack, unpack
 
@@ -35,7 +37,7 @@ def apply(opcode: str, attrs: Mapping[str, Any], dtype: DType, stored: Sequence[
         case "sign":
             result = (abs(x) > 0).select(x.like(1).copy_sign(x), x)
         case "reduce-precision":
-            result = _reduce_precision(x, x.dtype, attrs)
+            result = _reduce_precision(x, dtype, attrs) if dtype.bits >= 32 else _reduce_widened(x, dtype, attrs)
         case _:
             result = x.op(_ONE_OP[opcode], *rest)
     return pack(result, dtype)
@@ -43,3 +45,14 @@ def apply(opcode: str, attrs: Mapping[str, Any], dtype: DType, stored: Sequence[
 
 def _reduce_precision(stored: Scalar, dtype: DType, attrs: Mapping[str, Any]) -> Scalar:
     return stored.op("reduce_precision", detail=(dtype, attrs["exponent_bits"], attrs["mantissa_bits"]))
+
+
+def _reduce_widened(x: Scalar, dtype: DType, attrs: Mapping[str, Any]) -> Scalar:
+    """An f8 or f4 that is held in an f32 still rounds on its own type's grid, whose subnormals are evenly spaced."""
+    own, exponent, mantissa = ml_dtypes.finfo(dtype.numpy), attrs["exponent_bits"], attrs["mantissa_bits"]
+    if mantissa < own.nmant:
+        rounder = 2.0 ** (own.minexp - mantissa + 23)
+        parity = 2.0 ** (own.minexp % 2)  # with no mantissa left, a tie goes to the even biased exponent
+        normal = (x * parity).op("reduce_precision", detail=(F32, 8, mantissa)) * (1 / parity)
+        x = (abs(x) < 2.0**own.minexp).select((abs(x) + rounder - rounder).copy_sign(x), normal)
+    return x.op("reduce_precision", detail=(F32, exponent, 23)) if exponent < own.nexp else x

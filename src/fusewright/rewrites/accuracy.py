@@ -1,0 +1,33 @@
+"""Ops that ask for more accuracy than their type gives, and get it from the widest type."""
+
+from __future__ import annotations
+
+import re
+
+from fusewright.hlo.dtypes import C128, F64
+from fusewright.hlo.graph import Instruction
+from fusewright.hlo.ops import OPS
+from fusewright.hlo.shapes import Shape
+from fusewright.rewrites.graph import Graph, Tree
+from fusewright.rewrites.rules import rule
+
+_DEMANDING = re.compile("highest|tolerance", re.IGNORECASE)
+
+
+@rule(*(opcode for opcode, op in OPS.items() if "result_accuracy" in op.attrs))
+def meet_result_accuracy(graph: Graph, op: Instruction) -> Tree | None:
+    if (wanted := op.attrs["result_accuracy"]) is None:
+        return None
+    (x,) = op.operands
+    if _DEMANDING.search(wanted):
+        x = graph.convert(x, C128 if x.shape.dtype.is_complex else F64)
+    return graph.convert(graph.op(op.opcode, x), op.shape.dtype)
+
+
+@rule("dot")
+def multiply_in_f64(graph: Graph, dot: Instruction) -> Tree | None:
+    """Every other algorithm is met, or bettered, by working in f32."""
+    if dot.attrs["algorithm"] != "dot_f64_f64_f64" or not dot.shape.dtype.is_float or dot.shape.dtype is F64:
+        return None
+    operands = (graph.convert(x, F64) for x in dot.operands)
+    return graph.convert(graph.op("dot", *operands, shape=Shape(F64, dot.shape.dims), **dot.attrs), dot.shape.dtype)
