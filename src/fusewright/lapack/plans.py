@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     exposed: list[int | None]  # which of the results are jaxlib's; None for one that is not computed
 
     @property
-    def count(self) -> int:
+    def calls(self) -> int:
         return math.prod(self.batch)
 
 

@@ -117,8 +117,9 @@ def _multiply_by_q(call: Call) -> Arguments:
 def _hermitian_eigensystem(call: Call) -> Arguments:
     n, a = _square(call)
     values = call.result(n, dtype=call.dtype.real)
-    work = (*call.workspace(), *(call.workspace(call.dtype.real) if call.dtype.is_complex else ()))
-    return call.letter("mode", "NV"), call.letter("uplo", "LU"), n, *a, values, *work, *call.workspace(S32), call.info()
+    types = (call.dtype, call.dtype.real, S32) if call.dtype.is_complex else (call.dtype, S32)
+    work = [argument for dtype in types for argument in call.workspace(dtype)]
+    return call.letter("mode", "NV"), call.letter("uplo", "LU"), n, *a, values, *work, call.info()
 
 
 @_routine("geev")
@@ -135,7 +136,8 @@ def _schur(call: Call) -> Arguments:
     n, a = _square(call)
     job, unread = call.letter("mode", "NV"), call.scratch(n, S32)  # only sorting reads `select` and `bwork`
     vectors, values = _matrix(call.result(n, n, computed=job == "V"), n), _eigenvalues(call, n)
-    selected, work = call.result(dtype=S32), (*call.workspace(), *_real_scratch(call, n))
+    selected = call.result(dtype=S32)
+    work: Arguments = (*call.workspace(), *_real_scratch(call, n))
     return job, call.letter("sort", "N"), unread, n, *a, selected, *values, *vectors, *work, unread, call.info()
 
 

@@ -54,6 +54,6 @@ def run(call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
         else (np.frombuffer(each, np.uint8).ctypes.data, 0)
         for each in plan.arguments
     ]
-    for number in range(plan.count):
+    for number in range(plan.calls):
         invoke(plan.routine, [start + number * step for start, step in starts])
     return results

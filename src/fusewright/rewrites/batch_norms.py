@@ -25,7 +25,7 @@ def normalize_by_sums(graph: Graph, op: Instruction) -> Tree | None:
         return values.spread(x.dims, [feature])
 
     def inverse_deviation(variance: Tensor) -> Tensor:
-        return (variance + op.attrs["epsilon"]).op("rsqrt")
+        return (variance + float(op.attrs["epsilon"])).op("rsqrt")
 
     if op.opcode == "batch-norm-grad":
         mean, variance, gradient = rest

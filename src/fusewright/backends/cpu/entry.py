@@ -9,7 +9,7 @@ from fusewright import lapack
 from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, mode_functions
 from fusewright.backends.cpu.kernels import Function, stop_unless_zero, write_kernel
-from fusewright.backends.cpu.layout import Slot, imported_symbol
+from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, Slot
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
@@ -79,6 +79,7 @@ class _Writer:
         ):
             self._callback("poll", Slot.POLL, "", "ptr %table")
         if self.host_calls:
+            self.functions.append(f"@{NATIVE_FUNCTIONS} = external global [{len(self.host_calls)} x ptr]")
             self._callback("call_host", Slot.CALL_HOST, ", i64 %number, ptr %buffers", "i64 %number, ptr %buffers")
 
     def _callback(self, name: str, slot: Slot, params: str, args: str) -> None:
@@ -155,23 +156,22 @@ class _Writer:
             stop_unless_zero(body, status)
 
     def _host_call(self, body: Body, call: HostCall) -> None:
-        number, name = len(self.host_calls), imported_symbol(len(self.host_calls))
+        number, buffers = len(self.host_calls), [*call.inputs, *call.outputs]
         self.host_calls.append(call)
-        pointers = [self._pointer(body, buffer) for buffer in (*call.inputs, *call.outputs)]
+        function = body.define(f"load ptr, ptr getelementptr (ptr, ptr @{NATIVE_FUNCTIONS}, i64 {number})")
+        pointers = [self._pointer(body, buffer) for buffer in buffers]
         if lapack.routine_of(call.instruction):
-            sizes = [buffer.byte_size for buffer in (*call.inputs, *call.outputs)]
-            self.functions.append(write_batch(name, lapack.plan_of(call.instruction), sizes))
-            body.line(f"call void @{name}.batch({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+            plan, sizes = lapack.plan_of(call.instruction), [buffer.byte_size for buffer in buffers]
+            self.functions.append(write_batch(f"batch.{number}", plan, sizes))
+            body.line(f"call void @batch.{number}(ptr {', ptr '.join([function, *pointers])})")
             return
         # What a target is registered as may differ by the time that this code is loaded from the cache.
-        self.functions.append(f"declare extern_weak void @{name}(ptr, ptr)")
         frame = _frame(body, pointers)
-        with body.when(body.define(f"icmp ne ptr @{name}, null")):
+        with body.when(body.define(f"icmp ne ptr {function}, null")):
             outputs = body.define(f"getelementptr ptr, ptr {frame}, i64 {len(call.inputs)}")
-            body.line(
-                f"call void @{name}(ptr {outputs if call.instruction.shape.is_tuple else pointers[-1]}, ptr {frame})"
-            )
-        with body.when(body.define(f"icmp eq ptr @{name}, null")):
+            out = outputs if call.instruction.shape.is_tuple else pointers[-1]
+            body.line(f"call void {function}(ptr {out}, ptr {frame})")
+        with body.when(body.define(f"icmp eq ptr {function}, null")):
             stop_unless_zero(body, body.define(f"call i32 @call_host(ptr %table, i64 {number}, ptr {frame})"))
 
     def _loop(self, body: Body, loop: Loop) -> None:

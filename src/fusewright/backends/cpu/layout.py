@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import enum
 
+# A symbol that the loader supplies: for each host call its native function, or null if Python is to be called.
+NATIVE_FUNCTIONS = "fusewright_native_functions"
+
 
 class Slot(enum.IntEnum):
     """The table's first entries. The parameters follow, and then the results. `dispatch.ll` fills it in."""
@@ -18,8 +21,3 @@ class Slot(enum.IntEnum):
     LAST_POLL = 7
     CALLBACK = 8
     BUFFERS = 9
-
-
-def imported_symbol(host_call: int) -> str:
-    """The native function of the host call with that number. Without one the symbol is null, and Python is called."""
-    return f"fusewright.import.{host_call}"

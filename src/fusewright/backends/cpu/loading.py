@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cpu import dispatch
-from fusewright.backends.cpu.layout import imported_symbol
+from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.hlo.graph import Instruction
 from fusewright.runtime import custom_calls
@@ -23,11 +23,9 @@ from fusewright.runtime.host_calls import host_function
 def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
     entry = binary.module.entry
     calls = [_HostCall(instruction, feeds) for instruction in binary.host_calls]
-    imports = {
-        imported_symbol(number): custom_calls.lookup(call).address if call.opcode == "custom-call" else 0
-        for number, call in enumerate(binary.host_calls)
-    }
-    library = Library(binary.code, [binary.symbol], imports)
+    addresses = [custom_calls.lookup(call).address if call.opcode == "custom-call" else 0 for call in binary.host_calls]
+    functions = np.array(addresses, np.uintp)
+    library = Library(binary.code, [binary.symbol], {NATIVE_FUNCTIONS: functions.ctypes.data} if addresses else None)
     return dispatch.bind(
         library.address(binary.symbol),
         [array_type(shape) for parameter in entry.parameters for shape in parameter.shape.leaves()],
@@ -37,7 +35,7 @@ def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any
         arena_bytes=binary.arena_bytes,
         constants=binary.constants,
         callback=lambda number, pointers: calls[number](pointers),
-        owner=library,
+        owner=(library, functions),
         cache=cache,
     )
 
