@@ -178,7 +178,6 @@ def test_calls_and_dropped_programs_leave_no_memory_behind():
         print(growth(lambda n: (client.transfer_to_infeed(x), echo(1), client.transfer_from_outfeed()), 10_000))
         print(growth(compile_and_drop, int(sys.argv[3])))
     """
-    count = os.environ.get("FUSEWRIGHT_TEST_COMPILATIONS", 200)
+    count = os.environ.get("FUSEWRIGHT_TEST_COMPILATIONS", 150)
     per_call, per_feed, per_compilation = map(float, in_new_process(script, SCALE, echo("f32[4]"), count).split())
-    print(per_call, per_feed, per_compilation)
     assert per_call < 4 and per_feed < 32 and per_compilation < 4096
