@@ -24,10 +24,11 @@ _FEEDS = ("infeed", "outfeed")
 _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 
-def normalize(module: Module) -> Module:
+def normalize(module: Module, target_rules: Rules | None = None) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     module = define(module)
-    rules = all_rules()
+    rules = dict(all_rules())
+    rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
     walk = _Walk(rules)
     entry = walk.function(module.entry, always_tuple=True)
     if walk.exposed_invariants:

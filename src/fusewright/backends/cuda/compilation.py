@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from fusewright.backends.cuda.dots import DotsToCalls
@@ -18,7 +19,9 @@ from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Step,
 from fusewright.rewrites import normalize
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
-from fusewright.schedule.gpu import GpuTarget, schedule_for_gpu
+from fusewright.schedule.gpu import GPU_RULES, GpuTarget, schedule_for_gpu
+
+_ANY_NVIDIA_GPU = GpuTarget(subgroup_threads=32, group_threads=1024, resident_threads=1 << 18, shared_bytes=48 << 10)
 
 
 class Compilation:
@@ -26,12 +29,12 @@ class Compilation:
         self._module = module
         self._arch = arch
         donated = donated_leaves(module.entry, options.donate)
-        dots = DotsToCalls(normalize(module), options.tf32)
+        dots = DotsToCalls(normalize(module, GPU_RULES), options.tf32)
         self._gemms = dots.gemms
         self.normalized = dots.module
         self.dataflow = lower(self.normalized, options.contract)
         self.program = assign(self.dataflow, donated)
-        schedule_for_gpu(self.program, GpuTarget(32, 1024, 1 << 18, 48 << 10, options.max_unroll))
+        schedule_for_gpu(self.program, replace(_ANY_NVIDIA_GPU, max_unroll=options.max_unroll))
         self._kernels = KernelModule(self.program, options)
         self._arena = plan_arena(self.program)
         self.arena_bytes = self._arena.size

@@ -9,6 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+# An atomic takes a whole word, and LLVM may widen an aligned load to a whole vector.
+_GRANULE = 16
+
 
 class Gpu(Protocol):
     """Memory, copies, launches and GEMMs take effect in the order asked for. Arrays are contiguous and not empty."""
@@ -51,7 +54,7 @@ class Gpu(Protocol):
 
 
 class Allocation:
-    """Memory on a GPU, for as long as this object lives. Its size is rounded up, since atomics take whole words."""
+    """Memory on a GPU, for as long as this object lives."""
 
     def __init__(self, gpu: Gpu, address: int) -> None:
         self.gpu = gpu
@@ -62,7 +65,7 @@ class Allocation:
 
     @staticmethod
     def of(gpu: Gpu, size: int) -> Allocation:
-        return Allocation(gpu, gpu.allocate(size + -size % 4) if size else 0)
+        return Allocation(gpu, gpu.allocate(size + -size % _GRANULE) if size else 0)
 
     @staticmethod
     def holding(gpu: Gpu, array: np.ndarray) -> Allocation:

@@ -13,13 +13,14 @@ from fusewright.program.small_loops import fuse_small_loops
 from fusewright.program.steps import Program
 from fusewright.schedule.gpu.grids import write_grid
 from fusewright.schedule.gpu.pieces import Piece, separate
+from fusewright.schedule.gpu.scans import GPU_RULES
 from fusewright.schedule.gpu.sorting import expand_sorts
 from fusewright.schedule.gpu.target import GpuTarget
 from fusewright.schedule.gpu.trips import bound_trips
 from fusewright.schedule.gpu.widening import widen
 from fusewright.schedule.launches import schedule_program
 
-__all__ = ["GpuTarget", "schedule", "schedule_for_gpu"]
+__all__ = ["GPU_RULES", "GpuTarget", "schedule", "schedule_for_gpu"]
 
 
 def schedule_for_gpu(program: Program, target: GpuTarget) -> None:

@@ -46,7 +46,9 @@ def _segments(body: list[Statement], may_repeat: bool) -> list[Piece]:
     for statement in body:
         if isinstance(statement, ir.Map) and (is_only_loop or _is_large(statement)):
             segments += [Piece([statement]), Piece()]
-        elif may_repeat and isinstance(statement, ir.For) and _is_worth_launches(statement):
+        elif isinstance(statement, ir.For) and is_worth_launches(statement) and not may_repeat:
+            segments += [Piece([statement]), Piece()]
+        elif isinstance(statement, ir.For) and is_worth_launches(statement):
             counter = Buffer(S32, 1, "trip")
             segments[-1].statements.append(ir.Store(counter, ZERO, ir.const(S32, 0)))
             trip = ir.Load(counter, ZERO, False)
@@ -61,7 +63,7 @@ def _segments(body: list[Statement], may_repeat: bool) -> list[Piece]:
     return segments
 
 
-def _is_worth_launches(loop: ir.For) -> bool:
+def is_worth_launches(loop: ir.For) -> bool:
     """Is it a short loop around a very large one, as in a long sort?"""
     is_plain = not loop.carries and not loop.limit and loop.axis.extent <= 1024
     return is_plain and any(isinstance(s, ir.Map) and work([s]) >= 4 * LARGE_WORK for s in loop.body)

@@ -12,7 +12,7 @@ from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.pruning import prune
 from fusewright.schedule.blocks import BlockSplit
 from fusewright.schedule.dims import ceil_div, dims_of, volume
-from fusewright.schedule.gpu.pieces import LARGE_WORK, separate
+from fusewright.schedule.gpu.pieces import LARGE_WORK, is_worth_launches, separate
 from fusewright.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
 from fusewright.schedule.gpu.target import GpuTarget, power_above
 
@@ -32,6 +32,8 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             pending += joined[::-1]
         elif work([loop]) < LARGE_WORK:
             done.append(loop)
+        elif turned := _turn_inside_out(loop):
+            done += turned
         elif found := _split_reduction(loop, target):
             split, needed = found
             done += split.partials([], needed)
@@ -61,6 +63,17 @@ def _join_perfect_nest(loop: ir.Map) -> list[Statement] | None:
     return Cloner().run([ir.Map((*loop.axes, *inner.axes), [*before, *inner.body])])
 
 
+def _turn_inside_out(loop: ir.Map) -> list[Statement] | None:
+    """A few rows that each go through the same long steps take those steps together."""
+    *before, steps = loop.body
+    if not (isinstance(steps, ir.For) and is_worth_launches(steps) and all(map(is_pure, before))):
+        return None
+    joined = _join_perfect_nest(ir.Map(loop.axes, [*before, *steps.body]))
+    if loop.reductions or extent(loop.axes) > _FEW_POINTS or not joined:
+        return None
+    return [ir.For(steps.axis, through_memory=True, body=joined)]
+
+
 def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[Statement]] | None:
     """How to cut a reduction that has few results into blocks, and what a block needs of the loop around it."""
     needed: list[Statement] = []
@@ -84,9 +97,15 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[
     return BlockSplit(outer, inner, regroupings, block), needed
 
 
+def _is_long_stage(statement: Statement) -> bool:
+    if isinstance(statement, ir.For):
+        return is_worth_launches(statement)
+    return isinstance(statement, ir.Map) and work([statement]) >= 2 * LARGE_WORK
+
+
 def _separate_stages(loop: ir.Map, params: Sequence[Buffer], others: list[Statement]) -> list[Statement] | None:
     """A few long rows, each with several stages, become a loop for each stage."""
-    large = [s for s in _loops_inside(loop) if isinstance(s, ir.Map) and work([s]) >= 2 * LARGE_WORK]
+    large = [s for s in _loops_inside(loop) if _is_long_stage(s)]
     if loop.reductions or extent(loop.axes) > _FEW_POINTS or len(_loops_inside(loop)) < 2 or not large:
         return None
     elsewhere = effects(others)
