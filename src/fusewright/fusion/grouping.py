@@ -16,6 +16,7 @@ from fusewright.loops.merging import Footprint, Nest, allowed_grain
 _SMALL_WORK = 1 << 17  # too little to share among threads, so such stages may simply follow one another
 _SMALL_KERNEL_WORK = 1 << 18
 _COARSEST_GRAIN = 8
+_PLENTY_OF_TASKS = 32
 _LOCAL_BYTES = 1 << 18
 _KERNEL_CODE = 1200
 _KERNEL_BUFFERS = 64
@@ -131,8 +132,9 @@ def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int |
     if grain < _COARSEST_GRAIN:
         return "a contraction needs whole matrices to tile"
     read = {buffer for stage in stages for buffer in stage.reads}
-    if sum(b.byte_size for stage in stages for b in stage.writes if b in read) > _LOCAL_BYTES * grain:
-        return "a row of what passes between them would not stay in cache"
+    passing = sum(buffer.byte_size for stage in stages for buffer in stage.writes if buffer in read)
+    if grain < _PLENTY_OF_TASKS and passing > _LOCAL_BYTES * grain:
+        return "their rows are too long to stay in cache, and too few to share among threads"
     return grain
 
 

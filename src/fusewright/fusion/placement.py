@@ -27,6 +27,8 @@ _INLINE_CONCATENATE = 4
 _RECOMPUTED_OPS = 6
 _RECOMPUTED_TIMES = 4
 _RECOMPUTED_FROM = 4096  # elements; below that, more code costs more than a store does
+_HUGE = 1 << 22  # elements
+_PAIRWISE_OPS = 100
 _VIEWED_TIMES = 16
 _TANGLING_RESHAPES = 3  # each can double the size of an index expression
 _SEARCHED_FOR_TARGET = 64
@@ -78,7 +80,7 @@ class _Placement:
     def __init__(self, computation: Computation) -> None:
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
-        self._cheap = _cheap_to_recompute(computation)
+        self._cheap = _worth_recomputing(computation)
         if computation.root.opcode != "tuple":
             self._require(computation.root, "it is a result")
         for instruction in reversed(computation.instructions):
@@ -175,22 +177,33 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
     return operand.shape.size
 
 
-def _cheap_to_recompute(computation: Computation) -> set[Instruction]:
-    """Values that take a few plain ops, on no more memory than storing them would take."""
+def _recomputable(
+    computation: Computation, opcodes: frozenset[str], most_ops: int, most_read: float
+) -> set[Instruction]:
+    """Values that take so many of these ops, on sources that come to at most that share of their own bytes."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
-        if value.opcode not in _CHEAP and not (value.opcode in _VIEWS and can_inline(value)):
+        if value.opcode not in opcodes and not (value.opcode in _VIEWS and can_inline(value)):
             continue
-        ops = int(value.opcode in _CHEAP)
+        ops = int(value.opcode in opcodes)
         sources: frozenset[Instruction] = frozenset()
         for operand in value.operands:
             more, behind = recipes.get(operand) or (0, frozenset((operand,)))
             ops += more
             sources |= behind
         read = sum(min(source.shape.size, value.shape.size) * source.shape.dtype.itemsize for source in sources)
-        if ops <= _RECOMPUTED_OPS and (value.shape.size == 1 or read <= 1.25 * value.shape.byte_size):
+        if ops <= most_ops and (value.shape.size == 1 or read <= most_read * value.shape.byte_size):
             recipes[value] = ops, sources
     return set(recipes)
+
+
+def _worth_recomputing(computation: Computation) -> set[Instruction]:
+    """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
+    found = _recomputable(computation, _CHEAP, _RECOMPUTED_OPS, 1.25)
+    if any(value.shape.size >= _HUGE for value in computation.instructions):
+        pairwise = _recomputable(computation, POINTWISE, _PAIRWISE_OPS, 1 / 16)
+        found.update(value for value in pairwise if value.shape.size >= _HUGE)
+    return found
 
 
 def _reads_elsewhere(operand: Instruction, update: Instruction, targets: set[Instruction]) -> bool:

@@ -11,7 +11,9 @@ from fusewright.rewrites.graph import Graph, Tree
 from fusewright.rewrites.rules import rule
 
 _LARGE_ELEMENTS = 1 << 18
-_ROW_BLOCKS = range(64, 15, -1)
+_NARROW = 16
+_LONG_ROW = 256
+_ROW_BLOCKS = range(64, 31, -1)
 
 
 def _is_narrow(dtype: DType) -> bool:
@@ -84,23 +86,25 @@ def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
 
 
 @rule("reduce")
-def reduce_columns_by_blocks(graph: Graph, reduce: Instruction) -> Tree | None:
-    """A block of rows can be reduced in the kernel that works on those rows, while they are in cache."""
-    axes, opcode = sorted(reduce.attrs["dimensions"]), _plain_combiner(reduce.attrs["to_apply"])
-    x, init = reduce.operands[0], reduce.operands[-1]
-    if axes != list(range(len(axes))) or not (
-        opcode in ("minimum", "maximum") or (opcode == "add" and splat(init) == 0)
-    ):
+def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
+    """A row, or a block of rows, can be reduced in the kernel that works on it, while it is in cache."""
+    axes, combiner = sorted(reduce.attrs["dimensions"]), reduce.attrs["to_apply"]
+    x, init, opcode = reduce.operands[0], reduce.operands[-1], _plain_combiner(combiner)
+    can_repeat_init = opcode in ("minimum", "maximum") or (opcode == "add" and splat(init) == 0)
+    if not can_repeat_init or 0 not in axes or x.shape.size < _LARGE_ELEMENTS:
         return None
-    rows = x.shape.size // reduce.shape.size
-    if x.shape.size < _LARGE_ELEMENTS or reduce.shape.size < 16 or rows < 8 * _ROW_BLOCKS[0]:
+    terms, rows = x.shape.size // reduce.shape.size, x.shape.dims[0]
+    if reduce.shape.size < _NARROW and rows >= _ROW_BLOCKS[-1] and terms // rows >= _LONG_ROW:
+        partial = graph.op("reduce", x, init, dimensions=tuple(axes[1:]), to_apply=combiner)
+    elif reduce.shape.size >= _NARROW and axes == list(range(len(axes))) and terms >= 8 * _ROW_BLOCKS[0]:
+        blocks = next((count for count in _ROW_BLOCKS if terms % count == 0), None)
+        if blocks is None:
+            return None
+        by_blocks = graph.reshape(x, [blocks, terms // blocks, *reduce.shape.dims])
+        partial = graph.op("reduce", by_blocks, init, dimensions=(1,), to_apply=combiner)
+    else:
         return None
-    blocks = next((count for count in _ROW_BLOCKS if rows % count == 0), None)
-    if blocks is None:
-        return None
-    by_blocks = graph.reshape(x, [blocks, rows // blocks, *reduce.shape.dims])
-    partial = graph.op("reduce", by_blocks, init, dimensions=(1,), to_apply=reduce.attrs["to_apply"])
-    return graph.op("reduce", partial, init, dimensions=(0,), to_apply=reduce.attrs["to_apply"])
+    return graph.op("reduce", partial, init, dimensions=(0,), to_apply=combiner)
 
 
 def _plain_combiner(combiner: Computation) -> str | None:
