@@ -74,6 +74,22 @@ def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
     return graph.emit("dot", transpose.shape, dot.operands[::-1], attrs)
 
 
+@rule("dot")
+def transpose_weights_once(graph: Graph, dot: Instruction) -> Tree | None:
+    """A dot is quickest if the result's last axis is an operand's too. A constant or an invariant can be made so."""
+    if not dot.shape.rank or dot.attrs["lhs_batch_dims"]:
+        return None
+    side = "rhs" if dot.operands[1].shape.rank > len(dot.attrs["rhs_contracting_dims"]) else "lhs"
+    weights, summed = dot.operands[side == "rhs"], dot.attrs[f"{side}_contracting_dims"]
+    if weights.shape.rank - 1 not in summed or weights.shape.size > _LARGE_ELEMENTS or dot.shape.dims[-1] < 4:
+        return None
+    if weights.opcode == "broadcast" or not (weights.opcode == "constant" or graph.is_invariant(weights)):
+        return None
+    turned = graph.transpose(weights, [*summed, *(axis for axis in range(weights.shape.rank) if axis not in summed)])
+    operands = (dot.operands[0], turned) if side == "rhs" else (turned, dot.operands[1])
+    return graph.emit("dot", dot.shape, operands, {**dot.attrs, f"{side}_contracting_dims": tuple(range(len(summed)))})
+
+
 @rule("reduce", "reduce-window")
 def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
     dtype = reduce.shape.dtype

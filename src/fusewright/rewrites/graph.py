@@ -135,6 +135,11 @@ class Graph:
         yield region
         self._regions.pop()
 
+    def is_invariant(self, value: Instruction) -> bool:
+        """Is a loop being built, before which something made from this value could be computed?"""
+        current = self._regions[-1]
+        return max(current.floor, self._depths[value]) < current.depth
+
     def finish(self, name: str, result: Tree) -> Computation:
         root = result if isinstance(result, Instruction) else self.tuple_of(leaves(result))
         return Computation(name, live(self._regions[0].instructions, [root]), root)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from fusewright.indexing import Index
+from fusewright.indexing import Index, constant
 from fusewright.loops import ir
 from fusewright.loops.cloning import inline
 from fusewright.loops.combiners import Regrouping, plain_opcode, regrouping
@@ -52,7 +52,9 @@ class _Sums:
             r for reduction in old.reductions if (r := regrouping(reduction.combiner))
         ]
         rounds = any(r.inits[0].dtype.is_float and plain_opcode(r.combiner) == "add" for r in old.reductions)
-        self._in_blocks = rounds and len(self._regroupings) == len(old.reductions)
+        regroups = len(self._regroupings) == len(old.reductions)
+        self._in_blocks = rounds and regroups
+        self._chains = scheduler.chains(old) if regroups else 1
 
     def run_in_lanes(self, choice: Choice, first: int, steps: int, width: int, totals: State) -> State:
         assert choice.along
@@ -92,9 +94,28 @@ class _Sums:
         def step(index: Index, state: State) -> State:
             return self.run(inner, state, place, [*outer, index])
 
-        if not self._in_blocks or count * inside <= _LONGEST_RUN:
-            return fold(self._builder, count, state, step, max(1, unrolled))
-        return self._in_blocks_of(max(1, _BLOCK // inside), count, state, step)
+        if self._in_blocks and count * inside > _LONGEST_RUN:
+            return self._in_blocks_of(max(1, _BLOCK // inside), count, state, step)
+        if not outer and not inner and self._chains > 1 and count >= 4 * self._chains:
+            return self._taking_turns(count, state, step)
+        return fold(self._builder, count, state, step, max(1, unrolled))
+
+    def _taking_turns(self, count: int, state: State, step: Callable[[Index, State], State]) -> State:
+        chains, size = self._chains, len(state)
+
+        def split(states: State) -> list[State]:
+            return [states[start : start + size] for start in range(0, len(states), size)]
+
+        def turn(number: Index, states: State) -> State:
+            return [value for n, own in enumerate(split(states)) for value in step(number * chains + n, own)]
+
+        rounds = count // chains
+        totals = split(fold(self._builder, rounds, [*state, *self._restart() * (chains - 1)], turn, 1))
+        for n in range(count % chains):
+            totals[n] = step(constant(rounds * chains + n), totals[n])
+        while len(totals) > 1:
+            totals = [*totals[2:], self._combine([found.combiner for found in self._regroupings], *totals[:2])]
+        return totals[0]
 
     def _in_blocks_of(self, size: int, count: int, state: State, step: Callable[[Index, State], State]) -> State:
         def block(number: Index, state: State) -> State:

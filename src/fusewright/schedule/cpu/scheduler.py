@@ -33,7 +33,7 @@ class Scheduler(Cloner):
         self._repeats = repeats
         self._is_hot = False
         self._depth = 0
-        self._in_lanes = False
+        self._lanes = 0  # of the vector being written, if any
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
@@ -72,22 +72,29 @@ class Scheduler(Cloner):
         size = code_size(body)
         return 4 if size <= 16 else 2 if size <= 300 else 1
 
+    def chains(self, loop: ir.Map) -> int:
+        """How many accumulators a reduction inside a vector should take turns on, so as not to wait for itself."""
+        if not self._lanes or not self._is_hot or code_size(loop.body) > 8:
+            return 1
+        lane_bytes = sum(init.dtype.itemsize for reduction in loop.reductions for init in reduction.inits)
+        return min(4, 8 // ceil_div(self._lanes * lane_bytes, self.target.vector_bytes)) or 1
+
     def in_lanes(self, width: int, write: Callable[[ir.Map], None]) -> None:
         with lanes(self.builder, width) as loop:
-            self._in_lanes = True
+            self._lanes = width
             write(loop)
-            self._in_lanes = False
+            self._lanes = 0
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
             self._is_hot = work([old]) * (_ASSUMED_REPEATS if self._repeats else 1) >= _HOT_WORK
         self._depth += 1
         choice = self.chooser.choose(old)
-        if self._in_lanes:
+        if self._lanes:
             choice = Choice(choice.dims, choice.cost)
         if old.reductions:
             reductions.write(self, old, choice)
-        elif not self._in_lanes and (found := find_contraction(old)) and contractions.pays(old, found, self._is_hot):
+        elif not self._lanes and (found := find_contraction(old)) and contractions.pays(old, found, self._is_hot):
             contractions.write(self, old, found, outer)
         elif choice.along:
             self._vectors(old, choice, choice.along, outer)

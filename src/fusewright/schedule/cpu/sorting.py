@@ -10,12 +10,13 @@ from fusewright.indexing import ZERO, Index
 from fusewright.loops import ir
 from fusewright.loops.builder import Builder
 from fusewright.loops.cloning import Cloner, inline
-from fusewright.loops.combiners import plain_combiner, sort_key
-from fusewright.loops.ir import Block, Buffer, Statement
+from fusewright.loops.combiners import identity, plain_combiner, sort_key
+from fusewright.loops.ir import Block, Buffer, Statement, Value
 from fusewright.loops.scalar import Scalar, Variable
 
 _RANKED_UP_TO = 256
 _SELECTED_UP_TO = 128
+_SELECTION_BLOCK = 32
 _WIDE_DIGITS_FROM = 1 << 14
 
 
@@ -57,8 +58,8 @@ class _Sorter:
             yield axis.index
 
     @contextmanager
-    def _in_order(self, count: int) -> Iterator[Index]:
-        with self._builder.loop(ir.axis(count), through_memory=True) as loop:
+    def _in_order(self, count: int, limit: Index | None = None) -> Iterator[Index]:
+        with self._builder.loop(ir.axis(count), limit=limit, through_memory=True) as loop:
             yield loop.axis.index
 
     def keys(self, buffers: Sequence[Buffer], key: Block, descending: bool) -> Buffer:
@@ -144,28 +145,45 @@ class _Sorter:
         return order
 
     def _select_least(self, keys: Buffer, keep: int) -> Buffer:
-        """Keep the best so far in order. Few elements beat the worst of those, so most cost one comparison."""
+        """Keep the best so far in order. Few blocks hold an element that beats the worst of those."""
         builder = self._builder
         best, order = Buffer(keys.dtype, keep + 1, "best"), Buffer(self._position, keep + 1, "order")
-        with self._in_order(self._length) as index:
-            key, position = self._load(keys, index), self._number(index)
-            with builder.when(((position < keep) | (key < self._load(best, ZERO + keep - 1))).value):
-                hole = Variable(position.op("minimum", keep))
 
-                def above(at: Scalar) -> Index:
-                    return self._index((at - 1).op("maximum", 0), keep)
+        def is_wanted(position: Index, key: Scalar) -> Value:
+            return ((self._number(position) < keep) | (key < self._load(best, ZERO + keep - 1))).value
 
-                with builder.repeat_while(
-                    lambda: ((hole.get() > 0) & (key < self._load(best, above(hole.get())))).value
-                ):
-                    at = hole.get()
-                    for buffer in (best, order):
-                        builder.store(buffer, self._index(at, keep + 1), builder.load(buffer, above(at)))
-                    hole.set(at - 1)
-                slot = self._index(hole.get(), keep + 1)
-                builder.store(best, slot, key.value)
-                builder.store(order, slot, position.value)
+        size = min(_SELECTION_BLOCK, self._length)
+        with self._in_order(-(-self._length // size)) as block:
+            first, lane = block * size, ir.axis(size)
+            start = self._index(self._number(first).op("minimum", self._length - size), self._length - size + 1)
+            with builder.map([lane]) as loop:
+                key, smaller = builder.load(keys, start + lane.index), plain_combiner("minimum", keys.dtype)
+                (least,) = builder.reduce(loop, [identity("minimum", keys.dtype)], [key], smaller)
+            with (
+                builder.when(is_wanted(first, Scalar(builder, least))),
+                self._in_order(size, self._length - first) as n,
+            ):
+                candidate = self._load(keys, first + n)
+                with builder.when(is_wanted(first + n, candidate)):
+                    self._insert(best, order, candidate, self._number(first + n))
         return order
+
+    def _insert(self, best: Buffer, order: Buffer, key: Scalar, position: Scalar) -> None:
+        """Move greater keys down by one; the last slot takes what falls off the end."""
+        builder, keep = self._builder, best.size - 1
+        hole = Variable(position.op("minimum", keep))
+
+        def above(at: Scalar) -> Index:
+            return self._index((at - 1).op("maximum", 0), keep)
+
+        with builder.repeat_while(lambda: ((hole.get() > 0) & (key < self._load(best, above(hole.get())))).value):
+            at = hole.get()
+            for buffer in (best, order):
+                builder.store(buffer, self._index(at, keep + 1), builder.load(buffer, above(at)))
+            hole.set(at - 1)
+        slot = self._index(hole.get(), keep + 1)
+        builder.store(best, slot, key.value)
+        builder.store(order, slot, position.value)
 
     def merge_order(self, buffers: Sequence[Buffer], comparator: Block) -> Buffer:
         """Merge runs of 1, 2, 4, ... elements, back and forth between the halves of the order."""
