@@ -45,7 +45,7 @@ def test_functions_of_narrow_floats(for_seeds):
             run(f"{opcode}({', '.join(arrays)})", "", target, **arrays)[0] for target in ("cpu", "interpreter")
         )
         distance = np.abs(got.view(np.uint8).astype(int) - wanted.view(np.uint8))
-        assert ((distance <= 1) | (np.isnan(got) & np.isnan(wanted))).all(), f"{opcode} of {name}"
+        assert ((distance <= 1) | (got == wanted) | (np.isnan(got) & np.isnan(wanted))).all(), f"{opcode} of {name}"
 
     for_seeds(check, 6)
 

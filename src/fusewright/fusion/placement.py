@@ -13,7 +13,7 @@ from fusewright.hlo.queries import POINTWISE, scan_axis, splat
 _VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "dynamic-slice", "iota", "constant"})
 _CHOOSERS = frozenset({"pad", "concatenate", "gather"})
 _UPDATES = frozenset({"dynamic-update-slice", "scatter"})
-_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed", "fft"})
+_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed"})
 _GIVEN = frozenset({"parameter", "get-tuple-element", "after-all"})
 # fmt: off
 _CHEAP = frozenset({

@@ -1,4 +1,4 @@
-"""Ops that ask for more accuracy than their type gives, and get it from the widest type."""
+"""Ops that need more accuracy than their type gives, and get it from the widest type."""
 
 from __future__ import annotations
 
@@ -31,3 +31,11 @@ def multiply_in_f64(graph: Graph, dot: Instruction) -> Tree | None:
         return None
     operands = (graph.convert(x, F64) for x in dot.operands)
     return graph.convert(graph.op("dot", *operands, shape=Shape(F64, dot.shape.dims), **dot.attrs), dot.shape.dtype)
+
+
+@rule("multiply", "divide", "power", "atan2")
+def keep_scales_above_zero(graph: Graph, op: Instruction) -> Tree | None:
+    """This type has f32's range and no zero, so a result that underflowed in f32 would be NaN."""
+    if op.shape.dtype.name != "f8e8m0fnu":
+        return None
+    return graph.convert(graph.op(op.opcode, *(graph.convert(x, F64) for x in op.operands)), op.shape.dtype)

@@ -1,7 +1,7 @@
 """Fourier transforms as a few small dots with twiddles between them: O(n log n) for any length.
 
-Inside, complex numbers are planes of real ones, [part, length, batch], so that each step is one real matrix product
-with a long, contiguous side. A real array has only part 0. Tables are found in f64 and rounded once.
+Inside, complex numbers are planes of real ones, [outer, part, length, inner], so that each step is a real matrix
+product with a contiguous side. A real array has only part 0. Tables are found in f64 and rounded once.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from fusewright.runtime.memory import check_fits
 
 _RADIX = 16
 _LARGEST_PRIME = 127  # beyond it, Bluestein's three transforms take less than a step of that radix
+_LONG_ROW = 128  # shorter transforms are done side by side, and longer ones one after another, each in cache
 _TABLE_BYTES_PER_POINT = 512  # while the tables are being made, at worst
 
 
@@ -26,54 +27,58 @@ def transform_by_dots(graph: Graph, fft: Instruction) -> Tree | None:
     kind, lengths = fft.attrs["fft_type"], fft.attrs["fft_length"]
     check_fits(_TABLE_BYTES_PER_POINT * max(lengths), f"compiling fft '{fft.name}'", fft.place)
     x = Tensor(graph, fft.operands[0])
-    x = x.reshape(1, -1, *x.dims[-len(lengths) :])
+    x = x.reshape(-1, 1, *x.dims[-len(lengths) :])
     if x.dtype.is_complex:
-        x = x.op("real").join(0, x.op("imag"))
+        x = x.op("real").join(1, x.op("imag"))
     axes = list(enumerate(lengths, 2))
     for axis, length in axes if kind == "IRFFT" else reversed(axes):
         is_last = axis == x.rank - 1
-        moved = x.move(axis, 1)
-        planes = moved.reshape(*moved.dims[:2], -1)
+        before, after = [0, *range(2, axis)], list(range(axis + 1, x.rank))
+        is_long = length * math.prod(x.dims[axis + 1 :]) >= _LONG_ROW
+        outer, inner = (before, after) if is_long else ([], before + after)
+        order = [*outer, 1, axis, *inner]
+        outer_dims, inner_dims = ([x.dims[n] for n in group] for group in (outer, inner))
+        planes = x.transpose(*order).reshape(-1, x.dims[1], x.dims[axis], math.prod(inner_dims))
         if is_last and kind == "IRFFT":
-            planes = _double_interior(planes, length).pad(1, 0, length - planes.dims[1])
+            planes = _double_interior(planes, length).pad(2, 0, length - planes.dims[2])
         kept = length // 2 + 1 if is_last and kind == "RFFT" else length
         sign, scale = (1, 1 / length) if kind.startswith("I") else (-1, 1)
         planes = _transform(planes, sign, scale, kept, parts=1 if is_last and kind == "IRFFT" else 2)
-        x = planes.reshape(*planes.dims[:2], *moved.dims[2:]).move(1, axis)
-    result = x if kind == "IRFFT" else x.slice(0, 0, 1).op("complex", x.slice(0, 1, 2))
+        x = planes.reshape(*outer_dims, *planes.dims[1:3], *inner_dims).transpose(*map(order.index, range(x.rank)))
+    result = x if kind == "IRFFT" else x.slice(1, 0, 1).op("complex", x.slice(1, 1, 2))
     return result.reshape(*fft.shape.dims).node
 
 
 def _double_interior(half: Tensor, length: int) -> Tensor:
     """A frequency and its missing conjugate add up to twice the real part of either."""
-    frequencies = np.arange(half.dims[1])
+    frequencies = np.arange(half.dims[2])
     return half * half.like(np.where(2 * frequencies % length, 2, 1)[:, None])
 
 
 def _transform(x: Tensor, sign: int, scale: float, kept: int, parts: int) -> Tensor:
     """The first `kept` frequencies, by Stockham's steps, which leave them in order."""
-    _, length, batch = x.dims
+    outer, _, length, inner = x.dims
     radices = _radices(length)
     if radices is None:
-        return _by_convolution(x, sign, scale, kept).slice(0, 0, parts)
+        return _by_convolution(x, sign, scale, kept).slice(1, 0, parts)
     for radix in radices[:-1]:
-        rest = x.dims[1] // radix
-        mixed = _mix(x.reshape(x.dims[0], radix, -1), _roots(sign, radix, radix, radix), 2)
-        twiddles = _roots(sign, radix, rest, radix * rest)[..., None]
-        x = _rotate(mixed.reshape(2, radix, rest, -1), twiddles).transpose(0, 2, 1, 3).reshape(2, rest, -1)
+        rest = x.dims[2] // radix
+        mixed = _mix(x, _roots(sign, radix, radix, radix), 2).reshape(outer, 2, radix, rest, -1)
+        x = _rotate(mixed, _roots(sign, radix, rest, radix * rest)[..., None]).move(3, 2).reshape(outer, 2, rest, -1)
     radix = radices[-1]
     rows = -(-kept // (length // radix))
-    return _mix(x, _roots(sign, rows, radix, radix) * scale, parts).reshape(parts, -1, batch).slice(1, 0, kept)
+    mixed = _mix(x, _roots(sign, rows, radix, radix) * scale, parts)
+    return mixed.reshape(outer, parts, -1, inner).slice(2, 0, kept)
 
 
 def _by_convolution(x: Tensor, sign: int, scale: float, kept: int) -> Tensor:
     """Bluestein: j k = (j^2 + k^2 - (k - j)^2) / 2 makes a transform a convolution, which may have any length."""
-    length = x.dims[1]
+    length = x.dims[2]
     padded = min(odd << ((length + kept - 2) // odd).bit_length() for odd in (1, 3, 5))
     chirp = _turns(sign * (np.arange(length) ** 2 % (2 * length)), 2 * length)
     kernel = np.zeros(padded, np.complex128)
     kernel[:kept], kernel[1 - length :] = chirp[:kept].conj(), chirp[:0:-1].conj()
-    x = _rotate(x.pad(0, 0, 2 - x.dims[0]), chirp[:, None]).pad(1, 0, padded - length)
+    x = _rotate(x.pad(1, 0, 2 - x.dims[1]), chirp[:, None]).pad(2, 0, padded - length)
     spectrum = _rotate(_transform(x, -1, 1, padded, 2), np.fft.fft(kernel)[:, None] / padded)
     return _rotate(_transform(spectrum, 1, 1, kept, 2), chirp[:kept, None] * scale)
 
@@ -105,12 +110,12 @@ def _turns(steps: np.ndarray, period: int) -> np.ndarray:
 
 
 def _mix(x: Tensor, matrix: np.ndarray, parts: int) -> Tensor:
-    """The first `parts` of a complex matrix times planes."""
-    rows, columns = matrix.shape
-    real = np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])[: parts * rows, : x.dims[0] * columns]
-    return x.like(real).dot(x.reshape(-1, x.dims[2]), 1, 0).reshape(parts, rows, -1)
+    """The first `parts` of a complex matrix times planes, whose length is taken as [column, rest]."""
+    (rows, columns), (outer, given) = matrix.shape, x.dims[:2]
+    real = np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])[: parts * rows, : given * columns]
+    return x.like(real).spread((outer, *real.shape), (1, 2)).dot(x.reshape(outer, given * columns, -1), 2, 1, batch=1)
 
 
 def _rotate(x: Tensor, factors: np.ndarray) -> Tensor:
     """Planes times complex constants."""
-    return x * x.like(factors.real) + x.reverse(0) * x.like(np.stack([-factors.imag, factors.imag]))
+    return x * x.like(factors.real) + x.reverse(1) * x.like(np.stack([-factors.imag, factors.imag]))
