@@ -6,7 +6,14 @@ from pathlib import Path
 
 from fusewright.hlo.graph import Module
 from fusewright.hlo.parser import parse_module
+from fusewright.hlo.scanner import GAP, NAME, token
 from fusewright.hlo.source import read_source
+
+# What MLIR's text can start with and HLO's cannot. HLO may have a computation that is named `module`.
+_MLIR = token(
+    rf"""(?:[#!"]|(?:func\.func|sdy\.mesh)\s[^=]|(?:builtin\.)?module\b{GAP}"""
+    rf"""(?:@|attributes\b|\{{(?!{GAP}(?:ROOT\b|%?{NAME}{GAP}=)))|%[\w:]+\s*=\s*"?(?:stablehlo|chlo)\.)"""
+)
 
 
 def parse(source: str | Path) -> Module:
@@ -16,4 +23,9 @@ def parse(source: str | Path) -> Module:
 
 def parse_named(source: str | Path | bytes, name: str | None) -> Module:
     """Like `parse`, with the name that messages give the source."""
-    return parse_module(read_source(source, name))
+    text = read_source(source, name)
+    if _MLIR.match(text.text):
+        from fusewright import stablehlo  # a program in HLO should not pay for importing this
+
+        return stablehlo.parse_module(text)
+    return parse_module(text)

@@ -1,0 +1,36 @@
+"""What `loc(...)` says about where an op came from, as an instruction's metadata."""
+
+from __future__ import annotations
+
+import re
+
+from fusewright.hlo.metadata import Metadata
+from fusewright.stablehlo.values import STRING, unquote
+
+_PART = re.compile(rf"({STRING})(?:\s*:\s*([0-9]{{1,18}}))?|(#[\w$.\-]+)")
+
+
+class Locations:
+    """Aliases name only earlier ones, so each is summed up as it is defined, however deep the call stack goes."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Metadata] = {}
+
+    def define(self, alias: str, location: str) -> None:
+        self._known[alias] = self.metadata(location)
+
+    def metadata(self, location: str) -> Metadata:
+        """The outermost name, and the innermost frame's file and line: the first of each in the text."""
+        if location in self._known:
+            return self._known[location]
+        fields: Metadata = {}
+        for string, line, alias in _PART.findall(location):
+            if alias:
+                fields = fields | {key: value for key, value in self._known.get(alias, {}).items() if key not in fields}
+            elif line:
+                fields |= {"source_file": unquote(string), "source_line": int(line)}
+            elif not string.endswith(':"'):  # that is how JAX marks the kind of op, around its name
+                fields.setdefault("op_name", unquote(string))
+            if "source_file" in fields:
+                break
+        return fields
