@@ -16,7 +16,7 @@ from fusewright.loops.merging import Footprint, Nest, allowed_grain
 _SMALL_WORK = 1 << 17  # too little to share among threads, so such stages may simply follow one another
 _SMALL_KERNEL_WORK = 1 << 18
 _COARSEST_GRAIN = 8
-_PLENTY_OF_TASKS = 32
+_PLENTY_OF_TASKS = 16
 _LOCAL_BYTES = 1 << 18
 _KERNEL_CODE = 1200
 _KERNEL_BUFFERS = 64

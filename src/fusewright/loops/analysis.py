@@ -182,7 +182,8 @@ def work(statements: Iterable[Statement]) -> int:
         if isinstance(statement, ir.Op):
             total += op_cost(statement)
         elif isinstance(statement, ir.Map):
-            total += extent(statement.axes) * (work(statement.body) + len(statement.reductions))
+            each = work(statement.body) + len(statement.reductions)
+            total += extent(statement.axes) * (each - _reused_loads(statement))
         elif isinstance(statement, ir.For):
             total += statement.axis.extent * work(statement.body)
         elif isinstance(statement, ir.While):
@@ -194,6 +195,17 @@ def work(statements: Iterable[Statement]) -> int:
         else:
             total += 1
     return total
+
+
+def _reused_loads(loop: ir.Map) -> int:
+    """The work that one iteration saves if it is a matrix product's, whose factors stay in registers."""
+    saved = 0
+    for inner in loop.body if len(loop.axes) > 1 else ():
+        if isinstance(inner, ir.Map) and inner.reductions and len(inner.body) == 3:
+            loads = [statement for statement in inner.body if isinstance(statement, ir.Load)]
+            if len(loads) == 2 and not any(load.index.vars.issuperset(loop.axes) for load in loads):
+                saved += 3 * extent(inner.axes)
+    return saved
 
 
 def code_size(statements: Iterable[Statement]) -> int:

@@ -62,7 +62,11 @@ class Graph:
     def add(self, instruction: Instruction) -> Instruction:
         """Take an instruction as it is, in the outermost loop that can compute it, unless an equal one is there."""
         region = self._regions[self._home(instruction)]
-        key = None if instruction.opcode == "parameter" or has_effects(instruction) else _identity(instruction)
+        key = (
+            None
+            if instruction.opcode == "parameter" or has_effects(instruction)
+            else _identity(instruction, instruction.operands)
+        )
         if key is not None:
             for visible in self._regions[: region.depth + 1]:
                 if key in visible.shared:
@@ -163,7 +167,16 @@ def nest(shape: Shape, flat: Iterator[Instruction]) -> Tree:
     return tuple(nest(element, flat) for element in shape.elements) if shape.is_tuple else next(flat)
 
 
-def _identity(instruction: Instruction) -> Any:
+def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
     if instruction.opcode == "constant":
         return instruction.shape, instruction.attrs["value"].tobytes()
-    return instruction.opcode, instruction.shape, instruction.operands, tuple(instruction.attrs.values())
+    attrs = instruction.attrs
+    if "to_apply" in attrs:  # a dump has a computation of its own for every sum
+        attrs = {**attrs, "to_apply": _structure(attrs["to_apply"])}
+    return instruction.opcode, instruction.shape, operands, tuple(attrs.values())
+
+
+def _structure(function: Computation) -> Any:
+    numbers = {instruction: n for n, instruction in enumerate(function.instructions)}
+    parts = (_identity(part, tuple(numbers[operand] for operand in part.operands)) for part in function.instructions)
+    return numbers[function.root], *parts

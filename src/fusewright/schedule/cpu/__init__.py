@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from fusewright.loops import ir
-from fusewright.loops.analysis import effects, is_pure, walk, work
+from fusewright.loops.analysis import effects, walk, work
 from fusewright.loops.ir import Buffer, Kernel, Statement
 from fusewright.loops.pruning import prune
 from fusewright.options import Target
 from fusewright.schedule.cpu.guards import split_at_guards
 from fusewright.schedule.cpu.partial_sums import split_long_reduction
 from fusewright.schedule.cpu.scheduler import Scheduler
+from fusewright.schedule.cpu.separation import separate_loops
 from fusewright.schedule.cpu.sorting import expand_sorts
 
 # From here on a kernel is worth waking other threads for.
@@ -22,7 +23,7 @@ def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
     between: list[Buffer] = []
     if work(kernel.body) >= _LARGE_WORK:
         body = split_at_guards(kernel.body, kernel.params)
-        pieces, between = split_long_reduction(body) or (_separate_loops(body, kernel.params), [])
+        pieces, between = split_long_reduction(body) or (separate_loops(body, kernel.params, _LARGE_WORK), [])
     kernels = []
     visible = [*kernel.params, *between]
     for piece in pieces:
@@ -34,15 +35,3 @@ def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
         touched = {*done.reads, *done.writes}
         kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))
     return kernels
-
-
-def _separate_loops(body: list[Statement], params: tuple[Buffer, ...]) -> list[list[Statement]]:
-    """A kernel for each loop, so that each can have its own threads, if only parameters pass between them."""
-    shared = [statement for statement in body if is_pure(statement)]
-    loops = [statement for statement in body if not is_pure(statement)]
-    if len(loops) < 2 or not all(isinstance(loop, ir.Map) and not loop.reductions for loop in loops):
-        return [body]
-    written = effects(loops).writes
-    if not set(written) <= set(params) or not set(written).isdisjoint(effects(shared).loads):
-        return [body]
-    return [[*shared, loop] for loop in loops]

@@ -16,7 +16,7 @@ from fusewright.schedule.dims import ceil_div, dims_of, volume
 _FEW_RESULTS = 8
 _BLOCK_ELEMENTS = 8192
 _BLOCK_ROWS = 32
-_FAR_APART_BYTES = 256
+_VECTOR_BYTES = 256
 _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
 _MOST_BLOCKS = 64
 _PARTIAL_ELEMENTS = 1 << 22
@@ -64,5 +64,7 @@ def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
 
 
 def _goes_down_columns(load: ir.Load, outer: ir.Map, inner: ir.Map) -> bool:
-    down = load.index.stride(inner.axes[-1]) or 0
-    return load.index.stride(outer.axes[-1]) == 1 and down * load.dtype.itemsize >= _FAR_APART_BYTES
+    """Would lanes along the rows make few tasks, or leave each row before its end?"""
+    row_bytes = (load.index.stride(inner.axes[-1]) or 0) * load.dtype.itemsize
+    is_poor = row_bytes > _VECTOR_BYTES or (row_bytes > 0 and extent(outer.axes[:-1]) < _FEW_RESULTS)
+    return load.index.stride(outer.axes[-1]) == 1 and is_poor

@@ -1,0 +1,117 @@
+"""Times Fusewright beside XLA on the CPU, and prints Markdown. A ratio above 1 means that Fusewright is quicker."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import machine
+import numpy as np
+from workloads import WORKLOADS, Workload
+
+import fusewright as fw
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+JAX_SCRIPT = """
+import jax, numpy as np
+from dump_from_jax import PROGRAMS, mlp_train_step
+print(jax.jit(mlp_train_step)(*(np.ones(x.shape, x.dtype) for x in PROGRAMS[mlp_train_step]))[0])
+"""
+
+
+def favour_xla() -> None:
+    """Without this XLA pays for page faults on its large buffers, and for handing each call to another thread."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    if sys.platform == "linux":
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def race(calls: Sequence[Callable[[], Any]], rounds: int = 5, seconds: float = 0.1) -> list[float]:
+    """The calls take turns, and each keeps the median of its best round."""
+
+    def one_round(call: Callable[[], Any]) -> float:
+        time.sleep(0.03)  # lets the other's workers go to sleep
+        call()
+        deadline, times = time.perf_counter() + seconds, []
+        while len(times) < 3 or time.perf_counter() < deadline:
+            times.append(timed(call)[0])
+        return statistics.median(times)
+
+    return [min(column) for column in zip(*([one_round(call) for call in calls] for _ in range(rounds)))]
+
+
+def compare(workload: Workload, bandwidth: float, peak: float) -> tuple[float, float, float]:
+    """Print the workload's row, and return its ratio and both compile times."""
+    args = workload.arguments()
+    lowered = jax.jit(workload.function).lower(*args)
+    their_compile, theirs = timed(lowered.compile)
+    our_compile, ours = timed(partial(fw.compile, lowered.as_text(dialect="hlo"), cache=False))
+    on_device = jax.device_put(args)
+    expected = jax.tree.leaves(theirs(*on_device))
+    for got, wanted in zip(jax.tree.leaves(ours(*args)), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-3 * np.abs(wanted).max(), err_msg=workload.name)
+    their_run, our_run = race([lambda: jax.block_until_ready(theirs(*on_device)), partial(ours, *args)])
+    if workload.group == "dense":
+        share = f"{theirs.cost_analysis()['flops'] / our_run / peak:.0%} of FLOPs"
+    else:
+        share = f"{sum(array.nbytes for array in (*args, *expected)) / our_run / bandwidth:.0%} of bandwidth"
+    times = f"{their_run * 1e3:.2f} | {our_run * 1e3:.2f} | {their_run / our_run:.2f}"
+    print(f"| {workload.name} | {workload.group} | {times} | {share} | {their_compile / our_compile:.1f} |", flush=True)
+    return their_run / our_run, their_compile, our_compile
+
+
+def overheads() -> None:
+    x = np.ones(10, np.float32)
+    jitted = jax.jit(lambda x: 2 * x + 1)
+    ours = fw.compile(jitted.lower(x).as_text(dialect="hlo"), cache=False)
+    theirs, mine = race([lambda: [np.asarray(jitted(x)) for _ in range(100)], lambda: [ours(x) for _ in range(100)]])
+    print(
+        f"One call on ten floats: {mine * 1e4:.2f} us, and {theirs * 1e4:.1f} us with jax.jit ({theirs / mine:.0f}x)."
+    )
+    commands = ["-c", JAX_SCRIPT], ["-m", "fusewright", "run", "--no-cache", "mlp_train_step.hlo"]
+    run = partial(subprocess.run, cwd=EXAMPLES, check=True, capture_output=True)
+    theirs, mine = race([partial(run, [sys.executable, *command]) for command in commands], rounds=2, seconds=0)
+    print(f"A whole process, with no cache: {mine:.2f} s, and {theirs:.2f} s with JAX ({theirs / mine:.1f}x).")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--match", default="", help="only workloads whose name or group matches")
+    parser.add_argument("--stock", action="store_true", help="leave XLA and malloc at their defaults")
+    options = parser.parse_args()
+    if not options.stock:
+        favour_xla()
+    bandwidth, peak = machine.bytes_per_second(), machine.flops_per_second()
+    print(f"This machine copies {bandwidth / 1e9:.0f} GB/s and peaks at {peak / 1e9:.0f} GFLOP/s.\n")
+    jax.jit(lambda x: x + 1)(0)
+    fw.compile(EXAMPLES / "attention.hlo", cache=False)  # each has now paid for its start
+    print("| workload | group | XLA, ms | ours, ms | ratio | our share of the machine | compile ratio |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    chosen = [workload for workload in WORKLOADS if re.search(options.match, f"{workload.name} {workload.group}")]
+    ratios, theirs, ours = zip(*(compare(workload, bandwidth, peak) for workload in chosen))
+    mean = statistics.geometric_mean(min(ratio, 5) for ratio in ratios)
+    print(f"\nGeometric mean {mean:.2f}, each ratio counting for 5 at most. Compiling: {sum(theirs) / sum(ours):.2f}.")
+    if not options.match:
+        overheads()
+
+
+if __name__ == "__main__":
+    main()
