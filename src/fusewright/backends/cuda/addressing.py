@@ -33,7 +33,9 @@ class ThreadAddressing(Addressing):
 
     def _pointer(self, buffer: Buffer, index: Index) -> str:
         """The constant comes last, where it becomes part of the instruction that uses the address."""
+        element, pointer = memory_type(buffer.dtype), self._pointers[buffer]
+        if not index.terms:  # LLVM sees that this is next to the parameter itself only if it is told `inbounds`
+            return self._body.define(f"getelementptr inbounds {element}, ptr {pointer}, i64 {index.const}")
         offset = self.index(index - index.const)
-        step = f"getelementptr {memory_type(buffer.dtype)}, ptr"
-        pointer = self._body.once(f"{step} {self._pointers[buffer]}, i64 {offset.text}", offset.depth)
-        return self._body.define(f"{step} {pointer}, i64 {index.const}") if index.const else pointer
+        pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset.text}", offset.depth)
+        return self._body.define(f"getelementptr {element}, ptr {pointer}, i64 {index.const}")

@@ -195,7 +195,7 @@ class DriverGpu:
             block = int(self._call("cuMemHostAlloc", size, self._driver.api.CU_MEMHOSTALLOC_PORTABLE)), size
         memory = (ctypes.c_uint8 * size).from_address(block[0])
         weakref.finalize(memory, self._unpin, block).atexit = False
-        return np.frombuffer(memory, np.uint8)
+        return np.frombuffer(memoryview(memory), np.uint8)
 
     def _unpin(self, block: tuple[int, int]) -> None:
         self._spare_pinned.append(block)

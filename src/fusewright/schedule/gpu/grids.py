@@ -56,7 +56,7 @@ def _one_group(statements: list[Statement], outside: set[Buffer], target: GpuTar
         if team.size > 1:
             TeamWriter(grid, thread, team).write(statements, outside)
         else:
-            thread.place_large_locals(statements, outside)
+            thread.place_locals(statements, outside)
             thread.run(statements)
     return grid
 
@@ -67,7 +67,7 @@ def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer]
     threads = min(count, GROUP_THREADS if count >= target.resident_threads else GROUP_THREADS // 2)
     grid = Grid(ceil_div(count, threads), threads, target)
     thread = ThreadWriter(grid)
-    thread.place_large_locals(loop.body, outside)
+    thread.place_locals(loop.body, outside)
     with grid.each_thread():
         thread.run(before)
         exists = grid.builder.within(grid.number, count)
@@ -77,12 +77,12 @@ def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer]
 
 def _team_for_each(before: list[Statement], loop: ir.Map, team: Team, outside: set[Buffer], target: GpuTarget) -> Grid:
     points = extent(loop.axes)
-    grid = Grid(ceil_div(points, team.count), team.size * team.count, target)
+    grid = Grid(ceil_div(points, team.per_group), team.size * team.per_group, target)
     builder, thread = grid.builder, ThreadWriter(grid)
     writer = TeamWriter(grid, thread, team)
     with grid.each_thread():
         thread.run(before)
-        point = grid.group.index * team.count + writer.slot
+        point = grid.group.index * team.per_group + writer.slot
         if point.hi >= points:
             writer.is_active = builder.within(point, points)
             number = Scalar(builder, builder.index_value(point, S32 if point.hi < 1 << 31 else S64))

@@ -44,11 +44,10 @@ def _segments(body: list[Statement], may_repeat: bool) -> list[Piece]:
     segments = [Piece()]
     is_only_loop = sum(not is_pure(statement) for statement in body) == 1
     for statement in body:
-        if isinstance(statement, ir.Map) and (is_only_loop or _is_large(statement)):
+        is_long = isinstance(statement, ir.For) and is_worth_launches(statement)
+        if _is_large(statement) or (is_only_loop and isinstance(statement, ir.Map)) or (is_long and not may_repeat):
             segments += [Piece([statement]), Piece()]
-        elif isinstance(statement, ir.For) and is_worth_launches(statement) and not may_repeat:
-            segments += [Piece([statement]), Piece()]
-        elif isinstance(statement, ir.For) and is_worth_launches(statement):
+        elif is_long and isinstance(statement, ir.For):
             counter = Buffer(S32, 1, "trip")
             segments[-1].statements.append(ir.Store(counter, ZERO, ir.const(S32, 0)))
             trip = ir.Load(counter, ZERO, False)

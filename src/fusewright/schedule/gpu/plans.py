@@ -29,10 +29,10 @@ _ASSUMED_TRIPS = 16
 
 
 class Team(NamedTuple):
-    """A workgroup is `count` teams of `size` threads. Those of one team are neighbours unless `interleaved`."""
+    """A workgroup is `per_group` teams of `size` threads. Those of one team are neighbours unless `interleaved`."""
 
     size: int
-    count: int = 1
+    per_group: int = 1
     interleaved: bool = False
 
 

@@ -46,8 +46,8 @@ class TeamWriter:
         self._grid, self._builder, self._thread, self._team = grid, grid.builder, thread, team
         self._plan = Plan(team.size)
         number = grid.thread.index
-        self.slot = number % team.count if team.interleaved else number // team.size  # which team this is
-        self._rank = number // team.count if team.interleaved else number % team.size
+        self.slot = number % team.per_group if team.interleaved else number // team.size  # which team this is
+        self._rank = number // team.per_group if team.interleaved else number % team.size
         self.is_active: Value = ir.const(PRED, True)  # a spare team only keeps the others company at barriers
         self._common: set[Buffer] = set()
         self._by_first = self._by_any = _Accesses()  # since the last barrier
@@ -56,9 +56,9 @@ class TeamWriter:
     def write(self, statements: list[Statement], outside: Collection[Buffer]) -> None:
         shared = self._plan.team_locals(statements, outside)
         for local in sorted(shared, key=lambda buffer: buffer.byte_size):
-            buffer, start = self._grid.for_each_group(local.dtype, local.size * self._team.count)
+            buffer, start = self._grid.for_each_group(local.dtype, local.size * self._team.per_group)
             self._thread.buffers[local] = buffer, (start + self.slot * local.size) * -1
-        self._thread.place_large_locals(statements, outside)
+        self._thread.place_locals(statements, outside)
         self._common = {*outside, *shared}
         self._run(statements)
 
@@ -100,10 +100,10 @@ class TeamWriter:
     def _alone(self, statement: Statement) -> None:
         builder, thread = self._builder, self._thread
         values = [value for value in results(statement) if isinstance(value, Value)]
-        cells = [self._grid.for_each_group(value.dtype, self._team.count) for value in values]
+        cells = [self._grid.for_each_group(value.dtype, self._team.per_group) for value in values]
         passed = frozenset(buffer for buffer, _ in cells)
         self._note(self._accesses(statement) | _Accesses(writes=passed), by_first=True)
-        has_rivals, thread.has_rivals = thread.has_rivals, self._grid.group.extent * self._team.count > 1
+        has_rivals, thread.has_rivals = thread.has_rivals, self._grid.group.extent * self._team.per_group > 1
         with builder.when(builder.op("and", PRED, builder.within(self._rank, 1), self.is_active)):
             thread.run([statement])
             for value, (buffer, start) in zip(values, cells):
@@ -211,6 +211,6 @@ class TeamWriter:
     @contextmanager
     def _branching(self, depends_on_point: bool) -> Iterator[None]:
         before = self._may_diverge
-        self._may_diverge = before or (depends_on_point and self._team.count > 1)
+        self._may_diverge = before or (depends_on_point and self._team.per_group > 1)
         yield
         self._may_diverge = before

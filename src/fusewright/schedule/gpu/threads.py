@@ -35,13 +35,19 @@ class ThreadWriter(Cloner):
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid.builder)
         self._grid = grid
+        self._private: set[Buffer] = set()
         self.has_rivals = grid.group.extent * grid.thread.extent > 1  # other threads may update the same elements
 
-    def place_large_locals(self, statements: Iterable[Statement], outside: Collection[Buffer]) -> None:
+    def place_locals(self, statements: Iterable[Statement], outside: Collection[Buffer]) -> None:
+        """Each thread gets its own of those that have no place yet."""
         for local in effects(statements).writes:
-            if local.byte_size > _PRIVATE_BYTES and local not in outside and local not in self.buffers:
+            if local in outside or local in self.buffers:
+                continue
+            if local.byte_size > _PRIVATE_BYTES:
                 scratch, start = self._grid.for_each_thread(local.dtype, local.size)
                 self.buffers[local] = scratch, start * -1
+            else:
+                self._private.add(local)
 
     def map(self, old: ir.Map) -> None:
         inits = self.each(init for reduction in old.reductions for init in reduction.inits)
@@ -105,7 +111,7 @@ class ThreadWriter(Cloner):
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
     ) -> None:
         builder = self.builder
-        if not self.has_rivals:
+        if not self.has_rivals or self._private.issuperset(buffers):
             update_in_turn(builder, buffers, indices, values, combiner)
         elif len(buffers) > 1:
             opcodes = part_opcodes(combiner)

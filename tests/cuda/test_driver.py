@@ -1,0 +1,262 @@
+"""The code for real GPUs, on a mock of NVIDIA's libraries that keeps its memory in the simulator."""
+
+import contextlib
+import ctypes
+import gc
+import sys
+import types
+
+import numpy as np
+import pytest
+from programs import checked, program
+from runtime.programs import SCALE, echo
+
+import fusewright as fw
+from fusewright.backends.cuda import arrays, cublas, driver
+from fusewright.backends.cuda.simulator import Memory, PtxModule
+from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
+
+bindings = pytest.importorskip("cuda.bindings.driver")
+
+X = np.float32([1, 2, 3, 4])
+DOT = "a = {t}[3,4] parameter(0)\nb = {t}[4,5] parameter(1)\n"
+DOT += "d = dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}\nr = negate(d)"
+NEEDS_NO_CONTEXT = ("cuInit", "cuDevice", "cuGetError", "cuCtxPush")
+
+
+def has_driver():
+    try:
+        return bool(bindings.cuDriverGetVersion())
+    except RuntimeError:
+        return False
+
+
+HAS_DRIVER = has_driver()
+_VETTED = set()
+
+
+def host_bytes(address, size):
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+class MockDriver:
+    """Has the real bindings' types. With no driver, those convert each call's arguments before they fail to load it."""
+
+    def __init__(self):
+        self.memory, self.calls, self.failures = Memory(), [], {}
+        self.contexts, self.streams, self.modules, self.functions, self.pinned = [], [], [], [], {}
+        self.capability = {"MAJOR": 8, "MINOR": 6}
+
+    def __getattr__(self, name):
+        real = getattr(bindings, name)
+        if not (name.startswith("cu") and name[2].isupper()):
+            return real
+
+        def call(*args):
+            if not HAS_DRIVER and name not in _VETTED:
+                with pytest.raises(RuntimeError):
+                    real(*args)
+                _VETTED.add(name)
+            assert self.contexts or name.startswith(NEEDS_NO_CONTEXT)
+            self.calls.append((name, args))
+            if name in self.failures:
+                return self.failures[name], None
+            result = self._answer(name.removeprefix("cu"), *args)
+            return (bindings.CUresult.CUDA_SUCCESS,) + (() if result is None else (result,))
+
+        return call
+
+    def count(self, name):
+        return sum(called == name for called, _ in self.calls)
+
+    def _answer(self, name, *args):
+        view = self.memory.view
+        match name, *args:
+            case "GetErrorString", _:
+                return b"its meaning"
+            case ["DeviceGetCount"]:
+                return 2
+            case "DeviceGet", ordinal:
+                return bindings.CUdevice(ordinal)
+            case "DeviceGetAttribute", attribute, _:
+                return self.capability.get(attribute.name.rpartition("_")[2], 1)
+            case "DevicePrimaryCtxRetain", _:
+                return bindings.CUcontext(1)
+            case "CtxPushCurrent", context:
+                self.contexts.append(context)
+            case ["CtxPopCurrent"]:
+                return self.contexts.pop()
+            case "StreamCreate", _:
+                self.streams.append(bindings.CUstream(100 + len(self.streams)))
+                return self.streams[-1]
+            case "MemPoolCreate", _:
+                return bindings.CUmemoryPool(1)
+            case "MemAllocFromPoolAsync", size, _, _:
+                return bindings.CUdeviceptr(self.memory.allocate(size))
+            case "MemFreeAsync", address, _:
+                self.memory.free(address)
+            case "MemHostAlloc", size, _:
+                block = np.empty(size, np.uint8)
+                self.pinned[block.ctypes.data] = block
+                return block.ctypes.data
+            case "MemFreeHost", address:
+                del self.pinned[address]
+            case "MemcpyHtoDAsync", target, source, size, _:
+                view(target, size)[:] = host_bytes(source, size)
+            case "MemcpyDtoHAsync", target, source, size, _:
+                host_bytes(target, size)[:] = view(source, size)
+            case "MemcpyDtoDAsync", target, source, size, _:
+                view(target, size)[:] = view(source, size)
+            case "ModuleLoadDataEx", image, *_:
+                assert image.endswith(b"\0")
+                self.modules.append(PtxModule(image[:-1].decode()))
+                return bindings.CUmodule(len(self.modules))
+            case "ModuleGetFunction", module, symbol:
+                self.functions.append((self.modules[int(module) - 1], symbol.decode()))
+                return bindings.CUfunction(len(self.functions))
+            case "LaunchKernel", function, *sizes, 0, _, (addresses, _), 0:
+                module, symbol = self.functions[int(function) - 1]
+                module.launch(symbol, sizes[:3], sizes[3:], list(addresses), self.memory)
+            case _:
+                assert name in ("Init", "MemPoolSetAttribute", "StreamSynchronize", "CtxSynchronize", "ModuleUnload")
+        return None
+
+    def cublas(self, status=0):
+        """C functions, with the parameters that cublas_api.h declares."""
+        kinds = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_longlong}
+
+        def gemm(handle, *args):
+            size = 8 if args[20] == 70 else 4
+            args = [ctypes.string_at(x, size) if n in (5, 14) else x for n, x in enumerate(args)]
+            gemm_strided_batched_ex(self.memory, *args)
+            return status
+
+        def function(signature, body):
+            return ctypes.CFUNCTYPE(ctypes.c_int, *map(kinds.get, signature))(body)
+
+        return types.SimpleNamespace(
+            cublasCreate_v2=function("p", lambda _: int(not self.contexts)),
+            cublasSetStream_v2=function("pp", lambda _, stream: int(stream != int(self.streams[0]))),
+            cublasGemmStridedBatchedEx=function("piiiiippiilpiilppiiliii", gemm),
+        )
+
+
+@contextlib.contextmanager
+def driver_module(module):
+    def forget():
+        gc.collect()
+        driver._open.cache_clear()
+        driver.find_capability.cache_clear()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cuda.bindings.driver", module)
+        forget()
+        yield module
+        forget()
+
+
+@pytest.fixture
+def mock(monkeypatch):
+    with driver_module(MockDriver()) as mock:
+        monkeypatch.setattr(cublas, "load_library", mock.cublas)
+        yield mock
+        assert not mock.contexts
+
+
+@pytest.mark.parametrize("t", ["f32", "f64", "bf16"])
+def test_kernels_and_cublas_share_one_stream_and_free_what_they_took(mock, t):
+    executable = checked(program(DOT.format(t=t)), target="cuda")
+    assert ".target sm_86" in executable.emit("ptx")
+    assert {int(args[8]) for name, args in mock.calls if name == "cuLaunchKernel"} == {int(mock.streams[0])}
+    del executable
+    gc.collect()
+    assert not mock.memory.regions and mock.count("cuModuleUnload") == 1
+
+
+def test_compiling_opens_no_context(mock):
+    fw.Client("cuda").compile(SCALE)
+    assert not mock.count("cuDevicePrimaryCtxRetain")
+
+
+def test_device_arrays_are_not_copied_or_waited_for(mock):
+    square, x = fw.compile(SCALE, target="cuda"), fw.Client("cuda").put(X)
+    square(x)
+    mock.calls.clear()
+    result = square(square(x))
+    assert not any("Memcpy" in name or "Synchronize" in name for name, _ in mock.calls)
+    np.testing.assert_array_equal(result, X**4)
+
+
+def test_dlpack_names_the_gpu_and_its_memory(mock):
+    array = fw.Client("cuda", device=1).put(X)
+    capsule = array.__dlpack__(stream=1)
+    head = arrays._TensorHead.from_address(arrays._capsule_pointer(capsule, b"dltensor"))
+    assert (head.data, list(head.device), head.ndim) == (array.__cuda_array_interface__["data"][0], [2, 1], 1)
+    np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), X)
+    np.testing.assert_array_equal(fw.compile(SCALE)(array), X * X)
+    with pytest.raises(fw.Error, match="an argument is on cuda:1, but the program runs on cuda:0"):
+        fw.compile(SCALE, target="cuda")(array)
+
+
+@pytest.mark.parametrize("device", [0, 1])
+def test_feeds_go_through_pinned_memory_on_their_own_stream(mock, device):
+    client = fw.Client("cuda")
+    executable = client.compile(echo("f32[4]"), device=device)
+    for n in range(5):
+        client.transfer_to_infeed(X + n)
+        executable(1)
+        np.testing.assert_array_equal(client.transfer_from_outfeed(timeout=0), X + n)
+    feed_streams = {int(stream) for stream in mock.streams[1::2]}
+    copies = [args for name, args in mock.calls if "Memcpy" in name and int(args[3]) in feed_streams]
+    assert len(copies) == 10 and all(args[0] in mock.pinned or args[1] in mock.pinned for args in copies)
+    assert mock.count("cuMemHostAlloc") <= 2
+
+
+@pytest.mark.parametrize(
+    "name", ["cuStreamCreate", "cuMemAllocFromPoolAsync", "cuModuleLoadDataEx", "cuLaunchKernel", "cuStreamSynchronize"]
+)
+def test_a_failure_is_named_and_the_next_call_works(mock, name):
+    square = fw.compile(SCALE, target="cuda")
+    mock.failures[name] = bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+    with pytest.raises(fw.Error, match=f"{name} failed with CUDA_ERROR_OUT_OF_MEMORY: its meaning"):
+        square(X)
+    mock.failures.clear()
+    np.testing.assert_array_equal(square(X), X * X)
+
+
+def test_a_failure_of_cublas_is_named(mock, monkeypatch):
+    monkeypatch.setattr(cublas, "load_library", lambda: mock.cublas(status=15))
+    with pytest.raises(fw.Error, match="cublasGemmStridedBatchedEx failed with CUBLAS_STATUS_NOT_SUPPORTED"):
+        checked(program(DOT.format(t="f32")), target="cuda")
+
+
+def test_no_cublas(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    with pytest.raises(fw.Error, match=r"need NVIDIA's cuBLAS.*pip install 'fusewright\[cuda\]'"):
+        cublas.load_library()
+
+
+def no_library(flags):
+    raise RuntimeError("no libcuda")
+
+
+def no_device():
+    mock = MockDriver()
+    mock.failures["cuInit"] = bindings.CUresult.CUDA_ERROR_NO_DEVICE
+    return mock
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        (None, r"needs NVIDIA's cuda-bindings.*pip install 'fusewright\[cuda\]'"),
+        (types.SimpleNamespace(cuInit=no_library), "needs NVIDIA's driver.*install it from"),
+        (no_device(), "has no GPU to offer.*CUDA_ERROR_NO_DEVICE"),
+    ],
+)
+def test_what_is_missing_is_said_at_the_first_call(module, cause):
+    with driver_module(module):
+        square = fw.compile(SCALE, target="cuda")
+        assert ".target sm_90" in square.emit("ptx")
+        with pytest.raises(fw.Error, match=cause):
+            square(X)
