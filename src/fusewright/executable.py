@@ -87,7 +87,7 @@ class Native(Executable):
         entry = binary.module.entry
         self._call = device.load(binary, feeds, cache)
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
-        self._is_flat = entry.root.shape.is_array or all(element.is_array for element in entry.root.shape.elements)
+        self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
         self._quick = self._call if takes_arrays and not self._donation else _decline
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 
-# A fork while another thread is inside LLVM would leave the child a lock that nobody releases.
-IN_LLVM = threading.RLock()
+# A fork while another thread is inside LLVM would leave the child a lock that nobody releases. It has to be
+# llvmlite's own lock, since any thread takes that when it frees one of llvmlite's objects.
+IN_LLVM = llvm.ffi.lib._lock._lock
 os.register_at_fork(before=IN_LLVM.acquire, after_in_parent=IN_LLVM.release, after_in_child=IN_LLVM.release)
 
 
