@@ -81,7 +81,8 @@ def test_modules_that_differ_in_one_element_or_attribute_are_told_apart():
         assert fw.compile(fw.parse(text))(X) == last + 1
 
 
-def test_a_second_process_needs_no_parser_or_pass_until_the_compiler_is_edited(tmp_path):
+def test_a_second_process_needs_no_parser_or_pass_until_the_compiler_is_edited(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     package = shutil.copytree(Path(fw.__file__).parent, tmp_path / "edited" / "fusewright")
     script = """
         import sys

@@ -52,6 +52,11 @@ def test_layouts_change_no_value(client, layout):
         assert bits(executable()) == bits(value)
 
 
+def test_a_program_that_ends_in_an_outfeed_gives_none_for_its_token(client):
+    assert client.compile("sent = token[] outfeed(s8[] x, after-all())")(5) is None
+    assert client.transfer_from_outfeed(timeout=0) == 5
+
+
 def test_a_transfer_copies_and_results_keep_their_values(client):
     executable = client.compile(infeed("s32[2]"))
     value, results = np.zeros(2, np.int32), []

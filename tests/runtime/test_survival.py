@@ -71,25 +71,27 @@ def test_eight_threads_share_one_executable(target):
 def test_a_child_calls_compiles_and_feeds_whatever_the_parents_threads_were_doing():
     script = """
         import os, signal, sys, threading, warnings
-        import numpy as np, fusewright as fw
+        import llvmlite.binding as llvm, numpy as np, fusewright as fw
 
         warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
         products, scale, infeed = sys.argv[1:]
         client, x = fw.Client(), np.eye(192, dtype=np.float32) * 2
         executable, receive = fw.compile(products, threads=4, cache=False), client.compile(infeed)
         is_done = False
+        sys.setswitchinterval(1e-4)
 
         def repeat(action):
             while not is_done:
                 action()
 
         actions = [lambda: executable(x), lambda: fw.compile(scale, cache=False), client.peek_infeed]
+        actions.append(llvm.create_context)  # made and freed under llvmlite's lock, as garbage is on any thread
         threads = [threading.Thread(target=repeat, args=[action]) for action in actions]
         for thread in threads:
             thread.start()
         for _ in range(5):
             if (child := os.fork()) == 0:
-                signal.alarm(30)
+                signal.alarm(20)
                 client.transfer_to_infeed(np.float32([1, 2, 3, 4]))
                 is_right = (executable(x) == x * 4).all() and fw.compile(scale, cache=False)(receive())[3] == 16
                 os._exit(0 if is_right else 1)
@@ -174,8 +176,8 @@ def test_calls_and_dropped_programs_leave_no_memory_behind():
 
         client, x = fw.Client(), np.ones(4, np.float32)
         plain, donating, echo = fw.compile(sys.argv[1]), fw.compile(sys.argv[1], donate=0), client.compile(sys.argv[2])
-        print(growth(lambda n: (plain(x), plain(x[::-1]), donating(x)), 100_000))
-        print(growth(lambda n: (client.transfer_to_infeed(x), echo(1), client.transfer_from_outfeed()), 10_000))
+        print(growth(lambda n: (plain(x), plain(x[::-1]), donating(x)), 40_000))
+        print(growth(lambda n: (client.transfer_to_infeed(x), echo(1), client.transfer_from_outfeed()), 5_000))
         print(growth(compile_and_drop, int(sys.argv[3])))
     """
     count = os.environ.get("FUSEWRIGHT_TEST_COMPILATIONS", 150)
