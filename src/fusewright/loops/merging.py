@@ -11,7 +11,6 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from fusewright.indexing import ZERO, Index, Var, delinearize, linearize
 from fusewright.loops import ir
@@ -39,16 +38,9 @@ class Nest:
         self.effects = known or effects([loop])
         self.extent = extent(loop.axes)
         self._footprints: dict[Buffer, Footprint | None] = {}
-
-    @cached_property
-    def matrices(self) -> int | None:
-        """For a contraction, how many matrices it can be cut into."""
-        found = find_contraction(self.loop)
-        return whole_matrices(self.loop, found) if found else None
-
-    @cached_property
-    def can_merge(self) -> bool:
-        return not any(isinstance(statement, ir.Accumulate) for statement in walk(self.loop.body))
+        contraction = find_contraction(loop)
+        self.matrices = whole_matrices(loop, contraction) if contraction else None  # that it can be cut into
+        self.can_merge = not self.effects.updated or not any(isinstance(s, ir.Accumulate) for s in walk(loop.body))
 
     def footprint(self, buffer: Buffer) -> Footprint | None:
         if buffer not in self._footprints:

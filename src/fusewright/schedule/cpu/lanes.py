@@ -25,6 +25,7 @@ class Choice:
     cost: float
     along: Dim | None = None  # with none, the loops inside choose for themselves
     register_lanes: int = 1
+    has_scalar_work: bool = False  # something in it takes instructions for each lane, so that width costs code
 
 
 class LaneChooser:
@@ -47,16 +48,11 @@ class LaneChooser:
         widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
         lanes = self._target.vector_bytes // widest
         model = _VectorCost(dim.axis, varying, min(lanes, dim.extent))
-        step = model.cost(
-            statement for statement in loop.body if statement in varying or not isinstance(statement, Value)
-        )
-        once = self._cost(s for s in loop.body if isinstance(s, Value) and s not in varying)
-        cost = (
-            volume(dims)
-            // dim.extent
-            * (once + ceil_div(dim.extent, lanes) * (step + len(loop.reductions) + _LOOP_STEP))
-        )
-        return Choice(dims, cost + _ACROSS_LANES * len(loop.reductions), dim, lanes)
+        invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
+        step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + _LOOP_STEP
+        row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
+        cost = volume(dims) // dim.extent * row + _ACROSS_LANES * len(loop.reductions)
+        return Choice(dims, cost, dim, lanes, model.has_scalar_work)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
         cost = 0.0
@@ -65,20 +61,21 @@ class LaneChooser:
                 cost += self.choose(statement).cost
             elif isinstance(statement, ir.For):
                 cost += statement.axis.extent * (self._cost(statement.body) + _LOOP_STEP)
+            elif isinstance(statement, ir.Op):
+                cost += op_cost(statement)
             else:
-                cost += (
-                    op_cost(statement) if isinstance(statement, ir.Op) else 1 + sum(map(self._cost, bodies(statement)))
-                )
+                cost += 1 + sum(map(self._cost, bodies(statement)))
         return cost
 
 
-@dataclass(frozen=True)
+@dataclass
 class _VectorCost:
     """The cost of one register's worth of iterations, which is infinite if they cannot run in step."""
 
     axis: Var
     varying: Mapping[Value | Var, object]
     lanes: int
+    has_scalar_work: bool = False
 
     def cost(self, statements: Iterable[Statement]) -> float:
         return sum(map(self._statement, statements))
@@ -90,15 +87,14 @@ class _VectorCost:
     def _statement(self, statement: Statement) -> float:
         match statement:
             case ir.Op():
-                is_by_lane = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
-                return op_cost(statement) * (
-                    self.lanes if is_by_lane and not isinstance(statement.args[1], ir.Const) else 1
-                )
+                divides = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
+                is_scalar = divides and statement in self.varying and not isinstance(statement.args[1], ir.Const)
+                return self._by_lane(op_cost(statement)) if is_scalar else op_cost(statement)
             case ir.Load():
                 stride = self._stride(statement.index)
                 if stride is None:
-                    return 2 * self.lanes + 3 * len(statement.index.divisions())
-                return {0: 1, 1: 1, -1: 2, 2: 3}.get(stride, self.lanes + 1)
+                    return self._by_lane(2) + 3 * len(statement.index.divisions())
+                return {0: 1, 1: 1, -1: 2, 2: 3}.get(stride) or self._by_lane(1) + 1
             case ir.Store():
                 return self._store(statement.index)
             case ir.Accumulate():
@@ -121,4 +117,8 @@ class _VectorCost:
         stride = self._stride(index)
         if stride == 0:
             return _NEVER  # a local, which each iteration wants for itself
-        return {1: 1, -1: 2}.get(stride or 0, 2 * self.lanes)
+        return {1: 1, -1: 2}.get(stride or 0) or self._by_lane(2)
+
+    def _by_lane(self, cost: int) -> int:
+        self.has_scalar_work = True
+        return cost * self.lanes

@@ -13,7 +13,6 @@ from fusewright.loops.cloning import inline
 from fusewright.loops.combiners import Regrouping, plain_opcode, regrouping
 from fusewright.loops.ir import Block, Value
 from fusewright.schedule.cpu.lanes import Choice
-from fusewright.schedule.cpu.looping import vector_width
 from fusewright.schedule.dims import ceil_div
 from fusewright.schedule.serial import fold
 
@@ -33,7 +32,7 @@ def write(scheduler: Scheduler, old: ir.Map, choice: Choice) -> None:
     if choice.along is None:
         totals = sums.run([dim.extent for dim in choice.dims], totals, functools.partial(scheduler.set, choice.dims))
     else:
-        width = vector_width(choice.along.extent, choice.register_lanes, scheduler.registers(old.body))
+        width = scheduler.width(old, choice, choice.along)
         steps, rest = divmod(choice.along.extent, width)
         totals = sums.run_in_lanes(choice, 0, steps, width, totals)
         if rest:
@@ -70,7 +69,7 @@ class _Sums:
             for found, inits, values in zip(self._regroupings, self._parts(totals), self._parts(partial)):
                 results.extend(self._builder.reduce(loop, inits, values, found.combiner))
 
-        self._scheduler.in_lanes(width, write)
+        self._scheduler.in_lanes(width, write, choice.has_scalar_work)
         return results
 
     def run(

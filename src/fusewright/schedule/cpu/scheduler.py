@@ -22,6 +22,7 @@ from fusewright.schedule.serial import Serial, fold, update_in_turn
 _HOT_WORK = 1 << 16
 _ASSUMED_REPEATS = 64
 _UNROLLED_CODE = 96
+_MOST_SCALAR_LANES = 16
 _CACHE_LINE = 64
 
 
@@ -34,6 +35,7 @@ class Scheduler(Cloner):
         self._is_hot = False
         self._depth = 0
         self._lanes = 0  # of the vector being written, if any
+        self._has_scalar_work = False
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
@@ -63,27 +65,30 @@ class Scheduler(Cloner):
 
     def unrolled_steps(self, body: Sequence[Statement]) -> int:
         """Up to how many iterations of this body are better written out than looped over."""
-        return max(1, _UNROLLED_CODE // max(1, code_size(body))) if self._is_hot and is_straight(body) else 1
-
-    def registers(self, body: Sequence[Statement]) -> int:
-        """How many registers wide a vector should be, so that independent chains hide each other's latency."""
-        if not self._is_hot:
+        if not self._is_hot or self._has_scalar_work or not is_straight(body):
             return 1
-        size = code_size(body)
-        return 4 if size <= 16 else 2 if size <= 300 else 1
+        return max(1, _UNROLLED_CODE // max(1, code_size(body)))
+
+    def width(self, loop: ir.Map, choice: Choice, along: Dim) -> int:
+        """The lanes of one step: several registers, so that independent chains hide each other's latency."""
+        if choice.has_scalar_work:
+            return vector_width(along.extent, min(choice.register_lanes, _MOST_SCALAR_LANES), 1)
+        size = code_size(loop.body)
+        registers = 1 if not self._is_hot else 4 if size <= 16 else 2 if size <= 300 else 1
+        return vector_width(along.extent, choice.register_lanes, registers)
 
     def chains(self, loop: ir.Map) -> int:
         """How many accumulators a reduction inside a vector should take turns on, so as not to wait for itself."""
-        if not self._lanes or not self._is_hot or code_size(loop.body) > 8:
+        if not self._lanes or self.unrolled_steps(loop.body) < 12:
             return 1
         lane_bytes = sum(init.dtype.itemsize for reduction in loop.reductions for init in reduction.inits)
         return min(4, 8 // ceil_div(self._lanes * lane_bytes, self.target.vector_bytes)) or 1
 
-    def in_lanes(self, width: int, write: Callable[[ir.Map], None]) -> None:
+    def in_lanes(self, width: int, write: Callable[[ir.Map], None], has_scalar_work: bool = False) -> None:
         with lanes(self.builder, width) as loop:
-            self._lanes = width
+            self._lanes, self._has_scalar_work = width, has_scalar_work
             write(loop)
-            self._lanes = 0
+            self._lanes, self._has_scalar_work = 0, False
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
@@ -108,8 +113,7 @@ class Scheduler(Cloner):
         builder = self.builder
         others = [dim for dim in choice.dims if dim is not along]
         across, tile = _transposed_dim(old, along, others)
-        registers = 2 if across else self.registers(old.body)
-        width = vector_width(along.extent, choice.register_lanes, registers)
+        width = vector_width(along.extent, _MOST_SCALAR_LANES, 1) if across else self.width(old, choice, along)
         steps, rest = divmod(along.extent, width)
         each = even_block(steps, ceil_div(steps * volume(others) // tile, outer.wanted))
         extents = [ceil_div(dim.extent, tile) if dim is across else dim.extent for dim in others]
@@ -134,11 +138,11 @@ class Scheduler(Cloner):
 
                 fold(builder, each, [], step, min(2, self.unrolled_steps(old.body)), steps - block * each)
 
-            self.in_lanes(width, whole_vectors)
+            self.in_lanes(width, whole_vectors, choice.has_scalar_work)
             if rest:
                 is_last = builder.within(block - (ceil_div(steps, each) - 1), 1)
                 with nullcontext() if block == ZERO else builder.when(is_last):
-                    self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width))
+                    self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width), choice.has_scalar_work)
 
 
 def _accumulates(loop: ir.Map) -> bool:
