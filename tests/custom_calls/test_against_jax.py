@@ -9,6 +9,7 @@ from ops.cases import epsilon, normal
 
 import fusewright as fw
 from fusewright.definitions import DEFINITIONS
+from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import leaves_of
 
 jax = pytest.importorskip("jax", reason="JAX is not installed")
@@ -153,3 +154,22 @@ def test_collectives_on_a_mesh_of_one_device():
         return gathered + lax.psum(x, "i") + lax.ppermute(x, "i", [(0, 0)]) + lax.all_to_all(x, "i", 0, 1, tiled=True)
 
     compare(exchange, np.arange(6, dtype=np.float32).reshape(2, 3), tolerance=0)
+
+
+def test_a_registered_function_gets_the_attributes_of_an_ffi_call(monkeypatch):
+    seen = {}
+    monkeypatch.setattr(custom_calls, "_REGISTERED", {})
+    fw.register_custom_call("note", lambda x, **attributes: seen.update(attributes) or x)
+    given = {"n": 3, "s": 'é"', "b": True, "d": {"x": -1.5}, "short": np.uint8([1, 2]), "long": np.arange(200.0)}
+    x = np.float32([1, 2])
+    lowered = jax.jit(lambda x: jax.ffi.ffi_call("note", jax.typeof(x))(x, **given)).lower(x)
+    for text in (lowered.as_text(dialect="hlo"), lowered.as_text()):
+        seen.clear()
+        np.testing.assert_equal([fw.compile(text)(x), seen], [x, given])
+
+
+def test_approximate_top_k_in_stablehlo():
+    x = normal(np.random.default_rng(0), "f32", [3, 200])
+    top = jax.jit(lambda x: jax.lax.approx_max_k(x, 4))
+    assert "ApproxTopK" in (text := top.lower(x).as_text())
+    np.testing.assert_equal(list(fw.compile(text)(x)), [np.asarray(each) for each in top(x)])

@@ -49,6 +49,7 @@ def test_emitted_and_cached_programs_give_the_same_factor():
         ("f32[3,3]", "f32[3,2]", "gives (f32[3,3], s32[]), but is declared as (f32[3,2], s32[])"),
         (", s32[]", "", "gives 2 results"),
         ("76", "77", "to be 76 ('L') or 85 ('U'), but it is 77"),
+        ("76", "999", "but it is 999"),
         ("uplo", "side", "'uplo' in its backend_config"),
         (": ui8", ": ,", "cannot be read"),
         ("lapack_spotrf_ffi", "fusewright.lapack.sgetrf", "gives (f32[3,3], s32[3], s32[])"),
@@ -68,7 +69,7 @@ def test_approximate_top_k_is_exact(indices, direction, best):
     operation = f"""{indices.replace("ROWS", ", ".join(f"{{{n}, {n}}}" for n in range(6)))}
       top = (f32[2,2], s32[2,2]) custom-call(x, r, f32[] constant(0), s32[] constant(-1)),
         custom_call_target="ApproxTopK", called_computations={{f}},
-        backend_config={{aggregate_to_topk = true, recall_target = 0.95 : f32, reduction_dim = 0 : i64, top_k = 2 : i64}}"""
+        backend_config={{recall_target = 0.95 : f32, reduction_dim = 0 : i64, top_k = 2 : i64}}"""
     values, found = agreed(operation, f"f {{ {parameters} r = compare(a, b), direction={direction} }}", x=x)
     np.testing.assert_equal([values, found], [np.take_along_axis(x, np.array(best), 0), best])
 
@@ -78,3 +79,9 @@ def test_what_xla_leaves_of_top_k_and_of_an_empty_array():
     top = agreed('(f32[1,2], s32[1,2]) custom-call(x), custom_call_target="TopK"', x=x)
     np.testing.assert_equal(top, [[[5, 3]], [[1, 2]]])
     np.testing.assert_equal(agreed('s32[2] custom-call(), custom_call_target="AllocateBuffer"'), [[0, 0]])
+
+
+def test_a_hessenberg_form_with_nothing_to_reduce(capfd):
+    call = 'custom-call(a), custom_call_target="lapack_sgehrd_ffi", backend_config={low = 2, high = 2}'
+    np.testing.assert_equal(agreed(f"(f32[3,3], f32[2], s32[]) {call}", a=A), [A, [0, 0], 0])
+    assert capfd.readouterr() == ("", "")

@@ -152,8 +152,10 @@ grow { a = s32[] parameter(0) r = add(add(abs(a), abs(a)), s32[] constant(1)) }
 AWKWARD = [
     "p = compare(a, b), direction=LT  v = conditional(p, a, b), true_computation=twice, false_computation=minus",
     "v = conditional(a, a, b, b), branch_computations={twice, minus, grow}",
-    "t = s32[5] constant({3, 1, 4, 1, 2})  e = dynamic-slice(t, add(a, b)), dynamic_slice_sizes={1}  v = s32[] reshape(e)",
-    "w = s32[4] broadcast(b), dimensions={}  i = s32[4] iota(), iota_dimension=0  v = reduce(xor(w, i), a), dimensions={0}, to_apply=plus",
+    "t = s32[5] constant({3, 1, 4, 1, 2})  e = dynamic-slice(t, add(a, b)), dynamic_slice_sizes={1}"
+    "  v = s32[] reshape(e)",
+    "w = s32[4] broadcast(b), dimensions={}  i = s32[4] iota(), iota_dimension=0"
+    "  v = reduce(xor(w, i), a), dimensions={0}, to_apply=plus",
     "w = while(and(a, s32[] constant(7))), condition=small, body=grow  v = subtract(w, b)",
 ]
 

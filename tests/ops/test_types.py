@@ -68,14 +68,15 @@ def test_reduce_precision_of_every_narrow_float(name):
     agreed(f"{lines}tuple(r, {', '.join(f'r{e}_{m}' for e, m in settings[:-1])})", x=x)
 
 
-# fmt: off
 ARRAY_OPS = [
     "transpose(x), dimensions={1,0}",
     "pad(x, z), padding=1_-1_1x0_2",
     "concatenate(x, y, x), dimensions={1}",
     "dynamic-update-slice(x, T[1,1] broadcast(z), s32[] constant(2), s32[] constant(9))",
-    "gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1, slice_sizes={1,5}",
-    "scatter(x, i, y), update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=larger",
+    "gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1,"
+    " slice_sizes={1,5}",
+    "scatter(x, i, y), update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},"
+    " index_vector_dim=1, to_apply=larger",
     "reduce(x, z), dimensions={1}, to_apply=larger",
     "reduce(x, z), dimensions={0}, to_apply=plus",
     "reduce-window(x, z), window={size=2x2 pad=1_0x0_1}, to_apply=larger",
@@ -86,12 +87,12 @@ ARRAY_OPS = [
     "map(x, y), to_apply=larger",
     "collective-permute(x), source_target_pairs={}",
 ]
-# fmt: on
 
 
 def test_array_ops_on_each_type(for_seeds):
     def check(random):
-        name, scalar = (name := pick(random, [*NARROW, "c64", "c128"])), shape(name, [])
+        name = pick(random, [*NARROW, "c64", "c128"])
+        scalar = shape(name, [])
         head = f"a = {scalar} parameter(0) b = {scalar} parameter(1)"
         keys = "real(a), real(b)" if name[0] == "c" else "a, b"
         uses = f"larger {{ {head} r = maximum(a, b) }} plus {{ {head} r = add(a, b) }}"

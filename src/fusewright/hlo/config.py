@@ -6,8 +6,11 @@ import re
 import struct
 from typing import Any
 
+import numpy as np
+
 from fusewright.errors import Error, Source
 from fusewright.hlo import limits
+from fusewright.hlo.dtypes import BY_NAME
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.scanner import Scanner, token
 
@@ -16,13 +19,14 @@ _KEY = token(r"([\w.$\-]++)")
 _NUMBER = token(r"(0x[0-9A-Fa-f]{1,16}|-?[0-9]{1,400}(?:\.[0-9]*+)?(?:[eE][+\-]?[0-9]++)?|true|false)")
 _TYPE = token(r"(\w++)")
 _ARRAY = token(r"array<(\w++)")
+_TENSOR = token(r">\s*:\s*(tensor<((?:[0-9]++x)*+)(\w++)>)")
 _STRING = token(r'"((?:[^"\\]|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|(.))")
 _FLOAT_FORMATS = {"f16": ">e", "f32": ">f", "f64": ">d"}
 
 
 def read_config(call: Instruction) -> dict[str, Any]:
-    """Numbers, truth values, strings, lists and dictionaries. A config of any other form gives no entries."""
+    """Numbers, truth values, strings, lists, arrays and dictionaries. A config of any other form gives no entries."""
     text = call.attrs["backend_config"] or ""
     try:
         if text.startswith('"'):
@@ -49,8 +53,24 @@ def _value(scanner: Scanner, depth: int) -> Any:
     if array := scanner.match(_ARRAY):
         scanner.accept(":")
         return scanner.items(lambda: _number(scanner.require(_NUMBER, "a number")[1], array[1]), ">")
+    if scanner.accept("dense<"):
+        return _dense(scanner, depth)
     spelt = scanner.require(_NUMBER, "a number, a string, a list or a dictionary")[1]
     return _number(spelt, scanner.require(_TYPE, "a type")[1] if scanner.accept(":") else "")
+
+
+def _dense(scanner: Scanner, depth: int) -> np.ndarray:
+    """Nested lists, one value for all, or the bytes in hexadecimal."""
+    value = _value(scanner, depth + 1)
+    found = scanner.require(_TENSOR, "'>' and the type of a tensor")
+    name = "pred" if found[3] == "i1" else re.sub("^s?i", "s", found[3]).replace("ui", "u")
+    try:
+        dims, dtype = [int(size) for size in found[2].split("x")[:-1]], BY_NAME[name].numpy
+        if isinstance(value, str):
+            return np.frombuffer(bytes.fromhex(value[2:]), dtype).reshape(dims)
+        return np.broadcast_to(np.array(value, dtype), dims)
+    except (KeyError, OverflowError, TypeError, ValueError):
+        raise Error(f"a dense value does not suit {found[1]}") from None
 
 
 def _unescape(found: re.Match[bytes]) -> bytes:

@@ -110,7 +110,9 @@ class Call:
         return value
 
     def letter(self, name: str, letters: str) -> str:
-        return chr(self.setting(name, letters.encode(), " or ".join(f"{ord(each)} ('{each}')" for each in letters)))
+        return chr(
+            self.setting(name, list(letters.encode()), " or ".join(f"{ord(each)} ('{each}')" for each in letters))
+        )
 
     def flag(self, name: str) -> bool:
         return bool(self.setting(name, (False, True), "true or false"))
@@ -133,12 +135,13 @@ class Call:
             for each in arguments
         ]
         invoke(self._plan.routine, [value.ctypes.data for value in values])
-        sizes = {}
+        sizes, longest = {}, max(1, *self._operands[0].dims[-2:])
         for size in (each for each in arguments if isinstance(each, Size)):
             buffer = size.workspace.buffer
             dtype = results[buffer - first].dtype
             best = float(cells[buffer].view(dtype.numpy)[0].real)
-            sizes[size] = int(best * (1 + 2**-23)) if best >= 1 else 1 if best == 0 else 2**31  # an f32 is rounded
+            # An f32 is rounded, a negative size has overflowed, and `gehrd` may ask for less than it then demands.
+            sizes[size] = max(int(best * (1 + 2**-23)), longest) if best >= 0 else 2**31
             results[buffer - first] = Shape(dtype, [sizes[size]])
         return sizes
 
