@@ -21,6 +21,7 @@ from fusewright.loops.pruning import prune
 from fusewright.loops.tidying import tidy
 from fusewright.lower.elements import Elements, index_vector_position, part_offsets, parts, scalar_function
 from fusewright.lower.elementwise import apply, literal, storage
+from fusewright.matmul import non_contracting_dims
 
 # A running f32 total restarts from zero this often, so that its error grows with the root of the length.
 _SCAN_BLOCK = 256
@@ -109,7 +110,7 @@ def _concatenate(writer: _Writer, op: Instruction) -> None:
             start += part.shape.dims[axis]
 
 
-def _interleave(rank: int, *groups: tuple[Sequence[int], Sequence[Index]], rest: Sequence[Index]) -> list[Index]:
+def _interleave(rank: int, *groups: tuple[Sequence[int], Sequence[Index]], rest: Sequence[Index] = ()) -> list[Index]:
     """A position that has the groups' indices at their axes, and the rest in order at the others."""
     given = {axis: index for axes, indices in groups for axis, index in zip(axes, indices)}
     others = iter(rest)
@@ -178,7 +179,7 @@ def _sum_of_products(
     writer: _Writer,
     op: Instruction,
     dims: Sequence[int],
-    positions: Callable[[list[Index]], tuple[Sequence[Index], Sequence[Index]]],
+    positions: Callable[[list[Index]], Sequence[Sequence[Index]]],
 ) -> Sequence[Value]:
     dtype = op.shape.dtype
 
@@ -196,26 +197,19 @@ def _sum_of_products(
 
 
 def _dot(writer: _Writer, op: Instruction) -> None:
-    lhs, rhs = (x.shape for x in op.operands)
-    attrs = op.attrs
-    batch = len(attrs["lhs_batch_dims"])
-    split = lhs.rank - len(attrs["lhs_contracting_dims"])
+    batch, summed = ([op.attrs[f"{side}_{role}_dims"] for side in ("lhs", "rhs")] for role in ("batch", "contracting"))
+    free = [non_contracting_dims(x.shape, *groups) for x, *groups in zip(op.operands, batch, summed)]
     with writer.over(writer.dims) as position:
+        own = position[len(batch[0]) :], position[len(batch[0]) + len(free[0]) :]
 
-        def positions(inner: list[Index]) -> tuple[list[Index], list[Index]]:
-            left, right = (
-                _interleave(
-                    shape.rank,
-                    (attrs[f"{side}_batch_dims"], position),
-                    (attrs[f"{side}_contracting_dims"], inner),
-                    rest=free,
-                )
-                for side, shape, free in (("lhs", lhs, position[batch:split]), ("rhs", rhs, position[split:]))
-            )
-            return left, right
+        def positions(inner: list[Index]) -> list[list[Index]]:
+            return [
+                _interleave(x.shape.rank, (batch[n], position), (summed[n], inner), (free[n], own[n]))
+                for n, x in enumerate(op.operands)
+            ]
 
-        contracted = [lhs.dims[axis] for axis in attrs["lhs_contracting_dims"]]
-        writer.store(position, _sum_of_products(writer, op, contracted, positions))
+        depth = [op.operands[0].shape.dims[axis] for axis in summed[0]]
+        writer.store(position, _sum_of_products(writer, op, depth, positions))
 
 
 def _convolution(writer: _Writer, op: Instruction) -> None:
