@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.errors import Error, Place
+from fusewright.errors import Error, Place, Source
 from fusewright.hlo.dtypes import PRED, DType
 from fusewright.hlo.scanner import COMMENT, token
 from fusewright.hlo.shapes import Shape
@@ -27,13 +27,21 @@ _DECIMAL = re.compile(r"-?[0-9]++\.?[0-9]*+(?:[eE][+\-]?[0-9]++)?")
 class DenseReader(TypeReader):
     """Its arrays are read-only, and one whose elements are all the same has strides of zero."""
 
-    _blobs: dict[str, str] | None = None
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._blobs: dict[str, str] | None = None
+        self._seen: dict[tuple[str, Shape], np.ndarray] = {}  # a program repeats a few constants many times
 
     def dense(self) -> np.ndarray:
         """Reads on from `dense<`."""
         found = self.require(_LITERAL, "a tensor's values")
         self.expect(">", "'>' to close the values")
         shape = self._array_type()
+        if (values := self._seen.get((found[0], shape))) is None:
+            values = self._seen[found[0], shape] = self._values(found, shape)
+        return values
+
+    def _values(self, found: re.Match[str], shape: Shape) -> np.ndarray:
         if found[1] is not None:
             return _from_hex(found[1], shape, self.place(found))
         place = self.place(found, 2)
@@ -90,11 +98,11 @@ def _from_hex(digits: str, shape: Shape, place: Place) -> np.ndarray:
     dtype = shape.dtype
     if len(digits) % 2:
         raise Error("the constant has an odd number of hexadecimal digits", place)
-    data = np.frombuffer(bytes.fromhex(digits), np.uint8)
+    data: np.ndarray = np.frombuffer(bytes.fromhex(digits), np.uint8)
     if data.size not in (dtype.itemsize, shape.byte_size):
         if dtype is not PRED or data.size != -(-shape.size // 8):
             raise Error(f"{spell(shape)} needs {shape.byte_size} bytes, but the constant has {data.size}", place)
-        data = np.unpackbits(data, count=shape.size, bitorder="little")  # as MLIR wrote truth values until 2026
+        data = np.unpackbits(data, count=shape.size, bitorder="little")  # older MLIR packs truth values
     if dtype.bits < 8:
         data = data != 0 if dtype is PRED else data & (1 << dtype.bits) - 1
     values = data.view(dtype.numpy)

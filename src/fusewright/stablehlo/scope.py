@@ -161,9 +161,10 @@ class Scope(Composer):
         if name not in RULES:
             raise Error("must be the last op of its region" if name in RETURNS else "cannot stand inside a function")
         write, *counts = RULES[name]
-        for what, count, parts in zip(("operand", "region", "result"), counts, (op.operands, op.regions, op.results)):
-            if count is not None and count != len(parts):
-                raise Error(f"needs {count} {what}{'s' * (count != 1)}, but has {len(parts)}")
+        given = len(operands), len(op.regions), len(op.results)
+        for what, needed, count in zip(("operand", "region", "result"), counts, given):
+            if needed is not None and needed != count:
+                raise Error(f"needs {needed} {what}{'s' * (needed != 1)}, but has {count}")
         made = write(self, op, *operands)
         if isinstance(made, Instruction) and len(op.results) != 1 and made.shape.is_tuple:
             made = self.elements(made)

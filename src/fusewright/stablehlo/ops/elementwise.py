@@ -23,7 +23,7 @@ _BINARY += " shift_right_logical subtract xor"
 
 @rule(_BINARY + " chlo.mulhi", 2)
 @rule("select clamp", 3)
-@rule("abs cbrt ceil convert cosine count_leading_zeros exponential exponential_minus_one floor imag is_finite", 1)
+@rule("abs cbrt ceil cosine count_leading_zeros exponential exponential_minus_one floor imag is_finite", 1)
 @rule("log log_plus_one logistic negate not popcnt real round_nearest_afz round_nearest_even rsqrt sign sine", 1)
 @rule("sqrt tan tanh chlo.acos chlo.acosh chlo.asin chlo.asinh chlo.atanh chlo.cosh chlo.erf chlo.sinh chlo.tan", 1)
 def same_in_hlo(scope: Scope, op: Operation, *operands: Tensor) -> Made:
@@ -40,6 +40,13 @@ def _accuracy(op: Operation) -> str | None:
     mode = wanted.word("mode", ("DEFAULT", "HIGHEST", "TOLERANCE"), "DEFAULT")
     tolerance = f"atol={wanted.real('atol', 0)},rtol={wanted.real('rtol', 0)},ulps={wanted.integer('ulps', 0)}"
     return {"HIGHEST": "{mode=highest}", "TOLERANCE": f"{{tolerance={{{tolerance}}}}}"}.get(mode)
+
+
+@rule("convert", 1)
+def convert(scope: Scope, op: Operation, x: Tensor) -> Made:
+    # StableHLO drops the imaginary part even on the way to a truth value, and HLO does not.
+    drops_imaginary = x.dtype.is_complex and not op.results[0].shape.dtype.is_complex
+    return scope.emit("convert", op, x.op("real") if drops_imaginary else x)
 
 
 @rule("reduce_precision", 1)
