@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -43,6 +44,9 @@ def read_source(source: str | Path | bytes, name: str | None = None) -> Source:
     if not isinstance(source, str):
         raise Error(f"expected a program's text or a Path, but got {type(source).__name__}")
     text = source.removeprefix("\ufeff")
+    if not text.isascii() and (half := re.search("[\ud800-\udfff]", text)):
+        cause = f"U+{ord(half[0]):04X} is half of a surrogate pair, and not a character"
+        raise Error(cause, Place(Source(name, text), half.start()))
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
 

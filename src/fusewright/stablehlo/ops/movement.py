@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.errors import Error
+from fusewright.hlo import tensors
 from fusewright.hlo.attributes import PadDim, SliceDim
-from fusewright.hlo.dtypes import BY_NUMPY
+from fusewright.hlo.dtypes import BY_NUMPY, PRED, unsigned
 from fusewright.hlo.shapes import Shape
 from fusewright.hlo.tensors import Tensor
 from fusewright.stablehlo.ops.operands import check_one_each, check_tensors, constant_integers, constant_value
@@ -76,6 +77,21 @@ def broadcast_leading(scope: Scope, op: Operation, x: Tensor) -> Made:
 
 
 @rule("bitcast_convert", 1)
+def bitcast_convert(scope: Scope, op: Operation, x: Tensor) -> Made:
+    """A truth value is one bit to StableHLO. HLO does not cast those, so they are packed by hand, lowest first."""
+    target = op.results[0].shape.dtype
+    other = target if x.dtype is PRED else x.dtype
+    if PRED not in (x.dtype, target) or not (other.is_integer or other.is_float):
+        return scope.emit("bitcast-convert", op, x)
+    word = unsigned(other.bits)
+    positions = tensors.iota(scope, word, (word.bits,))
+    if target is PRED:
+        return (x.bitcast(word).spread((*x.dims, word.bits), range(x.rank)) >> positions & 1).equal(1)
+    if x.dims[-1:] != (word.bits,):
+        raise Error(f"needs the last axis of {spell(x.node.shape)} to have size {word.bits}")
+    return (x.convert(word) << positions).reduce("or", 0, x.rank - 1).bitcast(target)
+
+
 @rule("dynamic_update_slice tuple")
 def without_attributes(scope: Scope, op: Operation, *operands: Tensor) -> Made:
     return scope.emit(op.opcode, op, *operands)

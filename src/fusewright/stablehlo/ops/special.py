@@ -96,7 +96,7 @@ def lgamma(x: Tensor) -> Tensor:
     from_one, from_two = is_small.select(z, z - 1), is_small.select(z - 1, z - 2)
     middle = from_one * from_two * _polynomial("lgamma_middle", from_two)
     correction = inverse * _polynomial("lgamma_far", inverse * inverse) + (math.log(2 * math.pi) - 1) / 2
-    positive = (z < 3).select(is_small.select(middle - log, middle), (z - 0.5) * (log - 1) + correction)
+    positive = (z < 3).select(middle + is_small.select(-log, 0), (z - 0.5) * (log - 1) + correction)
     fraction = abs(z - z.op("round-nearest-even"))
     reflected = -_sin_pi_over_pi(fraction).op("log") - is_small.select(middle, positive + log)
     return (x < 0).select((fraction > 0).select(reflected, math.inf), positive)
