@@ -139,9 +139,11 @@ def test_a_wrong_entry_is_kept(client):
     assert bits(client.peek_infeed()) == bits(client.drop_infeed()) == bits(X)
 
 
-def test_a_custom_call_runs_on_the_host_and_a_branch_is_taken_there(client):
+def test_a_custom_call_runs_on_the_host_and_a_branch_is_taken_there(client, monkeypatch):
+    monkeypatch.setattr("fusewright.runtime.custom_calls._REGISTERED", {})
+    fw.register_custom_call("double", lambda x: 2 * x)
     text = """
-        call { x = f32[4] parameter(0) r = f32[4] custom-call(x), custom_call_target="xla_python_gpu_callback" }
+        call { x = f32[4] parameter(0) r = f32[4] custom-call(x), custom_call_target="double" }
         flip { x = f32[4] parameter(0) r = reverse(x), dimensions={0} }
         ENTRY main {
           n = s32[] parameter(0)
@@ -150,8 +152,7 @@ def test_a_custom_call_runs_on_the_host_and_a_branch_is_taken_there(client):
         }"""
     executable = client.compile(text)
     assert [executable(n, X).tolist() for n in (1, -1, 2)] == [[4, 3, 2, 1]] * 3
-    with pytest.raises(fw.Error, match="Python callback"):
-        executable(0, X)
+    assert executable(0, X).tolist() == [2, 4, 6, 8]
 
 
 def test_threads_share_an_executable(client):
