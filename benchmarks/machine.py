@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fusewright.backends.cpu.machine_code import Library, translate
+from fusewright.backends.cpu.machine_code import Library, generate
 from fusewright.backends.cpu.processors import find_processor, usable_cores
 from fusewright.options import Options
 
@@ -58,7 +58,7 @@ def flops_per_second() -> float:
         "ret void",
         "}",
     ]
-    library = Library(translate("\n".join(lines), processor, "object"), ["spin"])
+    library = Library(generate(["\n".join(lines)], processor), ["spin"])
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
     zeros = np.zeros(lanes, np.float32)
     return usable_cores() * _TRIPS * _CHAINS * lanes * 2 / _best_seconds(lambda _: spin(zeros.ctypes.data))

@@ -218,7 +218,6 @@ def test_errors_name_the_line_and_the_cause(line, cause):
         (PLAIN.replace("main", "main (x: f32[2,3], y: f32[6]) -> f32[2,3]"), "gives parameter 1 as f32[6]"),
         (PLAIN.replace("m\n", "m, entry_computation_layout={()->f32[2,3]}\n"), "lists 0 parameters"),
         ("e { r = f32[] call(), to_apply=f }\nf { k = f32[] constant(1) }", "must be defined before"),
-        ("module @jit_f {}", "StableHLO"),
     ],
 )
 def test_errors_of_a_whole_module(text, cause):

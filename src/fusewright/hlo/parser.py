@@ -45,7 +45,6 @@ _OPCODE = token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w%.\-, ]*+)\)")
 _COMMA = token(",")
 _KEY = token(rf"({NAME}){GAP}=")
-_STABLEHLO = token(r"(module\s*[@{]|module attributes|func\.func|#loc)")
 
 
 def parse_module(source: Source) -> Module:
@@ -92,8 +91,6 @@ class _Parser(Reader):
     def module(self) -> Module:
         if self.at_end():
             raise Error("the program is empty", Place(self.source, 0))
-        if found := self.match(_STABLEHLO):
-            raise Error("this is StableHLO, which is not supported; give the program as HLO text", self.place(found))
         if self.sees(_DEFINITION):
             module = Module("main", self._fragment())
         else:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from fusewright.backends.cpu.entry import ENTRY, write_module
-from fusewright.backends.cpu.machine_code import translate
+from fusewright.backends.cpu.machine_code import generate, translate
 from fusewright.backends.cpu.processors import Processor
+from fusewright.backends.cpu.units import split
 from fusewright.hlo.graph import Module
 from fusewright.lower.regions import lower
 from fusewright.memory.arena import pack_constants
@@ -34,13 +35,13 @@ class Compilation:
         self.arena_bytes = self.native.arena_bytes
 
     def emit(self, stage: str) -> str:
-        return str(translate(self.native.text, self.processor, stage))
+        return translate(self.native.text, self.processor, stage)
 
     def binary(self) -> Binary:
         native, program = self.native, self.program
         return Binary(
             self.module,
-            translate(native.text, self.processor, "object"),
+            generate(split(native.text), self.processor),
             ENTRY,
             pack_constants(program, native.constants),
             native.arena_bytes,

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cpu.layout import Slot
-from fusewright.backends.cpu.machine_code import Library, describe, translate
+from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.llvm.compiler import IN_LLVM
 from fusewright.errors import Error
@@ -95,7 +95,7 @@ def _load_runtime(cache: Cache | None) -> None:
     text = string.Template(text).substitute(names, CLOCK=time.CLOCK_MONOTONIC, pause=_PAUSE[processor.isa])
     key = f"{describe(processor)}\n{text}"
     if not (code := bytes((cache and cache.read(key)) or b"")):
-        code = translate(text, processor, "object")
+        code = generate([text], processor)
         if cache:
             cache.write(key, code)
     library = Library(code, ["dispatch", "set_up", "reset_pool"], _python_symbols(text))

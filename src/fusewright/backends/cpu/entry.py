@@ -77,7 +77,7 @@ class _Writer:
         if any(isinstance(step, Loop) for step in walk(self._program.steps)) or any(
             f.can_stop for f in self._kernels.values()
         ):
-            self._callback("poll", Slot.POLL, "", "ptr %table")
+            self._callback("run.poll", Slot.POLL, "", "ptr %table")
         if self.host_calls:
             self.functions.append(f"@{NATIVE_FUNCTIONS} = external global [{len(self.host_calls)} x ptr]")
             self._callback("call_host", Slot.CALL_HOST, ", i64 %number, ptr %buffers", "i64 %number, ptr %buffers")
@@ -182,7 +182,7 @@ class _Writer:
         body.line(f"br i1 {self._is_true(body, loop.condition)}, label %{trip}, label %{after}")
         body.label(trip)
         self._steps(body, loop.body)
-        stop_unless_zero(body, body.define("call i32 @poll(ptr %table)"))
+        stop_unless_zero(body, body.define("call i32 @run.poll(ptr %table)"))
         body.jump(test)
         body.label(after)
 

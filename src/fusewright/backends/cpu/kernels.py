@@ -85,7 +85,7 @@ class _Polls:
         body.line(f"store i64 {left}, ptr {self.countdown}")
         with body.when(body.define(f"icmp slt i64 {left}, 0"), is_rare=True):
             body.line(self._rewind())
-            stop_unless_zero(body, body.define("call i32 @poll(ptr %table)"))
+            stop_unless_zero(body, body.define("call i32 @run.poll(ptr %table)"))
 
     def _rewind(self) -> str:
         return f"store i64 {_WORK_BETWEEN_POLLS}, ptr {self.countdown}"

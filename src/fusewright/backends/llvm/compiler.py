@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from queue import SimpleQueue
 from typing import Any
 
 import llvmlite.binding as llvm
 
-# A fork while another thread is inside LLVM would leave the child a lock that nobody releases. It has to be
-# llvmlite's own lock, since any thread takes that when it frees one of llvmlite's objects.
-IN_LLVM = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=IN_LLVM.acquire, after_in_parent=IN_LLVM.release, after_in_child=IN_LLVM.release)
+_COMPILING = threading.RLock()  # target machines are shared
+
+# A fork while another thread holds a lock would leave the child one that nobody releases. Any thread takes
+# llvmlite's own when it frees one of llvmlite's objects. The last lock listed is taken first.
+for _lock in (llvm.ffi.lib._lock._lock, _COMPILING):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache
-def _target_machine(triple: str, name: str, features: str) -> Any:
+def _target_machine(triple: str, name: str, features: str, number: int) -> Any:
+    """Each serves one thread at a time, so there are several with different numbers."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
@@ -30,8 +37,8 @@ def optimised(text: str, triple: str, processor: str, features: str) -> Iterator
 
     The text has its vectors and hoisting already, so one pass is left to do: small locals become registers.
     """
-    with IN_LLVM, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _target_machine(triple, processor, features)
+    with _COMPILING, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _target_machine(triple, processor, features, 0)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
         with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
@@ -40,3 +47,31 @@ def optimised(text: str, triple: str, processor: str, features: str) -> Iterator
             passes.run(module, builder)
             passes.close()
         yield module, machine
+
+
+def object_files(texts: Sequence[str], triple: str, processor: str, features: str, threads: int) -> list[bytes]:
+    """Generate the code of several modules at once.
+
+    LLVM allows that for modules in different contexts, but llvmlite takes one lock around every call, so this
+    calls past it.
+    """
+    with _COMPILING, ExitStack() as stack:
+        machines: SimpleQueue[Any] = SimpleQueue()
+        for number in range(min(threads, len(texts))):
+            machines.put(_target_machine(triple, processor, features, number + 1))
+        unlocked = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+
+        def generate(module: Any) -> Any:
+            machine, message = machines.get(), ctypes.c_char_p()
+            buffer = unlocked(machine, module, 1, ctypes.byref(message))
+            machines.put(machine)
+            assert buffer, message.value
+            return buffer
+
+        modules = (stack.enter_context(optimised(text, triple, processor, features))[0] for text in texts)
+        with ThreadPoolExecutor(machines.qsize()) as pool:
+            buffers = list((pool.map if machines.qsize() > 1 else map)(generate, modules))
+        library = llvm.ffi.lib
+        for buffer in buffers:
+            stack.callback(library.LLVMPY_DisposeMemoryBuffer, buffer)
+        return [ctypes.string_at(library.LLVMPY_GetBufferStart(b), library.LLVMPY_GetBufferSize(b)) for b in buffers]
