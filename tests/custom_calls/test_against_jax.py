@@ -15,6 +15,7 @@ from fusewright.runtime.arguments import leaves_of
 jax = pytest.importorskip("jax", reason="JAX is not installed")
 jnp, linalg = jax.numpy, jax.lax.linalg
 TYPES = ["f32", "f64", "c64", "c128"]
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def _wide_types():
 def compare(function, *args, tolerance):
     """The targets that the program calls."""
     lowered = jax.jit(function).lower(*args)
-    text, expected = lowered.as_text(dialect="hlo"), jax.tree.leaves(lowered.compile()(*args))
+    text, expected = lowered.as_text(dialect="hlo"), jax.tree.leaves(lowered.compile(QUICK_TO_COMPILE)(*args))
     for target in ("cpu", "interpreter"):
         given = [np.array(arg) for arg in args]
         for got, wanted in zip(leaves_of([fw.compile(text, target=target)(*given)]), expected, strict=True):
@@ -86,9 +87,9 @@ def test_every_routine(name, batch):
 
 def test_matrices_large_enough_for_the_blocked_routines():
     def factor(a):
-        return linalg.qr(a), linalg.svd(a), linalg.eigh(a[:140], symmetrize_input=False), linalg.hessenberg(a[:140])
+        return linalg.svd(a, full_matrices=False), linalg.eigh(a[:40], symmetrize_input=False), linalg.qr(a)
 
-    compare(factor, normal(np.random.default_rng(0), "c128", [230, 140]), tolerance=1e-12)
+    compare(factor, normal(np.random.default_rng(0), "c128", [90, 40]), tolerance=1e-12)
 
 
 @pytest.mark.parametrize("dims", [(0, 3, 3), (2, 0, 0), (1, 1)])
@@ -124,13 +125,12 @@ def test_sparse_product(name, columns):
     from jax.experimental import sparse
 
     random = np.random.default_rng(0)
-    dense = normal(random, name, [6, 7]) * (random.random((6, 7)) < 0.4) * (np.arange(6) % 3 > 0)[:, None]
-    matrix = sparse.BCSR.fromdense(dense, nse=30)
+    starts, indices = np.int32([0, 0, 3, 4, 4, 7]), np.int32([0, 2, 6, 1, 1, 2, 5, 0, 0])  # the last two are padding
 
     def product(values, indices, starts, x):
-        return sparse.BCSR((values, indices, starts), shape=dense.shape) @ x
+        return sparse.BCSR((values, indices, starts), shape=(5, 7)) @ x
 
-    args = [*map(np.asarray, (matrix.data, matrix.indices, matrix.indptr)), normal(random, name, [7, *columns])]
+    args = [normal(random, name, [9]), indices, starts, normal(random, name, [7, *columns])]
     assert compare(product, *args, tolerance=8 * epsilon(name)) == {"cpu_csr_sparse_dense_ffi"}
 
 

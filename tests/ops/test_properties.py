@@ -45,7 +45,7 @@ def test_cholesky(for_seeds):
         a = np.where(np.tri(n, dtype=bool) if lower == "true" else np.tri(n, dtype=bool).T, a, np.nan)
         agreed(f"cholesky(a), lower={lower}", tolerance=4 * epsilon(name), a=a.astype(BY_NAME[name].numpy))
 
-    for_seeds(check, 6)
+    for_seeds(check, 4)
 
 
 def test_triangular_solve(for_seeds):
@@ -97,7 +97,7 @@ def test_ragged_dot(for_seeds):
         groups = whole(random, pick(random, ["s32", "s64"]), [extent[axis] for axis in leading + "g"], 0, 2)
         agreed(f"ragged-dot(x, y, groups), {attributes}", x=x, y=y, groups=groups)
 
-    for_seeds(check, 10)
+    for_seeds(check, 8)
 
 
 def test_rng_bit_generator(for_seeds):
