@@ -18,7 +18,7 @@ import numpy as np
 from fusewright.backends.cpu.layout import Slot
 from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
-from fusewright.backends.llvm.compiler import IN_LLVM
+from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.errors import Error
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
@@ -62,7 +62,7 @@ def bind(
     storage = np.array(words, np.uint64)
     plan = storage.view()
     weakref.finalize(plan, _release, storage, (leaves, dims, constants, callback, owner)).atexit = False
-    with IN_LLVM:
+    with COMPILING:
         if not _METHOD.code:
             _load_runtime(cache)
     function: Callable[..., Any] = _new_function()(_METHOD, plan, None)

@@ -14,11 +14,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-_COMPILING = threading.RLock()  # target machines are shared
+COMPILING = threading.RLock()  # target machines are shared
 
 # A fork while another thread holds a lock would leave the child one that nobody releases. Any thread takes
 # llvmlite's own when it frees one of llvmlite's objects. The last lock listed is taken first.
-for _lock in (llvm.ffi.lib._lock._lock, _COMPILING):
+for _lock in (llvm.ffi.lib._lock._lock, COMPILING):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
@@ -37,7 +37,7 @@ def optimised(text: str, triple: str, processor: str, features: str) -> Iterator
 
     The text has its vectors and hoisting already, so one pass is left to do: small locals become registers.
     """
-    with _COMPILING, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with COMPILING, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _target_machine(triple, processor, features, 0)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
@@ -55,7 +55,7 @@ def object_files(texts: Sequence[str], triple: str, processor: str, features: st
     LLVM allows that for modules in different contexts, but llvmlite takes one lock around every call, so this
     calls past it.
     """
-    with _COMPILING, ExitStack() as stack:
+    with COMPILING, ExitStack() as stack:
         machines: SimpleQueue[Any] = SimpleQueue()
         for number in range(min(threads, len(texts))):
             machines.put(_target_machine(triple, processor, features, number + 1))
