@@ -171,5 +171,6 @@ def test_a_registered_function_gets_the_attributes_of_an_ffi_call(monkeypatch):
 def test_approximate_top_k_in_stablehlo():
     x = normal(np.random.default_rng(0), "f32", [3, 200])
     top = jax.jit(lambda x: jax.lax.approx_max_k(x, 4))
-    assert "ApproxTopK" in (text := top.lower(x).as_text())
+    text = top.lower(x).as_text()
+    assert "ApproxTopK" in text
     np.testing.assert_equal(list(fw.compile(text)(x)), [np.asarray(each) for each in top(x)])
