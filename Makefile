@@ -2,20 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint test-gpu bench-gpu
+.PHONY: demo test lint bench test-gpu bench-gpu
 
 demo: $(VENV)/.product
 	$(BIN)/fusewright explain examples/mlp_train_step.hlo
 	$(BIN)/fusewright run examples/attention.hlo --check
 	$(BIN)/python examples/train_mlp.py
 
-test: $(VENV)/.development
+test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
 
-lint: $(VENV)/.development
+lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+bench: $(VENV)/.reference
+	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/feeds.py
+
+test-gpu: $(VENV)/.cuda
+	$(BIN)/pytest -q tests/cuda
+
+bench-gpu: $(VENV)/.cuda
+	$(BIN)/python -m pip install -q 'jax[cuda13]'
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -24,6 +35,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.development: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+$(VENV)/.dev $(VENV)/.reference $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev,$*]'
 	touch $@

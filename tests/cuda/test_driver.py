@@ -232,7 +232,7 @@ def test_a_failure_of_cublas_is_named(mock, monkeypatch):
 
 def test_no_cublas(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
-    with pytest.raises(fw.Error, match=r"need NVIDIA's cuBLAS.*pip install 'fusewright\[cuda\]'"):
+    with pytest.raises(fw.Error, match=r"need NVIDIA's cuBLAS.*pip install '\.\[cuda\]'"):
         cublas.load_library()
 
 
@@ -249,7 +249,7 @@ def no_device():
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
-        (None, r"needs NVIDIA's cuda-bindings.*pip install 'fusewright\[cuda\]'"),
+        (None, r"needs NVIDIA's cuda-bindings.*pip install '\.\[cuda\]'"),
         (types.SimpleNamespace(cuInit=no_library), "needs NVIDIA's driver.*install it from"),
         (no_device(), "has no GPU to offer.*CUDA_ERROR_NO_DEVICE"),
     ],

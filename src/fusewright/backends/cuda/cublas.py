@@ -10,7 +10,7 @@ from typing import Any
 
 from fusewright.errors import Error
 
-INSTALL = "pip install 'fusewright[cuda]'"
+INSTALL = "run pip install '.[cuda]' in Fusewright's folder"
 
 _MATRIX = (c_void_p, c_int, c_int, c_longlong)  # its address, type, leading dimension and batch stride
 _SIGNATURES = {

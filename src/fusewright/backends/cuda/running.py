@@ -25,13 +25,15 @@ from fusewright.runtime.host_calls import host_function
 
 Addresses = list[int]  # of every buffer, in one run
 Action = Callable[[Addresses], None]
+HostCalls = Sequence[tuple[Instruction, Callable[[list[np.ndarray], list[np.ndarray]], None]]]
 
 
 class Runner:
     """A function from the arguments' leaves to the result's. Its first call opens the device."""
 
     def __init__(self, binary: Binary, feeds: Feeds, donated: Collection[int], open_gpu: Callable[[], Gpu]) -> None:
-        self._load = functools.cache(lambda: _Loaded(binary, feeds, open_gpu()))
+        calls = [(call, host_function(call, feeds)) for call in binary.host_calls]
+        self._load = functools.cache(lambda: _Loaded(binary, calls, feeds, open_gpu()))
         self._loading = threading.Lock()
         self._donated = donated
         self._reused = binary.reused
@@ -69,14 +71,14 @@ class Runner:
 
 
 class _Loaded:
-    def __init__(self, binary: Binary, feeds: Feeds, gpu: Gpu) -> None:
+    def __init__(self, binary: Binary, calls: HostCalls, feeds: Feeds, gpu: Gpu) -> None:
         script = json.loads(binary.code)
         self.gpu = gpu
         self._constants = Allocation.holding(gpu, binary.constants)
         self._constant_addresses = [self._constants.address + offset for offset in script["constants"]]
         self._temporaries: list[int] = script["temporaries"]
         self._arena_bytes = binary.arena_bytes
-        self._run = _Actions(gpu, gpu.load(script["ptx"]), binary.host_calls, feeds).sequence(script["steps"])
+        self._run = _Actions(gpu, gpu.load(script["ptx"]), calls, feeds).sequence(script["steps"])
 
     def run(self, given: Sequence[Allocation]) -> None:
         arena = Allocation.of(self.gpu, self._arena_bytes)
@@ -87,7 +89,7 @@ class _Loaded:
 class _Actions:
     """Has a method for each kind of step, which takes what the script says of it."""
 
-    def __init__(self, gpu: Gpu, module: Any, host_calls: Sequence[Instruction], feeds: Feeds) -> None:
+    def __init__(self, gpu: Gpu, module: Any, host_calls: HostCalls, feeds: Feeds) -> None:
         self._gpu, self._module, self._host_calls, self._feeds = gpu, module, host_calls, feeds
 
     def sequence(self, steps: list[list[Any]]) -> Action:
@@ -116,12 +118,11 @@ class _Actions:
         return lambda at: self._gpu.gemm(gemm.arguments(*[at[n] for n in matrices]))
 
     def host(self, number: int, inputs: list[int], outputs: list[int]) -> Action:
-        gpu, instruction = self._gpu, self._host_calls[number]
+        gpu, (instruction, function) = self._gpu, self._host_calls[number]
         if instruction.opcode == "infeed":
             return lambda at: infeed(self._feeds, instruction, gpu, [at[n] for n in outputs])
         if instruction.opcode == "outfeed":
             return lambda at: outfeed(self._feeds, instruction, gpu, [at[n] for n in inputs])
-        function = host_function(instruction, self._feeds)
 
         def run(at: Addresses) -> None:
             given = [self._read(at[n], *array_type(x.shape)) for n, x in zip(inputs, instruction.operands)]

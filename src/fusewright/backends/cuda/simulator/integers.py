@@ -38,6 +38,11 @@ def _typed(name: str, type_: str) -> Operation:
     return operation(_PLAIN[name], type_, type_)
 
 
+@rule("(min|max).relu.s32")
+def _not_below_zero(name: str) -> Operation:
+    return operation(lambda a, b: np.maximum(_PLAIN[name](a, b), 0), "s32", "s32")
+
+
 @rule("(add|min|max).([su]16)x2")
 def _pairs(name: str, half: str) -> Operation:
     def compute(a: Value, b: Value) -> Value:
