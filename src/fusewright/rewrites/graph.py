@@ -171,7 +171,7 @@ def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
     if instruction.opcode == "constant":
         return instruction.shape, instruction.attrs["value"].tobytes()
     attrs = instruction.attrs
-    if "to_apply" in attrs:  # a dump has a computation of its own for every sum
+    if attrs.get("to_apply"):  # a dump has a computation of its own for every sum
         attrs = {**attrs, "to_apply": _structure(attrs["to_apply"])}
     return instruction.opcode, instruction.shape, operands, tuple(attrs.values())
 
