@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from fusewright.parsing import parse
     from fusewright.runtime.custom_calls import register_custom_call
 
-__all__ = ["Builder", "Client", "Error", "Executable", "Module", "Shape", "compile", "parse", "parse_shape", "register_custom_call"]
+__all__ = [
+    "Builder",
+    "Client",
+    "Error",
+    "Executable",
+    "Module",
+    "Shape",
+    "compile",
+    "parse",
+    "parse_shape",
+    "register_custom_call",
+]
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from fusewright.errors import Error, suggestion
@@ -124,8 +123,8 @@ class Native(Executable):
         return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
 
     def _through_cache(self, cache: Cache, options: Options) -> Binary:
-        # The libraries fold constants, and the limit on memory decides what is refused.
-        surroundings = sys.version, np.__version__, ml_dtypes.__version__, memory_limit()
+        # NumPy folds constants, and the limit on memory decides what is refused.
+        surroundings = sys.version, np.__version__, memory_limit()
         key = f"{self._given.digest()} {options} {self._device.identity} {surroundings}"
         if stored := cache.read(key):
             self.was_cached = True

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fusewright.cli.files import write_file
 from fusewright.errors import Error
-from fusewright.hlo.dtypes import BY_NUMPY, PRED, TOKEN
+from fusewright.hlo.dtypes import BY_NUMPY, BY_NUMPY_NAME, PRED, TOKEN
 from fusewright.hlo.graph import Computation
 from fusewright.hlo.shapes import Shape
 from fusewright.runtime.arguments import nest
@@ -81,9 +80,8 @@ def _typed(array: Any, key: str) -> Array:
     """A key such as `arg0.bfloat16` names the type of the bits under it."""
     if not isinstance(array, np.ndarray):
         raise ValueError(key)
-    name = key.rpartition(".")[2]
-    known = next((dtype for dtype in BY_NUMPY if dtype.name == name and dtype.isbuiltin != 1), None)
-    return array if known is None else array.view(known)
+    named = BY_NUMPY_NAME.get(key.partition(".")[2])
+    return array.view(named.numpy) if named else array
 
 
 def result_leaves(result: Any) -> list[Array]:
@@ -127,7 +125,7 @@ def disagreement(got: Array, reference: Array) -> str | None:
     if dtype.is_float or dtype.is_complex:
         ours, theirs = (array.astype(np.complex128 if dtype.is_complex else np.float64) for array in (got, reference))
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        tolerance = float(ml_dtypes.finfo(dtype.real.numpy).eps) ** 0.5 * scale
+        tolerance = float(dtype.limits.eps) ** 0.5 * scale
         with np.errstate(all="ignore"):
             wrong = ~np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)
     if not wrong.any():

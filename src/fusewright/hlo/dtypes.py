@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
+
+_NUMPY_HAS = frozenset({"V0", "bool", *(np.dtype(code).name for code in "bBhHiIqQefdFD")})
 
 
 class Kind(enum.Enum):
@@ -22,18 +24,41 @@ class Kind(enum.Enum):
 class DType:
     """An element type. Each exists once, so compare with `is`."""
 
-    __slots__ = ("bits", "is_complex", "is_float", "is_integer", "is_signed", "itemsize", "kind", "name", "numpy")
+    numpy: np.dtype[Any]
 
-    def __init__(self, name: str, kind: Kind, bits: int, numpy: Any) -> None:
+    def __init__(self, name: str, kind: Kind, bits: int, numpy_name: str) -> None:
         self.name = name
         self.kind = kind
         self.bits = bits
-        self.numpy: np.dtype[Any] = np.dtype(numpy)
-        self.itemsize: int = self.numpy.itemsize  # types narrower than a byte still take one each
+        self.numpy_name = numpy_name
+        self.itemsize = -(-bits // 8)  # types narrower than a byte still take one each
         self.is_float = kind is Kind.FLOAT
         self.is_complex = kind is Kind.COMPLEX
         self.is_signed = kind is Kind.SIGNED
         self.is_integer = kind in (Kind.SIGNED, Kind.UNSIGNED)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> np.dtype[Any]:
+            """Finds `numpy` on first use. Importing ml_dtypes can take longer than all the rest of a run."""
+            if name != "numpy":
+                raise AttributeError(name)
+            if self.numpy_name in _NUMPY_HAS:
+                self.numpy = np.dtype(self.numpy_name)
+            else:
+                import ml_dtypes
+
+                self.numpy = np.dtype(getattr(ml_dtypes, self.numpy_name))
+            return self.numpy
+
+    @property
+    def limits(self) -> Any:
+        """The `finfo` of a float, or of a complex number's parts."""
+        if self.numpy_name in _NUMPY_HAS:
+            return np.finfo(self.numpy)
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)
 
     def __repr__(self) -> str:
         return self.name
@@ -52,22 +77,38 @@ def _named(name: str) -> DType:
 
 
 def _element_types() -> list[DType]:
-    types = [DType("pred", Kind.PRED, 1, np.bool_), DType("token", Kind.TOKEN, 0, "V0")]
+    types = [DType("pred", Kind.PRED, 1, "bool"), DType("token", Kind.TOKEN, 0, "V0")]
     for bits in (2, 4, 8, 16, 32, 64):
-        home = ml_dtypes if bits < 8 else np
-        types.append(DType(f"s{bits}", Kind.SIGNED, bits, getattr(home, f"int{bits}")))
-        types.append(DType(f"u{bits}", Kind.UNSIGNED, bits, getattr(home, f"uint{bits}")))
+        types.append(DType(f"s{bits}", Kind.SIGNED, bits, f"int{bits}"))
+        types.append(DType(f"u{bits}", Kind.UNSIGNED, bits, f"uint{bits}"))
     types += [DType(f"f{bits}", Kind.FLOAT, bits, f"float{bits}") for bits in (16, 32, 64)]
     types += [DType(f"c{bits}", Kind.COMPLEX, bits, f"complex{bits}") for bits in (64, 128)]
-    types.append(DType("bf16", Kind.FLOAT, 16, ml_dtypes.bfloat16))
-    types.append(DType("f4e2m1fn", Kind.FLOAT, 4, ml_dtypes.float4_e2m1fn))
+    types.append(DType("bf16", Kind.FLOAT, 16, "bfloat16"))
+    types.append(DType("f4e2m1fn", Kind.FLOAT, 4, "float4_e2m1fn"))
     for form in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"):
-        types.append(DType(f"f8{form}", Kind.FLOAT, 8, getattr(ml_dtypes, f"float8_{form}")))
+        types.append(DType(f"f8{form}", Kind.FLOAT, 8, f"float8_{form}"))
     return types
 
 
+class _ByNumpy(Mapping[np.dtype[Any], DType]):
+    """Looks a NumPy type up by its name, so that the others need not be loaded."""
+
+    def __getitem__(self, numpy: np.dtype[Any]) -> DType:
+        if numpy not in _FOUND and (dtype := BY_NUMPY_NAME[numpy.name]).numpy == numpy:
+            _FOUND[numpy] = dtype
+        return _FOUND[numpy]
+
+    def __iter__(self) -> Iterator[np.dtype[Any]]:
+        return (dtype.numpy for dtype in BY_NUMPY_NAME.values())
+
+    def __len__(self) -> int:
+        return len(BY_NUMPY_NAME)
+
+
 BY_NAME = {dtype.name: dtype for dtype in _element_types()}
-BY_NUMPY = {dtype.numpy: dtype for dtype in BY_NAME.values() if dtype.kind is not Kind.TOKEN}
+BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in BY_NAME.values() if dtype.kind is not Kind.TOKEN}
+BY_NUMPY = _ByNumpy()
+_FOUND: dict[np.dtype[Any], DType] = {}
 
 TUPLE = DType("tuple", Kind.TUPLE, 0, "V0")
 PRED, TOKEN = BY_NAME["pred"], BY_NAME["token"]

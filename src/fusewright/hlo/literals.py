@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fusewright.errors import Error, Place
@@ -142,7 +141,7 @@ def _convert(words: Sequence[str], dtype: DType) -> tuple[np.ndarray, np.ndarray
 @functools.cache
 def _payload_mask(dtype: DType) -> int:
     """The bits that tell one NaN from another. A type with no infinity has no such bits."""
-    return 0 if "fn" in dtype.name else (1 << int(ml_dtypes.finfo(dtype.numpy).nmant)) - 1
+    return 0 if "fn" in dtype.name else (1 << int(dtype.limits.nmant)) - 1
 
 
 def _set_payload(array: np.ndarray, index: int, payload: int, dtype: DType) -> bool:

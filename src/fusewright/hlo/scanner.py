@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from fusewright.errors import Error, Place, Source, suggestion
 from fusewright.hlo import limits
-from fusewright.hlo.dtypes import BY_NAME, BY_NUMPY, TOKEN, DType
+from fusewright.hlo.dtypes import BY_NAME, BY_NUMPY_NAME, TOKEN, DType
 from fusewright.hlo.shapes import Shape
 
 T = TypeVar("T")
@@ -196,7 +196,7 @@ class Scanner:
         if dtype := BY_NAME.get(found[1]):
             return dtype
         word = found[1].lower()
-        from_numpy = {numpy.name: dtype.name for numpy, dtype in BY_NUMPY.items()}
+        from_numpy = {name: dtype.name for name, dtype in BY_NUMPY_NAME.items()}
         hint = suggestion(from_numpy.get(word) or re.sub(r"^i(?=\d)", "s", word), BY_NAME)
         raise Error(f"unknown element type '{found[1]}'{hint}", self.place(found))
 

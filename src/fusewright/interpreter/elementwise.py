@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
-from fusewright.hlo.dtypes import F32, F64
+from fusewright.hlo.dtypes import BY_NUMPY, F32, F64
 from fusewright.hlo.graph import Instruction
 from fusewright.interpreter import functions
 from fusewright.interpreter.numbers import convert, dtype_of, flush, make_complex, order_key, widen
@@ -164,7 +163,7 @@ def imaginary_part(machine: Machine, instruction: Instruction, x: np.ndarray) ->
 def reduce_precision(machine: Machine, instruction: Instruction, x: np.ndarray) -> Value:
     """Round the mantissa to even. With fewer exponent bits, what is too large overflows and what is subnormal is 0."""
     exponent_bits, mantissa_bits = instruction.attrs["exponent_bits"], instruction.attrs["mantissa_bits"]
-    own = ml_dtypes.finfo(x.dtype)
+    own = BY_NUMPY[x.dtype].limits
     value = widen(x)
     if mantissa_bits < own.nmant:
         exponent = np.maximum(np.frexp(value)[1] - 1, own.minexp)

@@ -12,12 +12,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from fusewright.indexing import ZERO, Index, Var, delinearize, linearize
+from fusewright.indexing import Index, Var, delinearize
 from fusewright.loops import ir
 from fusewright.loops.analysis import Effects, effects, extent, flat, results, uses, walk
 from fusewright.loops.cloning import Cloner
 from fusewright.loops.contraction import find_contraction, whole_matrices
 from fusewright.loops.ir import Buffer, Statement, Value
+from fusewright.loops.tidying import is_tiny
 
 _SIBLINGS_TRIED = 4
 
@@ -162,14 +163,22 @@ class _Group:
         with cloner.builder.map(outer) as merged:
             for nest in self.nests:
                 inner = [ir.axis(size) for size in _extents_after(nest, self.grain)]
-                number = linearize([run, flat(inner) if inner else ZERO], [self.grain, nest.extent // self.grain])
-                axes = nest.loop.axes
-                cloner.variables.update(zip(axes, delinearize(number, [axis.extent for axis in axes])))
-                if inner:
-                    cloner.map_over(nest.loop, inner)
-                else:
+                if not inner:
+                    _place(cloner, nest, run)
                     cloner.run(nest.loop.body)
                     cloner.add_reductions(nest.loop, merged)
+                elif is_tiny(inner, nest.loop.body):  # as a loop, it would keep the outer one from being lanes
+                    for number in range(extent(inner)):
+                        _place(cloner, nest, run * extent(inner) + number)
+                        cloner.run(nest.loop.body)
+                else:
+                    _place(cloner, nest, run * extent(inner) + flat(inner))
+                    cloner.map_over(nest.loop, inner)
+
+
+def _place(cloner: Cloner, nest: Nest, iteration: Index) -> None:
+    axes = nest.loop.axes
+    cloner.variables.update(zip(axes, delinearize(iteration, [axis.extent for axis in axes])))
 
 
 def _cuts(nest: Nest) -> Iterable[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from fusewright.indexing import Var
 from fusewright.loops import ir
@@ -58,10 +59,15 @@ class _Splitter(Cloner):
         self.map_over(old, axes)
 
 
+def is_tiny(axes: Sequence[Var], body: list[Statement]) -> bool:
+    """Is a loop too short to be lanes, and small enough to write out?"""
+    return extent(axes) <= _TINY and extent(axes) * code_size(body) <= _UNROLLED_SIZE
+
+
 def _tiny_axes(loop: ir.Map) -> tuple[Var, ...]:
     """The last axes, if they are too short to be lanes and writing them out makes something simpler."""
     tiny = loop.axes if extent(loop.axes) <= _TINY else loop.axes[-1:]
-    if extent(tiny) > _TINY or extent(tiny) * code_size(loop.body) > _UNROLLED_SIZE:
+    if not is_tiny(tiny, loop.body):
         return ()
     if loop.reductions:
         return tiny if tiny == loop.axes else ()
@@ -70,7 +76,9 @@ def _tiny_axes(loop: ir.Map) -> tuple[Var, ...]:
         return ()
     branches = any(isinstance(s, ir.Within) and not s.index.vars.isdisjoint(tiny) for s in inside)
     long_loops = [s for s in inside if isinstance(s, ir.Map) and extent(s.axes) > _TINY]
-    return tiny if branches or long_loops or (tiny == loop.axes and not is_straight(loop.body)) else ()
+    # A vector of two saves little, and makes each lane wait for the other.
+    is_whole = tiny == loop.axes and (extent(tiny) == 2 or not is_straight(loop.body))
+    return tiny if branches or long_loops or is_whole else ()
 
 
 class _Unroller(Cloner):

@@ -41,7 +41,7 @@ class SlowPaths:
         body.jump("lane")
         body.label("lane")
         body.line("%n = phi i32 [0, %entry], [%next, %step]")
-        body.line(f"%before = phi {made} [zeroinitializer, %entry], [%after, %step]")
+        body.line(f"%before = phi {made} [%a1, %entry], [%after, %step]")
         types = [scalar_type(param.dtype) for param in block.params]
         args = [body.define(f"extractelement {vector_type(t, lanes)} %a{n}, i32 %n") for n, t in enumerate(types)]
         body.line(f"br i1 {args[0]}, label %call, label %step")
@@ -134,7 +134,7 @@ class StatementWriter:
             value = body.define(f"call {made} {self._slow_paths.name(op.opcode, block, lanes)}({typed})")
             called_in = body.block
         return Operand(
-            body.define(f"phi {made} [zeroinitializer, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth
+            body.define(f"phi {made} [{args[1]}, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth
         )
 
     def _other(self, statement: Statement) -> None:

@@ -34,7 +34,7 @@ class Definition:
     """A block of core ops and other library ops, with one result.
 
     An ordinary one is straight-line code, to be spelt inline. A rare one is a slow path, which may loop: its first
-    argument is a pred, and it is to be run only where that holds. Elsewhere any result will do.
+    argument is a pred, and it is to be run only where that holds. Elsewhere the result is its second argument.
     """
 
     block: Block

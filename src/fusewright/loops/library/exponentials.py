@@ -21,7 +21,7 @@ def reduce_by_ln2(x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
 
 
 def vanishing_exponent(x: Scalar) -> int:
-    """2 to the minus this is far below the least subnormal, so that reaching zero takes no slow step on x86."""
+    """2 to this is beyond the largest float, and 2 to the minus this far below the least."""
     form = format_of(x.dtype)
     return form.bias + form.mantissa + 8
 
@@ -36,8 +36,11 @@ def scaled_exp(r: Scalar, twice_biased: Scalar) -> Scalar:
 
 @function(cost=22)
 def exp(x: Scalar) -> Scalar:
-    limit = vanishing_exponent(x) * LN2
-    return scaled_exp(*reduce_by_ln2(x.at_least(-limit).at_most(limit), 2 * format_of(x.dtype).bias))
+    """Where the result is zero, so are both halves of the power: a product that underflows is very slow on x86."""
+    form = format_of(x.dtype)
+    vanishes = x < -(form.bias + form.mantissa + 0.5) * LN2
+    bounded = vanishes.select(-2 * form.bias * LN2, x.at_most(vanishing_exponent(x) * LN2))
+    return scaled_exp(*reduce_by_ln2(bounded, 2 * form.bias))
 
 
 @function(cost=10)

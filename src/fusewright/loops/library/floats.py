@@ -7,8 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
-
 from fusewright.hlo.dtypes import S32, DType, signed, unsigned
 from fusewright.loops.ir import const
 from fusewright.loops.scalar import Scalar
@@ -42,7 +40,7 @@ class Format:
 
 @functools.cache
 def format_of(dtype: DType) -> Format:
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.limits
     return Format(int(info.nmant), int(info.nexp), 1 - int(info.minexp), float(info.max))
 
 

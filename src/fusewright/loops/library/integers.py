@@ -42,14 +42,14 @@ def integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     """Wraps. A negative power truncates, to 0 unless the base is 1 or -1."""
     result = _by_squaring(base, exponent, _INLINE_EXPONENT_BITS)
     long = exponent >= 1 << _INLINE_EXPONENT_BITS
-    result = long.select(long.op("long_integer_power", base, exponent, dtype=base.dtype), result)
+    result = long.op("long_integer_power", result, base, exponent, dtype=base.dtype)
     if not base.dtype.is_signed:
         return result
     return ((exponent < 0) & base.not_equal(1) & base.not_equal(-1)).select(0, result)
 
 
 @function(cost=1, rare=True)
-def long_integer_power(_: Scalar, base: Scalar, exponent: Scalar) -> Scalar:
+def long_integer_power(_needed: Scalar, _usual: Scalar, base: Scalar, exponent: Scalar) -> Scalar:
     return _by_squaring(base, exponent, base.dtype.bits)
 
 

@@ -26,12 +26,12 @@ def fmod(x: Scalar, y: Scalar) -> Scalar:
     left = quotient.multiply_add(head - divisor, (-quotient).multiply_add(head, dividend))
     left = (left < 0).select(left + divisor, left)
     long = (quotient >= 2.0 ** ((format_of(x.dtype).mantissa + 1) // 2)) & (dividend < math.inf) & (divisor > 0)
-    left = long.select(long.op("long_fmod", dividend, divisor, dtype=x.dtype), left)
+    left = long.op("long_fmod", left, dividend, divisor, dtype=x.dtype)
     return (dividend < divisor).select(x, left.copy_sign(x))
 
 
 @function(cost=1, rare=True)
-def long_fmod(_: Scalar, dividend: Scalar, divisor: Scalar) -> Scalar:
+def long_fmod(_needed: Scalar, _usual: Scalar, dividend: Scalar, divisor: Scalar) -> Scalar:
     """Long division of the significands, by as many bits at a time as a word has to spare."""
     dtype, mantissa = dividend.dtype, format_of(dividend.dtype).mantissa
     (digits, exponent), (modulus, least) = _fields(dividend), _fields(divisor)

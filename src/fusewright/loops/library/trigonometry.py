@@ -37,7 +37,7 @@ def _of_angle(x: Scalar, name: str) -> Scalar:
     # The last part matters only to a tiny r, so the square need not wait for it.
     result = _of_reduced(name, n.multiply_add(-last, rough), rough * rough, quadrant)
     huge = abs(x) > coefficients.QUADRANT_LIMIT[x.dtype.bits] * math.pi / 2
-    return huge.select(huge.op("of_huge_angle", x, dtype=x.dtype, detail=name), result)
+    return huge.op("of_huge_angle", result, x, dtype=x.dtype, detail=name)
 
 
 def _series(square: Scalar, table: Table) -> Scalar:
@@ -65,7 +65,7 @@ def _corrected(lead: Scalar, square: Scalar, series: Scalar) -> Scalar:
 
 
 @function(cost=1, rare=True)
-def of_huge_angle(_: Scalar, x: Scalar, name: str) -> Scalar:
+def of_huge_angle(_needed: Scalar, _usual: Scalar, x: Scalar, name: str) -> Scalar:
     """Payne and Hanek's reduction, in integers as wide as the float."""
     form, width = format_of(x.dtype), x.dtype.bits
     bits = abs(x).bitcast(unsigned(width))

@@ -6,8 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
-
 from fusewright.hlo.dtypes import BF16, F16, F32, DType
 from fusewright.loops.scalar import Scalar
 from fusewright.lower.elementwise.elements import pack, unpack
@@ -49,7 +47,7 @@ def _reduce_precision(stored: Scalar, dtype: DType, attrs: Mapping[str, Any]) ->
 
 def _reduce_widened(x: Scalar, dtype: DType, attrs: Mapping[str, Any]) -> Scalar:
     """An f8 or f4 that is held in an f32 still rounds on its own type's grid, whose subnormals are evenly spaced."""
-    own, exponent, mantissa = ml_dtypes.finfo(dtype.numpy), attrs["exponent_bits"], attrs["mantissa_bits"]
+    own, exponent, mantissa = dtype.limits, attrs["exponent_bits"], attrs["mantissa_bits"]
     if mantissa < own.nmant:
         rounder = 2.0 ** (own.minexp - mantissa + 23)
         parity = 2.0 ** (own.minexp % 2)  # with no mantissa left, a tie goes to the even biased exponent

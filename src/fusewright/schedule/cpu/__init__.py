@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fusewright.loops import ir
 from fusewright.loops.analysis import effects, walk, work
-from fusewright.loops.ir import Buffer, Kernel, Statement
+from fusewright.loops.ir import Buffer, Kernel
 from fusewright.loops.pruning import prune
 from fusewright.options import Target
 from fusewright.schedule.cpu.guards import split_at_guards
