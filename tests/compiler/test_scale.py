@@ -20,7 +20,7 @@ def test_stacking_a_scans_outputs_moves_no_whole_buffer():
         end = while(tuple(s32[] constant(0), x, empty)), condition=test, body=body
         r = get-tuple-element(end), index=2
     """
-    executable = checked(program(entry, counted_loop("f32[200000], f32[30,200000]", 30, body)))
+    executable = checked(program(entry, counted_loop("f32[200000], f32[30,200000]", 30, body)), threads=1)
     assert executable.explain().temporary_bytes < 2 * 200_000 * 4
     assert "copy result0" not in steps(executable)
     assert "to result0" not in steps(executable)

@@ -12,6 +12,7 @@ from fusewright.loops.analysis import code_size, work
 from fusewright.loops.builder import Builder
 from fusewright.loops.cloning import Cloner
 from fusewright.loops.ir import Buffer, Kernel, Value
+from fusewright.program.copies import write_copy
 from fusewright.program.steps import Branch, Copy, Launch, Loop, Program, Step, nested, own_buffers, walk
 
 _STEP_WORK = 1 << 17
@@ -60,10 +61,10 @@ def _as_launch(loop: Loop, uses: Counter[Buffer]) -> Launch:
     state = {old: Buffer(old.dtype, old.size, old.name) for old in writes if old.byte_size <= _REGISTER_BYTES}
     writer = _Writer(state)
     for outer, local in state.items():
-        writer.copy(outer, local)
+        write_copy(writer.builder, outer, local)
     writer.write([loop])
     for outer, local in state.items():
-        writer.copy(local, outer)
+        write_copy(writer.builder, local, outer)
     return Launch(loop.instruction.name, Kernel(tuple(args), writer.builder.body), args, writes, [loop.instruction])
 
 
@@ -75,14 +76,6 @@ class _Writer:
     def _current(self, buffer: Buffer) -> Buffer:
         return self._state.get(buffer, buffer)
 
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        if source.size == 1:
-            self.builder.store(target, ZERO, self.builder.load(source, ZERO))
-            return
-        axis = ir.axis(source.size)
-        with self.builder.map([axis]):
-            self.builder.store(target, axis.index, self.builder.load(source, axis.index))
-
     def write(self, steps: Iterable[Step]) -> None:
         for step in steps:
             match step:
@@ -91,7 +84,7 @@ class _Writer:
                     cloner.buffers = {p: (self._current(arg), ZERO) for p, arg in zip(step.kernel.params, step.args)}
                     cloner.run(step.kernel.body)
                 case Copy():
-                    self.copy(self._current(step.source), self._current(step.target))
+                    write_copy(self.builder, self._current(step.source), self._current(step.target))
                 case Loop():
                     self._loop(step)
                 case Branch():

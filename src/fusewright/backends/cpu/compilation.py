@@ -11,6 +11,7 @@ from fusewright.lower.regions import lower
 from fusewright.memory.arena import pack_constants
 from fusewright.memory.assignment import assign
 from fusewright.options import Options
+from fusewright.program.copies import launch_large_copies
 from fusewright.program.small_loops import fuse_small_loops
 from fusewright.rewrites import normalize
 from fusewright.runtime.binary import Binary
@@ -30,6 +31,8 @@ class Compilation:
         self.dataflow = lower(self.normalized, options.contract)
         self.program = assign(self.dataflow, donated)
         fuse_small_loops(self.program)
+        if processor.target.threads > 1:
+            launch_large_copies(self.program)
         schedule_program(self.program, lambda kernel, repeats: schedule(kernel, processor.target, repeats))
         self.native = write_module(self.program, processor, options.ftz)
         self.arena_bytes = self.native.arena_bytes

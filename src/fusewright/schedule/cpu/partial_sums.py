@@ -15,7 +15,7 @@ from fusewright.schedule.dims import ceil_div, dims_of, volume
 
 _FEW_RESULTS = 8
 _BLOCK_ELEMENTS = 8192
-_BLOCK_ROWS = 32
+_BLOCK_ROWS = 16
 _VECTOR_BYTES = 256
 _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
 _MOST_BLOCKS = 64

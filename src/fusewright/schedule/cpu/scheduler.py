@@ -74,7 +74,8 @@ class Scheduler(Cloner):
         if choice.has_scalar_work:
             return vector_width(along.extent, min(choice.register_lanes, _MOST_SCALAR_LANES), 1)
         size = code_size(loop.body)
-        registers = 1 if not self._is_hot else 4 if size <= 16 else 2 if size <= 300 else 1
+        short = 80 if self.target.vector_registers >= 32 else 16  # so that four chains and their constants fit
+        registers = 1 if not self._is_hot else 4 if size <= short else 2 if size <= 300 else 1
         return vector_width(along.extent, choice.register_lanes, registers)
 
     def chains(self, loop: ir.Map) -> int:
