@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import chart
 import jax
 import machine
 import numpy as np
@@ -69,10 +70,9 @@ def compare(workload: Workload, bandwidth: float, peak: float) -> tuple[float, f
     for got, wanted in zip(jax.tree.leaves(ours(*args)), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-3 * np.abs(wanted).max(), err_msg=workload.name)
     their_run, our_run = race([lambda: jax.block_until_ready(theirs(*on_device)), partial(ours, *args)])
-    if workload.group == "dense":
-        share = f"{theirs.cost_analysis()['flops'] / our_run / peak:.0%} of FLOPs"
-    else:
-        share = f"{sum(array.nbytes for array in (*args, *expected)) / our_run / bandwidth:.0%} of bandwidth"
+    flops = theirs.cost_analysis()["flops"] * workload.trips  # XLA counts one trip of a loop
+    moved = sum(array.nbytes for array in (*args, *expected))
+    share = f"{moved / our_run / bandwidth:.0%} | {flops / our_run / peak:.0%}"
     times = f"{their_run * 1e3:.2f} | {our_run * 1e3:.2f} | {their_run / our_run:.2f}"
     print(f"| {workload.name} | {workload.group} | {times} | {share} | {their_compile / our_compile:.1f} |", flush=True)
     return their_run / our_run, their_compile, our_compile
@@ -96,6 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--match", default="", help="only workloads whose name or group matches")
     parser.add_argument("--stock", action="store_true", help="leave XLA and malloc at their defaults")
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
     options = parser.parse_args()
     if not options.stock:
         favour_xla()
@@ -103,12 +104,15 @@ def main() -> None:
     print(f"This machine copies {bandwidth / 1e9:.0f} GB/s and peaks at {peak / 1e9:.0f} GFLOP/s.\n")
     jax.jit(lambda x: x + 1)(0)
     fw.compile(EXAMPLES / "attention.hlo", cache=False)  # each has now paid for its start
-    print("| workload | group | XLA, ms | ours, ms | ratio | our share of the machine | compile ratio |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| workload | group | XLA, ms | ours, ms | ratio | of bandwidth | of peak FLOPs | compile ratio |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     chosen = [workload for workload in WORKLOADS if re.search(options.match, f"{workload.name} {workload.group}")]
     ratios, theirs, ours = zip(*(compare(workload, bandwidth, peak) for workload in chosen))
     mean = statistics.geometric_mean(min(ratio, 5) for ratio in ratios)
     print(f"\nGeometric mean {mean:.2f}, each ratio counting for 5 at most. Compiling: {sum(theirs) / sum(ours):.2f}.")
+    if options.chart:
+        named = {workload.name: ratio for workload, ratio in zip(chosen, ratios)}
+        options.chart.write_text(chart.bars("XLA's time over Fusewright's", named))
     if not options.match:
         overheads()
 

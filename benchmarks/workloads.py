@@ -41,6 +41,7 @@ class Workload:
     group: str
     function: Callable[..., Any]
     inputs: tuple[Normal | Integers, ...]
+    trips: int
 
     def arguments(self) -> list[np.ndarray]:
         random = np.random.default_rng(1)
@@ -50,8 +51,8 @@ class Workload:
 WORKLOADS: list[Workload] = []
 
 
-def workload(group: str, *inputs: Normal | Integers) -> Callable[[Callable[..., Any]], None]:
-    return lambda function: WORKLOADS.append(Workload(function.__name__, group, function, inputs))
+def workload(group: str, *inputs: Normal | Integers, trips: int = 1) -> Callable[[Callable[..., Any]], None]:
+    return lambda function: WORKLOADS.append(Workload(function.__name__, group, function, inputs, trips))
 
 
 def data(*dims: int) -> Normal:
@@ -82,7 +83,7 @@ def kernel_density_gradient(x, y):
     return jax.value_and_grad(lambda x: jnp.exp(-((x[:, None] - y[None]) ** 2).sum(-1)).mean(1).sum())(x)
 
 
-@workload("loops", data(3), data(100_000, 3))
+@workload("loops", data(3), data(100_000, 3), trips=100_000)
 def langevin_particle(start, kicks):
     def step(x, kick):
         x = x - 0.01 * (x @ x) * x + 0.1 * kick
@@ -91,7 +92,7 @@ def langevin_particle(start, kicks):
     return lax.scan(step, start, kicks)[1]
 
 
-@workload("loops", data(500, 8, 32), weight(32, 192), weight(64, 192))
+@workload("loops", data(500, 8, 32), weight(32, 192), weight(64, 192), trips=500)
 def gru(inputs, w, u):
     def step(h, x):
         (xr, xz, xn), (hr, hz, hn) = jnp.split(x @ w, 3, 1), jnp.split(h @ u, 3, 1)
@@ -102,13 +103,12 @@ def gru(inputs, w, u):
     return lax.scan(step, jnp.zeros((8, 64)), inputs)[1]
 
 
-@workload("loops", weight(200, 200), data(200))
-def power_iteration(root, start):
-    matrix = root @ root.T
-    return lax.fori_loop(0, 500, lambda _, v: (w := matrix @ v) / jnp.linalg.norm(w), start)
+@workload("loops", weight(200, 200), data(200), trips=500)
+def power_iteration(matrix, start):
+    return lax.fori_loop(0, 500, lambda _, v: (w := matrix @ v + 3 * v) / jnp.linalg.norm(w), start)
 
 
-@workload("loops", data(400, 400))
+@workload("loops", data(400, 400), trips=50)
 def wave_equation(start):
     def step(_, state):
         before, now = state

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["builder.md", "feeds.md", "runtime.md"])
+@pytest.mark.parametrize("page", ["builder.md", "feeds.md", "runtime.md", "usage.md"])
 def test_a_pages_examples_print_what_it_shows(page):
     results = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
     assert results.attempted and not results.failed

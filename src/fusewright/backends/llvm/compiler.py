@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+_LOCAL = re.compile(r"alloca \[\d+ x (?!ptr)")
 COMPILING = threading.RLock()  # target machines are shared
 
 # A fork while another thread holds a lock would leave the child one that nobody releases. Any thread takes
@@ -41,11 +43,12 @@ def optimised(text: str, triple: str, processor: str, features: str) -> Iterator
         machine = _target_machine(triple, processor, features, 0)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
-        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.run(module, builder)
-            passes.close()
+        if _LOCAL.search(text):  # llvmlite leaks a little with every pass builder
+            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
+                passes = llvm.create_new_module_pass_manager()
+                passes.add_sroa_pass()
+                passes.run(module, builder)
+                passes.close()
         yield module, machine
 
 
