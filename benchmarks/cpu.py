@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,29 @@ def race(calls: Sequence[Callable[[], Any]], rounds: int = 5, seconds: float = 0
     return [min(column) for column in zip(*([one_round(call) for call in calls] for _ in range(rounds)))]
 
 
-def compare(workload: Workload, bandwidth: float, peak: float) -> tuple[float, float, float]:
-    """Print the workload's row, and return its ratio and both compile times."""
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    their_run: float
+    our_run: float
+    their_compile: float
+    our_compile: float
+    bytes_moved: int
+    flops: float
+
+    @property
+    def ratio(self) -> float:
+        return self.their_run / self.our_run
+
+    def row(self, bandwidth: float, peak: float) -> str:
+        cells = [self.workload.name, self.workload.group, f"{self.their_run * 1e3:.2f}", f"{self.our_run * 1e3:.2f}"]
+        cells += [f"{self.ratio:.2f}", f"{self.bytes_moved / self.our_run / bandwidth:.0%}"]
+        cells += [f"{self.flops / self.our_run / peak:.0%}", f"{self.their_compile / self.our_compile:.1f}"]
+        return f"| {' | '.join(cells)} |"
+
+
+def compare(workload: Workload) -> Result:
+    print(workload.name, file=sys.stderr)
     args = workload.arguments()
     lowered = jax.jit(workload.function).lower(*args)
     their_compile, theirs = timed(lowered.compile)
@@ -72,10 +94,7 @@ def compare(workload: Workload, bandwidth: float, peak: float) -> tuple[float, f
     their_run, our_run = race([lambda: jax.block_until_ready(theirs(*on_device)), partial(ours, *args)])
     flops = theirs.cost_analysis()["flops"] * workload.trips  # XLA counts one trip of a loop
     moved = sum(array.nbytes for array in (*args, *expected))
-    share = f"{moved / our_run / bandwidth:.0%} | {flops / our_run / peak:.0%}"
-    times = f"{their_run * 1e3:.2f} | {our_run * 1e3:.2f} | {their_run / our_run:.2f}"
-    print(f"| {workload.name} | {workload.group} | {times} | {share} | {their_compile / our_compile:.1f} |", flush=True)
-    return their_run / our_run, their_compile, our_compile
+    return Result(workload, their_run, our_run, their_compile, our_compile, moved, flops)
 
 
 def overheads() -> None:
@@ -100,19 +119,25 @@ def main() -> None:
     options = parser.parse_args()
     if not options.stock:
         favour_xla()
-    bandwidth, peak = machine.bytes_per_second(), machine.flops_per_second()
-    print(f"This machine copies {bandwidth / 1e9:.0f} GB/s and peaks at {peak / 1e9:.0f} GFLOP/s.\n")
     jax.jit(lambda x: x + 1)(0)
     fw.compile(EXAMPLES / "attention.hlo", cache=False)  # each has now paid for its start
+    results, limits = [], []
+    chosen = [workload for workload in WORKLOADS if re.search(options.match, f"{workload.name} {workload.group}")]
+    for number, workload in enumerate(chosen):
+        results.append(compare(workload))
+        if number % 4 == 0:  # several times, since a shared machine is not always all ours
+            limits.append((machine.bytes_per_second(), machine.flops_per_second()))
+    bandwidth, peak = map(max, zip(*limits))
+    print(f"This machine copies {bandwidth / 1e9:.0f} GB/s and peaks at {peak / 1e9:.0f} GFLOP/s.\n")
     print("| workload | group | XLA, ms | ours, ms | ratio | of bandwidth | of peak FLOPs | compile ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |")
-    chosen = [workload for workload in WORKLOADS if re.search(options.match, f"{workload.name} {workload.group}")]
-    ratios, theirs, ours = zip(*(compare(workload, bandwidth, peak) for workload in chosen))
-    mean = statistics.geometric_mean(min(ratio, 5) for ratio in ratios)
-    print(f"\nGeometric mean {mean:.2f}, each ratio counting for 5 at most. Compiling: {sum(theirs) / sum(ours):.2f}.")
+    print("\n".join(result.row(bandwidth, peak) for result in results))
+    mean = statistics.geometric_mean(min(result.ratio, 5) for result in results)
+    compiling = sum(result.their_compile for result in results) / sum(result.our_compile for result in results)
+    print(f"\nGeometric mean {mean:.2f}, each ratio counting for 5 at most. Compiling: {compiling:.2f}.")
     if options.chart:
-        named = {workload.name: ratio for workload, ratio in zip(chosen, ratios)}
-        options.chart.write_text(chart.bars("XLA's time over Fusewright's", named))
+        ratios = {result.workload.name: result.ratio for result in results}
+        options.chart.write_text(chart.bars("XLA's time over Fusewright's", ratios))
     if not options.match:
         overheads()
 
