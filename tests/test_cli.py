@@ -67,7 +67,9 @@ def test_the_check_names_what_differs():
     assert "1 of 2 differ" in arrays.disagreement(np.int32([1, 10**9]), np.int32([1, 10**9 + 1]))
 
 
-@pytest.mark.parametrize(("stage", "word"), [("hlo", "fusion("), ("loops", "lanes"), ("llvm", "fsub"), ("asm", "sub")])
+@pytest.mark.parametrize(
+    ("stage", "word"), [("hlo", "fusion("), ("loops", "subtract.f32"), ("llvm", "fsub"), ("asm", "sub")]
+)
 def test_compile_prints_each_stage(command, stage, word):
     assert word in command("compile", "p.hlo", "--emit", stage)[1]
     assert command("compile", "p.hlo", "--emit", stage, "-o", "out.txt") == (0, "", "")

@@ -15,10 +15,10 @@ DETAILED = {
     "round_to": (F16, F32),
     "saturate": (S32, F32),
     "reduce_precision": ((F32, 5, 10), F32),
-    "of_huge_angle": ("sin", PRED, F32),
-    "long_fmod": (None, PRED, F32, F32),
+    "of_huge_angle": ("sin", PRED, F32, F32),
+    "long_fmod": (None, PRED, F32, F32, F32),
     "integer_power": (None, S32, S32),
-    "long_integer_power": (None, PRED, S32, S32),
+    "long_integer_power": (None, PRED, S32, S32, S32),
     "multiply_high": (None, U32, U32),
 } | dict.fromkeys(("atan2", "fmod", "hypot", "power"), (None, F32, F32))
 
@@ -29,7 +29,8 @@ def example(name):
 
 
 def core_ops(op):
-    if op.opcode in ir.CORE_OPS or library.definition(op).rare:
+    """What an emitter spells out, a target's own ex2 among it."""
+    if op.opcode in ir.CORE_OPS or op.opcode == "ex2" or library.definition(op).rare:
         return [op]
     return [core for inner in library.definition(op).block.body for core in core_ops(inner)]
 

@@ -87,8 +87,8 @@ def test_a_second_process_needs_no_parser_or_pass_until_the_compiler_is_edited(t
     script = """
         import sys
         import llvmlite.binding as llvm, numpy as np, fusewright as fw
-        emitted, emit = [], llvm.TargetMachine.emit_object
-        llvm.TargetMachine.emit_object = lambda *args: emitted.append(1) or emit(*args)
+        emitted, parse = [], llvm.parse_assembly
+        llvm.parse_assembly = lambda *args: emitted.append(1) or parse(*args)
         assert fw.compile(sys.argv[1])(np.float32([1, 2, 3, 4]))[3] == 16
         print(len(emitted), [name for name in ("hlo.parser", "rewrites") if f"fusewright.{name}" in sys.modules])
     """
