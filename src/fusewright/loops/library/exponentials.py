@@ -43,7 +43,7 @@ def exp(x: Scalar) -> Scalar:
     return scaled_exp(*reduce_by_ln2(bounded, 2 * form.bias))
 
 
-@function(cost=10)
+@function(cost=12)
 def exp_by_ex2(x: Scalar) -> Scalar:
     """The f32 exp of a target that has an `ex2` op, whose detail says if its result is known to be normal.
 
