@@ -1,0 +1,66 @@
+"""What the compiler knows of a Vulkan device. Code may use all that the record grants, and nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+# From VkDriverId.
+_AMD_DRIVERS = (1, 2, 3)
+_NVIDIA_DRIVER = 4
+_LAVAPIPE = 13
+
+
+@dataclass(frozen=True)
+class Features:
+    """The defaults are the least that Vulkan 1.2 allows. Every device must also have `bufferDeviceAddress`."""
+
+    name: str = "the least Vulkan 1.2 device"
+
+    int64: bool = False  # shaderInt64
+    float64: bool = False  # shaderFloat64
+    storage8: bool = False  # storageBuffer8BitAccess
+    storage16: bool = False  # storageBuffer16BitAccess
+    int64_atomics: bool = False  # shaderBufferInt64Atomics
+    float32_atomic_add: bool = False  # shaderBufferFloat32AtomicAdd, of VK_EXT_shader_atomic_float
+    float64_atomic_add: bool = False  # shaderBufferFloat64AtomicAdd, of the same
+
+    # The widths in bits, of 32 and 64, for which each float control is offered.
+    preserves_specials: tuple[int, ...] = ()  # shaderSignedZeroInfNanPreserve
+    preserves_subnormals: tuple[int, ...] = ()  # shaderDenormPreserve
+    flushes_subnormals: tuple[int, ...] = ()  # shaderDenormFlushToZero
+    rounds_to_even: tuple[int, ...] = ()  # shaderRoundingModeRTE
+    independent_subnormals: bool = False  # denormBehaviorIndependence is not NONE
+
+    shuffle_threads: int = 1  # the least subgroup size, or 1 if compute shaders cannot shuffle
+    group_threads: int = 128  # the lesser of maxComputeWorkGroupInvocations and maxComputeWorkGroupSize[0]
+    group_counts: tuple[int, int, int] = (65535, 65535, 65535)  # maxComputeWorkGroupCount
+    shared_bytes: int = 16384  # maxComputeSharedMemorySize
+    push_constant_bytes: int = 128  # maxPushConstantsSize
+
+    # No query tells these, so `with_driver` sets them.
+    resident_threads: int = 1 << 18  # about how many keep the device busy
+    loop_trips: int | None = None  # how many a subgroup may take in all, after which its loops end silently
+    exact_division: bool = False  # f32 quotients and square roots are correctly rounded
+    fused_multiply_add: bool = False  # `Fma` rounds once
+
+    def with_driver(self, driver_id: int) -> Features:
+        """Adds what is known of the driver with this VkDriverId."""
+        if driver_id == _LAVAPIPE:
+            return replace(self, resident_threads=1 << 12, loop_trips=65535, exact_division=True)
+        return replace(self, fused_multiply_add=driver_id in (*_AMD_DRIVERS, _NVIDIA_DRIVER))
+
+
+# For compiling where there is no device: what desktop GPUs have in common.
+BASELINE = Features(
+    name="a baseline Vulkan device",
+    int64=True,
+    float64=True,
+    storage8=True,
+    storage16=True,
+    int64_atomics=True,
+    preserves_specials=(32, 64),
+    rounds_to_even=(32, 64),
+    shuffle_threads=8,
+    group_threads=1024,
+    shared_bytes=32768,
+)
