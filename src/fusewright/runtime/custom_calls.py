@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,8 @@ from fusewright.hlo.shapes import Shape
 from fusewright.runtime.arguments import TOKEN_VALUE, checked_leaves
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+Callback = Callable[..., Sequence[Any]]  # as JAX's lowering makes it: from the operands to the results, tokens included
 
 
 class CustomCall(NamedTuple):
@@ -51,6 +55,19 @@ def register_custom_call(name: str, function: Any) -> None:
     _REGISTERED[name] = CustomCall(functools.partial(_call_c, address, function), address=address)
 
 
+@contextlib.contextmanager
+def bound_callbacks(callbacks: Sequence[Callback]) -> Iterator[None]:
+    """Give JAX's Python callbacks their functions, in what this thread compiles meanwhile.
+
+    A program holds only a position in the list, so code from the cache serves other functions just as well.
+    """
+    earlier = _CALLBACKS.set(callbacks)
+    try:
+        yield
+    finally:
+        _CALLBACKS.reset(earlier)
+
+
 def lookup(instruction: Instruction) -> CustomCall:
     from fusewright import definitions, lapack  # most programs that come from the cache need neither
 
@@ -58,6 +75,8 @@ def lookup(instruction: Instruction) -> CustomCall:
     if (routine := lapack.routine_of(instruction)) is not None:
         lapack.plan_of(instruction)
         return CustomCall(lapack.run, address=lapack.address(routine))
+    if target in _CALLBACK_TARGETS and (callbacks := _CALLBACKS.get()):
+        return CustomCall(functools.partial(_call_back, callbacks[_config(instruction)["index"]]))
     record = _BUILT_IN.get(target) or _REGISTERED.get(target)
     if record is None:
         hint = suggestion(target, [*_BUILT_IN, *_REGISTERED, *definitions.DEFINITIONS])
@@ -74,14 +93,18 @@ def _error(call: Instruction, cause: str) -> Error:
     return Error(f"custom-call '{call.name}' to {call.attrs['custom_call_target']} {cause}", call.place)
 
 
-def _call_python(function: Callable[..., Any], call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
-    """The function gets copies, which it may keep or change."""
+def _config(call: Instruction) -> dict[str, Any]:
     from fusewright.hlo.config import read_config
 
     try:
-        config = read_config(call)
+        return read_config(call)
     except Error as error:
         raise _error(call, error.cause) from None
+
+
+def _call_python(function: Callable[..., Any], call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+    """The function gets copies, which it may keep or change."""
+    config = _config(call)
     try:
         returned = function(*(np.array(x) for x in operands if x.dtype != TOKEN_VALUE.dtype), **config)
     except Exception as error:
@@ -120,7 +143,15 @@ def _pass_through(instruction: Instruction, operands: list[np.ndarray]) -> list[
     return operands
 
 
-def _python_callback(instruction: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+def _call_back(callback: Callback, call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+    """JAX checks the results' types. Both sides get copies, since the function may keep an array and change it."""
+    try:
+        return [np.array(result) for result in callback(*map(np.array, operands))]
+    except Exception as error:
+        raise Error(f"a Python callback raised {type(error).__name__}: {error}") from error
+
+
+def _unbound_callback(instruction: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
     raise Error(
         f"custom-call '{instruction.name}' reached a JAX Python callback"
         f" ({instruction.attrs['custom_call_target']}), whose function is not part of the program's text",
@@ -138,9 +169,14 @@ _MARKS = (
     "LayoutConstraint",
     "annotate_device_placement",
 )
-_BUILT_IN = {target: CustomCall(_pass_through, is_identity=True) for target in _MARKS} | {
-    f"xla_{interface}python_{device}_callback": CustomCall(_python_callback)
+_CALLBACK_TARGETS = [
+    f"xla_{interface}python_{device}_callback"
     for interface in ("", "ffi_", "ffi_partitioned_")
     for device in ("cpu", "gpu")
+]
+_BUILT_IN = {
+    **dict.fromkeys(_MARKS, CustomCall(_pass_through, is_identity=True)),
+    **dict.fromkeys(_CALLBACK_TARGETS, CustomCall(_unbound_callback)),
 }
+_CALLBACKS: ContextVar[Sequence[Callback]] = ContextVar("callbacks", default=())
 _REGISTERED: dict[str, CustomCall] = {}
