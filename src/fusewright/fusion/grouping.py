@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fusewright.fusion.refusals import Obstacle, Refusal
 from fusewright.fusion.stages import Stage, Unit
+from fusewright.hlo.graph import Instruction
 from fusewright.hlo.queries import has_effects
 from fusewright.indexing import ZERO
 from fusewright.loops.ir import Buffer
@@ -21,6 +23,8 @@ _LOCAL_BYTES = 1 << 18
 _KERNEL_CODE = 1200
 _KERNEL_BUFFERS = 64
 
+_Why = tuple[Obstacle, Instruction | None]
+
 
 @dataclass(eq=False)
 class Group:
@@ -31,13 +35,17 @@ class Group:
     grain: int
     stages: list[Stage] = field(default_factory=list)  # empty if nothing can join
     is_needed: bool = False  # by a later group, so that it can no longer move
-    refusal: str = ""  # why its first stage did not join the kernel that it reads from
+    refusals: list[Refusal] = field(default_factory=list)  # for each value that it reads from another group
+    refusal: str = ""
 
 
 def group(units: Sequence[Unit]) -> list[Group]:
     grouping = _Grouping()
     for unit in units:
         grouping.add(unit)
+    for (writer, reader), why in grouping.apart.items():
+        if grouping.groups[writer] is not grouping.groups[reader]:  # a later stage may have joined the two
+            grouping.groups[reader].refusals.append(Refusal(writer.instruction, reader.instruction, *why))
     return sorted(set(grouping.groups.values()), key=lambda found: found.position)
 
 
@@ -46,6 +54,7 @@ class _Grouping:
 
     def __init__(self) -> None:
         self.groups: dict[Unit, Group] = {}
+        self.apart: dict[tuple[Unit, Unit], _Why] = {}  # by writer and reader
         self._definers: dict[Buffer, Unit] = {}
         self._readers: dict[Buffer, list[Unit]] = {}
         self._last_small: list[Unit] = []
@@ -53,21 +62,26 @@ class _Grouping:
         self._positions = itertools.count()
 
     def add(self, unit: Unit) -> None:
-        producers = self._groups_of([self._definers[buffer] for buffer in unit.reads if buffer in self._definers])
+        writers = [self._definers[buffer] for buffer in unit.reads if buffer in self._definers]
+        producers = self._groups_of(writers)
         earlier = [reader for buffer in unit.overwrites for reader in self._readers.get(buffer, ())]
         if has_effects(unit.instruction):
             earlier += self._last_effect
             self._last_effect = [unit]
         needed = list(dict.fromkeys([*producers, *self._groups_of(earlier)]))
         new = Group([unit], next(self._positions), 1)
+        refused: dict[Group, _Why] = {}
         if isinstance(unit, Stage) and not unit.updates:
             new.stages = [unit]
             new.grain = unit.nest.extent if unit.nest else 1
             siblings = [self._readers[buffer][-1] for buffer in unit.reads if buffer in self._readers]
-            self._absorb(new, producers, self._groups_of([*siblings, *self._last_small]), needed)
+            refused = self._absorb(new, producers, self._groups_of([*siblings, *self._last_small]), needed)
             if unit.work <= _SMALL_WORK:
                 self._last_small = [unit]
         self.groups.update(dict.fromkeys(new.units, new))
+        for writer in writers:
+            if (apart := self.groups[writer]) is not new:
+                self.apart[writer, unit] = refused.get(apart) or _stands_alone(writer, unit)
         for other in needed:
             other.is_needed = True
         self._definers.update(dict.fromkeys(unit.writes, unit))
@@ -77,47 +91,59 @@ class _Grouping:
     def _groups_of(self, units: Sequence[Unit]) -> list[Group]:
         return sorted({self.groups[unit] for unit in units}, key=lambda found: -found.position)
 
-    def _absorb(self, new: Group, producers: list[Group], siblings: list[Group], needed: list[Group]) -> None:
-        latest = max((other.position for other in needed), default=-1)
-        refusal = ""
+    def _absorb(
+        self, new: Group, producers: list[Group], siblings: list[Group], needed: list[Group]
+    ) -> dict[Group, _Why]:
+        """Gives the reason for each group that was tried in vain."""
+        latest = max(needed, key=lambda found: found.position, default=new)
+        refused: dict[Group, _Why] = {}
         for other in dict.fromkeys([*producers, *siblings]):
             alone = len(new.units) == 1
             if not other.stages or not (alone or other in producers):
                 continue
-            if (other.is_needed and not (alone and other.position >= latest)) or other.position > new.position:
-                verdict: int | str = "another kernel has to run between them"
-            else:
-                verdict = _joint_grain(other, new)
-            if isinstance(verdict, str):
-                refusal = refusal or (verdict if other in producers else "")
+            is_last_need = alone and (not needed or other.position >= latest.position)
+            if (other.is_needed and not is_last_need) or other.position > new.position:
+                obstacle, third = (Obstacle.ORDER, latest.units[-1]) if alone else (Obstacle.JOINED, new.units[-2])
+                refused[other] = obstacle, third.instruction
+                continue
+            verdict = _joint_grain(other, new)
+            if isinstance(verdict, Obstacle):
+                refused[other] = verdict, None
                 continue
             if other.is_needed:
                 new.position, new.is_needed = other.position, True
             new.units, new.stages = [*other.units, *new.units], [*other.stages, *new.stages]
-            new.grain, new.refusal = verdict, other.refusal
-        if len(new.units) == 1:
-            new.refusal = refusal
+            new.grain = verdict
+        return refused
 
 
-def _joint_grain(first: Group, second: Group) -> int | str:
+def _stands_alone(*units: Unit) -> _Why:
+    """The reason when one of the units can share a kernel with nothing."""
+    steps = [unit.instruction.opcode for unit in units if not isinstance(unit, Stage)]
+    if not steps:
+        return Obstacle.UPDATE, None
+    return Obstacle.CONTROL_FLOW if steps[0] in ("while", "conditional") else Obstacle.CALL, None
+
+
+def _joint_grain(first: Group, second: Group) -> int | Obstacle:
     """The grain of one kernel made of both, or why there should be none."""
     stages = [*first.stages, *second.stages]
     if sum(stage.code_size for stage in stages) > _KERNEL_CODE:
-        return "the kernel would be too long"
+        return Obstacle.LENGTH
     written = {buffer for stage in stages for buffer in stage.writes}
     if len({buffer for stage in stages for buffer in stage.reads} - written) > _KERNEL_BUFFERS:
-        return "the kernel would read too many arrays"
+        return Obstacle.ARRAYS
     works = [stage.work for stage in stages]
     verdict = _merged_grain(first, second, stages)
-    if isinstance(verdict, str) and max(works) <= _SMALL_WORK and sum(works) <= _SMALL_KERNEL_WORK:
+    if isinstance(verdict, Obstacle) and max(works) <= _SMALL_WORK and sum(works) <= _SMALL_KERNEL_WORK:
         return 1
     return verdict
 
 
-def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int | str:
+def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int | Obstacle:
     grain = math.gcd(first.grain, second.grain)
     if grain < _COARSEST_GRAIN:
-        return "their loops have too few rows in common"
+        return Obstacle.ROWS if all(stage.nest for stage in stages) else Obstacle.SERIAL
     writers = {buffer: stage.nest for stage in first.stages for buffer in stage.writes if stage.nest}
     passed = [buffer for stage in second.stages for buffer in stage.reads if buffer in writers]
     if not passed:
@@ -127,14 +153,14 @@ def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int |
         reads_early = any(buffer in writers for buffer in stage.reads_before_loop)
         grain = 1 if reads_early else math.gcd(grain, stage.nest.grain_after(writers))
     if grain < _COARSEST_GRAIN:
-        return "it reads across the rows that the other writes"
+        return Obstacle.ACROSS
     grain = allowed_grain([stage.nest for stage in stages if stage.nest], grain)
     if grain < _COARSEST_GRAIN:
-        return "a contraction needs whole matrices to tile"
+        return Obstacle.CONTRACTION if any(stage.nest and stage.nest.matrices for stage in stages) else Obstacle.SERIAL
     read = {buffer for stage in stages for buffer in stage.reads}
     passing = sum(buffer.byte_size for stage in stages for buffer in stage.writes if buffer in read)
     if grain < _PLENTY_OF_TASKS and passing > _LOCAL_BYTES * grain:
-        return "their rows are too long to stay in cache, and too few to share among threads"
+        return Obstacle.CACHE
     return grain
 
 

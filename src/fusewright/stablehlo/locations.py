@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fusewright.hlo.metadata import Metadata
+from fusewright.hlo.metadata import Metadata, called_from
 from fusewright.stablehlo.values import STRING, unquote
 
 _PART = re.compile(rf"({STRING})(?:\s*:\s*([0-9]{{1,18}}))?|(#[\w$.\-]+)")
@@ -23,14 +23,18 @@ class Locations:
         """The outermost name, and the innermost frame's file and line: the first of each in the text."""
         if location in self._known:
             return self._known[location]
-        fields: Metadata = {}
+        found: Metadata = {}
         for string, line, alias in _PART.findall(location):
             if alias:
-                fields = fields | {key: value for key, value in self._known.get(alias, {}).items() if key not in fields}
+                part = self._known.get(alias, {})
             elif line:
-                fields |= {"source_file": unquote(string), "source_line": int(line)}
-            elif not string.endswith(':"'):  # that is how JAX marks the kind of op, around its name
-                fields.setdefault("op_name", unquote(string))
-            if "source_file" in fields:
-                break
-        return fields
+                part = {"source_file": unquote(string), "source_line": int(line)}
+            elif string.endswith(':"'):  # that is how JAX marks the kind of op, around its name
+                continue
+            else:
+                part = {"op_name": unquote(string)}
+            if "source_file" in found:
+                found = called_from(found, part) or found
+            else:
+                found = {**found, **{key: value for key, value in part.items() if key not in found}}
+        return found
