@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,30 +27,33 @@ def _for_cpu(given: Given, options: Options, feeds: Feeds) -> Executable:
     return Native(given, options, feeds, Cpu(options))
 
 
-def _for_cuda(given: Given, options: Options, feeds: Feeds) -> Executable:
-    from fusewright.backends.cuda.device import Cuda
+def _gpu(package: str, device_class: str) -> Backend:
+    """For a back end whose `device` module has that class, and a function `open_device` that gives a `Gpu`."""
 
-    return Offloaded(given, options, feeds, Cuda(options))
+    def module() -> Any:
+        return importlib.import_module(f"fusewright.backends.{package}.device")
 
+    def executable(given: Given, options: Options, feeds: Feeds) -> Executable:
+        return Offloaded(given, options, feeds, getattr(module(), device_class)(options))
 
-def _cuda_feeds(options: Options) -> Feeds:
-    from fusewright.backends.cuda.device import open_device
-    from fusewright.backends.cuda.feeds import GpuFeeds
+    def feeds(options: Options) -> Feeds:
+        from fusewright.backends.gpu.feeds import GpuFeeds
 
-    return GpuFeeds(lambda: open_device(options))
+        return GpuFeeds(lambda: module().open_device(options))
 
+    def put(options: Options, array: np.ndarray) -> Any:
+        from fusewright.backends.gpu.arrays import DeviceArray
 
-def _put_on_cuda(options: Options, array: np.ndarray) -> Any:
-    from fusewright.backends.cuda.device import put
+        return DeviceArray.holding(module().open_device(options), array)
 
-    return put(options, array)
+    return Backend(executable, feeds, put)
 
 
 _BACKENDS = {
     "cpu": Backend(_for_cpu),
     "interpreter": Backend(Interpreted),
-    "cuda": Backend(_for_cuda, _cuda_feeds, _put_on_cuda),
-    "cuda-sim": Backend(_for_cuda, _cuda_feeds, _put_on_cuda),
+    "cuda": _gpu("cuda", "Cuda"),
+    "cuda-sim": _gpu("cuda", "Cuda"),
 }
 
 

@@ -12,9 +12,10 @@ from programs import checked, program
 from runtime.programs import SCALE, echo
 
 import fusewright as fw
-from fusewright.backends.cuda import arrays, cublas, driver
+from fusewright.backends.cuda import cublas, driver
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
+from fusewright.backends.gpu import arrays
 
 bindings = pytest.importorskip("cuda.bindings.driver")
 

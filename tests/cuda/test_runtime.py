@@ -13,8 +13,8 @@ from runtime.programs import SCALE, echo, in_background, infeed
 from runtime.test_feeds import bits, random_bits
 
 import fusewright as fw
-from fusewright.backends.cuda import arrays
 from fusewright.backends.cuda.simulated import open_simulator
+from fusewright.backends.gpu import arrays
 
 X = np.float32([1, 2, 3, 4])
 FLIP_AND_ADD = "a = f32[4] parameter(0)\nb = f32[4] parameter(1)\nf = reverse(b), dimensions={0}\nROOT r = add(a, f)"

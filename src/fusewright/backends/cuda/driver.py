@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import itertools
 import os
 import threading
 import weakref
@@ -16,7 +17,11 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cuda.cublas import INSTALL, Cublas
+from fusewright.backends.cuda.gemm import Gemm
+from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, one_by_one
 from fusewright.errors import Error
+from fusewright.matmul import GemmPlan
 
 _DLPACK_CUDA = 2
 _LOG_BYTES = 4096
@@ -77,6 +82,11 @@ def open_gpu(ordinal: int) -> DriverGpu:
 @functools.cache
 def _open(ordinal: int) -> DriverGpu:
     return DriverGpu(Driver(), ordinal)
+
+
+def gemm_of(work: Work) -> Gemm:
+    plan, *types = work.details
+    return Gemm(GemmPlan(*plan), *types)
 
 
 class _Module:
@@ -142,12 +152,14 @@ class DriverGpu:
         """Another library may still have work on a stream of its own."""
         self._release(*[("cuCtxSynchronize",)] * was_exported, ("cuMemFreeAsync", address, self._stream))
 
-    def upload(self, address: int, array: np.ndarray) -> None:
-        self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
+    def upload(self, transfers: Transfers) -> None:
+        for address, array in transfers:
+            self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
         self.synchronize()
 
-    def download(self, array: np.ndarray, address: int) -> None:
-        self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
+    def download(self, transfers: Transfers) -> None:
+        for address, array in transfers:
+            self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
         self.synchronize()
 
     def copy(self, target: int, source: int, size: int) -> None:
@@ -167,13 +179,38 @@ class DriverGpu:
         weakref.finalize(module, self._release, *unload).atexit = False
         return module
 
-    def launch(self, module: _Module, name: str, groups: int, threads: int, addresses: Sequence[int]) -> None:
+    def prepare(self, module: _Module, batch: Batch) -> Prepared:
+        return one_by_one(self, batch, functools.partial(self._start, module))
+
+    def measure(self, module: _Module, batch: Batch, addresses: Addresses) -> list[float]:
+        events = []
+        try:
+            for _ in range(len(batch.works) + 1):
+                events.append(self._call("cuEventCreate", 0))
+            self._call("cuEventRecord", events[0], self._stream)
+            for work, event in zip(batch.works, events[1:]):
+                self._start(module, work, [addresses[n] for n in work.args])
+                self._call("cuEventRecord", event, self._stream)
+            self.synchronize()
+            return [self._call("cuEventElapsedTime", *pair) / 1e3 for pair in itertools.pairwise(events)]
+        finally:
+            self._release(*[("cuEventDestroy", event) for event in events])
+
+    def _start(self, module: _Module, work: Work, args: list[int]) -> None:
+        if work.kind == "launch":
+            self._launch(module, args, *work.details)
+        elif work.kind == "copy":
+            self.copy(args[0], args[1], work.details)
+        else:
+            self._gemm(gemm_of(work).arguments(*args))
+
+    def _launch(self, module: _Module, addresses: Sequence[int], name: str, groups: int, threads: int) -> None:
         if name not in module.functions:
             module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
         params = tuple(addresses), (ctypes.c_void_p,) * len(addresses)
         self._call("cuLaunchKernel", module.functions[name], groups, 1, 1, threads, 1, 1, 0, self._stream, params, 0)
 
-    def gemm(self, arguments: Sequence[Any]) -> None:
+    def _gemm(self, arguments: Sequence[Any]) -> None:
         with _OPENING, self.current():
             self._cublas = self._cublas or Cublas(int(self._stream))
             self._cublas.gemm(arguments)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.gpu import Allocation
+from fusewright.backends.gpu.interface import Allocation, Gpu
 from fusewright.runtime.arguments import ResidentArray
 
 _DLPACK_CPU = (1, 0)
@@ -48,6 +48,10 @@ class DeviceArray(ResidentArray):
         self.dtype = dtype
         self.shape = shape
 
+    @staticmethod
+    def holding(gpu: Gpu, array: np.ndarray) -> DeviceArray:
+        return DeviceArray(Allocation.holding(gpu, array), array.dtype, array.shape)
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
@@ -69,21 +73,20 @@ class DeviceArray(ResidentArray):
             raise ValueError(f"an array on {self.allocation.gpu.name} cannot reach the host without a copy")
         array = np.empty(self.shape, self.dtype)
         if array.size:
-            self.allocation.gpu.download(array, self.allocation.address)
+            self.allocation.gpu.download([(self.allocation.address, array)])
         return array if dtype is None else array.astype(dtype)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """There is no stream to wait for, since this waits itself."""
+        try:
+            return {**self._interface(self.dtype.str), "stream": None}
+        except BufferError as error:  # libraries look for the attribute
+            raise AttributeError(error) from None
+
+    def _interface(self, typestr: str) -> dict[str, Any]:
         data = self.allocation.export(self.nbytes), False
-        return {
-            "version": 3,
-            "shape": self.shape,
-            "typestr": self.dtype.str,
-            "data": data,
-            "strides": None,
-            "stream": None,
-        }
+        return {"version": 3, "shape": self.shape, "typestr": typestr, "data": data, "strides": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.allocation.gpu.dlpack_device
@@ -98,9 +101,9 @@ class DeviceArray(ResidentArray):
                 raise BufferError(f"an array on {self.allocation.gpu.name} cannot be exported to device {dl_device}")
             return _capsule(np.asarray(self), _DLPACK_CPU, max_version)
         source = self.copy() if copy else self
+        interface = source._interface(f"|V{self.dtype.itemsize}")
         if not self.nbytes:
             return _capsule(np.empty(self.shape, self.dtype), device, max_version)
-        interface = {**source.__cuda_array_interface__, "typestr": f"|V{self.dtype.itemsize}"}
         return _capsule(np.asarray(_Pointer(source, interface)).view(self.dtype), device, max_version)
 
     def __repr__(self) -> str:

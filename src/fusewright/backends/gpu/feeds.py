@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.backends.cuda.gpu import Allocation, Gpu
+from fusewright.backends.gpu.interface import Allocation, Gpu
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.shapes import Shape
 from fusewright.runtime.arguments import array_type
@@ -43,7 +43,7 @@ def infeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence
         if array.size and copy.gpu is gpu:
             gpu.copy(address, copy.address, array.nbytes)
         elif array.size:
-            gpu.upload(address, array)
+            gpu.upload([(address, array)])
 
 
 def outfeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence[int]) -> None:

@@ -1,0 +1,119 @@
+"""The little that the runtime asks of a GPU, whoever makes it, and whether it is real or simulated."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from fusewright.backends.gpu.batches import Batch, Work
+
+Addresses = tuple[int, ...]
+Prepared = Callable[[Addresses], int]  # starts a batch; if that has a decision, it waits and returns it
+Transfers = Sequence[tuple[int, np.ndarray]]  # an address on the device, and an array on the host
+
+# An atomic takes a whole word, and a compiler may widen an aligned load to a whole vector.
+_GRANULE = 16
+
+
+class Gpu(Protocol):
+    """Memory, copies and batches take effect in the order asked for. Arrays are contiguous and not empty."""
+
+    name: str
+    dlpack_device: tuple[int, int]
+
+    def current(self) -> AbstractContextManager[object]:
+        """Makes many calls in a row quicker."""
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int, was_exported: bool) -> None:
+        """Any thread may call this at any moment, even from within another method."""
+
+    def upload(self, transfers: Transfers) -> None:
+        """The arrays may change as soon as this returns."""
+
+    def download(self, transfers: Transfers) -> None:
+        """Waits for all earlier work, even with nothing to transfer."""
+
+    def copy(self, target: int, source: int, size: int) -> None: ...
+
+    def load(self, code: Any) -> Any:
+        """A module, whose kernels stay for as long as it does."""
+
+    def prepare(self, module: Any, batch: Batch) -> Prepared:
+        """Called once for each batch. Several threads may run the result at once."""
+
+    def measure(self, module: Any, batch: Batch, addresses: Addresses) -> list[float]:
+        """Runs the works one at a time, and gives the seconds that each took on the device."""
+
+    def synchronize(self) -> None: ...
+
+    def export(self, address: int, size: int) -> int:
+        """The pointer that other libraries know the memory by, even of size 0. With none, raises BufferError."""
+
+    def pinned(self, size: int) -> np.ndarray:
+        """Bytes of the host's memory that the GPU can copy to and from on its own."""
+
+    def feed_in(self, pinned: np.ndarray) -> int:
+        """New memory with these bytes. It does not wait for kernels, which run on meanwhile."""
+
+    def feed_out(self, pinned: np.ndarray, address: int) -> None: ...
+
+
+class Allocation:
+    """Memory on a GPU, for as long as this object lives."""
+
+    __slots__ = ("_was_exported", "address", "gpu")
+
+    def __init__(self, gpu: Gpu, address: int) -> None:
+        self.gpu = gpu
+        self._was_exported = False
+        self.address = address
+
+    @staticmethod
+    def of(gpu: Gpu, size: int) -> Allocation:
+        return Allocation(gpu, gpu.allocate(size + -size % _GRANULE) if size else 0)
+
+    @staticmethod
+    def holding(gpu: Gpu, array: np.ndarray) -> Allocation:
+        allocation = Allocation.of(gpu, array.nbytes)
+        if array.nbytes:
+            gpu.upload([(allocation.address, array)])
+        return allocation
+
+    def export(self, size: int) -> int:
+        self.gpu.synchronize()
+        pointer = self.gpu.export(self.address, size)
+        self._was_exported = True
+        return pointer
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if getattr(self, "address", 0) and not is_finalizing():  # Ctrl-C may have cut `__init__` short
+            self.gpu.free(self.address, self._was_exported)
+
+
+def one_by_one(gpu: Gpu, batch: Batch, start: Callable[[Work, list[int]], None]) -> Prepared:
+    """For a GPU with nothing to prepare. `start` takes a work and the addresses of its args."""
+
+    def run(addresses: Addresses) -> int:
+        for work in batch.works:
+            start(work, [addresses[n] for n in work.args])
+        return read_decision(gpu, batch, addresses)
+
+    return run
+
+
+def read_decision(gpu: Gpu, batch: Batch, addresses: Addresses) -> int:
+    if not batch.decision:
+        return 0
+    value = np.empty((), f"i{batch.decision.size}")
+    gpu.download([(addresses[batch.decision.buffer], value)])
+    return int(value)
+
+
+def bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)

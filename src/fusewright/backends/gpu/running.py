@@ -1,0 +1,175 @@
+"""Runs a compiled program on a GPU: its arguments, results and temporaries, and its calls of the host."""
+
+from __future__ import annotations
+
+import functools
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.backends.gpu.actions import Action, Actions, HostStep, possible_extents
+from fusewright.backends.gpu.arrays import DeviceArray
+from fusewright.backends.gpu.batches import Batch
+from fusewright.backends.gpu.feeds import infeed, outfeed
+from fusewright.backends.gpu.interface import Addresses, Allocation, Gpu, Prepared, Transfers, read_decision
+from fusewright.errors import Error
+from fusewright.hlo.graph import Instruction
+from fusewright.hlo.shapes import Shape
+from fusewright.options import Options
+from fusewright.runtime.arguments import array_type
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.donation import donated_leaves
+from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.host_calls import HostFunction, host_function
+
+Leaf = np.ndarray | DeviceArray
+
+
+class Runner:
+    """A function from the arguments' leaves to the result's. Its first call opens the device."""
+
+    def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[Options], Gpu]) -> None:
+        self._binary, self._feeds, self._open_gpu = binary, feeds, functools.partial(open_gpu, options)
+        self._calls = [(call, host_function(call, feeds)) for call in binary.host_calls]
+        self._loaded: _Loaded | None = None
+        self._loading = threading.Lock()
+        self._donated = set(donated_leaves(binary.module.entry, options.donate))
+        self._results = [
+            (*array_type(leaf), leaf.byte_size, binary.reused.get(n))
+            for n, leaf in enumerate(binary.module.entry.root.shape.leaves())
+        ]
+
+    def __call__(self, *leaves: Leaf) -> list[Any]:
+        loaded = self._loaded or self._load()
+        return self._run(loaded, loaded.action, leaves)
+
+    def time_steps(self, *leaves: Leaf) -> list[tuple[float, int]]:
+        """Runs the program with its steps apart. A host call's time is the host's, and any other's the device's."""
+        loaded = self._load()
+        times = [(0.0, 0)] * loaded.step_count
+
+        def note(place: int, seconds: float) -> None:
+            times[place] = times[place][0] + seconds, times[place][1] + 1
+
+        self._run(loaded, loaded.timed_action(note), leaves)
+        return times
+
+    def _load(self) -> _Loaded:
+        with self._loading:
+            self._loaded = self._loaded or _Loaded(self._binary, self._calls, self._feeds, self._open_gpu())
+            return self._loaded
+
+    def _run(self, loaded: _Loaded, action: Action, leaves: Sequence[Leaf]) -> list[Any]:
+        gpu = loaded.gpu
+        with gpu.current():
+            given = [leaf.allocation for leaf in leaves if isinstance(leaf, DeviceArray) and leaf.allocation.gpu is gpu]
+            stays = bool(given)
+            if len(given) < len(leaves) or (self._donated and len(set(given)) < len(given)):
+                given = self._arguments(gpu, leaves)
+            results = []
+            for dtype, dims, size, reused in self._results:
+                given.append(Allocation.of(gpu, size) if reused is None else given[reused])
+                results.append(DeviceArray(given[-1], dtype, dims))
+            arena = Allocation.of(gpu, self._binary.arena_bytes)
+            action([allocation.address for allocation in given] + loaded.own_addresses(arena.address))
+            if stays:
+                return results
+            arrays = [np.empty(result.shape, result.dtype) for result in results]
+            gpu.download(_transfers([result.allocation.address for result in results], arrays))
+            return arrays
+
+    def _arguments(self, gpu: Gpu, leaves: Sequence[Leaf]) -> list[Allocation]:
+        uses = Counter(leaf.allocation for leaf in leaves if isinstance(leaf, DeviceArray))
+        allocations: list[Allocation] = []
+        uploads: list[tuple[int, np.ndarray]] = []
+        for n, leaf in enumerate(leaves):
+            if not isinstance(leaf, DeviceArray):
+                allocations.append(Allocation.of(gpu, leaf.nbytes))
+                uploads += _transfers([allocations[-1].address], [leaf])
+            elif leaf.allocation.gpu is not gpu:
+                raise Error(f"an argument is on {leaf.allocation.gpu.name}, but the program runs on {gpu.name}")
+            else:
+                is_shared = n in self._donated and uses[leaf.allocation] > 1
+                allocations.append((leaf.copy() if is_shared else leaf).allocation)
+        if uploads:
+            gpu.upload(uploads)
+        return allocations
+
+
+class _Loaded:
+    def __init__(
+        self, binary: Binary, calls: Sequence[tuple[Instruction, HostFunction]], feeds: Feeds, gpu: Gpu
+    ) -> None:
+        script = json.loads(binary.code)
+        self.gpu = gpu
+        self._module = gpu.load(script["code"])
+        self._constants = Allocation.holding(gpu, binary.constants)
+        self._constant_addresses = [self._constants.address + offset for offset in script["constants"]]
+        self._offsets = [offset for offset, _ in script["temporaries"]]
+        self._last_addresses: tuple[int, list[int]] = (-1, [])
+        self._host_steps = [_host_step(gpu, feeds, *call) for call in calls]
+        self._steps = script["steps"]
+        self.step_count: int = script["step_count"]
+        entry = binary.module.entry
+        given = sum(1 for value in (*entry.parameters, entry.root) for _ in value.shape.leaves())
+        self._extents = possible_extents(self._steps, given + len(script["constants"]), script["temporaries"])
+        actions = Actions(
+            self._extents, lambda batch: gpu.prepare(self._module, batch), lambda n, _: self._host_steps[n]
+        )
+        self.action = actions.sequence(self._steps)
+
+    def own_addresses(self, arena: int) -> list[int]:
+        """Of the constants and the temporaries. A pool mostly gives the same arena again."""
+        last = self._last_addresses
+        if last[0] != arena:
+            last = self._last_addresses = arena, self._constant_addresses + [arena + at for at in self._offsets]
+        return last[1]
+
+    def timed_action(self, note: Callable[[int, float], None]) -> Action:
+        def prepare(batch: Batch) -> Prepared:
+            def run(addresses: Addresses) -> int:
+                for work, seconds in zip(batch.works, self.gpu.measure(self._module, batch, addresses)):
+                    note(work.step, seconds)
+                return read_decision(self.gpu, batch, addresses)
+
+            return run
+
+        def host(number: int, place: int) -> HostStep:
+            def run(inputs: list[int], outputs: list[int]) -> None:
+                start = time.perf_counter()
+                self._host_steps[number](inputs, outputs)
+                note(place, time.perf_counter() - start)
+
+            return run
+
+        return Actions(self._extents, prepare, host).sequence(self._steps)
+
+
+def _host_step(gpu: Gpu, feeds: Feeds, instruction: Instruction, function: HostFunction) -> HostStep:
+    if instruction.opcode == "infeed":
+        return lambda _, outputs: infeed(feeds, instruction, gpu, outputs)
+    if instruction.opcode == "outfeed":
+        return lambda inputs, _: outfeed(feeds, instruction, gpu, inputs)
+
+    def run(inputs: list[int], outputs: list[int]) -> None:
+        given = [_empty(leaf) for operand in instruction.operands for leaf in operand.shape.leaves()]
+        made = [_empty(leaf) for leaf in instruction.shape.leaves()]
+        gpu.download(_transfers(inputs, given))
+        function(given, made)
+        gpu.upload(_transfers(outputs, made))
+
+    return run
+
+
+def _empty(leaf: Shape) -> np.ndarray:
+    dtype, dims = array_type(leaf)
+    return np.empty(dims, dtype)
+
+
+def _transfers(addresses: Sequence[int], arrays: Sequence[np.ndarray]) -> Transfers:
+    return [(address, array) for address, array in zip(addresses, arrays) if array.size]
