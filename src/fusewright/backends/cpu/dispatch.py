@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import re
-import string
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -15,21 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.backends.cpu.extensions import load_extension
 from fusewright.backends.cpu.layout import Slot
-from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.llvm.compiler import COMPILING
-from fusewright.errors import Error
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 
 Leaf = tuple[np.dtype[Any], tuple[int, ...]]
 
-_HEADER = object.__basicsize__
-_ARRAY_FIELDS = {"TYPE": -8, "DATA": 0, "RANK": 8, "DIMS": 16, "DTYPE": 40, "FLAGS": 48}  # from the header's end
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _METH_FASTCALL = 0x80
-_NEW_FROM_DESCR = 94  # in NumPy's table of C functions
 _SPARE_BLOCK = 4  # in the plan
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 
@@ -88,45 +82,10 @@ def _new_function() -> Any:
 
 
 def _load_runtime(cache: Cache | None) -> None:
-    _check_array_layout()
-    processor = find_processor(Options())
-    names = {name: _HEADER + offset for name, offset in _ARRAY_FIELDS.items()} | {slot.name: int(slot) for slot in Slot}
     text = "".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "dispatch.ll"))
-    text = string.Template(text).substitute(names, CLOCK=time.CLOCK_MONOTONIC, pause=_PAUSE[processor.isa])
-    key = f"{describe(processor)}\n{text}"
-    if not (code := bytes((cache and cache.read(key)) or b"")):
-        code = generate([text], processor)
-        if cache:
-            cache.write(key, code)
-    library = Library(code, ["dispatch", "set_up", "reset_pool"], _python_symbols(text))
-    library.keep_forever()
+    constants = {"CLOCK": time.CLOCK_MONOTONIC, "pause": _PAUSE[find_processor(Options()).isa]}
+    constants |= {slot.name: int(slot) for slot in Slot}
+    library = load_extension(text, constants, ["dispatch", "set_up", "reset_pool"], cache)
     ctypes.CFUNCTYPE(None)(library.address("set_up"))()
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("reset_pool")))
     _METHOD.code = library.address("dispatch")
-
-
-def _python_symbols(text: str) -> dict[str, int]:
-    """By address, because not every Python lets a library find them by name."""
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    numpy_functions = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    symbols = {
-        "PyArray_NewFromDescr": numpy_functions[_NEW_FROM_DESCR],
-        "PyArray_Type": id(np.ndarray),
-        "_Py_NotImplementedStruct": id(NotImplemented),
-    }
-    for name in re.findall(r"^declare .* @(Py\w+)\(", text, re.MULTILINE):
-        if name not in symbols:
-            symbols[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    return symbols
-
-
-def _check_array_layout() -> None:
-    probe = np.empty((3, 5), np.float32)
-
-    def field(name: str, kind: Any = ctypes.c_uint64) -> int:
-        return int(kind.from_address(id(probe) + _HEADER + _ARRAY_FIELDS[name]).value)
-
-    found = [field("TYPE"), field("DATA"), field("DTYPE"), field("RANK", ctypes.c_int), field("FLAGS", ctypes.c_int)]
-    if found != [id(np.ndarray), probe.ctypes.data, id(probe.dtype), 2, probe.flags.num]:
-        raise Error(f"NumPy {np.__version__} lays its arrays out in a way that the cpu target does not know")
