@@ -12,6 +12,8 @@ from fusewright.hlo.ops import OPS
 
 # Ops whose element at a position comes from their operands' there. Rewrites expand a bitcast-convert that does not.
 POINTWISE = frozenset({"map", "bitcast-convert", *(opcode for opcode, op in OPS.items() if op.elementwise)})
+# What rewrites leave of the ops between devices. Each is a step of the program, which only moves bytes.
+EXCHANGES = frozenset({"all-gather", "all-to-all", "collective-permute", "collective-broadcast", "replica-id"})
 
 
 def has_effects(instruction: Instruction) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fusewright import lapack
@@ -32,8 +32,11 @@ class NativeModule:
     host_calls: list[HostCall]
 
 
-def write_module(program: Program, processor: Processor, ftz: bool) -> NativeModule:
-    writer = _Writer(program, processor, FLUSH_BITS[processor.isa] if ftz else 0)
+Brackets = Mapping[Step, tuple[str, str]]  # a line of LLVM IR to run before the step, and one to run after it
+
+
+def write_module(program: Program, processor: Processor, ftz: bool, brackets: Brackets | None = None) -> NativeModule:
+    writer = _Writer(program, processor, FLUSH_BITS[processor.isa] if ftz else 0, brackets or {})
     writer.entry()
     attributes = f'nounwind "min-legal-vector-width"="{8 * processor.target.vector_bytes}"'
     if ftz:
@@ -46,8 +49,9 @@ def write_module(program: Program, processor: Processor, ftz: bool) -> NativeMod
 class _Writer:
     """The arena holds the temporaries, then where each swapped buffer now is, then the kernels' scratch."""
 
-    def __init__(self, program: Program, processor: Processor, flush_bits: int) -> None:
+    def __init__(self, program: Program, processor: Processor, flush_bits: int, brackets: Brackets) -> None:
         self._program = program
+        self._brackets = brackets
         self._threads = processor.target.threads
         self._flush_bits = flush_bits
         self._arena = plan_arena(program)
@@ -108,6 +112,8 @@ class _Writer:
                 )
             return
         for step in steps:
+            if bracket := self._brackets.get(step):
+                body.line(bracket[0])
             match step:
                 case Launch():
                     self._launch(body, step)
@@ -124,6 +130,8 @@ class _Writer:
                     self._loop(body, step)
                 case Branch():
                     self._branch(body, step)
+            if bracket:
+                body.line(bracket[1])
 
     def _pointer(self, body: Body, buffer: Buffer) -> str:
         if buffer in self._slots:
