@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fusewright.hlo.graph import Module
     from fusewright.hlo.parser import parse_shape
     from fusewright.hlo.shapes import Shape
+    from fusewright.jax.jitting import jit
     from fusewright.parsing import parse
     from fusewright.runtime.custom_calls import register_custom_call
 
@@ -25,6 +26,7 @@ __all__ = [
     "Module",
     "Shape",
     "compile",
+    "jit",
     "parse",
     "parse_shape",
     "register_custom_call",
@@ -39,6 +41,7 @@ _HOMES = {
     "Module": "hlo.graph",
     "Shape": "hlo.shapes",
     "compile": "api",
+    "jit": "jax.jitting",
     "parse": "parsing",
     "parse_shape": "hlo.parser",
     "register_custom_call": "runtime.custom_calls",

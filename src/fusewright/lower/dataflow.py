@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.fusion.refusals import Refusal
 from fusewright.fusion.stages import Unit
 from fusewright.hlo.graph import Instruction
 from fusewright.loops.ir import Buffer
@@ -42,6 +43,7 @@ class Node(Unit):
         super().__init__(instruction, list(dict.fromkeys(reads)), writes)
         self.ties = ties
         self.overwrites = list(ties.values())
+        self.refusals: list[Refusal] = []  # why it is not one with the nodes that it reads from
 
 
 class KernelNode(Node):

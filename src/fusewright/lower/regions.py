@@ -148,6 +148,7 @@ def _nodes(groups: Sequence[Group], results: Sequence[Buffer]) -> list[Node]:
         first = found.units[0]
         node = first if isinstance(first, Node) else _kernel(found, needed)
         if node:
+            node.refusals = found.refusals
             nodes.append(node)
             needed.update(node.reads)
     return nodes[::-1]
@@ -165,6 +166,4 @@ def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
     outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
     params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
     computes = [stage.instruction for stage in stages]
-    return KernelNode(
-        Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes, found.refusal), ties
-    )
+    return KernelNode(Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes), ties)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -43,7 +42,7 @@ def pack_constants(program: Program, layout: Arena) -> np.ndarray:
 
 def plan_arena(program: Program) -> Arena:
     fixed = {*program.parameters, *program.results, *program.constants}
-    spans = [(span, buffer) for buffer, span in _lifetimes(program.steps).items() if buffer not in fixed]
+    spans = [(span, buffer) for buffer, span in lifetimes(program.steps).items() if buffer not in fixed]
     events = [(span[0], False, -buffer.byte_size, n) for n, (span, buffer) in enumerate(spans)]
     events += [(span[1], True, 0, n) for n, (span, _) in enumerate(spans)]
     heap = _Heap()
@@ -57,19 +56,21 @@ def plan_arena(program: Program) -> Arena:
     return Arena(offsets, heap.size)
 
 
-def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+    """The first and the last step at which each buffer needs its memory, counted in the order of `walk`."""
     spans: dict[Buffer, list[int]] = {}
-    clock = itertools.count()
+    seen: list[Step] = []
 
     def visit(body: list[Step]) -> list[Buffer]:
         touched: list[Buffer] = []
         for step in body:
-            start = next(clock)
+            start = len(seen)
+            seen.append(step)
             inside = [buffer for inner in nested(step) if isinstance(step, Loop) for buffer in visit(inner)]
             for buffer in own_buffers(step):
                 spans.setdefault(buffer, [start, start])[1] = start
             if isinstance(step, Loop):  # what was there before a loop is needed in every trip
-                end = next(clock)
+                end = len(seen) - 1
                 for buffer in (step.condition, *(buffer for buffer in inside if spans[buffer][0] < start)):
                     spans[buffer][1] = end
             else:

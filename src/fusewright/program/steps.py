@@ -21,13 +21,15 @@ class Launch:
     args: list[Buffer]
     writes: list[Buffer]
     computes: list[Instruction] = field(default_factory=list)  # the stored instructions, for reports
-    refusal: str = ""  # why it is not part of the kernel that it reads from
+    copy: Copy | None = None  # that it carries out, if it computes nothing
 
 
 @dataclass(eq=False)
 class Copy:
     source: Buffer
     target: Buffer
+    reason: str = ""  # a key of `copies.REASONS`
+    instruction: Instruction | None = None  # that it is made for
 
 
 @dataclass(eq=False)

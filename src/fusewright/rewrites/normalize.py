@@ -10,6 +10,7 @@ from fusewright.definitions import define
 from fusewright.errors import Error
 from fusewright.hlo.dtypes import TOKEN
 from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.metadata import Metadata, called_from
 from fusewright.hlo.queries import splat
 from fusewright.hlo.shapes import Shape
 from fusewright.rewrites import closures
@@ -42,6 +43,7 @@ class _Frame:
 
     computation: Computation
     arguments: Sequence[Tree]
+    site: Metadata | None  # of the innermost call or loop around it that has a source line
     caller: Instruction | None = None
     label: str | None = None  # the name of the fusion that it is part of
     values: dict[Instruction, Tree] = field(default_factory=dict)
@@ -72,13 +74,13 @@ class _Walk:
                     leaf if closures.holds_data(leaf.shape) else graph.nothing(leaf.shape) for leaf in flat[first:]
                 )
                 arguments.append(nest(parameter.shape, known))
-            result = self._inline(graph, computation, arguments)
+            result = self._inline(graph, computation, arguments, None)
             graph.origin = computation.root
             self._functions[computation] = graph.finish(computation.name, (result,) if always_tuple else result)
         return self._functions[computation]
 
-    def _inline(self, graph: Graph, computation: Computation, arguments: Sequence[Tree]) -> Tree:
-        stack = [_Frame(computation, arguments)]
+    def _inline(self, graph: Graph, computation: Computation, arguments: Sequence[Tree], site: Metadata | None) -> Tree:
+        stack = [_Frame(computation, arguments, site)]
         while True:
             frame = stack[-1]
             values = frame.values
@@ -88,10 +90,11 @@ class _Walk:
                     values[instruction] = frame.arguments[instruction.attrs["number"]]
                 elif attribute := _CALLEE.get(instruction.opcode):
                     label = frame.label or (instruction.name if instruction.opcode == "fusion" else None)
-                    stack.append(_Frame(instruction.attrs[attribute], operands, instruction, label))
+                    site = called_from(instruction.metadata, frame.site)
+                    stack.append(_Frame(instruction.attrs[attribute], operands, site, instruction, label))
                     break
                 else:
-                    graph.origin = _relabel(instruction, frame.label) if frame.label else instruction
+                    graph.origin = _origin(instruction, frame)
                     values[instruction] = self._rewrite(graph, instruction, operands)
             else:
                 stack.pop()
@@ -139,12 +142,12 @@ class _Walk:
         origin = graph.origin
         trips = trips_to_unroll(loop, leaves(start))
         for _ in range(trips and trips + 1):
-            holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start])))
+            holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start], origin.metadata)))
             if holds is None:
                 break
             if not holds:
                 return start
-            start = self._inline(graph, loop.attrs["body"], [start])
+            start = self._inline(graph, loop.attrs["body"], [start], origin.metadata)
         inits = leaves(start)
         fixed = _passed_through(loop.attrs["body"])
         changing = [n for n, init in enumerate(inits) if not fixed[n] and closures.holds_data(init.shape)]
@@ -158,7 +161,7 @@ class _Walk:
             with graph.region(repeats=True) as region:
                 graph.origin = origin
                 carried = closures.placeholders(graph, [inits[n].shape for n in changing])
-                results = leaves(self._inline(graph, computation, [state(carried)]))
+                results = leaves(self._inline(graph, computation, [state(carried)], origin.metadata))
             parts.append(closures.Open(computation.name, region, carried, results))
         condition, body = parts
         body.results = [body.results[n] for n in changing]
@@ -172,11 +175,11 @@ class _Walk:
         if (known := splat(selector)) is not None:
             number = int(not known) if known.dtype == bool else int(known)
             number = number if 0 <= number < len(computations) else -1
-            return self._inline(graph, computations[number], [operands[number]])
+            return self._inline(graph, computations[number], [operands[number]], origin.metadata)
         branches = []
         for computation, operand in zip(computations, operands):
             with graph.region(repeats=False) as region:
-                results = leaves(self._inline(graph, computation, [operand]))
+                results = leaves(self._inline(graph, computation, [operand], origin.metadata))
             branches.append(closures.Open(computation.name, region, [], results))
         graph.origin = origin
         return nest(choice.shape, iter(closures.close_conditional(graph, selector, branches)))
@@ -220,5 +223,10 @@ def _literal(graph: Graph, shape: Shape, value: Any) -> Tree:
     return graph.constant(shape.dtype, value)
 
 
-def _relabel(instruction: Instruction, name: str) -> Instruction:
-    return Instruction(name, instruction.opcode, instruction.shape, (), {}, instruction.place, instruction.metadata)
+def _origin(instruction: Instruction, frame: _Frame) -> Instruction:
+    """What gives its name, place and metadata to all that is made of the instruction."""
+    metadata = called_from(instruction.metadata, frame.site)
+    if not frame.label and metadata is instruction.metadata:
+        return instruction
+    name = frame.label or instruction.name
+    return Instruction(name, instruction.opcode, instruction.shape, (), {}, instruction.place, metadata)

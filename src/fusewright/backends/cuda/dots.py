@@ -79,7 +79,9 @@ class DotsToCalls:
         plan = plan_gemm(
             lhs, rhs, MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
         )
-        _, attrs = infer("custom-call", [x.shape for x in arrays], {"custom_call_target": _TARGET}, dot.shape)
+        sizes = f"{{batch = {plan.batch_count}, m = {plan.m}, n = {plan.n}, k = {plan.k}}}"  # for reports
+        given = {"custom_call_target": _TARGET, "backend_config": sizes}
+        _, attrs = infer("custom-call", [x.shape for x in arrays], given, dot.shape)
         made.append(_like(dot, "custom-call", dot.shape, tuple(arrays), attrs))
         tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()
         self.gemms[made[-1]] = Gemm.of(plan, arrays[0].shape.dtype, tf32)
