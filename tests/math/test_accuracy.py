@@ -10,6 +10,9 @@ import mpmath
 import numpy as np
 import pytest
 
+from fusewright.hlo.dtypes import BY_NAME
+from fusewright.interpreter.numbers import convert
+
 PAGE = (Path(__file__).parents[2] / "docs" / "numerics.md").read_text()
 BOUNDS = {
     name: {"f4": float(single), "f8": float(double)}
@@ -132,6 +135,29 @@ def test_every_16_bit_value(run, arch, dtype):
     x = np.arange(1 << 16, dtype="u2").view(dtype)
     for name, got in zip(UNARY, run([(dtype, f"{name}(x)") for name in UNARY], x, arch=arch)):
         assert_within(NARROW_BOUND, name, got, UNARY[name](widened(x)), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_pairs(run, arch, dtype):
+    random, x = np.random.default_rng(0), np.tile(np.arange(1 << 16, dtype="u2"), 3).view(dtype) * 1
+    y = np.concatenate([random.permutation(x[: 1 << 16]), random.uniform(-8, 8, 1 << 17).astype(dtype)])
+    for name, got in zip(BINARY, run([(dtype, f"{name}(x, y)") for name in BINARY], x, y, arch=arch)):
+        assert_within(NARROW_BOUND, name, got, BINARY[name](widened(x), widened(y)), x, y)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in BY_NAME.values() if dtype.is_float and dtype.bits <= 8], ids=str)
+def test_every_8_and_4_bit_value_and_pair(run, dtype):
+    """Some of these types lack an infinity, a NaN or a sign, so a right result is a nearly exact one, converted."""
+    values = np.arange(1 << dtype.bits, dtype="u1").view(dtype.numpy)
+    x, y = np.repeat(values, values.size), np.tile(values, values.size)
+    a, b = widened(x), widened(y)
+    wants = {f"{name}(x)": function(widened(values)).repeat(values.size) for name, function in UNARY.items()}
+    wants |= {f"{name}(x, y)": function(a, b) for name, function in BINARY.items()}
+    for (call, want), got in zip(wants.items(), run([(dtype.numpy, call) for call in wants], x, y)):
+        allowed = [widened(convert(want * factor, dtype)) for factor in (1 - 2.0**-20, 1 + 2.0**-20)]
+        right = (widened(got) == allowed).any(axis=0) | np.isnan(got) & np.isnan(allowed).any(axis=0)
+        at = right.argmin()
+        assert right.all(), f"{call} of {x[at]}, {y[at]} is {got[at]}, not {want[at]}"
 
 
 @functools.cache

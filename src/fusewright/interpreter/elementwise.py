@@ -20,11 +20,8 @@ _BITWISE: dict[str, Function] = {"and": np.bitwise_and, "or": np.bitwise_or, "xo
 _EXACT = _RING | _BITWISE
 _ORDERED: dict[str, Function] = {"maximum": np.maximum, "minimum": np.minimum}
 _INEXACT: dict[str, Function] = _RING | {
-    "divide": np.divide,
     "exponential": np.exp,
-    "exponential-minus-one": np.expm1,
     "log": np.log,
-    "logistic": functions.logistic,
     "sqrt": np.sqrt,
     "rsqrt": functions.rsqrt,
     "sine": np.sin,
@@ -44,8 +41,11 @@ _FLOAT: dict[str, Function] = _INEXACT | {
     "minimum": functions.minimum,
     "sign": functions.sign,
     "power": functions.power,
+    "divide": np.divide,
     "remainder": np.fmod,
+    "exponential-minus-one": np.expm1,
     "log-plus-one": np.log1p,
+    "logistic": functions.logistic,
     "cbrt": np.cbrt,
     "atan2": np.arctan2,
     "erf": functions.erf,
@@ -59,8 +59,11 @@ _COMPLEX: dict[str, Function] = {
     **_INEXACT,
     **_ORDERED,
     "sign": functions.complex_sign,
-    "power": np.power,
+    "power": functions.complex_power,
+    "divide": functions.complex_divide,
+    "exponential-minus-one": functions.complex_expm1,
     "log-plus-one": functions.complex_log1p,
+    "logistic": functions.complex_logistic,
     "cbrt": functions.complex_cbrt,
     "atan2": functions.complex_atan2,
 }

@@ -34,9 +34,8 @@ def power(x: Array, y: Array) -> Array:
 
 
 def logistic(x: Array) -> Array:
-    negative = x.real < 0
-    small = np.exp(np.where(negative, x, -x))
-    return np.asarray(np.where(negative, small, 1) / (1 + small))
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
 def rsqrt(x: Array) -> Array:
@@ -47,24 +46,65 @@ def erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
+def _ldexp(z: Array, exponent: Array) -> Array:
+    return make_complex(np.ldexp(z.real, exponent), np.ldexp(z.imag, exponent))
+
+
+def _exponent(*numbers: Array) -> Array:
+    """Of the largest of their parts. Scaled by its negative, they can be squared."""
+    sizes = np.broadcast_arrays(*(np.abs(part) for z in numbers for part in (z.real, z.imag)))
+    return np.asarray(np.frexp(np.max(sizes, axis=0))[1])
+
+
 def complex_sign(z: Array) -> Array:
+    z = _ldexp(z, -_exponent(z))
     size = np.abs(z)
     return np.where(size == 0, z, make_complex(z.real / size, z.imag / size))
+
+
+def complex_divide(x: Array, y: Array) -> Array:
+    top, bottom = _exponent(x), _exponent(y)
+    return _ldexp(_ldexp(x, -top) / _ldexp(y, -bottom), top - bottom)
+
+
+def complex_power(x: Array, y: Array) -> Array:
+    """NumPy multiplies out a small whole power, which is exact where it can be, but may overflow on the way."""
+    direct = np.power(x, y)
+    trusted = np.isfinite(direct) & (direct != 0) | (x == 0) | ~np.isfinite(x)
+    return np.asarray(np.where(trusted, direct, np.exp(y * np.log(x))))
+
+
+def complex_expm1(z: Array) -> Array:
+    return np.asarray(np.where(z.real > 700, np.exp(z), np.expm1(z)))
 
 
 def complex_log1p(z: Array) -> Array:
     x, y = z.real, z.imag
     near_zero = 0.5 * np.log1p(x * (2 + x) + y * y)
-    return make_complex(np.where(np.abs(z) < 0.5, near_zero, np.log(np.hypot(1 + x, y))), np.arctan2(y, 1 + x))
+    return make_complex(np.where(np.abs(z) < 0.5, near_zero, np.log(1 + z).real), np.arctan2(y, 1 + x))
 
 
 def complex_cbrt(z: Array) -> Array:
-    size, angle = np.cbrt(np.abs(z)), np.angle(z) / 3
-    return make_complex(size * np.cos(angle), size * np.sin(angle))
+    third = _exponent(z) // 3
+    size, angle = np.ldexp(np.cbrt(np.abs(_ldexp(z, -3 * third))), third), np.angle(z) / 3
+    return make_complex(size * np.cos(angle), np.where(angle == 0, angle, size * np.sin(angle)))
+
+
+def complex_logistic(z: Array) -> Array:
+    """Beside a pole 1 + exp(-z) cancels, but cosh(z / 2) does not."""
+    negative = z.real < 0
+    small = np.exp(np.where(negative, z, -z))
+    far = np.where(negative, small, 1) / (1 + small)
+    return np.asarray(np.where(np.abs(z.real) < 1, np.exp(z / 2) / (2 * np.cosh(z / 2)), far))
 
 
 def complex_atan2(y: Array, x: Array) -> Array:
-    return np.asarray(-1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)))
+    """The logarithm loses a small result's digits, so there it only chooses the branch of atan(y / x)."""
+    y, x = (_ldexp(z, -_exponent(x, y)) for z in (y, x))
+    plus, minus = x + 1j * y, x - 1j * y
+    square = np.where(np.abs(x * x + y * y) < 0.1, plus * minus, x * x + y * y)
+    whole = -1j * np.log(plus / np.sqrt(square))
+    return np.asarray(np.where(np.abs(whole) < 0.5, np.arctan(y / x), whole))
 
 
 def integer_divide(x: Array, y: Array) -> Array:

@@ -27,6 +27,12 @@ class Complex:
     def scaled(self, factor: Operand) -> Complex:
         return Complex(self.real * factor, self.imag * factor)
 
+    def over(self, divisor: Scalar) -> Complex:
+        return Complex(self.real / divisor, self.imag / divisor)
+
+    def dot(self, other: Complex) -> Scalar:
+        return self.real * other.real + self.imag * other.imag
+
     def shifted(self, offset: float) -> Complex:
         return Complex(self.real + offset, self.imag)
 
@@ -74,22 +80,20 @@ def _huge(z: Complex) -> float:
     return 2.0**30 if z.real.dtype is F32 else 2.0**60
 
 
-def _in_range(z: Complex) -> tuple[Complex, Scalar]:
-    """z * s * s, whose modulus neither overflows nor is subnormal, and s."""
+def _in_range(z: Complex, degree: int = 2) -> tuple[Complex, Scalar]:
+    """z * s^degree, whose modulus neither overflows nor is subnormal, and s."""
     size, huge = z.larger_part(), _huge(z)
     scale = (size > huge).select(0.5, (size < 1 / huge).select(huge, size.like(1)))
-    return z.scaled(scale * scale), scale
+    return z.scaled(math.prod([scale] * (degree - 1), start=scale)), scale
 
 
 def _divide(x: Complex, y: Complex) -> Complex:
     """Smith's method, and then C's rules for the infinities and zeros that it turns into NaN."""
     steep = abs(y.real) < abs(y.imag)
-    top, bottom = _select(steep, x.over_i(), x), _select(steep, y.over_i(), y)
-    halve = (x.larger_part().at_least(abs(bottom.real)) > _huge(x) ** 4).select(0.5, x.real.like(1))
-    ratio = bottom.imag / bottom.real
-    top, bottom = top.scaled(halve), bottom.scaled(halve)
+    (top, top_scale), (bottom, bottom_scale) = (_in_range(_select(steep, z.over_i(), z)) for z in (x, y))
+    ratio, scale = bottom.imag / bottom.real, bottom_scale / top_scale
     norm = bottom.imag * ratio + bottom.real
-    plain = Complex((top.imag * ratio + top.real) / norm, (top.imag - top.real * ratio) / norm)
+    plain = Complex(top.imag * ratio + top.real, top.imag - top.real * ratio).over(norm).scaled(scale * scale)
 
     overflowed = x.is_infinite() & y.is_finite()
     vanished = y.is_infinite() & x.is_finite()
@@ -110,8 +114,7 @@ def _direction(z: Complex) -> Complex:
 
 def _sign(z: Complex) -> Complex:
     scaled, _ = _in_range(z)
-    size = abs(scaled)
-    return _select(z.is_zero(), z, Complex(scaled.real / size, scaled.imag / size))
+    return _select(z.is_zero(), z, scaled.over(abs(scaled)))
 
 
 def _extremum(direction: str) -> Callable[[Complex, Complex], Complex]:
@@ -136,13 +139,14 @@ def _sqrt(z: Complex) -> Complex:
 def _rsqrt(z: Complex) -> Complex:
     root = _conjugate(_sqrt(z))
     size = abs(root)
-    plain = Complex(root.real / size / size, root.imag / size / size)
+    plain = root.over(size).over(size)
     return _select(z.is_zero(), z.like(INF, math.nan), _select(z.is_infinite(), _direction(root).scaled(0), plain))
 
 
 def _cbrt(z: Complex) -> Complex:
-    angle = z.imag.op("atan2", z.real) / 3
-    return Complex(angle.op("cos"), angle.op("sin")).scaled(abs(z).op("cbrt"))
+    scaled, scale = _in_range(z, 3)
+    size, angle = abs(scaled).op("cbrt") / scale, z.imag.op("atan2", z.real) / 3
+    return Complex(size * angle.op("cos"), _times(size, angle.op("sin")))
 
 
 def _times(size: Scalar, factor: Scalar) -> Scalar:
@@ -157,10 +161,14 @@ def _grown(x: Scalar, size: Scalar, share: float, factor: Scalar) -> Scalar:
     return _times(overflowed.select(half, 1), _times(overflowed.select((half * share).copy_sign(size), size), factor))
 
 
+def _polar(x: Scalar, size: Scalar, angle: Scalar) -> Complex:
+    """The number of modulus `size`, which is exp(x). For x = -inf it needs no angle."""
+    angle = (x.equal(-INF) & ~(abs(angle) < INF)).select(0, angle)
+    return Complex(_grown(x, size, 1, angle.op("cos")), _grown(x, size, 1, angle.op("sin")))
+
+
 def _exp(z: Complex) -> Complex:
-    size = z.real.op("exp")
-    angle = (z.real.equal(-INF) & ~(abs(z.imag) < INF)).select(0, z.imag)
-    return Complex(_grown(z.real, size, 1, angle.op("cos")), _grown(z.real, size, 1, angle.op("sin")))
+    return _polar(z.real, z.real.op("exp"), z.imag)
 
 
 def _expm1(z: Complex) -> Complex:
@@ -188,13 +196,17 @@ def _log1p(z: Complex) -> Complex:
 
 
 def _power(x: Complex, y: Complex) -> Complex:
-    size, angle = abs(x), x.imag.op("atan2", x.real)
-    length = size.op("power", y.real) * (-_times(angle, y.imag)).op("exp")
-    logarithm = size.op("log")
-    joined = (y.real * logarithm - angle * y.imag).op("exp")  # for when one factor alone is out of range
-    length = ((length > 0) & (length < INF) | y.imag.equal(0)).select(length, joined)
-    turn = angle * y.real + _times(logarithm, y.imag)
-    plain = Complex(_times(length, turn.op("cos")), _times(length, turn.op("sin")))
+    """The larger part of x, which is exact, goes through the real `power`, so that a large logarithm costs nothing."""
+    larger, smaller = x.larger_part(), abs(x.imag).at_most(abs(x.real))
+    slope = (larger.equal(0) | larger.equal(INF)).select(0, smaller / larger)
+    beyond, angle = (slope * slope).op("log1p") * 0.5, x.imag.op("atan2", x.real)
+    logarithm, decay = larger.op("log") + beyond, _times(y.imag, angle)
+    rest, whole = _times(y.real, beyond) - decay, y.real * logarithm - decay
+    first, second = larger.op("power", y.real), rest.op("exp")
+    in_range = (first.at_most(second) >= float(larger.dtype.limits.smallest_normal)) & (first * second < INF)
+    length = (in_range | rest.equal(0)).select(first * second, whole.op("exp"))
+    turn = _times(y.real, angle) + _times(logarithm, y.imag)
+    plain = _polar(length.equal(0).select(-INF, whole), length, turn)
     plain = _select(x.is_zero() & (y.real > 0), x.like(0), plain)
     return _select(y.is_zero() | x.shifted(-1).is_zero(), x.like(1), plain)
 
@@ -225,13 +237,49 @@ def _tanh(z: Complex) -> Complex:
 
 
 def _logistic(z: Complex) -> Complex:
-    left = z.real < 0
-    decay = _exp(_select(left, z, -z))
-    return _divide(_select(left, decay, z.like(1)), decay.shifted(1))
+    """With d = exp(-|x|), the denominator's squared modulus is (1 - d)^2 + 4 d cos^2(y / 2), which cannot cancel."""
+    decay, gap = (-abs(z.real)).op("exp"), -(-abs(z.real)).op("expm1")
+    angle = (abs(z.real).equal(INF) & ~(abs(z.imag) < INF)).select(0, z.imag)
+    half_cosine = (angle * 0.5).op("cos")
+    lift = half_cosine * half_cosine * 2  # 1 + cos y
+    norm = gap * gap + decay * lift * 2
+    left = (gap < 0.5).select(lift - gap, decay + angle.op("cos")) / norm * decay
+    return Complex((z.real < 0).select(left, (gap + decay * lift) / norm), angle.op("sin") / norm * decay)
+
+
+def _factored_sum(a: Complex, b: Complex) -> tuple[Complex, Scalar, Scalar]:
+    """a + b as a product: a number whose larger part is 1, a size, and 2 if the size alone would overflow or else 1."""
+    fits = (a + b).is_finite()
+    total = _select(fits, a + b, a.scaled(0.5) + b.scaled(0.5))
+    return total.over(total.larger_part()), total.larger_part(), fits.select(1, a.real.like(2))
 
 
 def _atan2(y: Complex, x: Complex) -> Complex:
-    return _log(_divide(x + y.times_i(), _sqrt(x * x + y * y))).over_i()
+    """-i log(p / sqrt(p q)) for p, q = x +- iy. That is half the angle from q to p, or its opposite, + i/2 log |q / p|.
+
+    Where p and q are close, whatever would cancel between them is found from y instead.
+    """
+    (p, p_size, p_factor), (q, q_size, q_factor) = _factored_sum(x, y.times_i()), _factored_sum(x, y.over_i())
+    q_leads = p_size * (p_factor / q_factor) < q_size
+    size, factor = q_leads.select(q_size, p_size), q_leads.select(q_factor, p_factor)
+    least, least_size = _select(q_leads, p, q), q_leads.select(p_size, q_size)
+    x, y = (z.over(size).scaled(1 / factor) for z in (x, y))
+
+    doubled = Complex(p.dot(q), least.dot(y) * 2)
+    angle = doubled.imag.op("atan2", doubled.real) * 0.5
+    root = p * _conjugate(_sqrt(doubled))  # a multiple of sqrt(p q), which is negative if the angle is the wrong one
+    side = root.real.like(1).copy_sign(x.real * x.imag + y.real * y.imag)  # of the square root's cut
+    on_cut = abs(root.real) < 4 * float(size.dtype.limits.eps)
+    opposite = on_cut.select(root.imag * side, root.real) < 0
+    real = opposite.select(angle - angle.like(math.pi).copy_sign(angle), angle)
+
+    sign = q_leads.select(1, size.like(-1))
+    excess = x.dot(y.over_i()) * sign * 4 / least.dot(least)
+    factor /= q_leads.select(p_factor, q_factor)
+    ratio = size / least_size * factor
+    log_ratio = (ratio < INF).select(ratio.op("log"), size.op("log") - least_size.op("log") + factor.op("log"))
+    growth = (ratio < _huge(x)).select((excess * ratio * ratio).op("log1p"), excess.op("log") + log_ratio * 2)
+    return Complex(real, growth * sign * 0.25)
 
 
 def _arc_parts(z: Complex) -> tuple[Complex, Complex, Scalar]:
