@@ -10,6 +10,7 @@ from fusewright.loops.analysis import extent, is_pure
 from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.scalar import Scalar
 from fusewright.schedule.dims import ceil_div
+from fusewright.schedule.gpu.contractions import find_tiling, write_contraction
 from fusewright.schedule.gpu.plans import (
     GROUP_THREADS,
     Team,
@@ -37,6 +38,8 @@ def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget
     before, loop = statements[:-1], statements[-1] if statements else None
     if not (isinstance(loop, ir.Map) and not loop.reductions and can_spread(loop) and all(map(is_pure, before))):
         return _one_group(statements, outside, target)
+    if tiling := find_tiling(loop, target):
+        return write_contraction(before, loop, tiling, outside, target)
     if transpose := find_transpose(loop, outside):
         return write_transpose(before, loop, transpose, target)
     team = team_for_point(loop, outside, target)

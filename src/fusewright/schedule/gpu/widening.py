@@ -12,6 +12,7 @@ from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.pruning import prune
 from fusewright.schedule.blocks import BlockSplit
 from fusewright.schedule.dims import ceil_div, dims_of, volume
+from fusewright.schedule.gpu.contractions import find_tiling
 from fusewright.schedule.gpu.pieces import LARGE_WORK, is_worth_launches, separate
 from fusewright.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
 from fusewright.schedule.gpu.target import GpuTarget, power_above
@@ -38,7 +39,7 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             split, needed = found
             done += split.partials([], needed)
             pending = split.run([loop, *pending[::-1]])[::-1]
-        elif stages := _separate_stages(loop, params, [*done, *pending]):
+        elif stages := _separate_stages(loop, params, [*done, *pending], target):
             pending += stages[::-1]
         else:
             done.append(loop)
@@ -91,6 +92,8 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[
     wanted = target.resident_threads // (extent(outer.axes) * team)
     steps = _STEPS_IN_A_BLOCK if work(inner.body) < LARGE_WORK // team else 1
     block = power_above(max(ceil_div(dims[0].extent, max(wanted, 1)), team * steps // volume(dims[1:])))
+    if tiling := find_tiling(loop, target):
+        block = tiling.depth_block(target)
     if dims[0].extent // block < (2 if loop.reductions else _FEWEST_BLOCKS):
         return None
     regroupings = [found for reduction in inner.reductions if (found := regrouping(reduction.combiner))]
@@ -103,10 +106,14 @@ def _is_long_stage(statement: Statement) -> bool:
     return isinstance(statement, ir.Map) and work([statement]) >= 2 * LARGE_WORK
 
 
-def _separate_stages(loop: ir.Map, params: Sequence[Buffer], others: list[Statement]) -> list[Statement] | None:
-    """A few long rows, each with several stages, become a loop for each stage."""
-    large = [s for s in _loops_inside(loop) if _is_long_stage(s)]
-    if loop.reductions or extent(loop.axes) > _FEW_POINTS or len(_loops_inside(loop)) < 2 or not large:
+def _separate_stages(
+    loop: ir.Map, params: Sequence[Buffer], others: list[Statement], target: GpuTarget
+) -> list[Statement] | None:
+    """A few long rows, each with several stages, become a loop for each stage. So do any with a stage to tile."""
+    stages, points = _loops_inside(loop), extent(loop.axes)
+    is_long = points <= _FEW_POINTS and any(map(_is_long_stage, stages))
+    can_tile = any(isinstance(s, ir.Map) and work([s]) >= LARGE_WORK and find_tiling(s, target, points) for s in stages)
+    if loop.reductions or len(stages) < 2 or not (is_long or can_tile):
         return None
     elsewhere = effects(others)
     outside = {*params, *elsewhere.reads, *elsewhere.writes}
