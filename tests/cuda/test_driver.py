@@ -2,17 +2,19 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import sys
 import types
 
 import numpy as np
 import pytest
-from programs import checked, program
+from programs import arguments, checked, program
 from runtime.programs import SCALE, echo
 
 import fusewright as fw
 from fusewright.backends.cuda import cublas, driver
+from fusewright.backends.cuda.blocks import Blocks
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
 from fusewright.backends.gpu import arrays
@@ -46,6 +48,7 @@ class MockDriver:
     def __init__(self):
         self.memory, self.calls, self.failures = Memory(), [], {}
         self.contexts, self.streams, self.modules, self.functions, self.pinned = [], [], [], [], {}
+        self.captures, self.graphs = {}, []
         self.capability = {"MAJOR": 8, "MINOR": 6}
 
     def __getattr__(self, name):
@@ -72,7 +75,21 @@ class MockDriver:
 
     def _answer(self, name, *args):
         view = self.memory.view
+        stream = {"LaunchKernel": 8, "MemcpyDtoDAsync": 3}.get(name)
+        if stream and int(args[stream]) in self.captures:
+            again = (*args[:stream], 0, *args[stream + 1 :])
+            return self.captures[int(args[stream])].append(lambda: self._answer(name, *again))
         match name, *args:
+            case "StreamBeginCapture", stream, _:
+                self.captures[int(stream)] = []
+            case "StreamEndCapture", stream:
+                self.graphs.append(self.captures.pop(int(stream)))
+                return bindings.CUgraph(len(self.graphs))
+            case "GraphInstantiate", graph, 0:
+                return bindings.CUgraphExec(int(graph))
+            case "GraphLaunch", graph, _:
+                for node in self.graphs[int(graph) - 1]:
+                    node()
             case "GetErrorString", _:
                 return b"its meaning"
             case ["DeviceGetCount"]:
@@ -119,17 +136,19 @@ class MockDriver:
                 module, symbol = self.functions[int(function) - 1]
                 module.launch(symbol, sizes[:3], sizes[3:], list(addresses), self.memory)
             case _:
-                assert name in ("Init", "MemPoolSetAttribute", "StreamSynchronize", "CtxSynchronize", "ModuleUnload")
+                assert name.endswith(("Init", "MemPoolSetAttribute", "Synchronize", "Unload", "Destroy"))
         return None
 
     def cublas(self, status=0):
         """C functions, with the parameters that cublas_api.h declares."""
         kinds = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_longlong}
+        streams = []
 
         def gemm(handle, *args):
             size = 8 if args[20] == 70 else 4
             args = [ctypes.string_at(x, size) if n in (5, 14) else x for n, x in enumerate(args)]
-            gemm_strided_batched_ex(self.memory, *args)
+            call = functools.partial(gemm_strided_batched_ex, self.memory, *args)
+            self.captures[streams[-1]].append(call) if streams[-1] in self.captures else call()
             return status
 
         def function(signature, body):
@@ -137,7 +156,10 @@ class MockDriver:
 
         return types.SimpleNamespace(
             cublasCreate_v2=function("p", lambda _: int(not self.contexts)),
-            cublasSetStream_v2=function("pp", lambda _, stream: int(stream != int(self.streams[0]))),
+            cublasSetStream_v2=function("pp", lambda _, stream: streams.append(stream) or 0),
+            cublasSetWorkspace_v2=function(
+                "ppl", lambda _, address, size: int(len(self.memory.view(address, size)) != size)
+            ),
             cublasGemmStridedBatchedEx=function("piiiiippiilpiilppiiliii", gemm),
         )
 
@@ -171,7 +193,52 @@ def test_kernels_and_cublas_share_one_stream_and_free_what_they_took(mock, t):
     assert {int(args[8]) for name, args in mock.calls if name == "cuLaunchKernel"} == {int(mock.streams[0])}
     del executable
     gc.collect()
-    assert not mock.memory.regions and mock.count("cuModuleUnload") == 1
+    driver.open_gpu(0)._blocks.trim()
+    assert len(mock.memory.regions) == 1 and mock.count("cuModuleUnload") == 1  # what stays is cuBLAS's workspace
+
+
+def test_a_batch_becomes_a_graph_once_its_addresses_recur(mock):
+    text = program(DOT.format(t="f32"))
+    executable, (a, b) = fw.compile(text, target="cuda"), arguments(text, whole=True)
+    for n in range(4):
+        np.testing.assert_array_equal(executable(a + n, b), -(a + n) @ b)
+        assert (mock.count("cuGraphInstantiate"), mock.count("cuGraphLaunch")) == (min(n, 1), n)
+    del executable
+    gc.collect()
+    assert mock.count("cuGraphExecDestroy") == 1
+
+
+def test_results_that_are_all_kept_make_no_graph(mock):
+    text = program(DOT.format(t="f32"))
+    executable, (a, b) = fw.compile(text, target="cuda"), fw.Client("cuda").put(tuple(arguments(text, whole=True)))
+    for result in [executable(a, b) for _ in range(4)]:
+        np.testing.assert_array_equal(result, -np.asarray(a) @ np.asarray(b))
+    assert not mock.count("cuGraphInstantiate")
+
+
+def test_a_spoilt_capture_leaves_the_launches_as_they_were(mock):
+    mock.failures["cuGraphInstantiate"] = bindings.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+    text = program(DOT.format(t="f32"))
+    executable, (a, b) = fw.compile(text, target="cuda"), arguments(text, whole=True)
+    for n in range(3):
+        np.testing.assert_array_equal(executable(a + n, b), -(a + n) @ b)
+    assert (mock.count("cuGraphInstantiate"), mock.count("cuGraphLaunch")) == (1, 0)
+
+
+def test_spare_memory_goes_back_when_the_device_is_full():
+    held = set()
+
+    def allocate(size):
+        if held:
+            raise fw.Error("full")
+        held.add(size)
+        return size
+
+    blocks = Blocks(allocate, held.remove)
+    blocks.give_back(blocks.take(16))
+    assert (blocks.take(32), held) == (32, {32})
+    with pytest.raises(fw.Error, match="full"):
+        blocks.take(16)
 
 
 def test_compiling_opens_no_context(mock):
@@ -207,7 +274,7 @@ def test_feeds_go_through_pinned_memory_on_their_own_stream(mock, device):
         client.transfer_to_infeed(X + n)
         executable(1)
         np.testing.assert_array_equal(client.transfer_from_outfeed(timeout=0), X + n)
-    feed_streams = {int(stream) for stream in mock.streams[1::2]}
+    feed_streams = {int(stream) for stream in mock.streams[1::3]}
     copies = [args for name, args in mock.calls if "Memcpy" in name and int(args[3]) in feed_streams]
     assert len(copies) == 10 and all(args[0] in mock.pinned or args[1] in mock.pinned for args in copies)
     assert mock.count("cuMemHostAlloc") <= 2

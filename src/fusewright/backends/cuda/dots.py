@@ -79,8 +79,8 @@ class DotsToCalls:
         plan = plan_gemm(
             lhs, rhs, MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
         )
-        sizes = f"{{batch = {plan.batch_count}, m = {plan.m}, n = {plan.n}, k = {plan.k}}}"  # for reports
-        given = {"custom_call_target": _TARGET, "backend_config": sizes}
+        config = f"{{batch = {plan.batch_count}, m = {plan.m}, n = {plan.n}, k = {plan.k}}}"  # for reports
+        given = {"custom_call_target": _TARGET, "backend_config": config}
         _, attrs = infer("custom-call", [x.shape for x in arrays], given, dot.shape)
         made.append(_like(dot, "custom-call", dot.shape, tuple(arrays), attrs))
         tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()

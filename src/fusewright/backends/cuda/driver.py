@@ -11,17 +11,18 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fusewright.backends.cuda.blocks import Blocks
 from fusewright.backends.cuda.cublas import INSTALL, Cublas
 from fusewright.backends.cuda.gemm import Gemm
+from fusewright.backends.cuda.graphs import Replays, Start
 from fusewright.backends.gpu.batches import Batch, Work
-from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, one_by_one
+from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, read_decision
 from fusewright.errors import Error
-from fusewright.matmul import GemmPlan
 
 _DLPACK_CUDA = 2
 _LOG_BYTES = 4096
@@ -84,11 +85,6 @@ def _open(ordinal: int) -> DriverGpu:
     return DriverGpu(Driver(), ordinal)
 
 
-def gemm_of(work: Work) -> Gemm:
-    plan, *types = work.details
-    return Gemm(GemmPlan(*plan), *types)
-
-
 class _Module:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
@@ -109,7 +105,8 @@ class DriverGpu:
             raise Error(f"{self.name} has no stream-ordered memory pools, which the cuda target needs")
         self._context = driver.call("cuDevicePrimaryCtxRetain", device)
         flags = int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._stream, self._feed_stream = (self._call("cuStreamCreate", flags) for _ in range(2))
+        self._stream, self._feed_stream, self._capture_stream = (self._call("cuStreamCreate", flags) for _ in range(3))
+        self._capturing = threading.Lock()
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -118,6 +115,10 @@ class DriverGpu:
         # Otherwise each wait for the stream would hand all free memory back to the system.
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self._call("cuMemPoolSetAttribute", self._pool, threshold, api.cuuint64_t((1 << 64) - 1))
+        self._blocks = Blocks(
+            lambda size: int(self._call("cuMemAllocFromPoolAsync", size, self._pool, self._stream)),
+            lambda address: self._release(("cuMemFreeAsync", address, self._stream)),
+        )
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -146,11 +147,13 @@ class DriverGpu:
                 self._call(*call)
 
     def allocate(self, size: int) -> int:
-        return int(self._call("cuMemAllocFromPoolAsync", size, self._pool, self._stream))
+        return self._blocks.take(size)
 
     def free(self, address: int, was_exported: bool) -> None:
         """Another library may still have work on a stream of its own."""
-        self._release(*[("cuCtxSynchronize",)] * was_exported, ("cuMemFreeAsync", address, self._stream))
+        if was_exported:
+            self._release(("cuCtxSynchronize",))
+        self._blocks.give_back(address)
 
     def upload(self, transfers: Transfers) -> None:
         for address, array in transfers:
@@ -180,7 +183,40 @@ class DriverGpu:
         return module
 
     def prepare(self, module: _Module, batch: Batch) -> Prepared:
-        return one_by_one(self, batch, functools.partial(self._start, module))
+        def launch(addresses: Addresses, stream: Any = self._stream) -> None:
+            for work in batch.works:
+                self._start(module, work, addresses, stream)
+
+        def capture(addresses: Addresses) -> Start:
+            return self._capture(functools.partial(launch, addresses))
+
+        start: Callable[[Addresses], None] = Replays(launch, capture) if len(batch.works) > 1 else launch
+
+        def run(addresses: Addresses) -> int:
+            start(addresses)
+            return read_decision(self, batch, addresses)
+
+        return run
+
+    def _capture(self, launch: Callable[[Any], None]) -> Start:
+        """On a stream of its own, so that other threads' work stays out of the graph."""
+        stream, relaxed = self._capture_stream, self._driver.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        try:
+            with self._capturing:
+                try:
+                    self._call("cuStreamBeginCapture", stream, relaxed)
+                    launch(stream)
+                finally:
+                    graph = self._call("cuStreamEndCapture", stream)
+            try:
+                instance = self._call("cuGraphInstantiate", graph, 0)
+            finally:
+                self._release(("cuGraphDestroy", graph))
+        except Error:  # any wait for the whole context spoils a capture, and a real fault shows in the launches too
+            return functools.partial(launch, self._stream)
+        start = functools.partial(self._call, "cuGraphLaunch", instance, self._stream)
+        weakref.finalize(start, self._release, ("cuGraphExecDestroy", instance)).atexit = False
+        return start
 
     def measure(self, module: _Module, batch: Batch, addresses: Addresses) -> list[float]:
         events = []
@@ -189,31 +225,27 @@ class DriverGpu:
                 events.append(self._call("cuEventCreate", 0))
             self._call("cuEventRecord", events[0], self._stream)
             for work, event in zip(batch.works, events[1:]):
-                self._start(module, work, [addresses[n] for n in work.args])
+                self._start(module, work, addresses, self._stream)
                 self._call("cuEventRecord", event, self._stream)
             self.synchronize()
             return [self._call("cuEventElapsedTime", *pair) / 1e3 for pair in itertools.pairwise(events)]
         finally:
             self._release(*[("cuEventDestroy", event) for event in events])
 
-    def _start(self, module: _Module, work: Work, args: list[int]) -> None:
+    def _start(self, module: _Module, work: Work, addresses: Addresses, stream: Any) -> None:
+        args = tuple([addresses[n] for n in work.args])
         if work.kind == "launch":
-            self._launch(module, args, *work.details)
+            name, groups, threads = work.details
+            if name not in module.functions:
+                module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
+            params = args, (ctypes.c_void_p,) * len(args)
+            self._call("cuLaunchKernel", module.functions[name], groups, 1, 1, threads, 1, 1, 0, stream, params, 0)
         elif work.kind == "copy":
-            self.copy(args[0], args[1], work.details)
+            self._call("cuMemcpyDtoDAsync", *args, work.details, stream)
         else:
-            self._gemm(gemm_of(work).arguments(*args))
-
-    def _launch(self, module: _Module, addresses: Sequence[int], name: str, groups: int, threads: int) -> None:
-        if name not in module.functions:
-            module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
-        params = tuple(addresses), (ctypes.c_void_p,) * len(addresses)
-        self._call("cuLaunchKernel", module.functions[name], groups, 1, 1, threads, 1, 1, 0, self._stream, params, 0)
-
-    def _gemm(self, arguments: Sequence[Any]) -> None:
-        with _OPENING, self.current():
-            self._cublas = self._cublas or Cublas(int(self._stream))
-            self._cublas.gemm(arguments)
+            with _OPENING, self.current():
+                self._cublas = self._cublas or Cublas(self.allocate)
+                self._cublas.gemm(int(stream), Gemm.from_json(work.details).arguments(*args))
 
     def synchronize(self) -> None:
         self._call("cuStreamSynchronize", self._stream)

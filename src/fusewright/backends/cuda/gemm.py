@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from fusewright.hlo.dtypes import F32, F64, DType
 from fusewright.matmul import GemmPlan
@@ -26,6 +27,10 @@ class Gemm(NamedTuple):
             return Gemm(plan, DATA_TYPES["f64"], DATA_TYPES["f64"], COMPUTE_64F)
         compute = COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
         return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES["f32"], compute)
+
+    @staticmethod
+    def from_json(fields: Sequence[Any]) -> Gemm:
+        return Gemm(GemmPlan(*fields[0]), *fields[1:])
 
     def arguments(self, lhs: int, rhs: int, result: int) -> tuple[int | bytes, ...]:
         """Those after the handle. Alpha and beta are the bytes that their pointers lead to."""

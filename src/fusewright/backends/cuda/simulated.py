@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.driver import gemm_of
+from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
 from fusewright.backends.gpu.batches import Batch, Work
@@ -77,7 +77,7 @@ class SimulatedGpu:
         elif work.kind == "copy":
             self.copy(args[0], args[1], work.details)
         else:
-            arguments: tuple[Any, ...] = gemm_of(work).arguments(*args)
+            arguments: tuple[Any, ...] = Gemm.from_json(work.details).arguments(*args)
             gemm_strided_batched_ex(self.memory, *arguments)
 
     def synchronize(self) -> None:

@@ -15,6 +15,7 @@ HostStep = Callable[[list[int], list[int]], None]  # takes the addresses of its 
 
 
 _STRAIGHT = ("launch", "copy", "library", "swap")
+_STEPS_IN_A_BATCH = 32  # of a counted loop, whose trips are started several at a time
 
 
 class Actions:
@@ -102,6 +103,20 @@ class Actions:
 
         return run
 
+    def _repeat_after(self, before: Steps, trips: int, body: Steps) -> Action:
+        is_straight = all(step[0] in _STRAIGHT for step in body)
+        together = max(1, min(trips, _STEPS_IN_A_BATCH // max(len(body), 1))) if is_straight else 1
+        rounds, rest = divmod(trips, together)
+        lead_up, one_round = self._batch(before + body * rest, None), self.sequence(body * together)
+
+        def run(at: list[int]) -> int:
+            lead_up(at)
+            for _ in range(rounds):
+                one_round(at)
+            return 0
+
+        return run
+
     def _branch_after(self, before: Steps, selector: int, size: int, cases: list[Steps]) -> Action:
         decide, actions = self._batch(before, Decision(selector, size)), [self.sequence(case) for case in cases]
         is_pred = size == 1
@@ -130,6 +145,8 @@ def _swaps(steps: Steps) -> Iterator[list[int]]:
             yield details
         elif kind == "loop":
             yield from _swaps(details[0] + details[2])
+        elif kind == "repeat":
+            yield from _swaps(details[1])
         elif kind == "branch":
             for case in details[2]:
                 yield from _swaps(case)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
+from fusewright.backends.gpu.trip_counts import trip_count
 from fusewright.hlo.graph import Instruction, Module
 from fusewright.loops.analysis import effects
 from fusewright.loops.ir import Buffer, Kernel
@@ -31,6 +32,8 @@ class GpuCompilation(ABC):
         self.normalized = self.call_libraries(normalize(module, GPU_RULES))
         self.dataflow = lower(self.normalized, options.contract)
         self.program = assign(self.dataflow, donated)
+        loops = (step for step in walk(self.program.steps) if isinstance(step, Loop))
+        self.trip_counts = {loop: trip_count(loop.instruction) for loop in loops}  # a schedule adds loops of its own
         schedule_for_gpu(self.program, replace(target, max_unroll=options.max_unroll))
         self.fit_to_device()
         self._arena = plan_arena(self.program)
@@ -100,6 +103,9 @@ class _Encoder:
             case HostCall():
                 self.host_calls.append(step.instruction)
                 return ["host", len(self.host_calls) - 1, each(*step.inputs), each(*step.outputs), place]
+            case Loop() if (trips := self._compilation.trip_counts.get(step)) is not None:
+                self.sequence(step.test)  # it never runs, but its steps have their places
+                return ["repeat", trips, self.sequence(step.body)]
             case Loop():
                 return ["loop", self.sequence(step.test), *each(step.condition), self.sequence(step.body)]
             case Branch():
