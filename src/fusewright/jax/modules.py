@@ -6,12 +6,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.client import Client
+from fusewright.errors import Error
 from fusewright.executable import Executable
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
 
 
-def compile_module(module: Any, callbacks: Sequence[Callback] = (), target: str = "cpu", **options: Any) -> Executable:
-    """`module` is an MLIR module of StableHLO, and `callbacks` the host callbacks that its lowering gathered."""
-    text = module.operation.get_asm(enable_debug_info=True)
-    with bound_callbacks(callbacks):
-        return Client.default(target).compile(text, **options)
+def compile_module(
+    module: Any, callbacks: Sequence[Callback] = (), target: str = "cpu", *, locations: bool = True, **options: Any
+) -> Executable:
+    """`module` is an MLIR module of StableHLO, and `callbacks` the host callbacks that its lowering gathered.
+
+    With `locations`, `explain` knows the Python lines, but the cache misses whenever one of them has moved.
+    """
+    text = module.operation.get_asm(enable_debug_info=locations)
+    try:
+        with bound_callbacks(callbacks):
+            return Client.default(target).compile(text, **options)
+    except Error as error:
+        if error.place and not locations and (origin := _python_line(module, text, error.place.line)):
+            raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__
+        raise
+
+
+def _python_line(module: Any, text: str, number: int) -> str | None:
+    """Where the op on a line of the module's text came from."""
+    from fusewright.stablehlo.locations import Locations
+
+    lines = module.operation.get_asm(enable_debug_info=True, use_local_scope=True).rstrip().split("\n")
+    if len(lines) != text.rstrip().count("\n") + 1:
+        return None
+    found = Locations().metadata(lines[number - 1].partition(" loc(")[2])
+    return f"{found['source_file']}:{found['source_line']}" if "source_file" in found else None

@@ -1,0 +1,134 @@
+"""Between JAX's values and NumPy's, with no copy where that is safe."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.jax import internals
+from fusewright.jax.internals import AbstractValue
+from fusewright.runtime.arguments import ResidentArray
+
+LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
+
+# What JAX holds of each large result, by its address: a view, which dies when JAX's last use of the memory ends.
+_LENT: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
+class Home(NamedTuple):
+    """Where results go that are JAX arrays."""
+
+    sharding: Any
+    devices: list[Any]
+    is_committed: bool
+
+
+def home_of(leaves: Sequence[Any]) -> Home | None:
+    """Beside the first of JAX's arrays among the leaves, if there is one."""
+    for leaf in leaves:
+        if type(leaf) is not np.ndarray and _is_jax(type(leaf)):
+            array = _inner_array(leaf)
+            return _home(array.sharding, array.committed)
+    return None
+
+
+def default_home() -> Home:
+    return _home(jax.sharding.SingleDeviceSharding(internals.default_device()), False)
+
+
+@functools.lru_cache(maxsize=256)
+def _home(sharding: Any, is_committed: bool) -> Home:
+    device = min(sharding.device_set, key=lambda device: device.id)
+    return Home(jax.sharding.SingleDeviceSharding(device), [device], is_committed)
+
+
+@functools.cache
+def _is_jax(kind: type) -> bool:
+    return issubclass(kind, jax.Ref) or hasattr(kind, "is_deleted")
+
+
+def _inner_array(leaf: Any) -> Any:
+    array = internals.contents(leaf) if type(leaf) is jax.Ref else leaf
+    return internals.key_data(array) if internals.is_key_array(array) else array
+
+
+def stored_dtype(aval: AbstractValue) -> np.dtype[Any]:
+    """The type of the elements that a program has for such a value."""
+    if isinstance(aval, internals.ShapedArray):
+        if is_key(aval):
+            return np.dtype(np.uint32)
+        if isinstance(aval.dtype, np.dtype):
+            return np.dtype(bool) if aval.dtype == jax.float0 else aval.dtype
+    raise Error(f"fusewright.jit cannot take or return a value of type {aval}")
+
+
+def is_key(aval: AbstractValue) -> bool:
+    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+
+
+def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
+    """Python's numbers and NumPy's wide types are narrowed, as JAX does it. A view of a JAX array is read-only."""
+    if _is_jax(type(leaf)):
+        return np.asarray(_inner_array(leaf))
+    if isinstance(leaf, ResidentArray):
+        return leaf
+    array = np.asarray(leaf)
+    return np.zeros(array.shape, dtype) if array.dtype == jax.float0 else array.astype(dtype, copy=False)
+
+
+def to_jax(array: Any, aval: AbstractValue, home: Home) -> Any:
+    """Nothing else may refer to the array, since JAX may take its memory."""
+    if type(array) is not np.ndarray:
+        array = np.asarray(array)
+    if array.nbytes >= LARGE_BYTES and array.flags.owndata:
+        array = _LENT[array.ctypes.data] = array.view()
+    stored = _type(array.shape, array.dtype, aval.weak_type)
+    made = internals.put_on_device(stored, home.sharding, [array], home.devices, home.is_committed, enable_x64=True)
+    return made if aval.dtype == array.dtype else internals.wrap_key_data(made, aval)
+
+
+_type = functools.lru_cache(maxsize=4096)(
+    lambda shape, dtype, weak: internals.ShapedArray(shape, dtype, weak_type=weak)
+)
+
+
+def surrender(leaves: Sequence[Any], arrays: list[Any], donated: Sequence[int]) -> None:
+    """Delete the donated leaves that are JAX's, and leave in `arrays` only what may become a JAX array.
+
+    A program overwrites a copy of what is read-only. JAX's memory is written only where it was a result of ours, and
+    JAX has let go of it: a view, another array or a computation in flight may still be reading it.
+    """
+    lent = {}
+    for n in donated:
+        if _is_jax(type(leaves[n])):
+            if found := _loan(arrays[n]):
+                arrays[n], lent[n] = found
+            _inner_array(leaves[n]).delete()
+        elif type(arrays[n]) is np.ndarray:
+            arrays[n] = _read_only(arrays[n])
+    if lent:
+        internals.drop_released_arrays()
+    for n, view in lent.items():
+        if view() is not None:
+            arrays[n] = _read_only(arrays[n])
+
+
+def _loan(array: np.ndarray) -> tuple[np.ndarray, weakref.ref[np.ndarray]] | None:
+    """The owner of the array's memory, and the view of it that JAX was given."""
+    view = _LENT.get(array.ctypes.data) if array.nbytes >= LARGE_BYTES else None
+    if view is None or (view.shape, view.strides, view.dtype) != (array.shape, array.strides, array.dtype):
+        return None
+    assert isinstance(view.base, np.ndarray)
+    return view.base, weakref.ref(view)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,109 @@
+"""A JAX function, compiled for one signature."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.executable import Executable
+from fusewright.jax import arrays, internals
+from fusewright.jax.alignment import aligned_allocation
+from fusewright.jax.arrays import Home
+from fusewright.jax.internals import AbstractValue
+from fusewright.jax.lowering import Lowering
+from fusewright.jax.modules import compile_module
+
+
+class Compiled(Executable):
+    """Call it with the function's arguments, less the static ones, or with their leaves."""
+
+    def __init__(self, lowering: Lowering, leaf_types: Sequence[AbstractValue], options: Mapping[str, Any]) -> None:
+        """With a communicator, `leaf_types` are those of this rank's shards, and `lowering` has the whole arrays'."""
+        self._in_tree, self._out_tree, self._leaf_types = lowering.in_tree, lowering.out_tree, leaf_types
+        self._abi = abi = lowering.convention
+        self._constants, self._donated = lowering.constants, lowering.donated
+        self._dtypes = [arrays.stored_dtype(aval) for aval in abi.parameters]
+        result_bytes = [arrays.stored_dtype(aval).itemsize * math.prod(aval.shape) for aval in abi.results]
+        self._has_large_result = max(result_bytes, default=0) >= arrays.LARGE_BYTES
+        self._takes_leaves = not (self._constants or abi.captured_refs) and len(abi.kept) == len(self._leaf_types)
+        self._gives_leaves = not abi.written_refs and all(a.dtype == arrays.stored_dtype(a) for a in abi.results)
+        donate = [abi.tokens + n for n in self._donated]
+        build = functools.partial(compile_module, lowering.module, abi.callbacks, **options, donate=donate)
+        is_alone = options.get("comm") is None
+        # Source lines would spoil the cache at each edit, so they wait for `explain`. Ranks compile only together.
+        self._executable = executable = build(locations=not is_alone)
+        self._with_source_lines = functools.cache(build) if is_alone else lambda: executable
+        self.was_cached = executable.was_cached
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, tree = internals.pytrees.flatten((args, kwargs))
+        are_leaves = tree == internals.pytrees.flatten(((0,) * len(self._leaf_types), {}))[1]
+        if tree != self._in_tree and not are_leaves:
+            raise Error(f"{self!r} was compiled for arguments like {self._in_tree}, but got {tree}")
+        for n, (leaf, wanted) in enumerate(zip(leaves, self._leaf_types)):
+            if isinstance(leaf, jax.core.Tracer):
+                raise Error(f"{self!r} is compiled already, so JAX cannot transform it; call the function itself")
+            given = internals.abstractify(leaf)
+            if (type(given), given.shape, given.dtype) != (type(wanted), wanted.shape, wanted.dtype):
+                name = jax.tree_util.keystr(jax.tree.leaves_with_path((args, kwargs))[n][0][1:])
+                raise Error(f"argument {name} must be {wanted.str_short()}, but got {given.str_short()}")
+        return self.run(leaves)
+
+    def run(self, leaves: list[Any], keep_donated: bool = False) -> Any:
+        """The leaves must have the types that were compiled for."""
+        home = arrays.home_of(leaves)
+        abi = self._abi
+        if not self._takes_leaves:
+            offered = self._constants + leaves
+            leaves = [offered[n] for n in abi.kept] + abi.captured_refs
+        inputs = [
+            leaf if type(leaf) is np.ndarray and leaf.dtype is dtype else arrays.to_program(leaf, dtype)
+            for leaf, dtype in zip(leaves, self._dtypes)
+        ]
+        if keep_donated:
+            inputs = [x.copy() if n in self._donated else x for n, x in enumerate(inputs)]
+        elif home and self._donated:
+            arrays.surrender(leaves, inputs, self._donated)
+        if abi.tokens:
+            inputs = [None] * abi.tokens + inputs
+        if home and self._has_large_result:
+            with aligned_allocation():
+                returned = self._executable(*inputs)
+        else:
+            returned = self._executable(*inputs)
+        results = (returned if type(returned) is tuple else (returned,))[abi.tokens :]
+        if not self._gives_leaves:
+            return self._out_tree.unflatten(self._unusual_results(results, leaves, home))
+        if home:
+            return self._out_tree.unflatten([arrays.to_jax(x, aval, home) for x, aval in zip(results, abi.results)])
+        return self._out_tree.unflatten(results)
+
+    def _unusual_results(self, results: Sequence[Any], parameters: Sequence[Any], home: Home | None) -> list[Any]:
+        """NumPy has no keys, JAX has no arrays of float0, and a ref's new value is not returned."""
+        leaves = []
+        for n, (result, aval) in enumerate(zip(results, self._abi.results)):
+            if n in self._abi.written_refs:
+                ref = parameters[self._abi.written_refs[n]]
+                internals.overwrite(ref, arrays.to_jax(result, aval, arrays.home_of([ref]) or arrays.default_home()))
+            elif aval.dtype == jax.float0:
+                leaves.append(np.zeros(result.shape, jax.float0))
+            elif home or arrays.is_key(aval):
+                leaves.append(arrays.to_jax(result, aval, home or arrays.default_home()))
+            else:
+                leaves.append(result)
+        return leaves
+
+    def emit(self, stage: str) -> str:
+        return self._executable.emit(stage)
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        return self._with_source_lines().explain(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self._executable)

@@ -1,0 +1,201 @@
+"""What `fusewright.jit` returns: it finds the code for each call's signature, and compiles that if it is new."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fusewright.errors import Error, suggestion
+from fusewright.jax import internals
+from fusewright.jax.compiled import Compiled
+from fusewright.jax.internals import (
+    abstractify,
+    debug_infs,
+    debug_nans,
+    disable_jit,
+    is_outside_transformations,
+    parse_arguments,
+    pytrees,
+    tracing_config,
+)
+from fusewright.jax.lowering import PLATFORMS, lower
+from fusewright.options import Options
+from fusewright.targets import find_backend
+
+_MAX_SIGNATURES = 4096
+_JAX_SETTINGS = (
+    "static_argnums",
+    "static_argnames",
+    "donate_argnums",
+    "donate_argnames",
+    "keep_unused",
+    "inline",
+    "in_shardings",
+    "out_shardings",
+    "compiler_options",
+)
+
+Programs = dict[tuple[Any, ...], Compiled]
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
+        # A function that is itself jitted has attributes that are not ours to copy.
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._settings = function, settings
+        for_jax, self._options = _split(settings)
+        self._by_jax = jax.jit(function, **for_jax)
+        self._static_numbers, self._static_names = internals.static_arguments(self._by_jax)
+        self._compiling = threading.RLock()
+        self.cache_clear()
+        internals.register_cache(self, "fusewright.jit")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_outside_transformations() or disable_jit.value:
+            return self._by_jax(*args, **kwargs)
+        config, programs = self._latest
+        if config != tracing_config():  # comparing it is much quicker than hashing it
+            programs = self._programs_for_config()
+        structure, leaves = self._parse(args, kwargs)
+        try:
+            key = (structure, *[(x.shape, x.dtype) if type(x) is np.ndarray else abstractify(x) for x in leaves])
+        except (TypeError, OverflowError):
+            self._by_jax.trace(*args, **kwargs)  # whose error names the argument
+            raise
+        if (program := programs.get(key)) is None:
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+                return self._by_jax(*args, **kwargs)
+            program = programs[key] = self.compile(*args, **kwargs)
+        if debug_nans.value or debug_infs.value:
+            return self._run_checked(program, leaves, args, kwargs)
+        return program.run(leaves)
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
+        """The executable for such arguments, which may be `jax.ShapeDtypeStruct`s. Calls use the same one."""
+        structure, leaves = self._parse(args, kwargs)
+        leaf_types = [abstractify(leaf) for leaf in leaves]
+        key, programs = (structure, *leaf_types), self._programs_for_config()
+        with self._compiling:
+            if (program := programs.get(key)) is None:
+                for oldest in list(programs)[:-_MAX_SIGNATURES]:
+                    del programs[oldest]
+                with self._on_every_rank():
+                    lowering = lower(self._trace(args, kwargs), self._options)
+                program = programs[key] = Compiled(lowering, leaf_types, self._options)
+        return program
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> _Stage:
+        return _Stage(self._trace(args, kwargs), functools.partial(self.compile, *args, **kwargs))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
+        return self.trace(*args, **kwargs).lower(lowering_platforms=PLATFORMS)
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._by_jax.eval_shape(*args, **kwargs)
+
+    def clear_cache(self) -> None:
+        self._by_jax.clear_cache()
+        self.cache_clear()
+
+    def cache_clear(self) -> None:
+        """`jax.clear_caches` calls this."""
+        self._by_config: dict[tuple[Any, ...], Programs] = {}
+        self._latest: tuple[tuple[Any, ...], Programs] = (), {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self._function, self._settings)
+
+    def __repr__(self) -> str:
+        return f"<fusewright.jit of {self._function!r}>"
+
+    def _programs_for_config(self) -> Programs:
+        config = tracing_config()
+        programs = self._by_config.setdefault(config, {})
+        self._latest = config, programs
+        return programs
+
+    def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
+        """A key for the static arguments and the others' structure, and those others' leaves."""
+        values, names = (tuple(kwargs.values()), tuple(kwargs)) if kwargs else ((), ())
+        return parse_arguments(args, values, names, self._static_numbers, self._static_names, pytrees)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (comm := self._options.get("comm")) is not None:
+            from fusewright.jax import sharded
+
+            def call(*leaves: Any) -> Any:
+                new_args, new_kwargs = self._with_leaves(args, kwargs, leaves)
+                return self._function(*new_args, **new_kwargs)
+
+            shards = [abstractify(leaf) for leaf in self._parse(args, kwargs)[1]]
+            args, kwargs = self._with_leaves(args, kwargs, sharded.whole_arguments(call, shards, comm))
+        return self._by_jax.trace(*args, **kwargs)
+
+    def _with_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Sequence[Any]) -> tuple[Any, Any]:
+        """The same static arguments, and the others with these leaves."""
+        static = {*self._static_names, *(n if n >= 0 else n + len(args) for n in self._static_numbers)}
+        given: dict[Any, Any] = {**dict(enumerate(args)), **dict(sorted(kwargs.items()))}
+        dynamic = [name for name in given if name not in static]
+        given.update(zip(dynamic, pytrees.flatten([given[name] for name in dynamic])[1].unflatten(leaves)))
+        return tuple(given[n] for n in range(len(args))), {name: given[name] for name in kwargs}
+
+    def _on_every_rank(self) -> contextlib.AbstractContextManager[Any]:
+        if (comm := self._options.get("comm")) is None:
+            return contextlib.nullcontext()
+        from fusewright.jax import sharded
+
+        return sharded.on_every_rank(comm)
+
+    def _run_checked(self, program: Compiled, leaves: list[Any], args: Any, kwargs: Any) -> Any:
+        """As JAX does, run the function again op by op, so that the error comes from the op at fault."""
+        result = program.run(leaves, keep_donated=True)
+        floats = [x for x in jax.tree.leaves(result) if jax.dtypes.issubdtype(x.dtype, np.inexact)]
+        for wanted, test, what in ((debug_nans, np.isnan, "nan"), (debug_infs, np.isinf, "inf")):
+            if wanted.value and any(test(np.asarray(x)).any() for x in floats):
+                on_device = [x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves]
+                args, kwargs = self._with_leaves(args, kwargs, on_device)
+                self._function(*args, **kwargs)
+                raise FloatingPointError(f"invalid value ({what}) encountered in {self!r}")
+        return result
+
+
+class _Stage:
+    """JAX's `Traced` or `Lowered`, except that what it compiles to is ours and not XLA's."""
+
+    def __init__(self, stage: Any, compile: Callable[[], Compiled]) -> None:
+        self._stage = stage
+        self.compile = compile
+
+    def lower(self, **settings: Any) -> _Stage:
+        return _Stage(self._stage.lower(**settings), self.compile)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
+
+
+def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for `jax.jit`, and our options, which are checked here so that a mistake shows before the first call."""
+    known = [*_JAX_SETTINGS, *(field.name for field in dataclasses.fields(Options)), "comm"]
+    for name in settings:
+        if name not in known:
+            raise Error(f"unknown option {name!r}{suggestion(name, known)}")
+    for_jax = {name: value for name, value in settings.items() if name in _JAX_SETTINGS}
+    options = {name: value for name, value in settings.items() if name not in _JAX_SETTINGS}
+    checked = Options(**{name: value for name, value in options.items() if name != "comm"})
+    find_backend(checked.target)
+    if options.pop("donate", None) is not None and checked.donate:
+        if for_jax.get("donate_argnums") is not None:
+            raise Error("donate and donate_argnums mean the same, so give only one of them")
+        for_jax["donate_argnums"] = checked.donate
+    return for_jax, options

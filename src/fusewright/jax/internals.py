@@ -1,0 +1,89 @@
+"""What `fusewright.jit` needs of JAX beyond its public interface. A new release of JAX is mended here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax._src import config, core, tree_util, util
+from jax._src.interpreters import pxla
+from jax._src.lib import _jax, jax_jit
+from jax._src.random import prng
+
+from fusewright.runtime.custom_calls import Callback
+
+AbstractValue = Any  # JAX's type of a value
+
+ShapedArray: Any = core.ShapedArray
+abstractify: Callable[[Any], AbstractValue] = core.shaped_abstractify
+is_outside_transformations: Callable[[], bool] = core.trace_state_clean
+tracing_config: Callable[[], tuple[Any, ...]] = config.trace_context  # all settings that a trace may depend on
+disable_jit, debug_nans, debug_infs = config.disable_jit, config.debug_nans, config.debug_infs
+pytrees: Any = tree_util.tracing_registry
+parse_arguments: Callable[..., tuple[Any, list[Any]]] = jax_jit.parse_arguments
+register_cache: Callable[[Any, str], None] = util.register_cache
+default_device: Callable[[], Any] = pxla.get_default_device
+put_on_device: Callable[..., Any] = _jax.batched_device_put
+drop_released_arrays: Callable[[], None] = _jax.collect_garbage
+
+
+class Convention(NamedTuple):
+    """How a lowered function's parameters and results stand for its arguments' leaves.
+
+    The parameters are the tokens, those of the constants and leaves that are kept, and the captured refs.
+    The results begin with the tokens too.
+    """
+
+    tokens: int
+    constants: list[Any]
+    kept: list[int]
+    captured_refs: list[Any]
+    parameters: list[AbstractValue]
+    results: list[AbstractValue]
+    written_refs: dict[int, int]  # for each result that is a ref's new value, that ref's parameter; tokens aside
+    callbacks: list[Callback]
+
+
+def convention(lowered: Any) -> Convention:
+    facts = lowered._lowering.compile_args
+    refs = facts["mut"]
+    return Convention(
+        len(facts["ordered_effects"]),
+        list(lowered._lowering.const_args),
+        sorted(facts["kept_var_idx"]),
+        list(refs.in_mut) if refs else [],
+        list(facts["global_in_avals"]),
+        list(facts["global_out_avals"]),
+        {n: source for n, source in enumerate(refs.out_mut) if source is not None} if refs else {},
+        facts["host_callbacks"],
+    )
+
+
+def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Their positions and names, each completed from the other."""
+    return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
+
+
+def captured_tracers(traced: Any) -> list[Any]:
+    return [value for value in traced._consts if isinstance(value, core.Tracer)]
+
+
+def contents(ref: Any) -> Any:
+    return ref._refs._buf
+
+
+def overwrite(ref: Any, array: Any) -> None:
+    contents(ref)._replace_with(array)
+
+
+def key_data(keys: Any) -> Any:
+    """The very array inside, and not another like it."""
+    return keys._base_array
+
+
+def wrap_key_data(data: Any, like: AbstractValue) -> Any:
+    return prng.PRNGKeyArray(like.dtype._impl, data)
+
+
+def is_key_array(value: Any) -> bool:
+    return type(value) is prng.PRNGKeyArray

@@ -1,0 +1,75 @@
+"""From JAX's trace of a function to StableHLO, with what it takes to call that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.jax import internals
+
+PLATFORMS = ("cpu",)  # on every target, because the custom calls that we have are the CPU's
+
+_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+_LARGE_BYTES = 1 << 20
+
+
+class Lowering(NamedTuple):
+    module: Any
+    convention: internals.Convention
+    constants: list[Any]  # offered to the module before the arguments' leaves
+    donated: list[int]  # among the parameters, tokens aside
+    in_tree: Any
+    out_tree: Any
+
+
+def lower(traced: Any, options: Mapping[str, Any]) -> Lowering:
+    if internals.captured_tracers(traced):
+        raise Error(f"{traced.fun_name} closes over a value that JAX is tracing, so it cannot be compiled alone")
+    # A GPU would be sent such arguments at each call, and ranks would want them sharded.
+    hoists = options.get("target", "cpu") == "cpu" and options.get("comm") is None
+    opened, hoisted = _hoist_constants(traced) if hoists else (traced, [])
+    lowered = opened.lower(lowering_platforms=PLATFORMS)
+    module, convention = lowered.compiler_ir(), internals.convention(lowered)
+    donors = [n - convention.tokens for n in _donors(module)]
+    donated = [n for n in donors if n not in convention.written_refs.values()]
+    return Lowering(module, convention, [*convention.constants, *hoisted], donated, traced.in_tree, traced.out_tree)
+
+
+def _donors(module: Any) -> list[int]:
+    """The donated parameters for which JAX found a use. It does not delete the others."""
+    main = next(op for op in module.body.operations if op.attributes["sym_name"].value == "main")
+    marked = main.arg_attrs if "arg_attrs" in main.attributes else ()
+    return [n for n, marks in enumerate(marked) if any(mark in marks for mark in _DONATION_MARKS)]
+
+
+def _hoist_constants(traced: Any) -> tuple[Any, list[Any]]:
+    """A trace that takes the large constants and then the arguments' leaves, and those constants.
+
+    A model's weights are then never printed, parsed or cached.
+    """
+    closed = traced.jaxpr
+    large = [n for n, value in enumerate(closed.consts) if _is_large(value)]
+    if not large:
+        return traced, []
+
+    def opened(*leaves: Any) -> Any:
+        hoisted = dict(zip(large, leaves))
+        constants = [hoisted.get(n, value) for n, value in enumerate(closed.consts)]
+        return traced.out_tree.unflatten(jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves[len(large) :]))
+
+    opened.__name__ = traced.fun_name
+    arguments = traced.in_tree.flatten_up_to(traced.args_info)
+    donated = [n for n, argument in enumerate(arguments, len(large)) if argument.donated]
+    values = [closed.consts[n] for n in large]
+    reopened = jax.jit(opened, donate_argnums=donated).trace(*values, *closed.in_avals)
+    # As in JAX, changing a NumPy array after it has been compiled in changes nothing.
+    return reopened, [np.asarray(x) if isinstance(x, jax.Array) else np.array(x, order="C") for x in values]
+
+
+def _is_large(value: Any) -> bool:
+    is_plain = isinstance(value, np.ndarray | jax.Array) and isinstance(value.dtype, np.dtype)
+    return is_plain and value.nbytes >= _LARGE_BYTES
