@@ -54,6 +54,7 @@ _BACKENDS = {
     "interpreter": Backend(Interpreted),
     "cuda": _gpu("cuda", "Cuda"),
     "cuda-sim": _gpu("cuda", "Cuda"),
+    "vulkan": _gpu("vulkan", "Vulkan"),
 }
 
 

@@ -60,7 +60,8 @@ class Actions:
         works = []
         for kind, *details in steps:
             if kind == "swap":
-                swapped.update(zip(details, [swapped.get(n, n) for n in reversed(details)]))
+                pair: list[int] = details
+                swapped.update(zip(pair, [swapped.get(n, n) for n in reversed(pair)]))
             elif kind != "copy" or details[0]:
                 what, args, writes, place = details
                 works.append(Work(kind, what, each(*args), each(*writes), place))

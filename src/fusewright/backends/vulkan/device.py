@@ -1,0 +1,45 @@
+"""Whatever Vulkan can drive, as a `Device`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fusewright.backends.gpu.device import GpuDevice
+from fusewright.backends.gpu.interface import Gpu
+from fusewright.backends.vulkan.discovery import physical_device
+from fusewright.backends.vulkan.driver import open_gpu
+from fusewright.backends.vulkan.features import BASELINE, Features
+from fusewright.errors import Error
+from fusewright.hlo.graph import Module
+from fusewright.options import Options
+
+if TYPE_CHECKING:
+    from fusewright.backends.vulkan.compilation import Compilation
+
+
+def open_device(options: Options) -> Gpu:
+    return open_gpu(options.device or 0)
+
+
+def find_features(options: Options) -> Features:
+    """With no such device, the first call says why."""
+    try:
+        return physical_device(options.device or 0).features
+    except Error:
+        return BASELINE
+
+
+class Vulkan(GpuDevice):
+    stages: tuple[str, ...] = ("spirv",)
+
+    def __init__(self, options: Options) -> None:
+        if options.arch is not None:
+            raise Error("the vulkan target takes no arch: it asks the device what it can do")
+        super().__init__(options, open_device)
+        self._features = find_features(options)
+        self.identity = repr(self._features)
+
+    def compile(self, module: Module) -> Compilation:
+        from fusewright.backends.vulkan.compilation import Compilation  # code from the cache needs none of the passes
+
+        return Compilation(module, self._options, self._features)

@@ -1,0 +1,175 @@
+"""The devices that the loader finds, and what each can do."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+from ctypes import byref
+from typing import Any
+
+from fusewright.backends.vulkan import api
+from fusewright.backends.vulkan import structures as vk
+from fusewright.backends.vulkan.api import Api, listed, made
+from fusewright.backends.vulkan.features import Features
+from fusewright.errors import Error
+
+# By VkPhysicalDeviceType, with the most wanted first.
+_KINDS = {2: "discrete GPU", 1: "integrated GPU", 3: "virtual GPU", 0: "other", 4: "CPU"}
+_ATOMIC_FLOAT = b"VK_EXT_shader_atomic_float"
+_INSTALL_DRIVER = "install your GPU's: mesa-vulkan-drivers for AMD and Intel, which has one for CPUs too, or NVIDIA's"
+
+_finding = threading.Lock()
+
+
+class PhysicalDevice:
+    """One with an `obstacle` has only its name and kind."""
+
+    def __init__(self, functions: Api, handle: int) -> None:
+        self.api, self.handle = functions, handle
+        self.process = os.getpid()
+        basics = vk.PhysicalDeviceProperties()
+        functions.GetPhysicalDeviceProperties(handle, byref(basics))
+        self.name: str = basics.deviceName.decode(errors="replace")
+        self.kind = _KINDS.get(basics.deviceType, "other")
+        self.version = f"{basics.apiVersion >> 22 & 0x7F}.{basics.apiVersion >> 12 & 0x3FF}"
+        self.tick_seconds: float = basics.limits.timestampPeriod * 1e-9
+        self.obstacle: str | None = None
+        families = listed(functions.GetPhysicalDeviceQueueFamilyProperties, vk.QueueFamilyProperties, handle)
+        computing = [n for n, family in enumerate(families) if family.queueFlags & api.QUEUE_COMPUTE_BIT]
+        if basics.apiVersion < api.API_VERSION_1_2:
+            self.obstacle = f"its driver has Vulkan {self.version}, and 1.2 is needed"
+        elif not computing:
+            self.obstacle = "it has no queue for compute shaders"
+        else:
+            # A queue that cannot draw does not hold up the display.
+            self.family = min(computing, key=lambda n: families[n].queueFlags & api.QUEUE_GRAPHICS_BIT)
+            self.timestamp_bits: int = families[self.family].timestampValidBits
+            self._query(basics.limits)
+
+    def _query(self, limits: Any) -> None:
+        offered = listed(self.api.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, self.handle, None)
+        names = {extension.extensionName for extension in offered}
+        self.extensions = [_ATOMIC_FLOAT] * (_ATOMIC_FLOAT in names)
+
+        core, driver = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceDriverProperties()
+        floats = vk.PhysicalDeviceFloatControlsProperties()
+        subgroups = vk.PhysicalDeviceSubgroupSizeControlProperties()
+        buffers = vk.PhysicalDeviceMaintenance4Properties()
+        optional = [subgroups] * (b"VK_EXT_subgroup_size_control" in names) + [buffers] * (
+            b"VK_KHR_maintenance4" in names
+        )
+        properties = chain([vk.PhysicalDeviceProperties2(), core, driver, floats, *optional])
+        self.api.GetPhysicalDeviceProperties2(self.handle, byref(properties))
+        self.driver = f"{driver.driverName.decode(errors='replace')} {driver.driverInfo.decode(errors='replace')}"
+        self.largest_buffer: int = min(core.maxMemoryAllocationSize, buffers.maxBufferSize or 1 << 63)
+
+        memory = vk.PhysicalDeviceMemoryProperties()
+        self.api.GetPhysicalDeviceMemoryProperties(self.handle, byref(memory))
+        # Each type's flags, and the size of its heap.
+        self.memory_types: list[tuple[int, int]] = [
+            (kind.propertyFlags, memory.memoryHeaps[kind.heapIndex].size)
+            for kind in memory.memoryTypes[: memory.memoryTypeCount]
+        ]
+
+        first, eleven = vk.PhysicalDeviceFeatures2(), vk.PhysicalDeviceVulkan11Features()
+        twelve, atomics = vk.PhysicalDeviceVulkan12Features(), vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT()
+        chained = chain([first, eleven, twelve, *[atomics] * len(self.extensions)])
+        self.api.GetPhysicalDeviceFeatures2(self.handle, byref(chained))
+        if not twelve.bufferDeviceAddress:
+            self.obstacle = "it lacks the feature bufferDeviceAddress"
+
+        def widths(control: str) -> tuple[int, ...]:
+            return tuple(bits for bits in (32, 64) if getattr(floats, f"shader{control}Float{bits}"))
+
+        shuffles = (
+            core.subgroupSupportedStages & api.SHADER_STAGE_COMPUTE_BIT
+            and core.subgroupSupportedOperations & api.SUBGROUP_FEATURE_SHUFFLE_BIT
+        )
+        self.features = Features(
+            name=self.name,
+            int64=bool(first.features.shaderInt64),
+            float64=bool(first.features.shaderFloat64),
+            storage8=bool(twelve.storageBuffer8BitAccess),
+            storage16=bool(eleven.storageBuffer16BitAccess),
+            int64_atomics=bool(twelve.shaderBufferInt64Atomics),
+            float32_atomic_add=bool(atomics.shaderBufferFloat32AtomicAdd),
+            float64_atomic_add=bool(atomics.shaderBufferFloat64AtomicAdd),
+            preserves_specials=widths("SignedZeroInfNanPreserve"),
+            preserves_subnormals=widths("DenormPreserve"),
+            flushes_subnormals=widths("DenormFlushToZero"),
+            rounds_to_even=widths("RoundingModeRTE"),
+            independent_subnormals=floats.denormBehaviorIndependence != api.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+            shuffle_threads=(subgroups.minSubgroupSize or core.subgroupSize) if shuffles else 1,
+            group_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            group_counts=tuple(limits.maxComputeWorkGroupCount),
+            shared_bytes=limits.maxComputeSharedMemorySize,
+            push_constant_bytes=limits.maxPushConstantsSize,
+        ).with_driver(driver.driverID)
+
+    def wanted_features(self) -> list[Any]:
+        """To be chained. Only what kernels may use is switched on, since some other features slow them down."""
+        granted = self.features
+        numbers = vk.PhysicalDeviceFeatures(shaderInt64=granted.int64, shaderFloat64=granted.float64)
+        atomics = vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT(
+            shaderBufferFloat32AtomicAdd=granted.float32_atomic_add,
+            shaderBufferFloat64AtomicAdd=granted.float64_atomic_add,
+        )
+        return [
+            vk.PhysicalDeviceFeatures2(features=numbers),
+            vk.PhysicalDeviceVulkan11Features(storageBuffer16BitAccess=granted.storage16),
+            vk.PhysicalDeviceVulkan12Features(
+                storageBuffer8BitAccess=granted.storage8,
+                shaderBufferInt64Atomics=granted.int64_atomics,
+                timelineSemaphore=True,
+                bufferDeviceAddress=True,
+            ),
+            *[atomics] * len(self.extensions),
+        ]
+
+
+def chain(structures: Sequence[Any]) -> Any:
+    """The first, which leads to the others and keeps them alive."""
+    for first, second in itertools.pairwise(structures):
+        first.pNext, first.next = ctypes.addressof(second), second
+    return structures[0]
+
+
+def physical_devices() -> list[PhysicalDevice]:
+    """At least one. Those that can be used come first, and among them discrete GPUs."""
+    with _finding:
+        found = _find()
+    if isinstance(found, str):
+        raise Error(found)
+    return found
+
+
+def physical_device(ordinal: int) -> PhysicalDevice:
+    devices = physical_devices()
+    if ordinal >= len(devices):
+        listing = ", ".join(f"{n} ({device.name})" for n, device in enumerate(devices))
+        raise Error(f"there is no device {ordinal}: Vulkan finds only {listing}")
+    if obstacle := devices[ordinal].obstacle:
+        raise Error(f"vulkan:{ordinal}, {devices[ordinal].name}, cannot be used: {obstacle}")
+    return devices[ordinal]
+
+
+@functools.cache
+def _find() -> list[PhysicalDevice] | str:
+    """Or why there is none."""
+    try:
+        functions = Api()
+    except Error as error:
+        return str(error)
+    application = vk.ApplicationInfo(pEngineName=b"Fusewright", apiVersion=api.API_VERSION_1_2)
+    try:
+        instance = made(functions.CreateInstance, vk.InstanceCreateInfo(pApplicationInfo=application), None)
+        handles = listed(functions.EnumeratePhysicalDevices, ctypes.c_void_p, instance)
+    except Error as error:
+        return f"Vulkan has no driver with a device ({error}); {_INSTALL_DRIVER}"
+    devices = [PhysicalDevice(functions, handle) for handle in handles]
+    devices.sort(key=lambda device: (bool(device.obstacle), list(_KINDS.values()).index(device.kind)))
+    return devices or f"Vulkan has no driver with a device; {_INSTALL_DRIVER}"

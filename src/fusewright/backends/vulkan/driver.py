@@ -1,0 +1,173 @@
+"""A Vulkan device as a `Gpu`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.interface import Addresses, Allocation, Prepared, Transfers
+from fusewright.backends.vulkan import api
+from fusewright.backends.vulkan import structures as vk
+from fusewright.backends.vulkan.commands import Pipelines, Recording, Recordings, create_layout
+from fusewright.backends.vulkan.discovery import physical_device
+from fusewright.backends.vulkan.memory import Pool
+from fusewright.backends.vulkan.queue import Queue
+from fusewright.backends.vulkan.staging import Pinned, Staging
+from fusewright.errors import Error
+
+Tables = dict[tuple[int, ...], int]  # by the args of a work
+
+_DLPACK_VULKAN = 7
+_NO_CONTEXT = contextlib.nullcontext()
+_OPENING = threading.Lock()
+
+
+def open_gpu(ordinal: int) -> VulkanGpu:
+    with _OPENING:
+        return _open(ordinal)
+
+
+@functools.cache
+def _open(ordinal: int) -> VulkanGpu:
+    return VulkanGpu(ordinal)
+
+
+class VulkanGpu:
+    """Every command buffer waits for those before it, so memory can be used again as soon as it is freed."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.name = f"vulkan:{ordinal}"
+        self.dlpack_device = (_DLPACK_VULKAN, ordinal)
+        self.queue = Queue(physical_device(ordinal))
+        self.memory = Pool(self.queue, self.name, True, self._forget_recordings)
+        self._host = Pool(self.queue, f"the host's memory for {self.name}", False, self._forget_recordings)
+        self._layout = create_layout(self.queue)
+        self._staging = staging = Staging(self.queue, self.memory, self._host)
+        self._recordings: weakref.WeakSet[Recordings[Any]] = weakref.WeakSet()
+        self._recordings.update([staging.inward, staging.outward, staging.within])
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        return _NO_CONTEXT
+
+    def allocate(self, size: int) -> int:
+        return self.memory.allocate(size)
+
+    def free(self, address: int, was_exported: bool) -> None:
+        self.memory.free(address)
+
+    def upload(self, transfers: Transfers) -> None:
+        self._staging.upload(transfers)
+
+    def download(self, transfers: Transfers) -> None:
+        self._staging.download(transfers)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._staging.start(self._staging.within, (target, source, size))
+
+    def load(self, code: Mapping[str, str]) -> Pipelines:
+        return Pipelines(self.queue, self._layout, code)
+
+    def prepare(self, module: Pipelines, batch: Batch) -> Prepared:
+        waves, decision, submit = batch.waves(), batch.decision, self.queue.submit
+
+        def record(recording: Recording, addresses: Addresses) -> None:
+            tables = self._tables(recording, batch, addresses)
+            for n, wave in enumerate(waves):
+                if n:
+                    recording.barrier()
+                for work in wave:
+                    self._record(recording, module, work, addresses, tables)
+            if decision:
+                recording.kept.append(answer := self.pinned(decision.size))
+                recording.barrier()
+                source = self.memory.locate(addresses[decision.buffer])
+                recording.copy(self._host.locate(answer.ctypes.data), source, decision.size)
+                recording.show_to_host()
+
+        recordings = Recordings(self.queue, record)
+        with self.queue.locked():
+            self._recordings.add(recordings)
+
+        def start(addresses: Addresses) -> int:
+            recording = recordings[addresses]
+            ticket = submit(recording.handle)
+            if not decision:
+                return 0
+            self.queue.wait(ticket)
+            return int.from_bytes(recording.kept[-1], "little", signed=True)
+
+        return start
+
+    def measure(self, module: Pipelines, batch: Batch, addresses: Addresses) -> list[float]:
+        queue, count = self.queue, len(batch.works) + 1
+        if not queue.physical.timestamp_bits:
+            raise Error(f"{self.name} has no timestamps, so its kernels cannot be timed")
+        pool = queue.create("QueryPool", vk.QueryPoolCreateInfo(queryType=api.QUERY_TYPE_TIMESTAMP, queryCount=count))
+
+        def record(recording: Recording) -> None:
+            tables = self._tables(recording, batch, addresses)
+            recording.reset_timestamps(pool, count)
+            recording.timestamp(pool, 0)
+            for n, work in enumerate(batch.works, 1):
+                self._record(recording, module, work, addresses, tables)
+                recording.barrier()
+                recording.timestamp(pool, n)
+
+        ticks, flags = (ctypes.c_uint64 * count)(), api.QUERY_RESULT_64_BIT | api.QUERY_RESULT_WAIT_BIT
+        try:
+            recording = Recording(queue, record)
+            queue.wait(queue.submit(recording.handle))
+            queue.api.GetQueryPoolResults(queue.device, pool, 0, count, ctypes.sizeof(ticks), ticks, 8, flags)
+        finally:
+            queue.release_later(queue.api.DestroyQueryPool, queue.device, pool, None)
+        period = 1 << queue.physical.timestamp_bits
+        return [(end - start) % period * queue.physical.tick_seconds for start, end in itertools.pairwise(ticks)]
+
+    def _tables(self, recording: Recording, batch: Batch, addresses: Addresses) -> Tables:
+        """For each launch with more addresses than push constants hold, where they are on the device."""
+        wide = dict.fromkeys(work.args for work in batch.works if work.kind == "launch" and work.details[2])
+        if not wide:
+            return {}
+        table = Allocation.holding(self, np.array([addresses[n] for args in wide for n in args], np.uint64))
+        recording.kept.append(table)
+        return dict(zip(wide, itertools.accumulate((8 * len(args) for args in wide), initial=table.address)))
+
+    def _record(
+        self, recording: Recording, module: Pipelines, work: Work, addresses: Addresses, tables: Tables
+    ) -> None:
+        args = [addresses[n] for n in work.args]
+        if work.kind == "copy":
+            recording.copy(self.memory.locate(args[0]), self.memory.locate(args[1]), work.details)
+        else:
+            name, groups, by_table = work.details
+            recording.dispatch(module.handles[name], self._layout, [tables[work.args]] if by_table else args, groups)
+
+    def _forget_recordings(self) -> None:
+        for recordings in list(self._recordings):
+            recordings.clear()
+
+    def synchronize(self) -> None:
+        self.queue.synchronize()
+
+    def export(self, address: int, size: int) -> int:
+        raise BufferError(f"the memory of an array on {self.name} cannot be shared; numpy.asarray copies it")
+
+    def pinned(self, size: int) -> np.ndarray:
+        return np.asarray(Pinned(self.queue, self._host, size))
+
+    def feed_in(self, pinned: np.ndarray) -> int:
+        address = self.allocate(pinned.nbytes)
+        self._staging.start(self._staging.inward, (address, pinned.ctypes.data, pinned.nbytes))
+        return address
+
+    def feed_out(self, pinned: np.ndarray, address: int) -> None:
+        self.queue.wait(self._staging.start(self._staging.outward, (pinned.ctypes.data, address, pinned.nbytes)))

@@ -1,0 +1,171 @@
+"""Pools of memory. A driver is slow to allocate, and may do so only 4,096 times, so each slab holds many blocks."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from ctypes import byref
+from typing import NamedTuple
+
+from fusewright.backends.vulkan import api
+from fusewright.backends.vulkan import structures as vk
+from fusewright.backends.vulkan.api import OutOfMemory, made
+from fusewright.backends.vulkan.queue import Queue
+
+_ALIGNMENT = 256
+_SIZES_PER_DOUBLING = 8
+_LEAST_SLAB, _LARGEST_SHARED_SLAB = 64 << 10, 64 << 20
+_IDLE_SHARE = 8  # before it grows, a pool gives back its empty slabs if more than this part of the heap is idle
+_TRANSFERS = api.BUFFER_USAGE_TRANSFER_SRC_BIT | api.BUFFER_USAGE_TRANSFER_DST_BIT
+_KERNELS = api.BUFFER_USAGE_STORAGE_BUFFER_BIT | api.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+_MAPPABLE = api.MEMORY_PROPERTY_HOST_VISIBLE_BIT | api.MEMORY_PROPERTY_HOST_COHERENT_BIT
+_PLAIN_FLAGS = 0xF  # memory with any other is protected, lazy or uncached
+
+
+class Slab(NamedTuple):
+    """Blocks of one size, in one buffer."""
+
+    address: int
+    buffer: int
+    memory: int
+    block_bytes: int
+    blocks: int
+
+
+class Pool:
+    """On the device, whose addresses it gives, or else on the host, whose pointers it gives.
+
+    The lowest free block is always taken, so a loop that frees what it took sees the same few addresses again.
+    `forget` is called when slabs go, since commands that name their buffers can then no longer be run.
+    """
+
+    def __init__(self, queue: Queue, name: str, is_on_device: bool, forget: Callable[[], None]) -> None:
+        self._queue, self._name, self._is_on_device, self._forget = queue, name, is_on_device, forget
+        self._usage = _TRANSFERS | _KERNELS * is_on_device
+        self.slabs: list[Slab] = []  # in order, and replaced whole, so that any thread may read it
+        self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of block
+        self._homes: dict[int, list[int]] = {}  # for each block in use, its heap
+        self._type = self._choose_type()
+        self._heap_bytes = queue.physical.memory_types[self._type][1]
+        self._largest = min(self._heap_bytes, queue.physical.largest_buffer)
+
+    def allocate(self, size: int) -> int:
+        heap = self._free[_block_bytes(size)]
+        while True:
+            try:
+                address = heapq.heappop(heap)
+            except IndexError:
+                self._grow(size)
+            else:
+                self._homes[address] = heap
+                return address
+
+    def free(self, address: int) -> None:
+        """It takes no lock, so that a finaliser may call it."""
+        heapq.heappush(self._homes.pop(address), address)
+
+    def locate(self, address: int) -> tuple[int, int]:
+        """The buffer that holds an address, and the offset in it."""
+        slab = self._slab_of(address)
+        return slab.buffer, address - slab.address
+
+    def _slab_of(self, address: int) -> Slab:
+        slabs = self.slabs
+        return slabs[bisect.bisect(slabs, (address + 1,)) - 1]
+
+    def _grow(self, size: int) -> None:
+        block = _block_bytes(size)
+        if block > self._largest:
+            raise OutOfMemory(f"{self._name} cannot hold {size:,} bytes in one piece; its limit is {self._largest:,}")
+        if sum(block * len(heap) for block, heap in list(self._free.items())) > self._heap_bytes // _IDLE_SHARE:
+            self._trim()
+        held = sum(slab.blocks for slab in self.slabs if slab.block_bytes == block)
+        with contextlib.suppress(OutOfMemory):
+            return self._add_slab(block, max(1, _LEAST_SLAB // block, min(held, _LARGEST_SHARED_SLAB // block)))
+        self._trim()
+        try:
+            return self._add_slab(block, 1)
+        except OutOfMemory as error:
+            taken = sum(slab.block_bytes * slab.blocks for slab in self.slabs)
+            raise OutOfMemory(
+                f"{self._name} is out of memory for {size:,} bytes, with {taken:,} held: {error}"
+            ) from None
+
+    def _add_slab(self, block: int, count: int) -> None:
+        queue, size = self._queue, block * count
+        with queue.locked(), contextlib.ExitStack() as undo:
+            buffer = queue.create("Buffer", vk.BufferCreateInfo(size=size, usage=self._usage))
+            undo.callback(queue.api.DestroyBuffer, queue.device, buffer, None)
+            flags = vk.MemoryAllocateFlagsInfo(flags=api.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT * self._is_on_device)
+            info = vk.MemoryAllocateInfo(pNext=flags, allocationSize=self._needs(buffer)[0], memoryTypeIndex=self._type)
+            memory = made(queue.api.AllocateMemory, queue.device, info, None)
+            undo.callback(queue.api.FreeMemory, queue.device, memory, None)
+            queue.api.BindBufferMemory(queue.device, buffer, memory, 0)
+            if self._is_on_device:
+                address = queue.api.GetBufferDeviceAddress(
+                    queue.device, byref(vk.BufferDeviceAddressInfo(buffer=buffer))
+                )
+            else:
+                address = made(queue.api.MapMemory, queue.device, memory, 0, size, 0)
+            undo.pop_all()
+            self.slabs = sorted([*self.slabs, Slab(address, buffer, memory, block, count)])
+            for start in range(address, address + size, block):
+                heapq.heappush(self._free[block], start)
+
+    def _trim(self) -> None:
+        """Gives empty slabs back to the driver."""
+        queue = self._queue
+        queue.synchronize()
+        with queue.locked():
+            idle = []
+            for heap in list(self._free.values()):
+                with contextlib.suppress(IndexError):  # one at a time, since other threads take blocks too
+                    while True:
+                        idle.append(heapq.heappop(heap))
+            counts = Counter(map(self._slab_of, idle))
+            empty = [slab for slab, count in counts.items() if count == slab.blocks]
+            for address in idle:
+                if counts[slab := self._slab_of(address)] < slab.blocks:
+                    heapq.heappush(self._free[slab.block_bytes], address)
+            if empty:
+                queue.synchronize()
+                self._forget()
+                self.slabs = [slab for slab in self.slabs if counts[slab] < slab.blocks]
+            for slab in empty:
+                queue.api.DestroyBuffer(queue.device, slab.buffer, None)
+                queue.api.FreeMemory(queue.device, slab.memory, None)
+
+    def _needs(self, buffer: int) -> tuple[int, int]:
+        needs = vk.MemoryRequirements()
+        self._queue.api.GetBufferMemoryRequirements(self._queue.device, buffer, byref(needs))
+        return needs.size, needs.memoryTypeBits
+
+    def _choose_type(self) -> int:
+        queue = self._queue
+        sample = queue.create("Buffer", vk.BufferCreateInfo(size=_ALIGNMENT, usage=self._usage))
+        allowed = self._needs(sample)[1]
+        queue.api.DestroyBuffer(queue.device, sample, None)
+        return best_type(queue.physical.memory_types, allowed, self._is_on_device)
+
+
+def best_type(types: list[tuple[int, int]], allowed: int, is_on_device: bool) -> int:
+    """Of (flags, heap size) pairs. The host's window on a discrete GPU's memory is small, and slow to read."""
+
+    def merit(n: int) -> tuple[int, ...]:
+        flags, heap_bytes = types[n]
+        is_local, is_plain = bool(flags & api.MEMORY_PROPERTY_DEVICE_LOCAL_BIT), flags <= _PLAIN_FLAGS
+        if is_on_device:
+            return is_plain, is_local, heap_bytes, not flags & _MAPPABLE
+        return flags & _MAPPABLE == _MAPPABLE, is_plain, flags & api.MEMORY_PROPERTY_HOST_CACHED_BIT, not is_local
+
+    return max((n for n in range(len(types)) if allowed >> n & 1), key=merit)
+
+
+@functools.lru_cache(maxsize=4096)
+def _block_bytes(size: int) -> int:
+    step = max(_ALIGNMENT, (1 << (size - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING))
+    return size + -size % step
