@@ -2,6 +2,7 @@
 ;
 ; A job has numbered seats. The caller takes seat 0, and a worker takes another by counting `open` down, and only
 ; then reads the job. When the caller has run out of work it closes the seats left, and waits for those taken.
+; A negative count of seats tells the workers to end.
 
 %Pool = type {
   [128 x i8],  ; 0 mutex
@@ -14,7 +15,8 @@
   i64,         ; 7 seats finished
   [56 x i8],
   i64,         ; 9 whether a caller has the pool
-  i64          ; 10 workers started
+  i64,         ; 10 workers started
+  ptr          ; 11 the newest worker, or null
 }
 @pool = internal global %Pool zeroinitializer, align 64
 
@@ -25,6 +27,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(ptr, ptr)
 declare i32 @sched_yield()
 
 ; Called before first use, and in the child of a fork, which has none of the workers.
@@ -49,7 +52,8 @@ pause:
   ret void
 }
 
-define internal ptr @work(ptr %unused) {
+; Each worker knows the one that was started before it, and ends only after that one has.
+define internal ptr @work(ptr %elder) {
 entry:
   %condition = getelementptr %Pool, ptr @pool, i32 0, i32 1
   %open = getelementptr %Pool, ptr @pool, i32 0, i32 2
@@ -62,7 +66,10 @@ look:
   %spins = phi i64 [0, %entry], [0, %claim], [0, %run], [%more, %idle], [0, %wake]
   %seat = load atomic i64, ptr %open monotonic, align 8
   %none = icmp eq i64 %seat, 0
-  br i1 %none, label %idle, label %claim
+  br i1 %none, label %idle, label %news
+news:
+  %stopping = icmp slt i64 %seat, 0
+  br i1 %stopping, label %end, label %claim
 claim:
   %fewer = sub i64 %seat, 1
   %exchange = cmpxchg ptr %open, i64 %seat, i64 %fewer acquire monotonic
@@ -92,12 +99,51 @@ wake:
   atomicrmw sub ptr %sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @pool)
   br label %look
+end:
+  call void @join(ptr %elder)
+  ret ptr null
+}
+
+define internal void @join(ptr %worker) {
+  %exists = icmp ne ptr %worker, null
+  br i1 %exists, label %wait, label %done
+wait:
+  call i32 @pthread_join(ptr %worker, ptr null)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @wake_workers() {
+  %condition = getelementptr %Pool, ptr @pool, i32 0, i32 1
+  call i32 @pthread_mutex_lock(ptr @pool)
+  call i32 @pthread_mutex_unlock(ptr @pool)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  ret void
+}
+
+; Called before this code is unloaded. It keeps the pool, so that any later caller works alone. If the pool is in use,
+; the process is exiting in the middle of a call, and that need not be waited for.
+define internal void @stop_pool() {
+  %open = getelementptr %Pool, ptr @pool, i32 0, i32 2
+  %busy = getelementptr %Pool, ptr @pool, i32 0, i32 9
+  %newest.at = getelementptr %Pool, ptr @pool, i32 0, i32 11
+  %was.busy = atomicrmw xchg ptr %busy, i64 1 acquire
+  %ours = icmp eq i64 %was.busy, 0
+  br i1 %ours, label %stop, label %done
+stop:
+  store atomic i64 -1, ptr %open seq_cst, align 8
+  call void @wake_workers()
+  %newest = load ptr, ptr %newest.at
+  call void @join(ptr %newest)
+  br label %done
+done:
+  ret void
 }
 
 define internal void @share(ptr %function, ptr %argument, i64 %threads) {
 entry:
   %thread = alloca ptr
-  %condition = getelementptr %Pool, ptr @pool, i32 0, i32 1
   %open = getelementptr %Pool, ptr @pool, i32 0, i32 2
   %function.at = getelementptr %Pool, ptr @pool, i32 0, i32 3
   %argument.at = getelementptr %Pool, ptr @pool, i32 0, i32 4
@@ -105,6 +151,7 @@ entry:
   %finished = getelementptr %Pool, ptr @pool, i32 0, i32 7
   %busy = getelementptr %Pool, ptr @pool, i32 0, i32 9
   %workers = getelementptr %Pool, ptr @pool, i32 0, i32 10
+  %newest.at = getelementptr %Pool, ptr @pool, i32 0, i32 11
   %seats = sub i64 %threads, 1
   %was.busy = atomicrmw xchg ptr %busy, i64 1 acquire
   %ours = icmp eq i64 %was.busy, 0
@@ -118,7 +165,12 @@ count:
   br i1 %too.few, label %start, label %post
 start:
   ; A worker that cannot be started still counts, and its seat is never taken.
-  call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr null)
+  %elder = load ptr, ptr %newest.at
+  %failure = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %elder)
+  %created = icmp eq i32 %failure, 0
+  %worker = load ptr, ptr %thread
+  %newest = select i1 %created, ptr %worker, ptr %elder
+  store ptr %newest, ptr %newest.at
   %one.more = add i64 %started, 1
   store i64 %one.more, ptr %workers
   br label %count
@@ -131,9 +183,7 @@ post:
   %all.awake = icmp eq i64 %asleep, 0
   br i1 %all.awake, label %run, label %wake
 wake:
-  call i32 @pthread_mutex_lock(ptr @pool)
-  call i32 @pthread_mutex_unlock(ptr @pool)
-  call i32 @pthread_cond_broadcast(ptr %condition)
+  call void @wake_workers()
   br label %run
 run:
   call void %function(ptr %argument, i64 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +26,9 @@ class _Family:
     level1_bytes: int
     level2_bytes: int
     names: str
+
+    def target(self, threads: int) -> Target:
+        return Target(self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes, threads)
 
 
 # Only names that LLVM knows may reach it: it ends the process on any other. The widest family of each ISA comes first.
@@ -53,6 +57,8 @@ _FAMILIES = (
     ),
 )
 ARCHS = {name: family for family in _FAMILIES for name in family.names.split()}
+_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
+_TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(?:(?:-(?!linux)\w*)?-linux(?:-(gnu|musl))?)?")
 
 
 @dataclass(frozen=True)
@@ -70,11 +76,8 @@ def find_processor(options: Options) -> Processor:
     host, features = _host(), _host_features()
     if options.arch is None:
         return replace(host, target=replace(host.target, threads=threads))
-    family = ARCHS.get(options.arch)
-    if family is None:
-        hint = suggestion(options.arch, ARCHS) or f"; the known ones are {', '.join(ARCHS)}"
-        raise Error(f"unknown arch {options.arch!r}{hint}")
-    target = Target(family.vector_bytes, family.vector_registers, family.level1_bytes, family.level2_bytes, threads)
+    family = _family(options.arch)
+    target = family.target(threads)
     if family.isa != host.isa:
         return Processor(family.isa, f"{family.isa}-unknown-linux-gnu", options.arch, "", target, f"is {host.isa}")
     if missing := [feature for feature in family.needs if not features.get(feature)]:
@@ -82,6 +85,38 @@ def find_processor(options: Options) -> Processor:
     # A close relative of this machine may have a minor extension more, which must not be used here.
     absent = ",".join(f"-{feature}" for feature, present in sorted(features.items()) if not present)
     return Processor(host.isa, host.triple, options.arch, absent, target)
+
+
+def find_deployment(arch: str | None, triple: str | None, threads: int) -> Processor:
+    """For code that leaves this machine. Once an arch or a triple is named, what this machine lacks does not matter."""
+    if arch is None and triple is None:
+        return find_processor(Options(threads=threads))
+    host = _host()
+    isa, libc = _read_triple(triple) if triple is not None else (host.isa, "gnu")
+    if arch is None or arch == "generic":
+        arch, family = _BASELINES[isa], next(family for family in reversed(_FAMILIES) if family.isa == isa)
+    else:
+        family = _family(arch)
+    if triple is not None and family.isa != isa:
+        raise Error(f"arch {arch!r} is an {family.isa} processor, but the triple {triple!r} is for {isa}")
+    is_native = triple is None and family.isa == host.isa
+    triple = host.triple if is_native else f"{family.isa}-unknown-linux-{libc}"
+    return Processor(family.isa, triple, arch, "", family.target(threads))
+
+
+def _read_triple(triple: str) -> tuple[str, str]:
+    """The ISA and the C library."""
+    found = _TRIPLE.fullmatch(triple)
+    if not found:
+        raise Error(f"unsupported triple {triple!r}; it must be Linux on aarch64 or x86_64, such as aarch64-linux-gnu")
+    return found[1].replace("arm64", "aarch64"), found[2] or "gnu"
+
+
+def _family(arch: str) -> _Family:
+    if arch not in ARCHS:
+        hint = suggestion(arch, ARCHS) or f"; the known ones are {', '.join(ARCHS)}"
+        raise Error(f"unknown arch {arch!r}{hint}")
+    return ARCHS[arch]
 
 
 def usable_cores() -> int:
