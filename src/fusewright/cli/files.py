@@ -1,29 +1,38 @@
-"""Writes a command's output file."""
+"""Writes a command's output files."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from fusewright.errors import Error
 
 
 def write_file(file: Path, contents: bytes) -> None:
-    """All of it or nothing, so that a failure leaves an earlier file as it was. `-` is standard output."""
+    """`-` is standard output."""
     if str(file) == "-":
         sys.stdout.buffer.write(contents)
-        return
+    else:
+        write_files({file: contents})
+
+
+def write_files(files: Mapping[Path, bytes]) -> None:
+    """None takes its place until all are whole, so that a failure leaves earlier files as they were."""
+    partials = {}
     try:
-        if file.exists() and not file.is_file():
-            file.write_bytes(contents)
-            return
-        target = file.resolve()
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            partial.write_bytes(contents)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with ExitStack() as cleanup:
+            for file, contents in files.items():
+                if file.exists() and not file.is_file():
+                    file.write_bytes(contents)
+                    continue
+                target = file.resolve()
+                partials[file] = partial = target.with_name(f".{target.name}.{os.getpid()}")
+                cleanup.callback(partial.unlink, missing_ok=True)
+                partial.write_bytes(contents)
+            for file, partial in partials.items():
+                partial.replace(file.resolve())
     except OSError as error:
         raise Error(f"cannot write {file}: {(error.strerror or str(error)).lower()}") from None

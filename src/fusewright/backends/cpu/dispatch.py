@@ -15,6 +15,7 @@ import numpy as np
 
 from fusewright.backends.cpu.extensions import load_extension
 from fusewright.backends.cpu.layout import Slot
+from fusewright.backends.cpu.pool import pool_text
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.options import Options
@@ -25,7 +26,6 @@ Leaf = tuple[np.dtype[Any], tuple[int, ...]]
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _METH_FASTCALL = 0x80
 _SPARE_BLOCK = 4  # in the plan
-_PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 
 
 def bind(
@@ -82,9 +82,8 @@ def _new_function() -> Any:
 
 
 def _load_runtime(cache: Cache | None) -> None:
-    text = "".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "dispatch.ll"))
-    constants = {"CLOCK": time.CLOCK_MONOTONIC, "pause": _PAUSE[find_processor(Options()).isa]}
-    constants |= {slot.name: int(slot) for slot in Slot}
+    text = pool_text(find_processor(Options()).isa) + Path(__file__).with_name("dispatch.ll").read_text()
+    constants = {"CLOCK": time.CLOCK_MONOTONIC} | {slot.name: int(slot) for slot in Slot}
     library = load_extension(text, constants, ["dispatch", "set_up", "reset_pool"], cache)
     ctypes.CFUNCTYPE(None)(library.address("set_up"))()
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("reset_pool")))
