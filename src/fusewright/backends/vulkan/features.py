@@ -20,7 +20,7 @@ class Features:
     float64: bool = False  # shaderFloat64
     storage8: bool = False  # storageBuffer8BitAccess
     storage16: bool = False  # storageBuffer16BitAccess
-    int64_atomics: bool = False  # shaderBufferInt64Atomics
+    int64_atomics: bool = False  # shaderBufferInt64Atomics and shaderSharedInt64Atomics
     float32_atomic_add: bool = False  # shaderBufferFloat32AtomicAdd, of VK_EXT_shader_atomic_float
     float64_atomic_add: bool = False  # shaderBufferFloat64AtomicAdd, of the same
 
@@ -40,13 +40,14 @@ class Features:
     # No query tells these, so `with_driver` sets them.
     resident_threads: int = 1 << 18  # about how many keep the device busy
     loop_trips: int | None = None  # how many a subgroup may take in all, after which its loops end silently
-    exact_division: bool = False  # f32 quotients and square roots are correctly rounded
+    exact_division: bool = False  # quotients and square roots are correctly rounded
     fused_multiply_add: bool = False  # `Fma` rounds once
+    folds_constants: bool = False  # it takes x * 0 for 0 and x + 0 for x, whatever the float controls say
 
     def with_driver(self, driver_id: int) -> Features:
         """Adds what is known of the driver with this VkDriverId."""
         if driver_id == _LAVAPIPE:
-            return replace(self, resident_threads=1 << 12, loop_trips=65535, exact_division=True)
+            return replace(self, resident_threads=1 << 12, loop_trips=65535, exact_division=True, folds_constants=True)
         return replace(self, fused_multiply_add=driver_id in (*_AMD_DRIVERS, _NVIDIA_DRIVER))
 
 

@@ -19,6 +19,7 @@ from fusewright.loops.library import (  # noqa: F401 (each registers its functio
     logarithms,
     narrow,
     powers,
+    refinements,
     remainders,
     sigmoids,
     trigonometry,
@@ -26,7 +27,7 @@ from fusewright.loops.library import (  # noqa: F401 (each registers its functio
 from fusewright.loops.library.registry import FUNCTIONS
 from fusewright.loops.scalar import Scalar
 
-__all__ = ["Definition", "cost", "definition"]
+__all__ = ["Definition", "cost", "definition", "most_trips"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -50,6 +51,12 @@ def cost(opcode: str) -> int:
     """Roughly how many core ops an op stands for."""
     known = FUNCTIONS.get(opcode)
     return known.cost if known else 1
+
+
+def most_trips(opcode: str) -> int:
+    """How many trips the loops inside an op may take."""
+    known = FUNCTIONS.get(opcode)
+    return known.trips if known else 0
 
 
 @functools.cache

@@ -17,7 +17,7 @@ def round_away(x: Scalar) -> Scalar:
     return (x + x.like(almost_half).copy_sign(x)).op("truncate")
 
 
-@function(cost=24)
+@function(cost=24, trips=188)  # an f64's exponents span 2,046 bits, and a trip takes 11
 def fmod(x: Scalar, y: Scalar) -> Scalar:
     """A short quotient times each half of the divisor is exact. It may be one too large, having been rounded."""
     dividend, divisor = abs(x), abs(y)

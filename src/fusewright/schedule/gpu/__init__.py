@@ -12,6 +12,7 @@ from fusewright.loops.pruning import prune
 from fusewright.program.small_loops import fuse_small_loops
 from fusewright.program.steps import Program
 from fusewright.schedule.gpu.grids import write_grid
+from fusewright.schedule.gpu.pauses import pause_long_kernels
 from fusewright.schedule.gpu.pieces import Piece, separate
 from fusewright.schedule.gpu.scans import GPU_RULES
 from fusewright.schedule.gpu.sorting import expand_sorts
@@ -25,8 +26,10 @@ __all__ = ["GPU_RULES", "GpuTarget", "schedule", "schedule_for_gpu"]
 
 def schedule_for_gpu(program: Program, target: GpuTarget) -> None:
     fuse_small_loops(program, may_nest=False)
-    bound_trips(program.steps)
+    if target.loop_trips is None:  # otherwise every long loop pauses, and the user's among them
+        bound_trips(program.steps)
     schedule_program(program, lambda kernel, _: schedule(kernel, target))
+    pause_long_kernels(program.steps, target, lambda kernel: schedule(kernel, target))
 
 
 def schedule(kernel: Kernel, target: GpuTarget) -> list[Kernel]:

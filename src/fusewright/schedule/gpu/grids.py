@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fusewright.hlo.dtypes import S32, S64
 from fusewright.loops import ir
@@ -11,15 +12,15 @@ from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.scalar import Scalar
 from fusewright.schedule.dims import ceil_div
 from fusewright.schedule.gpu.contractions import find_tiling, write_contraction
+from fusewright.schedule.gpu.pauses import must_pause
 from fusewright.schedule.gpu.plans import (
-    GROUP_THREADS,
     Team,
     can_spread,
     team_for_all,
     team_for_point,
     unroll_factor,
 )
-from fusewright.schedule.gpu.target import GpuTarget
+from fusewright.schedule.gpu.target import GROUP_THREADS, GpuTarget
 from fusewright.schedule.gpu.teams import Divergence, TeamWriter
 from fusewright.schedule.gpu.threads import ThreadWriter
 from fusewright.schedule.gpu.transposes import find_transpose, write_transpose
@@ -30,14 +31,30 @@ def write_grid(
     statements: list[Statement], visible: Sequence[Buffer], target: GpuTarget
 ) -> tuple[list[Statement], list[Buffer]]:
     """The scheduled statements, and the scratch memory that they need."""
-    grid = _choose(statements, set(visible), target)
+    outside = set(visible)
+    grid = _choose(statements, outside, target)
+    if must_pause(grid.builder.body, target):
+        grid = _without_teams(statements, outside, replace(target, max_unroll=1))
     return grid.builder.body, grid.scratch
 
 
+def _outer_loop(statements: list[Statement]) -> ir.Map | None:
+    """The last statement, if the others are only values and workgroups can share out its iterations."""
+    loop = statements[-1] if statements else None
+    is_spread = isinstance(loop, ir.Map) and not loop.reductions and can_spread(loop)
+    return loop if isinstance(loop, ir.Map) and is_spread and all(map(is_pure, statements[:-1])) else None
+
+
+def _without_teams(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
+    if loop := _outer_loop(statements):
+        return _thread_for_each(statements[:-1], loop, outside, target)
+    return _one_group(statements, Team(1), outside, target)
+
+
 def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
-    before, loop = statements[:-1], statements[-1] if statements else None
-    if not (isinstance(loop, ir.Map) and not loop.reductions and can_spread(loop) and all(map(is_pure, before))):
-        return _one_group(statements, outside, target)
+    before, loop = statements[:-1], _outer_loop(statements)
+    if loop is None:
+        return _one_group(statements, team_for_all(statements, target), outside, target)
     if tiling := find_tiling(loop, target):
         return write_contraction(before, loop, tiling, outside, target)
     if transpose := find_transpose(loop, outside):
@@ -51,8 +68,7 @@ def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget
         return _team_for_each(before, loop, Team(max(team.size, target.subgroup_threads)), outside, target)
 
 
-def _one_group(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
-    team = team_for_all(statements, target)
+def _one_group(statements: list[Statement], team: Team, outside: set[Buffer], target: GpuTarget) -> Grid:
     grid = Grid(1, team.size, target)
     thread = ThreadWriter(grid)
     with grid.each_thread():
@@ -67,7 +83,9 @@ def _one_group(statements: list[Statement], outside: set[Buffer], target: GpuTar
 def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer], target: GpuTarget) -> Grid:
     lanes = unroll_factor(loop, target, extent(loop.axes))
     count = extent(loop.axes) // lanes
-    threads = min(count, GROUP_THREADS if count >= target.resident_threads else GROUP_THREADS // 2)
+    threads = min(
+        count, target.usual_threads, GROUP_THREADS if count >= target.resident_threads else GROUP_THREADS // 2
+    )
     grid = Grid(ceil_div(count, threads), threads, target)
     thread = ThreadWriter(grid)
     thread.place_locals(loop.body, outside)

@@ -13,9 +13,8 @@ from fusewright.loops.analysis import bodies, dependents, effects, extent, is_pu
 from fusewright.loops.combiners import part_opcodes, regrouping
 from fusewright.loops.ir import Buffer, Statement
 from fusewright.schedule.dims import ceil_div, dims_of
-from fusewright.schedule.gpu.target import VECTOR_BYTES, GpuTarget, power_above, power_below
+from fusewright.schedule.gpu.target import GROUP_THREADS, VECTOR_BYTES, GpuTarget, power_above, power_below
 
-GROUP_THREADS = 256
 ROW_TEAM = GROUP_THREADS
 COLUMN_TEAM = 16
 REGISTER_BYTES = 256  # a local beyond this does not stay in a thread's registers
@@ -159,7 +158,7 @@ def team_for_point(loop: ir.Map, outside: Collection[Buffer], target: GpuTarget)
         ample = min(power_above(widest // _STEPS_ALONG_A_ROW), ROW_TEAM)
         size = min(max(ample, min(to_fill, power_above(widest // 2)), 4), target.group_threads)
         count = min(
-            GROUP_THREADS // size, power_above(points), power_below(target.shared_bytes // (2 * local_bytes + 1))
+            target.usual_threads // size, power_above(points), power_below(target.shared_bytes // (2 * local_bytes + 1))
         )
         team = Team(max(size, target.subgroup_threads // max(count, 1)), max(count, 1))
     else:

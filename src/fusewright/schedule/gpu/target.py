@@ -14,9 +14,17 @@ class GpuTarget:
     resident_threads: int  # about how many keep the whole device busy
     shared_bytes: int  # for one workgroup
     max_unroll: int | None = None  # the most elements for one thread at a time; None is `VECTOR_BYTES`' worth
+    shared_itemsize: int = 1  # the fewest bytes that an element takes in shared memory
+    loop_trips: int | None = None  # how many a subgroup may take in one launch
+
+    @property
+    def usual_threads(self) -> int:
+        """In a workgroup that has no reason to be larger."""
+        return min(GROUP_THREADS, self.group_threads)
 
 
 VECTOR_BYTES = 16
+GROUP_THREADS = 256
 
 
 def power_above(count: int) -> int:

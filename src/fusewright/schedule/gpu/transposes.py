@@ -12,7 +12,6 @@ from fusewright.loops import ir
 from fusewright.loops.analysis import effects, is_straight
 from fusewright.loops.ir import Buffer, Statement
 from fusewright.schedule.dims import Dim, ceil_div, dims_of
-from fusewright.schedule.gpu.plans import GROUP_THREADS
 from fusewright.schedule.gpu.target import GpuTarget
 from fusewright.schedule.gpu.threads import State, ThreadWriter, unrolled_steps
 from fusewright.schedule.gpu.workgroups import Grid
@@ -20,7 +19,6 @@ from fusewright.schedule.serial import fold
 
 _TILE = 32
 _PITCH = _TILE + 1  # so that a column of a tile lies in different banks
-_ROWS = GROUP_THREADS // _TILE
 _MOST_TILES = 4
 
 
@@ -53,9 +51,9 @@ def find_transpose(loop: ir.Map, outside: Collection[Buffer]) -> Transpose | Non
 
 def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, target: GpuTarget) -> Grid:
     dims, across, loads = found
-    along = dims[-1]
+    along, rows = dims[-1], target.usual_threads // _TILE
     extents = [ceil_div(dim.extent, _TILE) if dim in (across, along) else dim.extent for dim in dims]
-    grid = Grid(math.prod(extents), GROUP_THREADS, target)
+    grid = Grid(math.prod(extents), target.usual_threads, target)
     builder, thread = grid.builder, ThreadWriter(grid)
     corner = dict(zip(dims, delinearize(grid.group.index, extents)))
     tiles = [grid.for_each_group(load.dtype, _TILE * _PITCH) for load in loads]
@@ -65,7 +63,7 @@ def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, tar
         """Neighbouring threads take neighbouring points of `fast`. `write` is given the place in the tile."""
 
         def step(number: Index, state: State) -> State:
-            inside = {fast: grid.thread.index % _TILE, slow: number * _ROWS + grid.thread.index // _TILE}
+            inside = {fast: grid.thread.index % _TILE, slow: number * rows + grid.thread.index // _TILE}
             position = {dim: corner[dim] * _TILE + inside[dim] if dim in inside else corner[dim] for dim in dims}
             for dim, index in position.items():
                 thread.variables.update(dim.at(index))
@@ -77,7 +75,7 @@ def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, tar
             exists = builder.op("and", PRED, *(builder.within(position[dim], dim.extent) for dim in inside))
             return thread.only_if(exists, state, point)
 
-        fold(builder, _TILE // _ROWS, [], step, unrolled)
+        fold(builder, _TILE // rows, [], step, unrolled)
 
     def fill(place: Index) -> None:
         thread.run(loads)
@@ -91,7 +89,7 @@ def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, tar
 
     with grid.each_thread():
         thread.run(before)
-        sweep(across, along, fill, _TILE // _ROWS)
+        sweep(across, along, fill, _TILE // rows)
         builder.barrier()
         sweep(along, across, compute, unrolled_steps(rest))
     return grid

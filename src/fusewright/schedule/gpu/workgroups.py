@@ -36,7 +36,7 @@ class Grid:
 
     def for_each_group(self, dtype: DType, size: int) -> Place:
         """Shared memory while that lasts, and then the device's, which a barrier orders just as well."""
-        needed = ceil_div(size * dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES
+        needed = ceil_div(size * max(dtype.itemsize, self.target.shared_itemsize), VECTOR_BYTES) * VECTOR_BYTES
         if needed <= self._room:
             self._room -= needed
             return SharedBuffer(dtype, size), ZERO

@@ -1,0 +1,42 @@
+"""A module as SPIR-V, for one device."""
+
+from __future__ import annotations
+
+import base64
+
+from fusewright.backends.gpu.compilation import GpuCompilation
+from fusewright.backends.vulkan.features import Features
+from fusewright.backends.vulkan.spirv.kernels import Entry, Kernels
+from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
+from fusewright.hlo.graph import Module
+from fusewright.loops.ir import Kernel
+from fusewright.options import Options
+from fusewright.schedule.gpu import GpuTarget
+from fusewright.schedule.gpu.target import power_below
+
+
+class Compilation(GpuCompilation):
+    def __init__(self, module: Module, options: Options, features: Features) -> None:
+        super().__init__(module, options, _target(features))
+        self.kernels = Kernels(self.program, options, features)
+
+    def entry(self, kernel: Kernel) -> Entry:
+        return self.kernels.entries[kernel]
+
+    def code(self) -> dict[str, str]:
+        return {name: base64.b64encode(data).decode() for name, data in self.kernels.modules.items()}
+
+    def emit(self, stage: str) -> str:
+        return self.kernels.disassembly()
+
+
+def _target(features: Features) -> GpuTarget:
+    threads = power_below(min(features.group_threads, 1024))
+    return GpuTarget(
+        subgroup_threads=min(features.shuffle_threads, threads),
+        group_threads=threads,
+        resident_threads=features.resident_threads,
+        shared_bytes=features.shared_bytes,
+        shared_itemsize=WORD_BYTES,
+        loop_trips=features.loop_trips,
+    )

@@ -1,0 +1,1 @@
+"""Spells out scheduled kernels in SPIR-V."""

@@ -1,0 +1,148 @@
+"""The spelling of the core ops on floats, and the controls under which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.backends.vulkan.spirv.code import Code
+from fusewright.backends.vulkan.spirv.integers import from_halves, halves, resize
+from fusewright.backends.vulkan.spirv.parameters import Parameters
+from fusewright.hlo.dtypes import F32, PRED, S32, U32, DType
+from fusewright.loops import ir
+from fusewright.options import Options
+from fusewright.spirv.module import Id
+
+_ARITHMETIC = {"add": "OpFAdd", "subtract": "OpFSub", "multiply": "OpFMul", "divide": "OpFDiv"}
+_COMPARISONS = {
+    "less": "OpFOrdLessThan",
+    "less_equal": "OpFOrdLessThanEqual",
+    "equal": "OpFOrdEqual",
+    "not_equal": "OpFUnordNotEqual",
+}
+_BUILT_IN = {
+    "multiply_add": "Fma",
+    "sqrt": "Sqrt",
+    "rough_rsqrt": "InverseSqrt",
+    "floor": "Floor",
+    "ceil": "Ceil",
+    "truncate": "Trunc",
+    "round_even": "RoundEven",
+}
+_SIGN = 1 << 31
+_EXPONENT = 0xFF << 23
+
+
+class Floats:
+    def __init__(self, code: Code, parameters: Parameters, options: Options) -> None:
+        self._code, self._parameters, self._options = code, parameters, options
+        self._flushes_by_hand = options.ftz and 32 not in code.features.flushes_subnormals
+        self._flushed: set[Id] = set()
+
+    def set_controls(self) -> None:
+        """Asks for all of IEEE's rules that the device offers."""
+        code, features, ftz = self._code, self._code.features, self._options.ftz
+        for width in sorted(code.float_widths):
+            offers = {
+                "SignedZeroInfNanPreserve": features.preserves_specials,
+                "RoundingModeRTE": features.rounds_to_even,
+            }
+            if ftz and (width == 32 or not features.independent_subnormals):
+                offers["DenormFlushToZero"] = features.flushes_subnormals
+            else:
+                offers["DenormPreserve"] = features.preserves_subnormals
+            for control, widths in offers.items():
+                if width in widths:
+                    code.enable(control)
+                    code.set_mode(control, width)
+
+    def constant(self, literal: ir.Const) -> Id:
+        return self._hidden(self._code.constant(literal.dtype, literal.bits), literal.dtype)
+
+    def op(self, op: ir.Op, args: Sequence[Id], may_round_twice: bool) -> Id:
+        """Only a `multiply_add` ever leaves the driver a choice: all other arithmetic is as the kernel says."""
+        code, opcode, dtype, made = self._code, op.opcode, op.args[0].dtype, self._code.type(op.dtype)
+        if opcode == "negate":
+            return code.pure("OpFNegate", made, *args, exact=True)
+        if opcode == "abs":
+            return code.glsl("FAbs", made, *args)
+        if opcode == "copy_sign":
+            return self._copy_sign(dtype, *args)
+        args = [self._flush(arg, dtype) for arg in args]
+        if opcode in _COMPARISONS:
+            return code.pure(_COMPARISONS[opcode], made, *args)
+        if opcode in ("minimum", "maximum"):
+            return self._extremum(op, *args)
+        if opcode in _ARITHMETIC:
+            value = code.pure(_ARITHMETIC[opcode], made, *args, exact=True)
+        elif opcode == "rough_reciprocal":
+            value = code.pure("OpFDiv", made, self.constant(ir.const(dtype, 1)), *args, exact=True)
+        else:
+            value = code.glsl(_BUILT_IN[opcode], made, *args, exact=opcode != "multiply_add" or not may_round_twice)
+        return self._flush(value, dtype)
+
+    def convert(self, value: Id, source: DType, target: DType) -> Id:
+        code, made = self._code, self._code.type(target)
+        if source is PRED:
+            return code.pure("OpSelect", made, value, *(self.constant(ir.const(target, n)) for n in (1, 0)))
+        if not source.is_float:
+            return self._hidden(
+                code.pure("OpConvertSToF" if source.is_signed else "OpConvertUToF", made, value), target
+            )
+        if target.is_float:
+            return self._flush(code.pure("OpFConvert", made, self._flush(value, source), exact=True), target)
+        if target.bits < 32:
+            return resize(code, code.pure("OpConvertFToS", made, value), S32, target)
+        return code.pure("OpConvertFToS" if target.is_signed else "OpConvertFToU", made, value)
+
+    def bitcast(self, value: Id, target: DType) -> Id:
+        cast = self._code.pure("OpBitcast", self._code.type(target), value)
+        return self._hidden(cast, target) if target.is_float else cast
+
+    def _words(self, value: Id, dtype: DType) -> list[Id]:
+        code = self._code
+        return [code.pure("OpBitcast", code.type(U32), value)] if dtype is F32 else halves(code, value)
+
+    def _from_words(self, words: Sequence[Id], dtype: DType) -> Id:
+        code = self._code
+        return code.pure("OpBitcast", code.type(F32), *words) if dtype is F32 else from_halves(code, words, dtype)
+
+    def _bitwise(self, op: str, first: Id, second: Id) -> Id:
+        return self._code.pure(f"OpBitwise{op}", self._code.type(U32), first, second)
+
+    def _hidden(self, value: Id, dtype: DType) -> Id:
+        """A float that may be a constant, which the driver must not find out if it would then fold `inf * 0`."""
+        if not self._code.features.folds_constants:
+            return value
+        low, *rest = self._words(value, dtype)
+        return self._from_words([self._bitwise("Xor", low, self._parameters.hidden_zero()), *rest], dtype)
+
+    def _flush(self, value: Id, dtype: DType) -> Id:
+        if not self._flushes_by_hand or dtype is not F32 or value in self._flushed:
+            return value
+        code, (bits,) = self._code, self._words(value, F32)
+        is_tiny = code.pure("OpIEqual", code.type(PRED), self._bitwise("And", bits, code.word(_EXPONENT)), code.word(0))
+        kept = code.pure("OpSelect", code.type(U32), is_tiny, self._bitwise("And", bits, code.word(_SIGN)), bits)
+        flushed = self._from_words([kept], F32)
+        self._flushed.add(flushed)
+        return flushed
+
+    def _copy_sign(self, dtype: DType, size: Id, source: Id) -> Id:
+        *rest, top = self._words(size, dtype)
+        sign = self._bitwise("And", self._words(source, dtype)[-1], self._code.word(_SIGN))
+        return self._from_words(
+            [*rest, self._bitwise("Or", self._bitwise("And", top, self._code.word(~_SIGN)), sign)], dtype
+        )
+
+    def _extremum(self, op: ir.Op, a: Id, b: Id) -> Id:
+        """GLSL's own lose NaNs, and take either zero."""
+        code, made, pred = self._code, self._code.type(op.dtype), self._code.type(PRED)
+        is_better = code.pure("OpFOrdLessThan" if op.opcode == "minimum" else "OpFOrdGreaterThan", pred, a, b)
+        wins = code.pure("OpLogicalOr", pred, is_better, code.pure("OpIsNan", pred, a))
+        chosen = code.pure("OpSelect", made, wins, a, b)
+        if any(isinstance(arg, ir.Const) and arg.number != 0 for arg in op.args):
+            return chosen
+        pairs = zip(self._words(a, op.dtype), self._words(b, op.dtype))
+        tie = [self._bitwise("Or" if op.opcode == "minimum" else "And", *pair) for pair in pairs]
+        return code.pure(
+            "OpSelect", made, code.pure("OpFOrdEqual", pred, a, b), self._from_words(tie, op.dtype), chosen
+        )
