@@ -20,6 +20,9 @@ DETAILED = {
     "integer_power": (None, S32, S32),
     "long_integer_power": (None, PRED, S32, S32, S32),
     "multiply_high": (None, U32, U32),
+    "refined_divide": (True, F32, F32),
+    "scaled_divide": (True, PRED, F32, F32, F32),
+    "refined_sqrt": (True, F32),
 } | dict.fromkeys(("atan2", "fmod", "hypot", "power"), (None, F32, F32))
 
 
@@ -29,8 +32,8 @@ def example(name):
 
 
 def core_ops(op):
-    """What an emitter spells out, a target's own ex2 among it."""
-    if op.opcode in ir.CORE_OPS or op.opcode == "ex2" or library.definition(op).rare:
+    """What an emitter spells out, a target's own estimates among it."""
+    if op.opcode in (*ir.CORE_OPS, "ex2", "rough_reciprocal", "rough_rsqrt") or library.definition(op).rare:
         return [op]
     return [core for inner in library.definition(op).block.body for core in core_ops(inner)]
 

@@ -8,12 +8,10 @@ from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type
 from fusewright.hlo.dtypes import F32, PRED, DType
 from fusewright.loops import ir, library
-from fusewright.loops.analysis import backward_slice, effects, results, uses
-from fusewright.loops.cloning import Cloner
 from fusewright.loops.combiners import plain_opcode
-from fusewright.loops.ir import Binding, Buffer, Statement, Value
-from fusewright.loops.pruning import prune
+from fusewright.loops.ir import Binding, Buffer, Statement
 from fusewright.options import Options
+from fusewright.schedule.gpu.lanes import unroll_lanes
 
 _REGISTERS = {Binding.GROUPS: "ctaid", Binding.THREADS: "tid"}
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "minimum": "min", "maximum": "max"}
@@ -62,15 +60,9 @@ class GpuWriter(StatementWriter):
                 super()._other(statement)
 
     def _lanes(self, loop: ir.Map) -> None:
-        """Loads come first and stores last, with nothing between them that would keep them from becoming vectors."""
-        cloner = Cloner()
-        cloner.unroll(loop, loop.axes)
-        totals = [result for result in results(loop) if isinstance(result, Value)]
-        statements = prune(cloner.builder.body, effects(loop.body).writes, cloner.each(totals))
-        loads = [statement for statement in statements if isinstance(statement, ir.Load)]
-        first = set(backward_slice(statements, [*loads, *(used for load in loads for used in uses(load))]))
-        self.write(sorted(statements, key=lambda s: 0 if s in first else 2 if isinstance(s, ir.Store) else 1))
-        self._values.update({total: self._operand(cloner.value(total)) for total in totals})
+        statements, totals = unroll_lanes(loop)
+        self.write(statements)
+        self._values.update({old: self._operand(new) for old, new in totals.items()})
 
     def _to_bits(self, text: str, dtype: DType, bits: int) -> str:
         if dtype.is_float:

@@ -62,7 +62,7 @@ def _wanted_tiles(target: GpuTarget) -> int:
 
 def find_tiling(loop: ir.Map, target: GpuTarget, repeats: int = 1) -> Tiling | None:
     """`repeats` counts the iterations of loops around it that could join its batch."""
-    found = find_contraction(loop)
+    found = find_contraction(loop) if target.group_threads >= _SIDE * _SIDE else None
     if not found or not set(effects([found.inner]).loads).isdisjoint(effects([loop]).writes):
         return None
     dims, depth = dims_of(loop), extent(found.inner.axes)
