@@ -17,6 +17,7 @@ from fusewright.runtime.feeds import Feeds
 
 class Backend(NamedTuple):
     executable: Callable[[Given, Options, Feeds], Executable]
+    devices: Callable[[str], list[str]]  # describes each of a target's, in the order of `device=`, or raises why not
     feeds: Callable[[Options], Feeds] = lambda _: Feeds()  # makes a client's queues, and must not open the device
     put: Callable[[Options, np.ndarray], Any] = lambda _, array: array.copy()
 
@@ -27,8 +28,16 @@ def _for_cpu(given: Given, options: Options, feeds: Feeds) -> Executable:
     return Native(given, options, feeds, Cpu(options))
 
 
+def _processors(target: str) -> list[str]:
+    from fusewright.backends.cpu.processors import find_processor
+
+    found = find_processor(Options(target))
+    threads, bits = found.target.threads, 8 * found.target.vector_bytes
+    return [f"{found.name}: {found.isa}, {threads} core{'s' * (threads != 1)}, {bits}-bit vectors"]
+
+
 def _gpu(package: str, device_class: str) -> Backend:
-    """For a back end whose `device` module has that class, and a function `open_device` that gives a `Gpu`."""
+    """For a back end whose `device` module has that class, `list_devices`, and `open_device` to give a `Gpu`."""
 
     def module() -> Any:
         return importlib.import_module(f"fusewright.backends.{package}.device")
@@ -46,16 +55,19 @@ def _gpu(package: str, device_class: str) -> Backend:
 
         return DeviceArray.holding(module().open_device(options), array)
 
-    return Backend(executable, feeds, put)
+    return Backend(executable, lambda target: module().list_devices(target), feeds, put)
 
 
 _BACKENDS = {
-    "cpu": Backend(_for_cpu),
-    "interpreter": Backend(Interpreted),
+    "cpu": Backend(_for_cpu, _processors),
+    "interpreter": Backend(Interpreted, lambda _: [f"NumPy {np.__version__}"]),
     "cuda": _gpu("cuda", "Cuda"),
     "cuda-sim": _gpu("cuda", "Cuda"),
     "vulkan": _gpu("vulkan", "Vulkan"),
 }
+
+
+TARGETS = tuple(_BACKENDS)
 
 
 def find_backend(target: str) -> Backend:

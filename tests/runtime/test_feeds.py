@@ -4,15 +4,16 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from gpu.targets import CUDA, VULKAN, available
 from runtime.programs import SCALE, echo, in_background, infeed
 
 import fusewright as fw
 from fusewright.runtime import feeds
 
 
-@pytest.fixture(params=["cpu", "interpreter"])
+@pytest.fixture(params=["cpu", "interpreter", *CUDA, *VULKAN])
 def client(request):
-    with fw.Client(request.param) as client:
+    with fw.Client(available(request.param)) as client:
         yield client
 
 
@@ -67,6 +68,7 @@ def test_a_transfer_copies_and_results_keep_their_values(client):
     assert [result[0] for result in results] == [0, 1, 2]
 
 
+@pytest.mark.parametrize("client", ["cpu", "interpreter"], indirect=True)
 def test_the_way_in_has_two_copies(client):
     value = np.asfortranarray(np.ones((1024, 1024), np.float32))
     executable = client.compile(infeed("f32[1024,1024]"))

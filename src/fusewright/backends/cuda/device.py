@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import llvmlite
 
 from fusewright.backends.cuda.architectures import BASELINE, arch_for, check_arch
-from fusewright.backends.cuda.driver import find_capability, open_gpu
+from fusewright.backends.cuda.driver import Driver, find_capability, open_gpu
 from fusewright.backends.gpu.device import GpuDevice
 from fusewright.backends.gpu.interface import Gpu
 from fusewright.hlo.graph import Module
@@ -16,6 +16,8 @@ from fusewright.options import Options
 if TYPE_CHECKING:
     from fusewright.backends.cuda.compilation import Compilation
 
+_NAME_BYTES = 256
+
 
 def open_device(options: Options) -> Gpu:
     if options.target == "cuda":
@@ -23,6 +25,18 @@ def open_device(options: Options) -> Gpu:
     from fusewright.backends.cuda.simulated import open_simulator
 
     return open_simulator(options.device or 0)
+
+
+def list_devices(target: str) -> list[str]:
+    if target != "cuda":
+        return ["a simulator of an NVIDIA GPU, in NumPy"]
+    driver, lines = Driver(), []
+    for ordinal in range(max(driver.call("cuDeviceGetCount"), 1)):  # with none, asking for the first says so
+        device = driver.device(ordinal)
+        name = driver.call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace")
+        memory = driver.call("cuDeviceTotalMem", device)
+        lines.append(f"{name}: {memory / 2**30:,.1f} GiB, sm_{find_capability(ordinal)}")
+    return lines
 
 
 class Cuda(GpuDevice):

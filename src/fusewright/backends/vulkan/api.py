@@ -115,15 +115,16 @@ class Api:
             function = getattr(quick if name.startswith("Cmd") else waiting, f"vk{name}", None)
             if function is None:
                 raise Error(f"the Vulkan loader, {LOADER}, is older than Vulkan 1.2: install a newer one")
-            function.restype = functools.partial(checked, name) if signature[0] == "s" else _TYPES[signature[0]]
-            function.argtypes = [_TYPES[letter] for letter in signature[2:]]
+            function.restype, *function.argtypes = (_TYPES[letter] for letter in signature.replace(" ", ""))
+            if signature[0] == "s":
+                function.errcheck = functools.partial(checked, name)
             setattr(self, name, function)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         raise AttributeError(f"vk{name} is not bound")
 
 
-def checked(name: str, status: int) -> int:
+def checked(name: str, status: int, *call: object) -> int:
     if status >= 0:
         return status
     cause = f"vk{name} failed with {f'VK_{FAILURES[status]}' if status in FAILURES else status}"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from fusewright.backends.gpu.device import GpuDevice
 from fusewright.backends.gpu.interface import Gpu
-from fusewright.backends.vulkan.discovery import physical_device
+from fusewright.backends.vulkan.api import MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+from fusewright.backends.vulkan.discovery import physical_device, physical_devices
 from fusewright.backends.vulkan.driver import open_gpu
 from fusewright.backends.vulkan.features import BASELINE, Features
 from fusewright.errors import Error
@@ -19,6 +20,18 @@ if TYPE_CHECKING:
 
 def open_device(options: Options) -> Gpu:
     return open_gpu(options.device or 0)
+
+
+def list_devices(target: str) -> list[str]:
+    lines = []
+    for device in physical_devices():
+        if device.obstacle:
+            lines.append(f"{device.name}, which cannot be used: {device.obstacle}")
+        else:
+            memory = max(size for flags, size in device.memory_types if flags & MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+            details = device.kind, f"{memory / 2**30:,.1f} GiB", f"Vulkan {device.version}", device.driver
+            lines.append(f"{device.name}: {', '.join(details)}")
+    return lines
 
 
 def find_features(options: Options) -> Features:

@@ -30,7 +30,8 @@ class PhysicalDevice:
 
     def __init__(self, functions: Api, handle: int) -> None:
         self.api, self.handle = functions, handle
-        self.process = os.getpid()
+        self.is_inherited = False  # by the child of a fork, which has none of the driver's threads
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
         basics = vk.PhysicalDeviceProperties()
         functions.GetPhysicalDeviceProperties(handle, byref(basics))
         self.name: str = basics.deviceName.decode(errors="replace")

@@ -19,7 +19,7 @@ from fusewright.backends.vulkan.queue import Queue
 _ALIGNMENT = 256
 _SIZES_PER_DOUBLING = 8
 _LEAST_SLAB, _LARGEST_SHARED_SLAB = 64 << 10, 64 << 20
-_IDLE_SHARE = 8  # before it grows, a pool gives back its empty slabs if more than this part of the heap is idle
+_IDLE_BYTES = 256 << 20
 _TRANSFERS = api.BUFFER_USAGE_TRANSFER_SRC_BIT | api.BUFFER_USAGE_TRANSFER_DST_BIT
 _KERNELS = api.BUFFER_USAGE_STORAGE_BUFFER_BIT | api.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
 _MAPPABLE = api.MEMORY_PROPERTY_HOST_VISIBLE_BIT | api.MEMORY_PROPERTY_HOST_COHERENT_BIT
@@ -49,6 +49,8 @@ class Pool:
         self.slabs: list[Slab] = []  # in order, and replaced whole, so that any thread may read it
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of block
         self._homes: dict[int, list[int]] = {}  # for each block in use, its heap
+        self._idle_limit = _IDLE_BYTES  # with more than this free, empty slabs go back before a new one is taken
+        self._given_back: set[int] = set()  # sizes of block
         self._type = self._choose_type()
         self._heap_bytes = queue.physical.memory_types[self._type][1]
         self._largest = min(self._heap_bytes, queue.physical.largest_buffer)
@@ -81,7 +83,10 @@ class Pool:
         block = _block_bytes(size)
         if block > self._largest:
             raise OutOfMemory(f"{self._name} cannot hold {size:,} bytes in one piece; its limit is {self._largest:,}")
-        if sum(block * len(heap) for block, heap in list(self._free.items())) > self._heap_bytes // _IDLE_SHARE:
+        if block in self._given_back:  # which was a mistake, and a loop would repeat it
+            self._given_back.discard(block)
+            self._idle_limit = min(self._idle_limit + block, self._heap_bytes // 2)
+        if sum(each * len(heap) for each, heap in list(self._free.items())) > self._idle_limit:
             self._trim()
         held = sum(slab.blocks for slab in self.slabs if slab.block_bytes == block)
         with contextlib.suppress(OutOfMemory):
@@ -136,6 +141,7 @@ class Pool:
                 self._forget()
                 self.slabs = [slab for slab in self.slabs if counts[slab] < slab.blocks]
             for slab in empty:
+                self._given_back.add(slab.block_bytes)
                 queue.api.DestroyBuffer(queue.device, slab.buffer, None)
                 queue.api.FreeMemory(queue.device, slab.memory, None)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
-import os
 import threading
 import time
 from collections import deque
@@ -21,7 +20,7 @@ from fusewright.errors import Error
 
 _WAIT_NANOSECONDS = 50_000_000  # Python looks for Ctrl-C between waits
 _SPIN_SECONDS = 500e-6  # waking a thread takes longer than many kernels do
-_MOST_AHEAD = 64  # how often the host checks that it is no further ahead of the device than this
+_MOST_AHEAD = 16  # how often the host checks that it is no further ahead of the device than this
 
 
 class Queue:
@@ -30,7 +29,7 @@ class Queue:
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.api = physical, physical.api
         self._lock = threading.RLock()
-        self.locked()
+        self.locked()  # which refuses after a fork
         self.device = _create_device(physical)
         self._queue = made(self.api.GetDeviceQueue, self.device, physical.family, 0)
         self.command_pool = self.create("CommandPool", vk.CommandPoolCreateInfo(queueFamilyIndex=physical.family))
@@ -51,7 +50,7 @@ class Queue:
         atexit.register(self._drain)
 
     def locked(self) -> threading.RLock:
-        if os.getpid() != self.physical.process:
+        if self.physical.is_inherited:
             raise Error("Vulkan cannot be used after a fork; start worker processes with the spawn method")
         return self._lock
 

@@ -1,0 +1,3 @@
+from gpu.targets import CUDA, VULKAN, fixtures
+
+target, client = fixtures(CUDA + VULKAN)

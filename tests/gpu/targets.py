@@ -1,0 +1,39 @@
+"""The GPU targets as parameters of tests. Each that ends in `-gpu`, and `cuda`, is real hardware."""
+
+import pytest
+
+import fusewright as fw
+from fusewright.backends.cuda.driver import find_capability
+from fusewright.backends.vulkan.discovery import physical_device
+
+CUDA = ["cuda-sim", "cuda"]
+VULKAN = ["vulkan", "vulkan-gpu"]
+
+
+def available(parameter):
+    """The target's name, unless the test has to be skipped."""
+    if parameter == "cuda" and find_capability(0) is None:
+        pytest.skip("needs a real GPU")
+    if parameter in VULKAN:
+        try:
+            kind = physical_device(0).kind
+        except fw.Error as error:
+            pytest.skip(str(error) if parameter == "vulkan" else "needs a real GPU")
+        if (kind == "CPU") != (parameter == "vulkan"):
+            pytest.skip("needs a real GPU" if kind == "CPU" else "runs on the real GPU instead")
+    return parameter.removesuffix("-gpu")
+
+
+def fixtures(parameters):
+    """`target` and `client`, for a conftest.py."""
+
+    @pytest.fixture(params=parameters)
+    def target(request):
+        return available(request.param)
+
+    @pytest.fixture
+    def client(target):
+        with fw.Client(target) as client:
+            yield client
+
+    return target, client

@@ -1,0 +1,3 @@
+from gpu.targets import VULKAN, fixtures
+
+target, client = fixtures(VULKAN)
