@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -62,7 +63,9 @@ class Library:
         self._tracker.detach()
         self._linker.detach()
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # llvmlite's modules may be gone, and so may this one's names
+            return
         for part in (vars(self).get("_tracker"), vars(self).get("_linker")):  # the code goes before its linker
             if part:
                 part.close()
