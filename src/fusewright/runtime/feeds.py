@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import os
 import threading
@@ -10,13 +11,14 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from fusewright.errors import Error
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.shapes import Shape
+from fusewright.runtime.peers import Peers
 
 T = TypeVar("T")
 
@@ -104,10 +106,18 @@ class Queue:
 class Feeds:
     """A queue each way, in the host's memory. A device with memory of its own changes how values are staged."""
 
+    peers: Peers  # only those of a program that runs on several ranks have any
+
     def __init__(self) -> None:
         self.infeed = Queue("infeed")
         self.outfeed = Queue("outfeed")
         self._spare: deque[Entry] = deque(maxlen=1)
+
+    def among(self, peers: Peers) -> Self:
+        """The same queues, for a program that also exchanges values with other ranks."""
+        feeds = copy.copy(self)
+        feeds.peers = peers
+        return feeds
 
     def stage(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
         """A copy of the host's value, in the memory of the last entry if that fits: new pages are slow to touch."""
