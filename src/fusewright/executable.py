@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,8 @@ from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
-    from fusewright.backends.device import Device
-    from fusewright.report import Report
+    from fusewright.backends.device import Compilation, Device
+    from fusewright.report.records import Report
 
 
 class Executable:
@@ -45,8 +46,12 @@ class Executable:
         return self._emit(stage)
 
     def explain(self) -> Report:
-        """The program's kernels and its temporary memory."""
+        """The program's kernels, copies, refused fusions and memory."""
         raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to explain")
+
+    def profile(self, *args: Any) -> Report:
+        """What `explain` gives, with each step's time on these arguments, which are never written."""
+        raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to profile")
 
     def _emit(self, stage: str) -> str:
         raise NotImplementedError
@@ -79,6 +84,8 @@ class Native(Executable):
     def __init__(self, given: Given, options: Options, feeds: Feeds, device: Device) -> None:
         self._given = given
         self._device = device
+        self._feeds = feeds
+        self._context = contextvars.copy_context()  # in which the program's Python callbacks are bound
         self._stages = ("hlo", "loops", *device.stages)
         cache = Cache() if options.cache else None
         binary = self._through_cache(cache, options) if cache else self._compile()
@@ -108,18 +115,36 @@ class Native(Executable):
         return self._donation.recast(result) if type(result) is tuple else self._donation.recast([result])[0]
 
     def explain(self) -> Report:
-        from fusewright.report import describe
+        return self._describe(self._device.compile(self._given.module))
 
+    def profile(self, *args: Any) -> Report:
+        from fusewright.report import limits, timing
+
+        leaves = self._leaves(args)
         compilation = self._device.compile(self._given.module)
-        return describe(self._name, compilation.program, compilation.arena_bytes)
+        donated = set(donated_leaves(self._given.module.entry, self._options.donate))
+        cache = Cache() if self._options.cache else None
+        run = self._context.copy().run(self._device.load_timed, compilation, self._feeds, cache)
+        runs = timing.measure(
+            compilation, lambda: run(*(x.copy() if n in donated else x for n, x in enumerate(leaves)))
+        )
+        return timing.with_times(self._describe(compilation), runs, limits.limits_of(self._device, self._options))
+
+    def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
+        return self._signature.flatten(args)
+
+    def _describe(self, compilation: Compilation) -> Report:
+        from fusewright.report.describing import describe
+
+        return describe(compilation, self._options.target, self._device.stages[-1])
 
     def _emit(self, stage: str) -> str:
-        from fusewright.lower.outline import fused_module
+        from fusewright.lower.outline import Outline
         from fusewright.program.printer import print_program
 
         compilation = self._device.compile(self._given.module)
         if stage == "hlo":
-            return str(fused_module(compilation.normalized, compilation.dataflow))
+            return str(Outline(compilation.normalized, compilation.dataflow).module)
         return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
 
     def _through_cache(self, cache: Cache, options: Options) -> Binary:
@@ -146,7 +171,10 @@ class Offloaded(Native):
     """Code for a device with memory of its own. No argument on the host is ever written, donated or not."""
 
     def __call__(self, *args: Any) -> Any:
-        return self._signature.unflatten(self._call(*self._signature.flatten(args, keep_resident=True)))
+        return self._signature.unflatten(self._call(*self._leaves(args)))
+
+    def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
+        return self._signature.flatten(args, keep_resident=True)
 
 
 def _decline(*args: Any) -> Any:

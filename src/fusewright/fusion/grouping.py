@@ -36,7 +36,6 @@ class Group:
     stages: list[Stage] = field(default_factory=list)  # empty if nothing can join
     is_needed: bool = False  # by a later group, so that it can no longer move
     refusals: list[Refusal] = field(default_factory=list)  # for each value that it reads from another group
-    refusal: str = ""
 
 
 def group(units: Sequence[Unit]) -> list[Group]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.hlo.graph import Computation, Instruction
-from fusewright.hlo.queries import POINTWISE, scan_axis, splat
+from fusewright.hlo.queries import EXCHANGES, POINTWISE, scan_axis, splat
 
 # These only change the index, and so cost nothing.
 _VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "dynamic-slice", "iota", "constant"})
 _CHOOSERS = frozenset({"pad", "concatenate", "gather"})
 _UPDATES = frozenset({"dynamic-update-slice", "scatter"})
-_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed"})
+_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed", *EXCHANGES})
 _GIVEN = frozenset({"parameter", "get-tuple-element", "after-all"})
 # fmt: off
 _CHEAP = frozenset({

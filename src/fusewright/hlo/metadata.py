@@ -48,7 +48,7 @@ def read_stack_frames(scanner: Scanner) -> dict[int, Metadata]:
         while row := scanner.match(_ROW):
             tables[table[1]][int(row[1])] = scanner.string() if table[1].endswith("Names") else read_fields(scanner)
     frames: dict[int, Metadata] = {}
-    outermost = next(iter(tables["StackFrames"].values()), {})
+    outermost: Metadata = next(iter(tables["StackFrames"].values()), {})
     excess = int(outermost.get("parent_frame_id") == 1)  # some versions of XLA print each parent as one more
     for number, frame in tables["StackFrames"].items():
         location = tables["FileLocations"].get(frame.get("file_location_id"), {})

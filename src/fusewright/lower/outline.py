@@ -12,8 +12,15 @@ from fusewright.hlo.shapes import Shape
 from fusewright.lower.dataflow import BranchNode, Dataflow, KernelNode, LoopNode, Node, Region
 
 
-def fused_module(normalized: Module, flow: Dataflow) -> Module:
-    return Module(normalized.name, _Outliner(normalized.entry).computation(flow.entry))
+class Outline:
+    """The fused module, and what became of the normalized one's instructions. A kernel is known by its last stage."""
+
+    def __init__(self, normalized: Module, flow: Dataflow) -> None:
+        self.stored: dict[Instruction, str] = {}  # with the reason
+        self.members: dict[Instruction, list[Instruction]] = {}  # all that a kernel computes, inline or not
+        self.exposed: set[Instruction] = set()  # what is read outside the kernel that computes it
+        self.made: dict[Instruction, Instruction] = {}  # for each kernel and each other step
+        self.module = Module(normalized.name, _Outliner(normalized.entry, self).computation(flow.entry))
 
 
 def _copy(old: Instruction, operands: Sequence[Instruction], **changed: Any) -> Instruction:
@@ -24,9 +31,11 @@ def _copy(old: Instruction, operands: Sequence[Instruction], **changed: Any) -> 
 
 
 class _Outliner:
-    def __init__(self, original: Computation) -> None:
+    def __init__(self, original: Computation, outline: Outline) -> None:
         self._original = original
+        self._outline = outline
         self._stored = place(original)
+        outline.stored.update(self._stored)
         self._position = {instruction: n for n, instruction in enumerate(original.instructions)}
         self._instructions: list[Instruction] = []
         self._new: dict[Instruction, Instruction] = {}
@@ -48,6 +57,7 @@ class _Outliner:
 
     def _outside(self, old: Instruction) -> Instruction:
         """What no kernel computes is at most a tuple of reshaped elements of a tuple, so this stays shallow."""
+        self._outline.exposed.add(old)
         if old not in self._new:
             self._new[old] = self._add(_copy(old, [self._outside(operand) for operand in old.operands]))
         return self._new[old]
@@ -56,15 +66,19 @@ class _Outliner:
         old, changed = node.instruction, {}
         if isinstance(node, LoopNode):
             regions = {"condition": node.test, "body": node.body}
-            changed = {key: _Outliner(old.attrs[key]).computation(region) for key, region in regions.items()}
+            changed = {key: self._inner(old.attrs[key], region) for key, region in regions.items()}
         new = _copy(old, [self._outside(operand) for operand in old.operands], **changed)
         if isinstance(node, BranchNode):
             cases = zip(old.attrs["branch_computations"], node.cases)
-            new = _copy(old, new.operands, branch_computations=tuple(_Outliner(c).computation(r) for c, r in cases))
-        self._new[old] = self._add(new)
+            new = _copy(old, new.operands, branch_computations=tuple(self._inner(*case) for case in cases))
+        self._new[old] = self._outline.made[old] = self._add(new)
+
+    def _inner(self, original: Computation, region: Region) -> Computation:
+        return _Outliner(original, self._outline).computation(region)
 
     def _fuse(self, name: str, stages: Sequence[Instruction]) -> None:
-        inside, inputs = dict.fromkeys(stages), []
+        inside = dict.fromkeys(stages)
+        inputs: dict[Instruction, None] = {}
         pending = list(stages)
         while pending:
             for operand in pending.pop().operands:
@@ -75,9 +89,10 @@ class _Outliner:
                     inside[operand] = None
                     pending.append(operand)
                 else:
-                    inputs.append(operand)
+                    inputs[operand] = None
         copies = {old: Instruction(old.name, "parameter", old.shape, (), {"number": n}) for n, old in enumerate(inputs)}
-        for old in sorted(inside, key=self._position.__getitem__):
+        members = self._outline.members[stages[-1]] = sorted(inside, key=self._position.__getitem__)
+        for old in members:
             copies[old] = _copy(old, [copies[operand] for operand in old.operands])
         body, results = list(copies.values()), tuple(copies[stage] for stage in stages)
         root = results[0]
@@ -86,6 +101,7 @@ class _Outliner:
             body.append(root)
         attrs = {"kind": "kLoop", "calls": Computation(f"fused_{name}", body, root)}
         fusion = self._add(Instruction(name, "fusion", root.shape, tuple(map(self._outside, inputs)), attrs))
+        self._outline.made[stages[-1]] = fusion
         for index, stage in enumerate(stages):
             element = Instruction(stage.name, "get-tuple-element", stage.shape, (fusion,), {"index": index})
             self._new[stage] = self._add(element) if len(stages) > 1 else fusion

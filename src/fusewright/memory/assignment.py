@@ -19,13 +19,13 @@ _SWAPPED_BYTES = 8192
 def assign(flow: Dataflow, donated: Collection[int] = ()) -> Program:
     owned = [flow.parameters[n] for n in sorted(donated)]
     results = _result_buffers(flow.entry, owned)
-    steps = _Assignment().region(flow.entry, results, owned)
+    steps = _Assignment(flow).region(flow.entry, results, owned)
     # The caller's arrays cannot change places with temporaries, so stand-ins do.
     swapped = {buffer for step in walk(steps) if isinstance(step, Swap) for buffer in (step.first, step.second)}
     stand_ins = {buffer: _like(buffer) for buffer in (*owned, *results) if buffer in swapped}
     rename(steps, stand_ins)
-    before = [Copy(buffer, stand_ins[buffer]) for buffer in owned if buffer in swapped]
-    after = [Copy(stand_ins[buffer], buffer) for buffer in results if buffer in swapped]
+    before = [Copy(buffer, stand_ins[buffer], "swapped") for buffer in owned if buffer in swapped]
+    after = [Copy(stand_ins[buffer], buffer, "swapped") for buffer in results if buffer in swapped]
     return Program(flow.parameters, results, flow.constants, [*before, *steps, *after])
 
 
@@ -63,14 +63,16 @@ class _Chain:
 
 
 class _Assignment:
-    def __init__(self) -> None:
+    def __init__(self, flow: Dataflow) -> None:
+        self._flow = flow
         self._homes: dict[Buffer, Buffer] = {}
+        self._obstacles: dict[Buffer, str] = {}  # why a tied value did not take the buffer that it starts from
 
     def _home(self, value: Buffer) -> Buffer:
         return self._homes.get(value, value)
 
     def region(
-        self, region: Region, destinations: Sequence[Buffer], owned: Sequence[Buffer], repeats: bool = False
+        self, region: Region, destinations: Sequence[Buffer], owned: Sequence[Buffer], owner: Node | None = None
     ) -> list[Step]:
         """Steps that leave the results in `destinations`. Of the values from outside, they may destroy the `owned`."""
         chains = self._chains(region, owned)
@@ -82,8 +84,26 @@ class _Assignment:
         self._homes.update({value: chain.home or chain.first for value, chain in chains.items()})
         steps = [step for node in region.nodes for step in self._steps(node)]
         moves = {new: self._home(result) for result, new in zip(region.results, destinations) if new.size}
+        repeats = isinstance(owner, LoopNode)
         spare = {self._home(result) for result in region.results if result in chains} if repeats else set()
-        return [*steps, *_move_at_once(moves, spare)]
+        last = _move_at_once(moves, spare)
+        results = dict(zip(destinations, region.results))
+        for copy in last:
+            if isinstance(copy, Copy):
+                copy.reason = self._why_moved(results.get(copy.target), chains, owner)
+                copy.instruction = owner.instruction if owner else None
+        return [*steps, *last]
+
+    def _why_moved(self, result: Buffer | None, chains: dict[Buffer, _Chain], owner: Node | None) -> str:
+        """`result` is None for a copy that puts a value aside."""
+        if result and result in chains and chains[result].home is None:
+            return "occupied"
+        if owner is None:
+            return "returned"
+        return "shifted" if result is None or result in chains else self._why_not_owned(result, is_entry=False)
+
+    def _why_not_owned(self, value: Buffer, is_entry: bool) -> str:
+        return "constant" if value in self._flow.constants else "argument" if is_entry else "outer"
 
     def _chains(self, region: Region, owned: Sequence[Buffer]) -> dict[Buffer, _Chain]:
         last_use: dict[Buffer, float] = {value: n for n, node in enumerate(region.nodes) for value in node.reads}
@@ -93,7 +113,12 @@ class _Assignment:
             for new in node.writes:
                 old = node.ties.get(new)
                 chain = chains.get(old) if old else None
-                if not (old and chain and chain.last is old and chain.end == n and _may_destroy(node, old, new)):
+                dies_here = bool(chain and chain.last is old and chain.end == n)
+                if not (old and chain and dies_here and _may_destroy(node, old, new)):
+                    if old and chain:
+                        self._obstacles[new] = "overlap" if last_use[old] == n else "needed"
+                    elif old:
+                        self._obstacles[new] = self._why_not_owned(old, region is self._flow.entry)
                     chain = _Chain(new, new, n, n)
                 chain.last, chain.end = new, last_use.get(new, n)
                 chains[new] = chain
@@ -105,8 +130,13 @@ class _Assignment:
         if isinstance(node, BranchNode):
             taken = [old for new, old in node.ties.items() if home(old) is home(new)]
             selector = home(node.selector)
-            return [Branch(node.instruction, selector, [self.region(case, outputs, taken) for case in node.cases])]
-        steps: list[Step] = [Copy(home(old), home(new)) for new, old in node.ties.items() if home(old) is not home(new)]
+            cases = [self.region(case, outputs, taken, node) for case in node.cases]
+            return [Branch(node.instruction, selector, cases)]
+        steps: list[Step] = [
+            Copy(home(old), home(new), self._obstacles.get(new, "shifted"), node.instruction)
+            for new, old in node.ties.items()
+            if home(old) is not home(new)
+        ]
         if isinstance(node, KernelNode):
             steps.append(self._launch(node.launch))
         elif isinstance(node, CallNode):
@@ -114,7 +144,7 @@ class _Assignment:
         elif isinstance(node, LoopNode):
             self._homes.update(zip(node.carried, outputs))
             test = self.region(node.test, (), ())
-            body = self.region(node.body, outputs, node.carried, repeats=True)
+            body = self.region(node.body, outputs, node.carried, node)
             steps.append(Loop(node.instruction, test, home(node.test.results[0]), body))
         return steps
 

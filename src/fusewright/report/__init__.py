@@ -1,0 +1,4 @@
+"""What `explain` and `profile` return.
+
+`describing` makes the `records` from a compilation, and `timing` adds measurements. `text` and `page` show them.
+"""

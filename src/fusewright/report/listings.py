@@ -1,0 +1,52 @@
+"""Each step's own part of the program's HLO, loops and machine code."""
+
+from __future__ import annotations
+
+import re
+
+from fusewright.backends.device import Compilation
+from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.loops.printer import print_kernel
+from fusewright.lower.outline import Outline
+from fusewright.program.steps import HostCall, Launch, walk
+from fusewright.report.records import Listing
+from fusewright.report.work import does_work
+
+_LONGEST_LINE = 600  # a constant may have millions of elements
+
+# One kernel in each language. Every back end writes its distinct kernels in the order of their first launch.
+_KERNELS = {
+    "asm": re.compile(
+        r"^(_?kernel\d+\.\S*)(?<!\.share):.*?(?=^\.?Lfunc_end|^\s*\.globl|^_?(?:kernel|steps)|\Z)", re.M | re.S
+    ),
+    "ptx": re.compile(r"^\.visible \.entry .*?^\}$", re.M | re.S),
+    "spirv": re.compile(r"^ *OpCapability .*OpMemoryModel .*?OpFunctionEnd$", re.M | re.S),
+}
+
+
+def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
+    steps = list(filter(does_work, walk(compilation.program.steps)))
+    kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
+    functions = [found[0] for found in _KERNELS[code_stage].finditer(compilation.emit(code_stage))]
+    texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in zip(kernels, functions, strict=True)}
+    listings = []
+    for step in steps:
+        if isinstance(step, Launch):
+            listings.append(
+                Listing(_hlo(outline.made[step.computes[-1]]) if step.computes else "", *texts[step.kernel])
+            )
+        else:
+            listings.append(Listing(_hlo(step.instruction) if isinstance(step, HostCall) else ""))
+    return listings
+
+
+def _hlo(op: Instruction) -> str:
+    """A module of its own: the inside of a fusion, or any other instruction on parameters."""
+    if op.opcode == "fusion":
+        entry = op.attrs["calls"]
+    else:
+        given = tuple(Instruction(x.name, "parameter", x.shape, (), {"number": n}) for n, x in enumerate(op.operands))
+        root = Instruction(op.name, op.opcode, op.shape, given, op.attrs, op.place, op.metadata)
+        entry = Computation(op.name, [*given, root], root)
+    lines = str(Module(op.name, entry)).split("\n")
+    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} ..." for line in lines)

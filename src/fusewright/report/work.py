@@ -1,0 +1,104 @@
+"""Counts the arithmetic of kernels, calls and loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fusewright.hlo.config import read_config
+from fusewright.hlo.graph import Instruction
+from fusewright.hlo.queries import result_list, splat
+from fusewright.loops import ir
+from fusewright.loops.analysis import bodies, extent
+from fusewright.lower.dataflow import BranchNode, KernelNode, LoopNode, Node
+from fusewright.program.steps import Copy, HostCall, Launch, Step
+
+_FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt"), 1) | {"multiply_add": 2}
+_CONVERSIONS = frozenset({"widen", "narrow", "round_to", "round_away", "reduce_precision", "saturate"})
+
+
+@dataclass(frozen=True)
+class Work:
+    flops: int = 0
+    transcendentals: int = 0
+    is_exact: bool = True
+
+    def __add__(self, other: Work) -> Work:
+        exact = self.is_exact and other.is_exact
+        return Work(self.flops + other.flops, self.transcendentals + other.transcendentals, exact)
+
+    def __mul__(self, times: int) -> Work:
+        return Work(self.flops * times, self.transcendentals * times, self.is_exact)
+
+
+UNKNOWN = Work(is_exact=False)
+
+
+def does_work(step: Step) -> bool:
+    """Is it one of a report's steps? The others only steer the program."""
+    return isinstance(step, Launch | Copy | HostCall)
+
+
+def node_work(node: Node) -> Work:
+    """A loop of unknown length counts for one trip, and a conditional for its cheapest case."""
+    if isinstance(node, KernelNode):
+        return statements_work(node.launch.kernel.body)
+    if isinstance(node, LoopNode):
+        test, body = (sum(map(node_work, region.nodes), Work()) for region in (node.test, node.body))
+        trips = fixed_trips(node.instruction)
+        return test + body + UNKNOWN if trips is None else test * (trips + 1) + body * trips
+    if isinstance(node, BranchNode):
+        cases = [sum(map(node_work, case.nodes), Work()) for case in node.cases]
+        return min(cases, key=lambda case: case.flops) + Work(is_exact=len(set(cases)) == 1)
+    sizes = gemm_sizes(node.instruction)
+    return Work(2 * math.prod(sizes)) if sizes else UNKNOWN
+
+
+def statements_work(statements: Iterable[ir.Statement]) -> Work:
+    flops = transcendentals = 0
+    nested = Work()
+    for statement in statements:
+        if isinstance(statement, ir.Op):
+            if statement.dtype.is_float:
+                flops += _FLOPS.get(statement.opcode, 0)
+                transcendentals += statement.opcode not in ir.CORE_OPS and statement.opcode not in _CONVERSIONS
+        elif isinstance(statement, ir.Map):
+            combining = [inner for reduction in statement.reductions for inner in reduction.combiner.body]
+            nested += statements_work([*statement.body, *combining]) * extent(statement.axes)
+        elif isinstance(statement, ir.For):
+            nested += statements_work(statement.body) * statement.axis.extent
+        elif isinstance(statement, ir.Accumulate):
+            nested += statements_work(statement.combiner.body)
+        else:
+            nested = sum(map(statements_work, bodies(statement)), nested)
+    return nested + Work(flops, transcendentals)
+
+
+def gemm_sizes(call: Instruction) -> tuple[int, ...] | None:
+    """The batch, m, n and k of a dot that a back end has handed to its library."""
+    if call.opcode != "custom-call" or not call.attrs["custom_call_target"].startswith("cublasGemm"):
+        return None
+    sizes = tuple(map(read_config(call).get, ("batch", "m", "n", "k")))
+    return tuple(size for size in sizes if isinstance(size, int)) if all(sizes) else None
+
+
+def fixed_trips(loop: Instruction) -> int | None:
+    """For a `while` in normal form whose counter goes up by a constant, from one constant to another."""
+    test = loop.attrs["condition"].root
+    if test.opcode != "compare" or test.attrs["direction"] != "LT" or not test.operands[0].shape.dtype.is_integer:
+        return None
+    counter, limit = test.operands
+    if (index := _state_index(counter)) is None:
+        return None
+    following = result_list(loop.attrs["body"])[index]
+    steps = [splat(operand) for operand in following.operands if _state_index(operand) != index]
+    first, bound = splat(loop.operands[0].operands[index]), splat(limit)
+    if following.opcode != "add" or len(steps) != 1 or steps[0] is None or first is None or bound is None:
+        return None
+    return max(0, -((int(first) - int(bound)) // int(steps[0]))) if steps[0] > 0 else None
+
+
+def _state_index(value: Instruction) -> int | None:
+    is_state = value.opcode == "get-tuple-element" and value.operands[0].opcode == "parameter"
+    return value.attrs["index"] if is_state else None
