@@ -134,12 +134,33 @@ def test_a_host_call_is_refused_by_name_and_line(export, line, named):
     assert not os.listdir()
 
 
-def test_a_program_for_several_devices_is_refused(export):
-    text = (
-        "ENTRY m {\n x = f32[4] parameter(0)\n ROOT c = f32[8] all-gather(x), dimensions={0}, replica_groups={{0,1}}\n}"
-    )
+@pytest.mark.parametrize(
+    ("count", "line", "said"),
+    [
+        ("", "f32[8] all-gather(x), dimensions={0}, replica_groups={{0,1}}", r"4:\d+: .* export all-gather 'c'"),
+        (", replica_count=2", "f32[4] collective-broadcast(x)", r"4:\d+: .* export collective-broadcast 'c'"),
+        (", replica_count=2", "u32[] replica-id()", r"1:\d+: .* export a program for 2 devices"),
+    ],
+)
+def test_a_program_for_several_devices_is_refused(export, count, line, said):
+    text = f"HloModule m{count}\nENTRY m {{\n  x = f32[4] parameter(0)\n  ROOT c = {line}\n}}"
     status, message = export(text, "-o", "model.o")
-    assert status == 1 and re.match(r"\.\./program:3:\d+: error: .*all-gather", message)
+    assert status == 1 and re.match(rf"\.\./program:{said}", message)
+
+
+def test_a_refusal_reaches_into_functions_and_names_each_kind(export):
+    text = """
+    func.func @main(%x: tensor<f32>) -> tensor<f32> {
+      %0 = stablehlo.custom_call @first(%x) : (tensor<f32>) -> tensor<f32>
+      %1 = call @inner(%0) : (tensor<f32>) -> tensor<f32>
+      return %1 : tensor<f32>
+    }
+    func.func private @inner(%x: tensor<f32>) -> tensor<f32> {
+      %0 = stablehlo.custom_call @second(%x) : (tensor<f32>) -> tensor<f32>
+      return %0 : tensor<f32>
+    }"""
+    status, message = export(text, "-o", "model.o")
+    assert status == 1 and re.match(r"\.\./program:3:\d+: .* to first: .* also has second\n", message)
 
 
 def test_calls_that_compile_to_plain_code_are_not_refused(export):

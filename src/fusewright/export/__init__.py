@@ -10,7 +10,7 @@ from fusewright.backends.llvm.compiler import object_files
 from fusewright.export.header import write_header
 from fusewright.export.interface import Interface, name_of
 from fusewright.export.linking import find_linker, link
-from fusewright.export.refusals import refuse_foreign_calls, refuse_host_calls
+from fusewright.export.refusals import check_exportable
 from fusewright.export.standalone import scratch_bytes, write_standalone
 from fusewright.hlo.graph import Module
 from fusewright.options import Options
@@ -29,9 +29,9 @@ def export(module: Module, output: Path, options: Options, triple: str | None = 
 
 def _compile(module: Module, name: str, options: Options, processor: Processor) -> tuple[bytes, Interface]:
     """The code is generated as one unit, since joining several would take a linker."""
-    refuse_foreign_calls(module)
+    check_exportable(module)
     compilation = Compilation(module, options, processor)
-    refuse_host_calls([call.instruction for call in compilation.native.host_calls])
+    assert not compilation.native.host_calls, "a kind of host call was not refused"
     interface = Interface.of(module, name, scratch_bytes(compilation))
     text = write_standalone(compilation, interface.function)
     (code,) = object_files([text], processor.triple, processor.name, processor.features, threads=1)
