@@ -18,6 +18,7 @@ from fusewright.backends.cuda.blocks import Blocks
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
 from fusewright.backends.gpu import arrays
+from fusewright.backends.gpu.interface import free_dropped
 
 bindings = pytest.importorskip("cuda.bindings.driver")
 
@@ -168,6 +169,7 @@ class MockDriver:
 def driver_module(module):
     def forget():
         gc.collect()
+        free_dropped()
         driver._open.cache_clear()
         driver.find_capability.cache_clear()
 
@@ -193,6 +195,7 @@ def test_kernels_and_cublas_share_one_stream_and_free_what_they_took(mock, t):
     assert {int(args[8]) for name, args in mock.calls if name == "cuLaunchKernel"} == {int(mock.streams[0])}
     del executable
     gc.collect()
+    free_dropped()
     driver.open_gpu(0)._blocks.trim()
     assert len(mock.memory.regions) == 1 and mock.count("cuModuleUnload") == 1  # what stays is cuBLAS's workspace
 

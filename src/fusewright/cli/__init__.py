@@ -9,9 +9,10 @@ from fusewright.errors import Error
 
 
 def main() -> None:
-    from fusewright.cli import export, spirv
+    from fusewright.cli import devices, export, spirv
     from fusewright.cli.programs import app
 
+    app.command()(devices.devices)
     app.command()(export.export)
     app.add_typer(spirv.app, name="spirv")
     try:

@@ -44,13 +44,16 @@ class Signature:
         """The arguments' leaves: C-contiguous, aligned and in native byte order, copied only to make them so."""
         if len(args) != len(self._shapes):
             raise self._count_error(len(args))
-        leaves: list[np.ndarray] = []
+        leaves: list[Any] = []
         for number, (value, (dtype, dims)) in enumerate(zip(args, self._expected)):
             if type(value) is np.ndarray and value.dtype is dtype and value.shape == dims:
                 flags = value.flags
                 if flags.c_contiguous and flags.aligned:
                     leaves.append(value)
                     continue
+            elif keep_resident and isinstance(value, ResidentArray) and value.dtype is dtype and value.shape == dims:
+                leaves.append(value)
+                continue
             where = f"parameter {number} ('{self._names[number]}')"
             leaves += checked_leaves(value, self._shapes[number], where, keep_resident)
         return leaves
