@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from fusewright.client import Client
 from fusewright.executable import Executable
@@ -22,6 +23,7 @@ def compile(
     tf32: bool = False,
     donate: int | Iterable[int] = (),
     device: int | None = None,
+    comm: Any = None,
     cache: bool = True,
 ) -> Executable:
     """Compile a program, with the target's default client.
@@ -35,6 +37,7 @@ def compile(
     tf32: let a GPU's f32 dots use TF32.
     donate: the positions of arguments whose memory the program may overwrite, and its results may take.
     device: which GPU, counted from 0.
+    comm: an mpi4py communicator, each rank of which is one device. All its ranks compile together.
     cache: look for the code on disk, and keep it there.
     """
     client = Client.default(target)
@@ -48,5 +51,6 @@ def compile(
         tf32=tf32,
         donate=donate,
         device=device,
+        comm=comm,
         cache=cache,
     )

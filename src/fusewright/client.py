@@ -39,17 +39,30 @@ class Client:
 
     def compile(self, source: str | Path | Module, **options: Any) -> Executable:
         """Like `fusewright.compile`, for this client's target and queues."""
+        if (comm := options.pop("comm", None)) is not None:
+            from fusewright.ranks import compile_together, team_of
+
+            if team := team_of(comm):
+                return compile_together(
+                    team,
+                    source,
+                    lambda: self._choose(options),
+                    lambda given, chosen, peers: self._backend.executable(given, chosen, self._feeds.among(peers)),
+                )
+        chosen = self._choose(options)
+        return self._backend.executable(Given(source), chosen, self._feeds)
+
+    def _choose(self, options: dict[str, Any]) -> Options:
         if self._feeds.infeed.is_closed:
             raise Error("the client is closed")
         for name in options:
             if name not in _OPTIONS:
-                raise Error(f"unknown option {name!r}{suggestion(name, _OPTIONS)}")
+                raise Error(f"unknown option {name!r}{suggestion(name, [*_OPTIONS, 'comm'])}")
         if options.setdefault("target", self._target) != self._target:
             raise Error(f"this client's target is {self._target!r}, not {options['target']!r}")
         if options.get("device") is None:
             options["device"] = self._options.device
-        chosen = Options(**options)
-        return self._backend.executable(Given(source), chosen, self._feeds)
+        return Options(**options)
 
     def put(self, value: Any) -> Any:
         """A copy on the device of an array, or of nested tuples of arrays. Results stay there when arguments do."""

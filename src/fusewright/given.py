@@ -14,17 +14,22 @@ from fusewright.hlo.source import read_source
 
 
 class Given:
-    def __init__(self, program: str | Path | Module) -> None:
+    def __init__(self, program: str | Path | Module, ranks: int = 1) -> None:
         self._program = program if isinstance(program, Module) else read_source(program)
-        self._module = program if isinstance(program, Module) else None
+        self._ranks = ranks
+        self._module: Module | None = None
 
     @property
     def module(self) -> Module:
         if self._module is None:
-            from fusewright.parsing import parse_named
+            from fusewright.hlo.devices import on_ranks
 
-            assert isinstance(self._program, Source)
-            self._module = parse_named(self._program.text, self._program.name)
+            module = self._program
+            if isinstance(module, Source):
+                from fusewright.parsing import parse_named
+
+                module = parse_named(module.text, module.name)
+            self._module = on_ranks(module, self._ranks)
         return self._module
 
     @property
@@ -36,11 +41,16 @@ class Given:
 
     def digest(self) -> str:
         if isinstance(self._program, Source):
-            return "text " + hashlib.sha256(self._program.text.encode(errors="surrogatepass")).hexdigest()
-        return "module " + _digest(self._program)
+            text = self._program.text.encode(errors="surrogatepass")
+            return f"text {hashlib.sha256(text).hexdigest()} on {self._ranks}"
+        return f"module {_digest(self._program, labelled=True)} on {self._ranks}"
+
+    def meaning(self) -> str:
+        """A digest that names, source lines and spelling do not change."""
+        return _digest(self.module, labelled=False)
 
 
-def _digest(module: Module) -> str:
+def _digest(module: Module, labelled: bool) -> str:
     """Not that of its text, which is slow to write for large constants, and drops the payload of a NaN."""
     numbers: dict[object, int] = {}
 
@@ -53,14 +63,14 @@ def _digest(module: Module) -> str:
             return {key: plain(part) for key, part in value.items()}
         return [plain(part) for part in value] if isinstance(value, tuple | list) else value
 
-    digest = hashlib.sha256(ascii(module.name).encode())
+    digest = hashlib.sha256(ascii((labelled and module.name, module.devices and module.devices[:2])).encode())
     for computation in module.computations():
         for each in computation.instructions:
             numbers[each] = len(numbers)
             operands = [numbers[operand] for operand in each.operands]
             attrs = plain(dict(each.attrs))
-            span = each.place and each.place[1:]
-            digest.update(ascii((each.name, each.opcode, each.shape, operands, attrs, span, each.metadata)).encode())
-        digest.update(ascii((computation.name, numbers[computation.root])).encode())
+            labels = labelled and (each.name, each.place and each.place[1:], each.metadata)
+            digest.update(ascii((each.opcode, each.shape, operands, attrs, labels)).encode())
+        digest.update(ascii((labelled and computation.name, numbers[computation.root])).encode())
         numbers[computation] = len(numbers)
     return digest.hexdigest()

@@ -57,13 +57,13 @@ class Builder(Core):
     ) -> Value: ...
     def all_to_all(
         self,
-        x: Operand,
+        first: Operand,
         /,
+        *operands: Operand,
         channel_id: int | None = None,
         replica_groups: Rows = (),
         constrain_layout: bool = False,
         dimensions: Axes = (),
-        *,
         shape: ResultShape | None = None,
     ) -> Value: ...
     def and_(self, x: Operand, y: Operand, /, *, shape: ResultShape | None = None) -> Value: ...

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fusewright.errors import Error
 from fusewright.hlo.attributes import ConvolutionDims, PadDim, SliceDim, WindowDim
 from fusewright.hlo.graph import Computation
+from fusewright.hlo.meshes import AXIS_NAME, Groups, Part, groups_along, read_mesh, transposed_groups
 from fusewright.hlo.scanner import GAP, NAME, Scanner, quote, token
 
 
@@ -29,7 +30,10 @@ _NUMBER = r"-?[0-9]{1,18}"
 _COMPACT_INTEGERS = re.compile(r"\{((?:[0-9]{1,18},)*[0-9]{1,18})\}")
 _GROUPS = token(r"([\w\-]++)")
 _GROUP = re.compile(rf"{_NUMBER}(?:_{_NUMBER})*")
-_GROUPS_BY_SHAPE = token(r"((\[[0-9,]++\]<=\[[0-9,]++\])(?:T\([0-9,]++\))?)")
+_SIZES = r"[0-9]{1,18}(?:,[0-9]{1,18})*+"
+_GROUPS_BY_SHAPE = token(rf"(\[([0-9]{{1,18}}),([0-9]{{1,18}})\]<=\[({_SIZES})\](?:T\(({_SIZES})\))?)")
+_GROUPS_BY_MESH = token(rf"(mesh\[((?:{AXIS_NAME}|[\s=,0-9])*+)\]\s*\{{((?:{AXIS_NAME}|[\s,:()0-9])*+)\}})")
+_MESH_PART = re.compile(rf"({AXIS_NAME})(?::\(([0-9]{{1,18}})\)([0-9]{{1,18}}))?")
 _FIELD = token(rf"({NAME}){GAP}=")
 _LABELS = token(r"(([\w?]++)->([\w?]++))")
 _WINDOW_FIELDS = {
@@ -71,13 +75,25 @@ def _read_integers(reader: Reader) -> tuple[int, ...]:
     return reader.braced(reader.integer)
 
 
-def _read_device_groups(reader: Reader) -> tuple[tuple[int, ...], ...]:
-    found = reader.match(_GROUPS_BY_SHAPE)
+def _read_device_groups(reader: Reader) -> Groups:
+    found = reader.match(_GROUPS_BY_SHAPE) or reader.match(_GROUPS_BY_MESH)
     if not found:
         return reader.braced(lambda: _read_integers(reader))
-    if any(size != "1" for size in re.findall("[0-9]+", found[2])):
-        raise Error(f"programs for several devices are not supported, but found {found[1]}", reader.place(found))
-    return ((0,),)
+    try:
+        if found.re is _GROUPS_BY_MESH:
+            parts = [
+                Part(name[1:-1], int(before), int(size)) if size else Part(name[1:-1])
+                for name, before, size in _MESH_PART.findall(found[3])
+            ]
+            return groups_along(read_mesh(found[2]), parts)
+        dims = [int(size) for size in found[4].split(",")]
+        order = map(int, found[5].split(",")) if found[5] else range(len(dims))
+        groups = transposed_groups(int(found[3]), dims, order)
+        if len(groups) != int(found[2]):
+            raise Error(f"these devices make {len(groups)} groups, not {found[2]}")
+    except Error as error:
+        raise Error(error.cause, reader.place(found)) from None
+    return groups
 
 
 def _read_range(reader: Reader) -> SliceDim:

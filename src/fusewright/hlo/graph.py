@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusewright.errors import Place
 from fusewright.hlo.shapes import Shape
@@ -68,12 +68,28 @@ class Computation:
         return f"<computation {self.name}>"
 
 
+class Devices(NamedTuple):
+    """How many devices run a program, each with its own arguments."""
+
+    replicas: int = 1
+    partitions: int = 1
+    place: Place | None = None  # where the text says so
+
+    @property
+    def size(self) -> int:
+        return self.replicas * self.partitions
+
+
+ONE_DEVICE = Devices()
+
+
 class Module:
-    """A program: its entry computation and all that it calls."""
+    """A program: its entry computation and all that it calls. `devices` is None unless it states them."""
 
-    __slots__ = ("entry", "name")
+    __slots__ = ("devices", "entry", "name")
 
-    def __init__(self, name: str, entry: Computation) -> None:
+    def __init__(self, name: str, entry: Computation, devices: Devices | None = None) -> None:
+        self.devices = devices
         self.name = name
         self.entry = entry
 

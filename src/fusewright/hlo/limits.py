@@ -14,6 +14,12 @@ MAX_TUPLE_PARTS = 1_000_000  # tuples and arrays inside one shape
 MAX_NESTING = 64  # of loops, branches, reducers and the like; `call` and `fusion` nest to any depth
 MAX_INLINE_DEPTH = 32  # of instructions and computations that are written in place of a name
 MAX_INSTRUCTIONS = 10_000_000  # once each callee is counted for each of its callers
+MAX_DEVICES = 2**20
+
+
+def check_devices(count: int) -> None:
+    if not 1 <= count <= MAX_DEVICES:
+        raise Error(f"a program can be for 1 to {MAX_DEVICES:,} devices, but this is for {count:,}")
 
 
 def check_shape(shape: Shape) -> None:

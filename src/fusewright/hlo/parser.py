@@ -12,8 +12,10 @@ from fusewright.errors import Error, Place, Source, suggestion
 from fusewright.hlo import asynchronous, limits
 from fusewright.hlo.attributes import SliceDim
 from fusewright.hlo.codecs import Reader
-from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.graph import Computation, Devices, Instruction, Module
 from fusewright.hlo.literals import read_literal
+from fusewright.hlo.manual import DeclaredMesh, for_each_device
+from fusewright.hlo.meshes import read_mesh
 from fusewright.hlo.metadata import Metadata, read_metadata, read_stack_frames
 from fusewright.hlo.ops import Op, infer
 from fusewright.hlo.scanner import GAP, NAME, SHAPE_START, Scanner, token
@@ -45,6 +47,8 @@ _OPCODE = token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w%.\-, ]*+)\)")
 _COMMA = token(",")
 _KEY = token(rf"({NAME}){GAP}=")
+_MESH = re.compile(r"#sdy\.mesh<[^>]*+>")
+_COUNTS = {"replica_count": "replicas", "num_partitions": "partitions"}
 
 
 def parse_module(source: Source) -> Module:
@@ -87,6 +91,8 @@ class _Parser(Reader):
         self._frames: dict[int, Metadata] = {}
         self._scope = _Scope("")
         self._inline_depth = 0
+        self._devices: Devices | None = None
+        self._meshes: list[DeclaredMesh] = []
 
     def module(self) -> Module:
         if self.at_end():
@@ -98,9 +104,9 @@ class _Parser(Reader):
             self._frames = read_stack_frames(self)
             entry = self._all_computations()
             _check_signature(entry, signature, "entry_computation_layout")
-            module = Module(name or entry.name, entry)
+            module = Module(name or entry.name, entry, self._devices)
         check_nesting(module)
-        return module
+        return for_each_device(module, self._meshes, self.source)
 
     def _header(self) -> tuple[str | None, _Signature | None]:
         if not self.match(_HEADER):
@@ -112,13 +118,24 @@ class _Parser(Reader):
                 self.expect("{")
                 signature = self._signature()
                 self.expect("}")
-            elif key[1] in ("replica_count", "num_partitions"):
-                if (count := self.integer()) > 1:
-                    cause = f"the module has {key[1]}={count}, but programs for several devices are not supported"
-                    raise Error(cause, self.place(key))
             else:
-                self.opaque()
+                try:
+                    self._device_attribute(key)
+                except Error as error:
+                    raise Error(error.cause, error.place or self.place(key)) from None
         return name, signature
+
+    def _device_attribute(self, key: re.Match[str]) -> None:
+        """Of the module's other attributes, only what they say of devices counts."""
+        if key[1] in _COUNTS:
+            counts: dict[str, Any] = {_COUNTS[key[1]]: self.integer()}
+            limits.check_devices(*counts.values())
+            self._devices = (self._devices or Devices(place=self.place(key)))._replace(**counts)
+            return
+        start = self.position
+        self.opaque()
+        for found in _MESH.finditer(self.text, start, self.position):
+            self._meshes.append(DeclaredMesh(read_mesh(found[0].replace('\\"', '"')), self.place(found, 0)))
 
     def _signature(self) -> _Signature:
         def parameter() -> Shape:

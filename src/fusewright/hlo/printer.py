@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fusewright.hlo import codecs
 from fusewright.hlo.dtypes import BY_NAME
-from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.graph import Computation, Devices, Instruction, Module
 from fusewright.hlo.literals import write_literal
 from fusewright.hlo.metadata import write_metadata
 from fusewright.hlo.ops import OPS
@@ -26,11 +26,18 @@ _RESERVED = re.compile(
 def print_module(module: Module) -> str:
     computations = module.computations()
     names = _unique_names(computations)
-    blocks = [f"HloModule {_legal(module.name)}\n"]
+    blocks = [f"HloModule {_legal(module.name)}{_counts(module.devices)}\n"]
     for computation in computations:
         lead = "ENTRY " if computation is module.entry else ""
         blocks.append(f"{lead}{names[computation]} {{\n{_body(computation, names)}}}\n")
     return "\n".join(blocks)
+
+
+def _counts(devices: Devices | None) -> str:
+    if devices is None:
+        return ""
+    replicas = f", replica_count={devices.replicas}" if devices.replicas > 1 else ""
+    return replicas + (f", num_partitions={devices.partitions}" if devices.partitions > 1 or not replicas else "")
 
 
 def _legal(name: str) -> str:

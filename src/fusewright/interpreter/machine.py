@@ -10,7 +10,8 @@ import numpy as np
 
 from fusewright.definitions import define
 from fusewright.errors import Error
-from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.devices import COLLECTIVES
+from fusewright.hlo.graph import ONE_DEVICE, Computation, Instruction, Module
 from fusewright.hlo.ops import OPS
 from fusewright.interpreter import (  # noqa: F401 (importing them fills RULES)
     collectives,
@@ -54,6 +55,7 @@ class Interpreter:
     def __init__(self, module: Module, ftz: bool = False, queues: Feeds | None = None) -> None:
         self.ftz = ftz
         self.feeds = queues or Feeds()
+        self.devices = module.devices or ONE_DEVICE
         module = define(module)
         self._entry = module.entry
         self._plans: dict[Computation, _Plan] = {}
@@ -116,9 +118,21 @@ class Interpreter:
             if instruction.opcode != "parameter":
                 last_uses = tuple(each for each in dict.fromkeys(instruction.operands) if each not in used_later)
                 used_later.update(last_uses)
-                steps.append(_Step(instruction, _rule(instruction), last_uses))
+                steps.append(_Step(instruction, self._rule(instruction), last_uses))
         steps.reverse()
         return _Plan(steps, all(map(self._maps, computation.instructions)), *self._peak(steps, computation.root))
+
+    def _rule(self, instruction: Instruction) -> Callable[..., Value] | None:
+        opcode = instruction.opcode
+        if opcode in CALLS:
+            return None
+        if opcode == "custom-call":
+            return functools.partial(RULES[opcode], target=custom_calls.lookup(instruction))
+        if opcode in COLLECTIVES:
+            return functools.partial(RULES[opcode], group=collectives.Group(instruction, self.devices, self.feeds))
+        if opcode in _KEEPS_A_SCALAR and not instruction.shape.dims and not instruction.operands[0].shape.dims:
+            return RULES["copy"]
+        return RULES[opcode]
 
     def _maps(self, instruction: Instruction) -> bool:
         opcode = instruction.opcode
@@ -144,13 +158,3 @@ class Interpreter:
             if alive_before + needed > peak_bytes:
                 peak_bytes, peak = alive_before + needed, where
         return peak_bytes, peak
-
-
-def _rule(instruction: Instruction) -> Callable[..., Value] | None:
-    if instruction.opcode in CALLS:
-        return None
-    if instruction.opcode == "custom-call":
-        return functools.partial(RULES["custom-call"], target=custom_calls.lookup(instruction))
-    if instruction.opcode in _KEEPS_A_SCALAR and not instruction.shape.dims and not instruction.operands[0].shape.dims:
-        return RULES["copy"]
-    return RULES[instruction.opcode]

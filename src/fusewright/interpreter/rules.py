@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fusewright.hlo.graph import Computation
+from fusewright.hlo.graph import Computation, Devices
 from fusewright.runtime.feeds import Feeds
 
 Value = Any  # an array, or nested tuples of arrays; never written to once it is made
@@ -18,6 +18,7 @@ class Machine(Protocol):
     """What a rule may ask of the interpreter."""
 
     ftz: bool
+    devices: Devices
     feeds: Feeds
 
     def call(self, computation: Computation, arguments: Sequence[Value]) -> Value: ...

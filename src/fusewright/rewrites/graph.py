@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.hlo.dtypes import TOKEN, DType
-from fusewright.hlo.graph import Computation, Instruction
+from fusewright.hlo.graph import ONE_DEVICE, Computation, Devices, Instruction
 from fusewright.hlo.ops import infer
 from fusewright.hlo.queries import has_effects, live
 from fusewright.hlo.shapes import Shape
@@ -34,8 +34,9 @@ class Region:
 
 
 class Graph:
-    def __init__(self, rules: Rules, origin: Instruction) -> None:
+    def __init__(self, rules: Rules, origin: Instruction, devices: Devices = ONE_DEVICE) -> None:
         self.rules = rules
+        self.devices = devices
         self.origin = origin  # gives new instructions their name, place and metadata
         self._regions = [Region(0, 0)]
         self._depths: dict[Instruction, int] = {}
@@ -172,11 +173,12 @@ def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
         return instruction.shape, instruction.attrs["value"].tobytes()
     attrs = instruction.attrs
     if attrs.get("to_apply"):  # a dump has a computation of its own for every sum
-        attrs = {**attrs, "to_apply": _structure(attrs["to_apply"])}
+        attrs = {**attrs, "to_apply": structure(attrs["to_apply"])}
     return instruction.opcode, instruction.shape, operands, tuple(attrs.values())
 
 
-def _structure(function: Computation) -> Any:
+def structure(function: Computation) -> Any:
+    """Equal for functions that are written alike."""
     numbers = {instruction: n for n, instruction in enumerate(function.instructions)}
     parts = (_identity(part, tuple(numbers[operand] for operand in part.operands)) for part in function.instructions)
     return numbers[function.root], *parts

@@ -9,11 +9,13 @@ from typing import Any
 from fusewright.definitions import define
 from fusewright.errors import Error
 from fusewright.hlo.dtypes import TOKEN
-from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.hlo.graph import ONE_DEVICE, Computation, Devices, Instruction, Module
 from fusewright.hlo.metadata import Metadata, called_from
 from fusewright.hlo.queries import splat
 from fusewright.hlo.shapes import Shape
 from fusewright.rewrites import closures
+from fusewright.rewrites.batching import join_all_reduces
+from fusewright.rewrites.collectives import expand_all_reduce
 from fusewright.rewrites.graph import Graph, Rules, Tree, leaves, nest
 from fusewright.rewrites.layouts import expand_bitcast
 from fusewright.rewrites.rules import all_rules
@@ -27,14 +29,19 @@ _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 def normalize(module: Module, target_rules: Rules | None = None) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
+    devices = module.devices or ONE_DEVICE
     module = define(module)
     rules = dict(all_rules())
     rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
-    walk = _Walk(rules)
+    walk = _Walk(rules, devices)
     entry = walk.function(module.entry, always_tuple=True)
-    if walk.exposed_invariants:
-        entry = _Walk(rules).function(entry, always_tuple=True)
-    return Module(module.name, entry)
+    ranks = Devices(devices.size)  # as exchanges number them
+    if ranks.size > 1:
+        entry = join_all_reduces(Module(module.name, entry))
+        rules["all-reduce"] = [expand_all_reduce]
+    if walk.exposed_invariants or ranks.size > 1:
+        entry = _Walk(rules, ranks).function(entry, always_tuple=True)
+    return Module(module.name, entry, ranks if ranks.size > 1 else None)
 
 
 @dataclass
@@ -54,15 +61,16 @@ class _Frame:
 
 
 class _Walk:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, devices: Devices) -> None:
         self._rules = rules
+        self._devices = devices
         self._functions: dict[Computation, Computation] = {}
         self.exposed_invariants = False  # some loop state turned out, once calls were inlined, never to change
 
     def function(self, computation: Computation, always_tuple: bool = False) -> Computation:
         """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
         if computation not in self._functions:
-            graph = Graph(self._rules, computation.root)
+            graph = Graph(self._rules, computation.root, self._devices)
             flat: list[Instruction] = []
             arguments = []
             for parameter in computation.parameters:

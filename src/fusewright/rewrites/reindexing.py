@@ -182,3 +182,8 @@ def _long_axes(dims: tuple[int, ...]) -> list[int]:
 
 def _long(dims: tuple[int, ...]) -> list[int]:
     return [size for size in dims if size != 1]
+
+
+@rule("get-dimension-size")
+def static_size(graph: Graph, op: Instruction) -> Tree | None:
+    return graph.full(op.shape, op.operands[0].shape.dims[op.attrs["dimensions"][0]])

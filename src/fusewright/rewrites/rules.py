@@ -11,7 +11,7 @@ from fusewright.rewrites.graph import Rule, Rules
 # fmt: off
 _MODULES = (
     "empty", "accuracy", "combiners", "reindexing", "algebra", "contractions", "windows", "scatters", "layouts",
-    "one_device", "scans", "triangles", "fourier", "random_bits", "batch_norms",
+    "collectives", "scans", "triangles", "fourier", "random_bits", "batch_norms",
 )
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []

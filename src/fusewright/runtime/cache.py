@@ -9,13 +9,12 @@ import os
 import re
 import stat
 import sys
-import threading
 from pathlib import Path
 
 MAX_BYTES = 1 << 30
 MAX_ENTRIES = 4096
 
-_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|\d+-\d+\.part)")
+_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]+\.part)")
 _CHECKSUM_BYTES = 32
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
@@ -49,7 +48,7 @@ class Cache:
             if len(data) > MAX_BYTES // 4 or not self._prepare_folder():
                 return
             name = _name(key)
-            part = self.folder / f"{name}.{os.getpid()}-{threading.get_ident()}.part"
+            part = self.folder / f"{name}.{os.urandom(8).hex()}.part"  # machines may share the folder, so no pid
             try:
                 with open(part, "xb", opener=_open_plainly) as file:
                     file.writelines([_checksum(name, data), data])

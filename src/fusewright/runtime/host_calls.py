@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fusewright.hlo.graph import Instruction
+from fusewright.hlo.queries import EXCHANGES
 from fusewright.runtime import custom_calls
 from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.peers import HostFunction
 
-HostFunction = Callable[[list[np.ndarray], list[np.ndarray]], None]  # reads the first list, and fills the second
+__all__ = ["HostFunction", "host_function"]
 
 
 def host_function(instruction: Instruction, feeds: Feeds) -> HostFunction:
@@ -18,6 +18,9 @@ def host_function(instruction: Instruction, feeds: Feeds) -> HostFunction:
         return lambda inputs, outputs: feeds.receive_into(instruction, outputs)
     if instruction.opcode == "outfeed":
         return lambda inputs, outputs: feeds.send(instruction, inputs)
+    if instruction.opcode in EXCHANGES:
+        groups = instruction.attrs.get("replica_groups") or instruction.attrs.get("source_target_pairs", ())
+        return feeds.peers.exchange(instruction.opcode, groups, sum(x.shape.byte_size for x in instruction.operands))
     run = custom_calls.lookup(instruction).run
 
     def call(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:

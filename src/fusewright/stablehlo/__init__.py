@@ -11,4 +11,4 @@ from fusewright.stablehlo.program import translate_program
 
 def parse_module(source: Source) -> Module:
     parser = Parser(source, RULES)
-    return translate_program(parser.file(), parser.locations)
+    return translate_program(parser.file(), parser.locations, source)

@@ -43,6 +43,12 @@ class Attributes:
             raise Error(f"the attribute '{name}' is given twice", entry.place)
         self.entries[name] = entry
 
+    def spelling(self, name: str) -> str:
+        """The value as it is written, or nothing if there is none."""
+        self._asked.append(name)
+        source, start, length = self.entries[name].place if name in self.entries else (None, 0, 0)
+        return source.text[start : start + length] if source else ""
+
     def ignore(self, *names: str) -> None:
         self._asked += names
 

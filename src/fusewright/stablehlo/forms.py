@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fusewright.errors import Error
+from fusewright.errors import Error, Place
 from fusewright.hlo.dtypes import BY_NUMPY
 from fusewright.hlo.scanner import GAP, token
 from fusewright.hlo.shapes import Shape
 from fusewright.stablehlo.attributes import Attributes, Entry
-from fusewright.stablehlo.tree import RETURNS, Operation, Parameter, Value
+from fusewright.stablehlo.tree import RETURNS, SIGNATURE_SPANS, Operation, Parameter, Value
 from fusewright.stablehlo.types import FunctionType
 from fusewright.stablehlo.values import QUOTED, SYMBOL, unquote
 
@@ -28,7 +28,7 @@ _TIMES = token(r"x(?=\s*+\[)")
 _ATTRIBUTES = token(r"attributes\b")
 _VISIBILITY = token(r"(public|private|nested)\b")
 _FLOAT_FORMAT = re.compile(r"e([0-9]{1,9})m([0-9]{1,9})")
-_SHARDING_DETAIL = token(r"(?:\w++|[=,]|([<\[{]))")
+_SHARDING_DETAIL = token(rf"(?:(\w++){GAP}=|\w++|,|([<\[{{]))")
 
 # The attribute that a keyword stands for, where that is another name.
 _KEYWORDS = {
@@ -134,10 +134,20 @@ def _module(parser: Parser, op: Operation) -> Sequence[Shape]:
 
 @_form("func.func")
 def _function(parser: Parser, op: Operation) -> Sequence[Shape]:
+    spans: list[Place] = []
+
+    def parameter() -> Parameter:
+        start = parser.next_start()
+        read = parser.parameter()
+        spans.append(parser.place_from(start))
+        return read
+
     def result() -> Shape:
+        start = parser.next_start()
         shape = parser.type()
         if parser.accept("{"):
             parser.skip_brackets()
+        spans.append(parser.place_from(start))
         return shape
 
     if visibility := parser.match(_VISIBILITY):
@@ -145,12 +155,13 @@ def _function(parser: Parser, op: Operation) -> Sequence[Shape]:
     op.attributes.add("sym_name", _name_after_at(parser))
     start = parser.next_start()
     parser.expect("(", "'(' and the function's parameters")
-    parameters = parser.items(parser.parameter, ")")
+    parameters = parser.items(parameter, ")")
     results: list[Shape] = []
     if parser.accept("->"):
         results = parser.items(result, ")") if parser.accept("(") else [parser.type()]
     stated = FunctionType(tuple(parameter.shape for parameter in parameters), tuple(results))
     op.attributes.add("function_type", Entry(stated, parser.place_from(start)))
+    op.attributes.add(SIGNATURE_SPANS, Entry(spans, op.place))
     _labelled_attributes(parser, op)
     op.regions = [parser.region(parameters)]
     return ()
@@ -341,7 +352,7 @@ def _scan(parser: Parser, op: Operation) -> Sequence[Shape]:
 
 @_form("sdy.mesh")
 def _mesh(parser: Parser, op: Operation) -> Sequence[Shape]:
-    _name_after_at(parser)
+    op.attributes.add("sym_name", _name_after_at(parser))
     _expect_words(parser, "=", "<")
     start = parser.position
     op.attributes.add("mesh", Entry(parser.skip_brackets(), parser.place_from(start)))
@@ -349,26 +360,32 @@ def _mesh(parser: Parser, op: Operation) -> Sequence[Shape]:
     return ()
 
 
-def _skip_shardings(parser: Parser) -> None:
-    """They change nothing on one device."""
+def _shardings(parser: Parser, op: Operation) -> None:
+    """Only their spelling is kept, under the keyword before each."""
+    keyword = None
     while found := parser.match(_SHARDING_DETAIL):
-        if found[1]:
+        keyword = found[1] or keyword
+        if found[2]:
             parser.skip_brackets()
+            name = keyword or {"<": "name" if op.name == "sdy.named_computation" else "sharding"}.get(found[2])
+            if name:
+                op.attributes.add(name, Entry(None, parser.place_from(found.start(2)), is_inherent=False))
+            keyword = None
 
 
 @_form("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier", "sdy.sharding_group")
 def _sharding_mark(parser: Parser, op: Operation) -> Sequence[Shape]:
     op.operands = [parser.operand()]
-    _skip_shardings(parser)
+    _shardings(parser, op)
     shapes = _ending(parser, op)
     return () if op.name == "sdy.sharding_group" else shapes
 
 
 @_form("sdy.manual_computation", "sdy.named_computation")
 def _sharded_region(parser: Parser, op: Operation) -> Sequence[Shape]:
-    _skip_shardings(parser)
+    _shardings(parser, op)
     op.operands = _parenthesized_operands(parser)
-    _skip_shardings(parser)
+    _shardings(parser, op)
     parser.expect("(", "'(' and the region's parameters")
     op.regions = [parser.region(parser.items(parser.parameter, ")"))]
     return _ending(parser, op)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from fusewright.errors import Error
-from fusewright.hlo.graph import Computation, Instruction, Module
+from fusewright.errors import Error, Place, Source
+from fusewright.hlo import limits
+from fusewright.hlo.graph import Computation, Devices, Instruction, Module
+from fusewright.hlo.manual import CONSTRAIN, DeclaredMesh, for_each_device
+from fusewright.hlo.meshes import read_mesh
 from fusewright.hlo.shapes import Shape
 from fusewright.hlo.verifier import check_nesting
 from fusewright.stablehlo.locations import Locations
 from fusewright.stablehlo.scope import Program, Scope
-from fusewright.stablehlo.tree import NamedError, Operation, Region
+from fusewright.stablehlo.tree import SIGNATURE_SPANS, NamedError, Operation, Region
 from fusewright.stablehlo.types import FunctionType, spell_all
 
-_SEVERAL_DEVICES = "programs for several devices are not supported"
-_MESH_AXIS = re.compile(r'"\s*=\s*([0-9]+)')
 
-
-def translate_program(file: Region, locations: Locations) -> Module:
-    name, body = "", file
+def translate_program(file: Region, locations: Locations, source: Source) -> Module:
+    name, body, devices = "", file, None
+    program = Program(locations)
     functions: dict[str, Operation] = {}
     op = None
     try:
@@ -27,23 +27,22 @@ def translate_program(file: Region, locations: Locations) -> Module:
             op, *rest = file.operations
             if rest:
                 raise rest[0].error(f"{rest[0].name} follows the module, but a file holds one module and nothing else")
-            name, body = _open_module(op)
+            name, body, devices = op.attributes.string("sym_name", ""), _only_region(op), _devices(op)
         for op in body.operations:
-            _declare(op, functions)
-        program = Program(locations)
+            _declare(op, functions, program)
         program.function_names = list(functions)
         entry = _entry_name(functions, body)
         for each in _callees_first(entry, functions):
             op = functions[each]
-            program.functions[each] = _function(each, op, program)
+            program.functions[each] = _function(each, op, program, is_entry=each == entry)
     except NamedError as error:
         raise Error(error.cause, error.place) from None
     except Error as error:
         assert op
         raise Error(f"{op.name} {error.cause}", error.place or op.place) from None
-    module = Module(name or entry, program.functions[entry])
+    module = Module(name or entry, program.functions[entry], devices)
     check_nesting(module)
-    return module
+    return for_each_device(module, list(program.meshes.values()), source)
 
 
 def _only_region(op: Operation) -> Region:
@@ -52,17 +51,21 @@ def _only_region(op: Operation) -> Region:
     return op.regions[0]
 
 
-def _open_module(module: Operation) -> tuple[str, Region]:
-    for key in ("mhlo.num_partitions", "mhlo.num_replicas"):
-        if (count := module.attributes.integer(key, 1)) > 1:
-            raise Error(f"has {key} = {count}, but {_SEVERAL_DEVICES}", module.attributes.entries[key].place)
-    return module.attributes.string("sym_name", ""), _only_region(module)
+def _devices(module: Operation) -> Devices | None:
+    """JAX writes counts of 1 whatever the size of an abstract mesh, so those say nothing."""
+    counts, place = [], None
+    for key in ("mhlo.num_replicas", "mhlo.num_partitions"):
+        counts.append(module.attributes.integer(key, 1))
+        limits.check_devices(counts[-1])
+        if counts[-1] > 1:
+            place = module.attributes.entries[key].place
+    return Devices(counts[0], counts[1], place) if place else None
 
 
-def _declare(op: Operation, functions: dict[str, Operation]) -> None:
+def _declare(op: Operation, functions: dict[str, Operation], program: Program) -> None:
     if op.name == "sdy.mesh":
-        if any(size != "1" for size in _MESH_AXIS.findall(op.attributes.string("mesh"))):
-            raise Error(f"has an axis of more than one device, but {_SEVERAL_DEVICES}")
+        mesh = DeclaredMesh(read_mesh(op.attributes.string("mesh")), op.place)
+        program.meshes[op.attributes.string("sym_name")] = mesh
     elif op.name != "func.func":
         raise Error("cannot stand here: a module holds functions, and other ops go inside a func.func")
     elif (first := functions.setdefault(name := op.attributes.string("sym_name"), op)) is not op:
@@ -98,13 +101,15 @@ def _callees_first(entry: str, functions: dict[str, Operation]) -> Iterator[str]
             path.append((symbol.name, iter(functions[symbol.name].symbols)))
 
 
-def _function(name: str, op: Operation, program: Program) -> Computation:
+def _function(name: str, op: Operation, program: Program, is_entry: bool) -> Computation:
     region = _only_region(op)
     stated = op.attributes.of_type("function_type", FunctionType, "a function's type")
     if region.captures:
         raise Error(f"'@{name}' uses '{next(iter(region.captures)).name}' from outside it")
     scope = Scope(program, Instruction("results", op.name, Shape.tuple_of(()), (), {}, op.place))
-    results = scope.run(region, scope.parameters(region))
+    spans = op.attributes.listed(SIGNATURE_SPANS, Place, "absent") if is_entry and program.is_sharded else []
+    results = scope.run(region, _constrained(scope, scope.parameters(region), spans))
+    results = _constrained(scope, results, spans[len(region.parameters) :])
     for verb, declared, values, place in (
         ("takes", stated.inputs, region.parameters, op.place),
         ("returns", stated.results, region.operations[-1].operands, region.operations[-1].place),
@@ -112,3 +117,13 @@ def _function(name: str, op: Operation, program: Program) -> Computation:
         if (shapes := tuple(value.shape for value in values)) != declared:
             raise Error(f"'@{name}' {verb} {spell_all(shapes)}, but is declared with {spell_all(declared)}", place)
     return scope.finish(results, name)
+
+
+def _constrained(scope: Scope, values: list[Instruction], spans: list[Place]) -> list[Instruction]:
+    """Marks those of the entry's parameters or results that are written with a sharding."""
+    values = list(values)
+    for n, (value, span) in enumerate(zip(values, spans)):
+        if "#sdy.sharding" in (text := span.source.text[span.offset : span.offset + span.length]):
+            values[n] = scope.mark(CONSTRAIN, [value], value.shape, text)
+            values[n].place = span
+    return values

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from fusewright.errors import Error, suggestion
 from fusewright.hlo.graph import Computation, Instruction
+from fusewright.hlo.manual import DeclaredMesh
 from fusewright.hlo.ops import OPS
+from fusewright.hlo.scanner import quote
 from fusewright.hlo.shapes import Shape
 from fusewright.hlo.tensors import Composer, Tensor
 from fusewright.stablehlo.attributes import Symbol
@@ -50,7 +52,12 @@ class Program:
         self.locations = locations
         self.functions: dict[str, Computation] = {}
         self.function_names: list[str] = []
+        self.meshes: dict[str, DeclaredMesh] = {}
         self.count = 0
+
+    @property
+    def is_sharded(self) -> bool:
+        return any(size > 1 for mesh in self.meshes.values() for size in mesh.axes.values())
 
 
 class _RuleError(Error):
@@ -75,6 +82,12 @@ class Scope(Composer):
         shapes = [result.shape for result in op.results]
         shape = shapes[0] if len(shapes) == 1 else Shape.tuple_of(shapes)
         return self.add(opcode, *[operand.node for operand in operands], shape=shape, **attrs)
+
+    def mark(self, target: str, operands: Sequence[Instruction], shape: Shape, shardings: str) -> Instruction:
+        """The custom call with which HLO says how arrays are sharded."""
+        call = self.add("custom-call", *operands, shape=shape, custom_call_target=target)
+        call.annotations = {"frontend_attributes": f"{{shardings={quote(shardings)}}}"}
+        return call
 
     def callee(self, symbol: Symbol) -> Computation:
         if function := self.program.functions.get(symbol.name):

@@ -12,6 +12,7 @@ from fusewright.hlo.verifier import in_instruction
 from fusewright.stablehlo.attributes import Attributes, Symbol
 
 RETURNS = ("func.return", "stablehlo.return", "sdy.return")
+SIGNATURE_SPANS = "func.spans"  # an attribute: where each parameter and then each result is written, with its own
 
 
 class Parameter(NamedTuple):

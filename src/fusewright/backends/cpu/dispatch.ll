@@ -90,7 +90,12 @@ fill:
   br i1 %unmade, label %finish, label %run
 run:
   %status = call i32 @run(ptr %plan, ptr %table, i64 %slots)
-  br label %finish
+  %is.lent = icmp eq i32 %status, $LENT
+  br i1 %is.lent, label %abandon, label %finish
+abandon:
+  call void @Py_IncRef(ptr %self)
+  call void @keep_all(ptr %args, i64 %given)
+  ret ptr null
 finish:
   %outcome = phi i32 [-1, %fill], [%status, %run]
   %other = load ptr, ptr %spare.at
@@ -113,6 +118,23 @@ unwrap:
   ret ptr %only
 whole:
   ret ptr %tuple
+}
+
+define internal void @keep_all(ptr %objects, i64 %count) {
+entry:
+  br label %next
+next:
+  %n = phi i64 [0, %entry], [%following, %keep]
+  %is.end = icmp eq i64 %n, %count
+  br i1 %is.end, label %done, label %keep
+keep:
+  %object.at = getelementptr ptr, ptr %objects, i64 %n
+  %object = load ptr, ptr %object.at
+  call void @Py_IncRef(ptr %object)
+  %following = add i64 %n, 1
+  br label %next
+done:
+  ret void
 }
 
 define internal ptr @data(ptr %array) {

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cpu.extensions import load_extension
-from fusewright.backends.cpu.layout import Slot
+from fusewright.backends.cpu.layout import LENT, Slot
 from fusewright.backends.cpu.pool import pool_text
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.llvm.compiler import COMPILING
@@ -83,7 +83,7 @@ def _new_function() -> Any:
 
 def _load_runtime(cache: Cache | None) -> None:
     text = pool_text(find_processor(Options()).isa) + Path(__file__).with_name("dispatch.ll").read_text()
-    constants = {"CLOCK": time.CLOCK_MONOTONIC} | {slot.name: int(slot) for slot in Slot}
+    constants = {"LENT": LENT, "CLOCK": time.CLOCK_MONOTONIC} | {slot.name: int(slot) for slot in Slot}
     library = load_extension(text, constants, ["dispatch", "set_up", "reset_pool"], cache)
     ctypes.CFUNCTYPE(None)(library.address("set_up"))()
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("reset_pool")))

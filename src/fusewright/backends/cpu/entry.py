@@ -14,6 +14,7 @@ from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.hlo.dtypes import PRED
+from fusewright.hlo.queries import EXCHANGES
 from fusewright.loops.ir import Buffer, Kernel
 from fusewright.memory.arena import Arena, aligned, one_after_another, plan_arena
 from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
@@ -168,6 +169,10 @@ class _Writer:
         self.host_calls.append(call)
         function = body.define(f"load ptr, ptr getelementptr (ptr, ptr @{NATIVE_FUNCTIONS}, i64 {number})")
         pointers = [self._pointer(body, buffer) for buffer in buffers]
+        if call.instruction.opcode in EXCHANGES:
+            given = f"ptr {function}, ptr {pointers[0]}, ptr {pointers[-1]}, ptr @call_host, ptr %table, i64 {number}"
+            stop_unless_zero(body, body.define(f"call i32 {body.define(f'load ptr, ptr {function}')}({given})"))
+            return
         if lapack.routine_of(call.instruction):
             plan, sizes = lapack.plan_of(call.instruction), [buffer.byte_size for buffer in buffers]
             self.functions.append(write_batch(f"batch.{number}", plan, sizes))

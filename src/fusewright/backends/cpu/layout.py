@@ -5,7 +5,10 @@ from __future__ import annotations
 import enum
 
 # A symbol that the loader supplies: for each host call its native function, or null if Python is to be called.
+# For an exchange it is the record that `exchanges.ll` describes.
 NATIVE_FUNCTIONS = "fusewright_native_functions"
+# The status of a run that stopped while MPI had its buffers, which may therefore never be freed or used again.
+LENT = -2
 
 
 class Slot(enum.IntEnum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fusewright.backends.cpu import dispatch
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.hlo.graph import Instruction
+from fusewright.hlo.queries import EXCHANGES
 from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
@@ -19,11 +20,14 @@ from fusewright.runtime.cache import Cache
 from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.host_calls import host_function
 
+if TYPE_CHECKING:
+    from fusewright.backends.cpu.exchanges import NativeExchange
+
 
 def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
     entry = binary.module.entry
-    calls = [_HostCall(instruction, feeds) for instruction in binary.host_calls]
-    addresses = [custom_calls.lookup(call).address if call.opcode == "custom-call" else 0 for call in binary.host_calls]
+    calls = [_host_call(instruction, feeds, cache) for instruction in binary.host_calls]
+    addresses = [call.address for call in calls]
     functions = np.array(addresses, np.uintp)
     library = Library(binary.code, [binary.symbol], {NATIVE_FUNCTIONS: functions.ctypes.data} if addresses else None)
     return dispatch.bind(
@@ -40,12 +44,21 @@ def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any
     )
 
 
+def _host_call(instruction: Instruction, feeds: Feeds, cache: Cache | None) -> _HostCall | NativeExchange:
+    if instruction.opcode not in EXCHANGES:
+        return _HostCall(instruction, feeds)
+    from fusewright.backends.cpu.exchanges import NativeExchange  # it needs mpi4py
+
+    return NativeExchange(host_function(instruction, feeds), cache)
+
+
 class _HostCall:
     """Shows a host function the program's buffers as arrays."""
 
     def __init__(self, instruction: Instruction, feeds: Feeds) -> None:
         shapes = [*(operand.shape for operand in instruction.operands), *instruction.shape.leaves()]
         self._function = host_function(instruction, feeds)
+        self.address = custom_calls.lookup(instruction).address if instruction.opcode == "custom-call" else 0
         self._inputs = len(instruction.operands)
         self._pointers = ctypes.c_size_t * len(shapes)
         self._views = [(ctypes.c_char * shape.byte_size, *array_type(shape)) for shape in shapes]
