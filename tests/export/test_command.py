@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 from export.running import call
@@ -47,6 +48,20 @@ def test_an_object_needs_no_tools_and_is_the_same_each_time(export, monkeypatch)
     assert export(SQUARE, "-o", "model.o") == (0, "")
     assert sorted(os.listdir()) == ["model.h", "model.o"] and (read("model.o"), read("model.h")) == first
     assert b"pthread" not in first[0]
+
+
+def test_the_pool_starts_and_ends_by_sections_that_every_linker_knows(export, native):
+    assert export(SQUARE, "-o", "model.o", "--threads", "2") == (0, "")
+    sections = call("readelf", "-SW", "model.o")
+    assert b" INIT_ARRAY " in sections and b" FINI_ARRAY " in sections
+
+
+def test_another_system_needs_a_triple(export, monkeypatch):
+    host = replace(processors._host(), triple="arm64-apple-darwin24")
+    monkeypatch.setattr(processors, "_host", lambda: host)
+    status, message = export(SQUARE, "-o", "model.o")
+    assert status == 1 and "is for Linux" in message
+    assert export(SQUARE, "-o", "model.o", "--triple", "aarch64-linux-gnu") == (0, "")
 
 
 def test_a_library_shows_one_symbol_and_needs_only_the_c_libraries(export, native):

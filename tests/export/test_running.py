@@ -79,6 +79,12 @@ def test_tuples_layouts_constants_tokens_and_empty_arrays(machine):
         np.testing.assert_array_equal(result, want)
 
 
+def test_large_constants(native):
+    b, weights = fw.Builder("weighted"), np.random.default_rng(0).integers(0, 256, (2, 1000003), dtype="u1")
+    module = b.build(b.xor(b.add(b.parameter("u8[1000003]"), b.constant(weights[0])), b.constant(weights[1])))
+    np.testing.assert_array_equal(native.run(module, [weights[1]])[0], (weights[1] + weights[0]) ^ weights[1])
+
+
 @pytest.mark.parametrize("ftz", [False, True])
 def test_subnormals_are_flushed_only_if_asked_and_on_every_thread(machine, ftz):
     module = fw.parse("ENTRY m { x = f32[1000000] parameter(0)  ROOT y = f32[1000000] add(x, x) }")

@@ -5,13 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from fusewright.backends.cpu.compilation import Compilation
-from fusewright.backends.cpu.processors import Processor, find_deployment
-from fusewright.backends.llvm.compiler import object_files
+from fusewright.backends.cpu.processors import find_deployment
 from fusewright.export.header import write_header
 from fusewright.export.interface import Interface, name_of
 from fusewright.export.linking import find_linker, link
 from fusewright.export.refusals import check_exportable
-from fusewright.export.standalone import scratch_bytes, write_standalone
+from fusewright.export.standalone import object_file, scratch_bytes
 from fusewright.hlo.graph import Module
 from fusewright.options import Options
 
@@ -22,17 +21,9 @@ def export(module: Module, output: Path, options: Options, triple: str | None = 
     """The contents of the output and of the header beside it. Nothing is written."""
     name, processor = name_of(output), find_deployment(options.arch, triple, options.threads or 1)
     linker = find_linker(processor) if output.suffix == ".so" else None
-    code, interface = _compile(module, name, options, processor)
-    header = write_header(interface, options, processor)
-    return {output: link(code, linker) if linker else code, output.with_suffix(".h"): header.encode()}
-
-
-def _compile(module: Module, name: str, options: Options, processor: Processor) -> tuple[bytes, Interface]:
-    """The code is generated as one unit, since joining several would take a linker."""
     check_exportable(module)
     compilation = Compilation(module, options, processor)
     assert not compilation.native.host_calls, "a kind of host call was not refused"
     interface = Interface.of(module, name, scratch_bytes(compilation))
-    text = write_standalone(compilation, interface.function)
-    (code,) = object_files([text], processor.triple, processor.name, processor.features, threads=1)
-    return code, interface
+    code, header = object_file(compilation, interface.function), write_header(interface, options, processor)
+    return {output: link(code, linker) if linker else code, output.with_suffix(".h"): header.encode()}

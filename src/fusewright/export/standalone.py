@@ -1,15 +1,15 @@
-"""The LLVM module of an exported program: its code, its constants, the pool, and the one function that is visible."""
+"""The object file of an exported program: its code, its constants, the pool, and the one function that is visible."""
 
 from __future__ import annotations
 
+import hashlib
 import re
-
-import numpy as np
 
 from fusewright.backends.cpu.compilation import Compilation
 from fusewright.backends.cpu.entry import ENTRY
 from fusewright.backends.cpu.layout import Slot
 from fusewright.backends.cpu.pool import pool_text
+from fusewright.backends.llvm.compiler import object_files
 from fusewright.backends.llvm.text import Body
 from fusewright.memory.arena import ALIGNMENT, aligned, pack_constants
 
@@ -21,7 +21,8 @@ define internal i32 @never.stop(ptr %table) #0 {
   ret i32 0
 }
 """
-# The priority puts these before the constructors of the user's own objects, and after their destructors.
+# The priority puts these before the constructors of the user's own objects, and after their destructors. From
+# `llvm.global_ctors`, llvmlite would make the older `.ctors` section, which some linkers ignore.
 _POOL_LIFETIME = """
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 
@@ -31,8 +32,9 @@ define internal void @start_pool() {
   ret void
 }
 
-@llvm.global_ctors = appending global [1 x {i32, ptr, ptr}] [{i32, ptr, ptr} {i32 101, ptr @start_pool, ptr null}]
-@llvm.global_dtors = appending global [1 x {i32, ptr, ptr}] [{i32, ptr, ptr} {i32 101, ptr @stop_pool, ptr null}]
+@on.load = internal global ptr @start_pool, section ".init_array.00101", align 8
+@on.unload = internal global ptr @stop_pool, section ".fini_array.00101", align 8
+@llvm.used = appending global [2 x ptr] [ptr @on.load, ptr @on.unload], section "llvm.metadata"
 """
 
 
@@ -41,15 +43,29 @@ def scratch_bytes(compilation: Compilation) -> int:
     return ALIGNMENT + _table_bytes(compilation) + aligned(compilation.arena_bytes)
 
 
-def write_standalone(compilation: Compilation, function: str) -> str:
-    processor, native = compilation.processor, compilation.native
-    hidden, entries = [native.text, _NEVER_STOP], {Slot.POLL: "@never.stop", Slot.CONSTANTS: "@constants"}
+def object_file(compilation: Compilation, function: str) -> bytes:
+    """It is generated as one unit, since joining several would take a linker.
+
+    LLVM is slow to read large constants, so it gets a mark and then zeros, and the constants are put in afterwards.
+    """
+    processor, text = compilation.processor, _code(compilation, function)
+    constants = pack_constants(compilation.program, compilation.native.constants)
+    mark = hashlib.sha512(text.encode()).hexdigest()[:ALIGNMENT]  # which the code cannot happen to contain
+    marked, rest = f"[{len(mark)} x i8]", f"[{max(constants.size - len(mark), 0)} x i8]"
+    text += f'@constants = internal constant {{{marked}, {rest}}} {{{marked} c"{mark}", {rest} zeroinitializer}}'
+    (code,) = object_files([f"{text}, align {ALIGNMENT}"], processor.triple, processor.name, processor.features, 1)
+    start, view = code.index(mark.encode()), memoryview(code)
+    return b"".join([view[:start], constants.data, view[start + constants.size :]])
+
+
+def _code(compilation: Compilation, function: str) -> str:
+    processor = compilation.processor
+    hidden, entries = [compilation.native.text, _NEVER_STOP], {Slot.POLL: "@never.stop", Slot.CONSTANTS: "@constants"}
     if processor.target.threads > 1:
         hidden += [pool_text(processor.isa), _POOL_LIFETIME]
         entries[Slot.SHARE] = "@share"
     code = _VISIBLE.sub("define internal ", "\n".join(hidden))
-    constants = _constants(pack_constants(compilation.program, native.constants))
-    return "\n".join([f'source_filename = "{function}"', code, _run(compilation, function, entries), constants])
+    return "\n".join([f'source_filename = "{function}"', code, _run(compilation, function, entries)])
 
 
 def _table_bytes(compilation: Compilation) -> int:
@@ -80,8 +96,3 @@ def _run(compilation: Compilation, function: str, entries: dict[Slot, str]) -> s
         first += count
     body.line(f"ret i32 {body.define(f'call i32 @{ENTRY}(ptr {table})')}")
     return body.text(f"define i32 @{function}(ptr %args, ptr %results, ptr %scratch) #0")
-
-
-def _constants(block: np.ndarray) -> str:
-    escaped = "\\" * bool(block.size) + block.data.hex("\\")
-    return f'@constants = internal constant [{block.size} x i8] c"{escaped}", align {ALIGNMENT}'

@@ -89,9 +89,11 @@ def find_processor(options: Options) -> Processor:
 
 def find_deployment(arch: str | None, triple: str | None, threads: int) -> Processor:
     """For code that leaves this machine. Once an arch or a triple is named, what this machine lacks does not matter."""
+    host = _host()
+    if triple is None and "-linux" not in host.triple:
+        raise Error(f"exported code is for Linux, and this machine is {host.triple}; give a triple")
     if arch is None and triple is None:
         return find_processor(Options(threads=threads))
-    host = _host()
     isa, libc = _read_triple(triple) if triple is not None else (host.isa, "gnu")
     if arch is None or arch == "generic":
         arch, family = _BASELINES[isa], next(family for family in reversed(_FAMILIES) if family.isa == isa)
