@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pty
 import subprocess
@@ -10,10 +11,15 @@ import numpy as np
 import pytest
 from programs import program
 
+import fusewright as fw
 from fusewright.cli import arrays, main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DIFFERENCE = program("x = f32[2] parameter(0)\ny = f32[2] parameter(1)\nr = subtract(x, y)")
+COUNTDOWN = """
+    test { n = s32[] parameter(0) r = compare(n, s32[] constant(0)), direction=GT }
+    body { n = s32[] parameter(0) r = s32[] custom-call(n), custom_call_target="cli_decrement" }
+"""
 
 
 @pytest.fixture
@@ -81,6 +87,26 @@ def test_explain_and_bench(command):
     assert "median" in command("bench", "p.hlo", "--seconds", 0)[1]
 
 
+def test_explain_gives_json_and_a_page(command):
+    status, out, _ = command("explain", "p.hlo", "--json", "--html", "p.html")
+    assert (status, [step["flops"] for step in json.loads(out)["steps"]]) == (0, [2])
+    assert command("explain", "p.hlo", "--html", "-")[1] == Path("p.html").read_text()
+
+
+def test_explain_profiles_on_the_arguments_given(command):
+    text = program("n = s32[] parameter(0) r = while(n), condition=test, body=body", COUNTDOWN)
+    np.save("n.npy", np.int32(37))
+    fw.register_custom_call("cli_decrement", lambda n: n - np.int32(1))
+    report = json.loads(command("explain", "-", "--profile", "-i", "n.npy", "--json", stdin=text)[1])
+    assert [step["timing"]["calls"] for step in report["steps"] if step["kind"] == "host"] == [37]
+
+
+def test_explain_takes_donation_into_account(command):
+    text = program("x = f32[9] parameter(0) r = tuple(x)")
+    assert "Copies" not in command("explain", "-", "--donate", 0, stdin=text)[1]
+    assert "donate the argument" in command("explain", "-", stdin=text)[1]
+
+
 def test_bad_input_names_the_place_and_shows_the_line(command):
     Path("p.hlo").write_text(DIFFERENCE.replace("subtract", "substract"))
     status, out, err = command("run", "p.hlo")
@@ -100,6 +126,10 @@ def test_bad_input_names_the_place_and_shows_the_line(command):
         ("run p.hlo -i wide.npy wide.npy", 1, "parameter 0 ('x') must be f32[2], but got f64[2]"),
         ("run p.hlo -o no/such/folder.npz", 1, "cannot write"),
         ("compile p.hlo --emit lvm", 1, "did you mean 'llvm'"),
+        ("explain p.hlo --target interpreter", 1, "makes no kernels"),
+        ("explain p.hlo --html no/such/folder.html", 1, "cannot write"),
+        ("explain p.hlo -i wide.npy", 2, "--input is for --profile"),
+        ("explain p.hlo --json --html -", 2, "both write"),
         ("compile p.hlo", 2, "--emit"),
         ("run p.hlo wide.npy", 2, "unexpected argument"),
     ],

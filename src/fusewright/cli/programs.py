@@ -47,28 +47,34 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the results.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Compare with the interpreter.")] = False,
     seed: Seed = 0,
+    mpi: Annotated[
+        bool, typer.Option("--mpi", help="Be one of mpiexec's ranks. {rank} in a file's name is this one's number.")
+    ] = False,
 ) -> None:
     """Run a program, and summarise its results."""
     from fusewright.cli import arrays
+    from fusewright.cli.ranks import as_rank
 
     files = input_files(inputs, more_inputs)
-    module = read_program(file)
-    executable = compile_program(module, **options)
-    args = arrays.arguments(module.entry, files, seed)
-    with progress("Running"):
-        results = arrays.result_leaves(executable(*args))
-    if output:
-        arrays.save(output, results)
-    for number, result in enumerate(results):
-        print(f"out{number}: {arrays.summary(result)}", file=sys.stderr if str(output) == "-" else sys.stdout)
-    if check:
-        interpreter = compile_program(module, target="interpreter", ftz=options["ftz"])
-        with progress("Running the interpreter"):
-            expected = arrays.result_leaves(interpreter(*args))
-        for number, pair in enumerate(zip(results, expected)):
-            if problem := arrays.disagreement(*pair):
-                raise Error(f"out{number}{problem}")
-        print("The results agree with the interpreter.", file=sys.stderr)
+    with as_rank(mpi) as rank:
+        module = read_program(rank.own(file))
+        executable = compile_program(module, **options, comm=rank.comm)
+        args = arrays.arguments(module.entry, list(map(rank.own, files)), seed)
+        with progress("Running"):
+            results = arrays.result_leaves(executable(*args))
+        if output:
+            arrays.save(rank.own_output(output), results)
+        for line in rank.lines([f"out{number}: {arrays.summary(result)}" for number, result in enumerate(results)]):
+            print(line, file=sys.stderr if str(output) == "-" else sys.stdout)
+        if check:
+            interpreter = compile_program(module, target="interpreter", ftz=options["ftz"], comm=rank.comm)
+            with progress("Running the interpreter"):
+                expected = arrays.result_leaves(interpreter(*args))
+            for number, pair in enumerate(zip(results, expected)):
+                if problem := arrays.disagreement(*pair):
+                    raise Error(f"out{number}{problem}")
+            for line in rank.lines(["The results agree with the interpreter."]):
+                print(line, file=sys.stderr)
 
 
 @app.command("compile")

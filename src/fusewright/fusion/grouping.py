@@ -34,7 +34,7 @@ class Group:
     position: int
     grain: int
     stages: list[Stage] = field(default_factory=list)  # empty if nothing can join
-    is_needed: bool = False  # by a later group, so that it can no longer move
+    needed_by: Unit | None = None  # the first in a later group, after which it can no longer move
     refusals: list[Refusal] = field(default_factory=list)  # for each value that it reads from another group
 
 
@@ -82,7 +82,7 @@ class _Grouping:
             if (apart := self.groups[writer]) is not new:
                 self.apart[writer, unit] = refused.get(apart) or _stands_alone(writer, unit)
         for other in needed:
-            other.is_needed = True
+            other.needed_by = other.needed_by or unit
         self._definers.update(dict.fromkeys(unit.writes, unit))
         for buffer in unit.reads:
             self._readers.setdefault(buffer, []).append(unit)
@@ -98,19 +98,19 @@ class _Grouping:
         refused: dict[Group, _Why] = {}
         for other in dict.fromkeys([*producers, *siblings]):
             alone = len(new.units) == 1
-            if not other.stages or not (alone or other in producers):
+            if not other.stages or not (alone or other in producers) or other.position > new.position:
                 continue
             is_last_need = alone and (not needed or other.position >= latest.position)
-            if (other.is_needed and not is_last_need) or other.position > new.position:
-                obstacle, third = (Obstacle.ORDER, latest.units[-1]) if alone else (Obstacle.JOINED, new.units[-2])
+            if other.needed_by and not is_last_need:
+                obstacle, third = (Obstacle.ORDER, latest.units[-1]) if alone else (Obstacle.JOINED, other.needed_by)
                 refused[other] = obstacle, third.instruction
                 continue
             verdict = _joint_grain(other, new)
             if isinstance(verdict, Obstacle):
                 refused[other] = verdict, None
                 continue
-            if other.is_needed:
-                new.position, new.is_needed = other.position, True
+            if other.needed_by:
+                new.position, new.needed_by = other.position, other.needed_by
             new.units, new.stages = [*other.units, *new.units], [*other.stages, *new.stages]
             new.grain = verdict
         return refused
@@ -142,7 +142,7 @@ def _joint_grain(first: Group, second: Group) -> int | Obstacle:
 def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int | Obstacle:
     grain = math.gcd(first.grain, second.grain)
     if grain < _COARSEST_GRAIN:
-        return Obstacle.ROWS if all(stage.nest for stage in stages) else Obstacle.SERIAL
+        return _without_rows(first, second)
     writers = {buffer: stage.nest for stage in first.stages for buffer in stage.writes if stage.nest}
     passed = [buffer for stage in second.stages for buffer in stage.reads if buffer in writers]
     if not passed:
@@ -155,12 +155,19 @@ def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int |
         return Obstacle.ACROSS
     grain = allowed_grain([stage.nest for stage in stages if stage.nest], grain)
     if grain < _COARSEST_GRAIN:
-        return Obstacle.CONTRACTION if any(stage.nest and stage.nest.matrices for stage in stages) else Obstacle.SERIAL
+        return Obstacle.CONTRACTION if any(stage.nest and stage.nest.matrices for stage in stages) else Obstacle.TOTAL
     read = {buffer for stage in stages for buffer in stage.reads}
     passing = sum(buffer.byte_size for stage in stages for buffer in stage.writes if buffer in read)
     if grain < _PLENTY_OF_TASKS and passing > _LOCAL_BYTES * grain:
         return Obstacle.CACHE
     return grain
+
+
+def _without_rows(*groups: Group) -> Obstacle:
+    if any(found.grain == 1 and len(found.stages) > 1 for found in groups):
+        return Obstacle.SMALL
+    is_single = any(next(found.stages[0].instruction.shape.leaves()).size == 1 for found in groups)
+    return Obstacle.TOTAL if is_single else Obstacle.ROWS
 
 
 def _sibling_grain(first: Group, second: Group) -> int:

@@ -9,7 +9,7 @@ from fusewright.hlo.graph import Instruction
 
 
 class Obstacle(enum.Enum):
-    """A cause, which may name a third instruction, and what the program's author can do about it."""
+    """A cause, and what the program's author can do about it."""
 
     CONTROL_FLOW = (
         "a loop or a conditional is a step of its own",
@@ -24,12 +24,12 @@ class Obstacle(enum.Enum):
         "Where it covers most of the array, a select, a pad or a concatenate does the same and can be fused.",
     )
     ORDER = (
-        "the reader must also come after {other}, which is in another kernel",
-        "This follows from another refusal: see what keeps that kernel apart from the writer.",
+        "the reader also waits for a step that comes after the writer",
+        "This follows from other refusals: see what keeps the third op apart from these two.",
     )
     JOINED = (
-        "the reader has joined the kernel of {other}, and the writer is needed before that",
-        "This follows from another refusal: see what else reads from the writer, and why that stands apart.",
+        "the reader has joined another kernel, and the writer's is needed before that one",
+        "This follows from other refusals: see what keeps the third op apart from the writer.",
     )
     LENGTH = (
         "the kernel would be too long",
@@ -39,13 +39,17 @@ class Obstacle(enum.Enum):
         "the kernel would read too many arrays",
         "Stack small arrays of one shape into a single array.",
     )
-    SERIAL = (
-        "one of them is a total over a whole array, a scalar, or has several loops",
-        "A total needs every element first, which takes a pass. A total for each row can be fused.",
+    TOTAL = (
+        "one of them gives a single value, such as the total of a whole array",
+        "Such a total takes a pass over memory of its own. A total for each row can be fused.",
+    )
+    SMALL = (
+        "one of them is a series of small loops, with no rows in common",
+        "Their arrays are small, so storing them costs little.",
     )
     ROWS = (
         "their loops have too few rows in common",
-        "Give both the same leading axis, with 8 rows or more.",
+        "Give both the same leading axis, with 8 rows or more, and do not concatenate along it.",
     )
     ACROSS = (
         "it reads across the rows that the other writes",
@@ -69,8 +73,4 @@ class Refusal(NamedTuple):
     writer: Instruction
     reader: Instruction
     obstacle: Obstacle
-    other: Instruction | None = None
-
-    @property
-    def cause(self) -> str:
-        return self.obstacle.cause.format(other=self.other and self.other.name)
+    other: Instruction | None = None  # the third op, if the obstacle is one of order

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,15 +16,16 @@ from fusewright.loops.analysis import effects, walk
 from fusewright.loops.ir import Buffer
 from fusewright.lower.dataflow import BranchNode, KernelNode, LoopNode, Node, Region
 from fusewright.lower.outline import Outline
-from fusewright.memory.arena import lifetimes, plan_arena
 from fusewright.program import steps
 from fusewright.program.copies import REASONS
 from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Swap
 from fusewright.report.listings import list_steps
-from fusewright.report.records import End, Memory, Op, Reason, RefusedFusion, Report, Scope, Step, Temporary
+from fusewright.report.memory import memory_plan
+from fusewright.report.records import Op, Reason, Report, Scope, Step
+from fusewright.report.refusals import refused_fusions
 from fusewright.report.sources import Sources
 from fusewright.report.traffic import Traffic, launch_traffic
-from fusewright.report.work import UNKNOWN, Work, does_work, fixed_trips, gemm_sizes, node_work, statements_work
+from fusewright.report.work import UNKNOWN, Work, fixed_trips, gemm_sizes, node_work, statements_work
 
 Writers = dict[Buffer, tuple[int, ...]]  # the steps that may have written each buffer last
 
@@ -34,7 +34,7 @@ def describe(compilation: Compilation, target: str, code_stage: str) -> Report:
     """`code_stage` is the stage of the compilation that holds its machine code."""
     outline = Outline(compilation.normalized, compilation.dataflow)
     described = _Description(compilation, outline)
-    refusals = described.refusals()
+    refusals = refused_fusions(described.nodes, described.homes, described.sources)
     causes = {refusal.reader.step: refusal.reason.cause for refusal in reversed(refusals)}
     return Report(
         compilation.normalized.name,
@@ -43,7 +43,7 @@ def describe(compilation: Compilation, target: str, code_stage: str) -> Report:
         tuple(replace(step, refusal=causes.get(step.number, "")) for step in described.steps),
         tuple(described.scopes),
         refusals,
-        _memory(compilation),
+        memory_plan(compilation),
         None,
         functools.partial(list_steps, compilation, outline, code_stage),
     )
@@ -66,9 +66,9 @@ class _Description:
         self.steps: list[Step] = []
         self.scopes: list[Scope] = []
         self._outline = outline
-        self._sources = Sources()
-        self._nodes = {node.instruction: node for node in _nodes_in(compilation.dataflow.entry)}
-        self._homes: dict[Instruction, list[int]] = {}  # the steps of each stored instruction
+        self.sources = Sources()
+        self.nodes = {node.instruction: node for node in _nodes_in(compilation.dataflow.entry)}
+        self.homes: dict[Instruction, list[int]] = {}  # the steps of each stored instruction
         self._parts: dict[Instruction, list[Launch]] = {}  # that a schedule made of one kernel
         for step in steps.walk(compilation.program.steps):
             if isinstance(step, Launch) and step.computes:
@@ -81,9 +81,10 @@ class _Description:
             match step:
                 case Swap(first, second):
                     writers[first], writers[second] = writers.get(second, ()), writers.get(first, ())
-                case Loop(test=[Launch(computes=[*_, own])]) if own is step.instruction:
-                    self._visit(step.test, scope, writers)  # one long kernel, which leaves off now and then
-                    self.steps[-1] = replace(self.steps[-1], is_exact=False)
+                case Loop() if _resumes_a_kernel(step):
+                    first = len(self.steps)
+                    self._visit(step.test, scope, writers)
+                    self.steps[first:] = [replace(each, is_exact=False) for each in self.steps[first:]]
                 case Loop():
                     inner = self._scope("loop", step.instruction, "", scope, fixed_trips(step.instruction))
                     self._visit([*step.test, *step.body], inner, writers)
@@ -93,7 +94,7 @@ class _Description:
                     self._add(step, scope, writers)
 
     def _scope(self, kind: Any, op: Instruction, suffix: str, parent: int | None, trips: int | None) -> int:
-        self.scopes.append(Scope(len(self.scopes), kind, op.name + suffix, parent, trips, self._sources.own(op)))
+        self.scopes.append(Scope(len(self.scopes), kind, op.name + suffix, parent, trips, self.sources.own(op)))
         return len(self.scopes) - 1
 
     def _branch(self, branch: Branch, scope: int | None, writers: Writers) -> None:
@@ -128,8 +129,8 @@ class _Description:
 
     def _call(self, common: Step, call: HostCall) -> Step:
         op = call.instruction
-        self._homes[op] = [common.number]
-        work = node_work(self._nodes[op]) if op in self._nodes else UNKNOWN
+        self.homes[op] = [common.number]
+        work = node_work(self.nodes[op]) if op in self.nodes else UNKNOWN
         what, sizes = op.attrs.get("custom_call_target", op.opcode), gemm_sizes(op)
         return replace(
             common,
@@ -142,12 +143,12 @@ class _Description:
         )
 
     def _kernel(self, common: Step, launch: Launch) -> Step:
-        node, parts = self._nodes[launch.computes[-1]], self._parts[launch.computes[-1]]
+        node, parts = self.nodes[launch.computes[-1]], self._parts[launch.computes[-1]]
         ops = []
         for inner in _nodes_of(node):
             stages = inner.launch.computes if isinstance(inner, KernelNode) else [inner.instruction]
             for stage in stages:
-                self._homes.setdefault(stage, []).append(common.number)
+                self.homes.setdefault(stage, []).append(common.number)
             for op in self._outline.members.get(inner.instruction, stages):
                 if op in stages or (op.opcode != "get-tuple-element" and splat(op) is None):
                     is_kept = inner is node and (op in self._outline.exposed or op is node.instruction)
@@ -168,34 +169,13 @@ class _Description:
     def _op(self, op: Instruction, placement: Any) -> Op:
         reason = "" if placement == "inline" else self._outline.stored.get(op, "")
         op_name = str((op.metadata or {}).get("op_name", ""))
-        lines = self._sources.own(op), self._sources.in_library(op)
+        lines = self.sources.own(op), self.sources.in_library(op)
         return Op(op.name, op.opcode, _shape(op), placement, reason, op_name, *lines)
 
-    def refusals(self) -> tuple[RefusedFusion, ...]:
-        """One for each pair of steps and cause. A loop that became one kernel has none left inside it."""
-        values: dict[Any, dict[Instruction, None]] = {}
-        firsts: dict[Any, tuple[End, End, Reason]] = {}
-        for node in self._nodes.values():
-            for refusal in node.refusals:
-                ends = refusal.writer, refusal.reader
-                writer, reader = (self._homes.get(op, [None])[part] for op, part in zip(ends, (-1, 0)))
-                is_live = all(op in self._homes or op in self._nodes for op in ends)
-                if not is_live or (writer is not None and self._homes[ends[0]] == self._homes.get(ends[1])):
-                    continue
-                key = ends[0] if writer is None else writer, ends[1] if reader is None else reader, refusal.obstacle
-                values.setdefault(key, {})[refusal.writer] = None
-                if key not in firsts:
-                    reason = Reason(refusal.obstacle.name.lower(), refusal.cause, refusal.obstacle.advice)
-                    firsts[key] = self._end(writer, ends[0]), self._end(reader, ends[1]), reason
-        return tuple(
-            RefusedFusion(
-                writer, reader, tuple(op.name for op in values[key]), sum(op.shape.byte_size for op in values[key]), why
-            )
-            for key, (writer, reader, why) in firsts.items()
-        )
 
-    def _end(self, step: int | None, op: Instruction) -> End:
-        return End(step, op.name, self._sources.own(op))
+def _resumes_a_kernel(loop: Loop) -> bool:
+    """Is it no loop of the user's, but a GPU's way to run one long kernel in several launches?"""
+    return any(isinstance(step, Launch) and loop.instruction in step.computes for step in loop.test)
 
 
 def _shape(op: Instruction, most: int = 4) -> str:
@@ -231,25 +211,4 @@ def _scheduled(common: Step, kernel: ir.Kernel) -> Step:
     notes += [f"{lanes} lanes"] * (lanes > 1) + [f"{shared:,} bytes shared"] * (shared > 0)
     return replace(
         common, schedule=", ".join(notes), lanes=max(1, lanes), tasks=max(1, tasks, groups), threads=max(1, threads)
-    )
-
-
-def _memory(compilation: Compilation) -> Memory:
-    program = compilation.program
-    arena, spans = plan_arena(program), lifetimes(program.steps)
-    positions = [n for n, step in enumerate(steps.walk(program.steps)) if does_work(step)]
-    temporaries = []
-    for buffer, offset in arena.offsets.items():
-        last = max(0, bisect.bisect_right(positions, spans[buffer][1]) - 1)
-        first = min(last, bisect.bisect_left(positions, spans[buffer][0]))
-        if buffer.size:
-            kind = f"{buffer.dtype.name}[{buffer.size}]"
-            temporaries.append(Temporary(buffer.name, kind, buffer.byte_size, offset, first, last))
-    donated = [program.results[n] for n in program.reused_parameters()]
-    sizes = (
-        sum(buffer.byte_size for buffer in buffers)
-        for buffers in (program.parameters, program.results, donated, program.constants)
-    )
-    return Memory(
-        next(sizes), next(sizes), next(sizes), next(sizes), compilation.arena_bytes - arena.size, tuple(temporaries)
     )

@@ -14,21 +14,22 @@ from fusewright.report.work import does_work
 
 _LONGEST_LINE = 600  # a constant may have millions of elements
 
-# One kernel in each language. Every back end writes its distinct kernels in the order of their first launch.
+# A kernel's code in each language, and its name. Back ends write distinct kernels in the order of their first launch.
 _KERNELS = {
-    "asm": re.compile(
-        r"^(_?kernel\d+\.\S*)(?<!\.share):.*?(?=^\.?Lfunc_end|^\s*\.globl|^_?(?:kernel|steps)|\Z)", re.M | re.S
-    ),
-    "ptx": re.compile(r"^\.visible \.entry .*?^\}$", re.M | re.S),
-    "spirv": re.compile(r"^ *OpCapability .*OpMemoryModel .*?OpFunctionEnd$", re.M | re.S),
+    "asm": r"^_?(kernel\d+)\.\S*:.*?(?=^\.Lfunc_end|^_\w|\Z)",
+    "ptx": r"^\.visible \.entry (\w+).*?^\}$",
+    "spirv": r"^; Kernel: (\w+).*?(?=^; Kernel: |\Z)",
 }
 
 
 def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
     steps = list(filter(does_work, walk(compilation.program.steps)))
     kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
-    functions = [found[0] for found in _KERNELS[code_stage].finditer(compilation.emit(code_stage))]
-    texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in zip(kernels, functions, strict=True)}
+    functions: dict[str, str] = {}  # the first of a name, since what shares a kernel among threads has that name too
+    for found in re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL):
+        functions.setdefault(found[1], found[0])
+    codes = dict(zip(kernels, functions.values(), strict=True))
+    texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in codes.items()}
     listings = []
     for step in steps:
         if isinstance(step, Launch):

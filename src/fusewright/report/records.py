@@ -91,7 +91,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class End:
-    """One side of a refused fusion."""
+    """An op in a refused fusion."""
 
     step: int | None  # None for a loop or a conditional
     op: str
@@ -102,7 +102,8 @@ class End:
 class RefusedFusion:
     writer: End
     reader: End
-    values: tuple[str, ...]  # all that pass between the two for this reason
+    other: End | None  # a third op that stands between them
+    values: tuple[str, ...]  # all that pass between the two
     bytes: int
     reason: Reason
 

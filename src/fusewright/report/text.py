@@ -108,24 +108,22 @@ def _refusals(report: Report) -> Iterator[str]:
     def side(end: End) -> str:
         return f"{end.op}{'' if end.step is None else f' in #{end.step}'}{_at(end.source)}"
 
-    largest_first = sorted(report.refusals, key=lambda refusal: -refusal.bytes)
-    entries = [
-        (each.reason, f"{side(each.writer)} -> {side(each.reader)}: {_count(each.bytes, 'byte')}")
-        for each in largest_first
-    ]
+    entries = []
+    for refusal in sorted(report.refusals, key=lambda refusal: -refusal.bytes):
+        pair = f"{side(refusal.writer)} -> {side(refusal.reader)}: {_count(refusal.bytes, 'byte')}"
+        entries.append((refusal.reason, f"{pair}; see {side(refusal.other)}" if refusal.other else pair))
     return _by_reason("Refused fusions", entries)
 
 
 def _by_reason(title: str, entries: Sequence[tuple[Reason, str]]) -> Iterator[str]:
-    grouped: dict[str, dict[Reason, list[str]]] = {}
+    grouped: dict[Reason, list[str]] = {}
     for reason, line in entries:
-        grouped.setdefault(reason.kind, {}).setdefault(reason, []).append(line)
+        grouped.setdefault(reason, []).append(line)
     if entries:
         yield title
-    for reasons in grouped.values():
-        for reason, lines in reasons.items():
-            yield from _wrapped(f"Because {reason.cause}:", 2, 2)
-            yield from (f"    {line}" for line in lines)
+    for reason, lines in grouped.items():
+        yield from _wrapped(f"Because {reason.cause}:", 2, 2)
+        yield from (f"    {line}" for line in lines)
         yield from _wrapped(f"Hint: {reason.advice}", 4, 10)
 
 
