@@ -13,7 +13,7 @@ from fusewright.program.small_loops import fuse_small_loops
 from fusewright.program.steps import Program
 from fusewright.schedule.gpu.grids import write_grid
 from fusewright.schedule.gpu.pauses import pause_long_kernels
-from fusewright.schedule.gpu.pieces import Piece, separate
+from fusewright.schedule.gpu.pieces import separate
 from fusewright.schedule.gpu.scans import GPU_RULES
 from fusewright.schedule.gpu.sorting import expand_sorts
 from fusewright.schedule.gpu.target import GpuTarget
@@ -35,13 +35,13 @@ def schedule_for_gpu(program: Program, target: GpuTarget) -> None:
 def schedule(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries."""
     pieces, between = separate(widen(expand_sorts(kernel.body), kernel.params, target), kernel.params)
-    kernels: dict[Piece, Kernel] = {}
-    for piece in dict.fromkeys(pieces):
+    kernels = []
+    for piece in pieces:
         visible = [*kernel.params, *between]
         body, scratch = write_grid(prune(piece.statements, visible), visible, target)
         visible += scratch
         done = effects(prune(body, visible))
         touched = {*done.reads, *done.writes}
         if done.writes:
-            kernels[piece] = Kernel(tuple(buffer for buffer in visible if buffer in touched), body)
-    return [kernels[piece] for piece in pieces if piece in kernels]
+            kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))
+    return kernels

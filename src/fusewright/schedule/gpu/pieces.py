@@ -7,8 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from fusewright.hlo.dtypes import S32
-from fusewright.indexing import ZERO, Var
+from fusewright.indexing import Var
 from fusewright.loops import ir
 from fusewright.loops.analysis import effects, extent, flat, is_pure, results, uses, walk, work
 from fusewright.loops.cloning import Cloner
@@ -28,44 +27,26 @@ def separate(
 ) -> tuple[list[Piece], list[Buffer]]:
     """Each large loop becomes a piece, and so does what lies between them. Also gives the buffers that they pass on.
 
-    If this is the body of a `Map` over `axes`, each piece is such a `Map`. A piece may be listed many times.
+    If this is the body of a `Map` over `axes`, each piece is such a `Map`.
     """
-    segments = _segments(body, may_repeat=not axes)
-    writer = _PieceWriter(list(dict.fromkeys(segments)), outside, axes)
-    pieces = {segment: writer.write(segment) for segment in dict.fromkeys(segments)}
-    return [pieces[segment] for segment in segments], [*writer.cells.values(), *writer.passed.values()]
+    segments = _segments(body)
+    writer = _PieceWriter(segments, outside, axes)
+    return [writer.write(segment) for segment in segments], [*writer.cells.values(), *writer.passed.values()]
 
 
 def _is_large(statement: Statement) -> bool:
     return isinstance(statement, ir.Map) and work([statement]) >= LARGE_WORK
 
 
-def _segments(body: list[Statement], may_repeat: bool) -> list[Piece]:
+def _segments(body: list[Statement]) -> list[Piece]:
     segments = [Piece()]
     is_only_loop = sum(not is_pure(statement) for statement in body) == 1
     for statement in body:
-        is_long = isinstance(statement, ir.For) and is_worth_launches(statement)
-        if _is_large(statement) or (is_only_loop and isinstance(statement, ir.Map)) or (is_long and not may_repeat):
+        if _is_large(statement) or (is_only_loop and isinstance(statement, ir.Map)):
             segments += [Piece([statement]), Piece()]
-        elif is_long and isinstance(statement, ir.For):
-            counter = Buffer(S32, 1, "trip")
-            segments[-1].statements.append(ir.Store(counter, ZERO, ir.const(S32, 0)))
-            trip = ir.Load(counter, ZERO, False)
-            following = ir.Op("add", S32, (trip, ir.const(S32, 1)))
-            count: list[Statement] = [trip, following, ir.Store(counter, ZERO, following)]
-            segments += (
-                _segments([*count, ir.Bind(statement.axis, trip), *statement.body], False) * statement.axis.extent
-            )
-            segments.append(Piece())
         else:
             segments[-1].statements.append(statement)
     return segments
-
-
-def is_worth_launches(loop: ir.For) -> bool:
-    """Is it a short loop around a very large one, as in a long sort?"""
-    is_plain = not loop.carries and not loop.limit and loop.axis.extent <= 1024
-    return is_plain and any(isinstance(s, ir.Map) and work([s]) >= 4 * LARGE_WORK for s in loop.body)
 
 
 class _PieceWriter:

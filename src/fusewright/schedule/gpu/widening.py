@@ -13,7 +13,7 @@ from fusewright.loops.pruning import prune
 from fusewright.schedule.blocks import BlockSplit
 from fusewright.schedule.dims import ceil_div, dims_of, volume
 from fusewright.schedule.gpu.contractions import find_tiling
-from fusewright.schedule.gpu.pieces import LARGE_WORK, is_worth_launches, separate
+from fusewright.schedule.gpu.pieces import LARGE_WORK, separate
 from fusewright.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
 from fusewright.schedule.gpu.target import GpuTarget, power_above
 
@@ -33,8 +33,6 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             pending += joined[::-1]
         elif work([loop]) < LARGE_WORK:
             done.append(loop)
-        elif turned := _turn_inside_out(loop):
-            done += turned
         elif found := _split_reduction(loop, target):
             split, needed = found
             done += split.partials([], needed)
@@ -64,17 +62,6 @@ def _join_perfect_nest(loop: ir.Map) -> list[Statement] | None:
     return Cloner().run([ir.Map((*loop.axes, *inner.axes), [*before, *inner.body])])
 
 
-def _turn_inside_out(loop: ir.Map) -> list[Statement] | None:
-    """A few rows that each go through the same long steps take those steps together."""
-    *before, steps = loop.body
-    if not (isinstance(steps, ir.For) and is_worth_launches(steps) and all(map(is_pure, before))):
-        return None
-    joined = _join_perfect_nest(ir.Map(loop.axes, [*before, *steps.body]))
-    if loop.reductions or extent(loop.axes) > _FEW_POINTS or not joined:
-        return None
-    return [ir.For(steps.axis, through_memory=True, body=joined)]
-
-
 def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[Statement]] | None:
     """How to cut a reduction that has few results into blocks, and what a block needs of the loop around it."""
     needed: list[Statement] = []
@@ -100,19 +87,14 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> tuple[BlockSplit, list[
     return BlockSplit(outer, inner, regroupings, block), needed
 
 
-def _is_long_stage(statement: Statement) -> bool:
-    if isinstance(statement, ir.For):
-        return is_worth_launches(statement)
-    return isinstance(statement, ir.Map) and work([statement]) >= 2 * LARGE_WORK
-
-
 def _separate_stages(
     loop: ir.Map, params: Sequence[Buffer], others: list[Statement], target: GpuTarget
 ) -> list[Statement] | None:
     """A few long rows, each with several stages, become a loop for each stage. So do any with a stage to tile."""
     stages, points = _loops_inside(loop), extent(loop.axes)
-    is_long = points <= _FEW_POINTS and any(map(_is_long_stage, stages))
-    can_tile = any(isinstance(s, ir.Map) and work([s]) >= LARGE_WORK and find_tiling(s, target, points) for s in stages)
+    large = [stage for stage in stages if isinstance(stage, ir.Map) and work([stage]) >= LARGE_WORK]
+    is_long = points <= _FEW_POINTS and any(work([stage]) >= 2 * LARGE_WORK for stage in large)
+    can_tile = any(find_tiling(stage, target, points) for stage in large)
     if loop.reductions or len(stages) < 2 or not (is_long or can_tile):
         return None
     elsewhere = effects(others)
