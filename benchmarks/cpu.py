@@ -17,11 +17,12 @@ from typing import Any
 
 import chart
 import jax
-import machine
 import numpy as np
 from workloads import WORKLOADS, Workload
 
 import fusewright as fw
+from fusewright.backends.cpu.limits import bytes_per_second, flops_per_second
+from fusewright.backends.cpu.processors import usable_cores
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 JAX_SCRIPT = """
@@ -126,7 +127,7 @@ def main() -> None:
     for number, workload in enumerate(chosen):
         results.append(compare(workload))
         if number % 4 == 0:  # several times, since a shared machine is not always all ours
-            limits.append((machine.bytes_per_second(), machine.flops_per_second()))
+            limits.append((bytes_per_second(usable_cores()), flops_per_second(usable_cores())))
     bandwidth, peak = map(max, zip(*limits))
     print(f"This machine copies {bandwidth / 1e9:.0f} GB/s and peaks at {peak / 1e9:.0f} GFLOP/s.\n")
     print("| workload | group | XLA, ms | ours, ms | ratio | of bandwidth | of peak FLOPs | compile ratio |")
