@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from fusewright.errors import Error
 from fusewright.hlo.graph import Computation
 from fusewright.hlo.shapes import Shape
+from fusewright.runtime.arguments import address_of
 
 
 def donated_leaves(entry: Computation, donate: Collection[int]) -> list[int]:
@@ -49,13 +49,14 @@ class Donation:
 
 
 def _overlapping(leaves: Sequence[np.ndarray]) -> set[int]:
+    """The leaves are contiguous."""
     if all(leaf.flags.owndata for leaf in leaves) and len(set(map(id, leaves))) == len(leaves):
         return set()
     found: set[int] = set()
     reach, furthest = 0, 0
-    for (start, end), n in sorted((byte_bounds(leaf), n) for n, leaf in enumerate(leaves) if leaf.size):
+    for start, size, n in sorted([(address_of(leaf), leaf.nbytes, n) for n, leaf in enumerate(leaves) if leaf.size]):
         if start < reach:
             found.update((n, furthest))
-        if end > reach:
-            reach, furthest = end, n
+        if start + size > reach:
+            reach, furthest = start + size, n
     return found
