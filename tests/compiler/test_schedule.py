@@ -1,8 +1,10 @@
 """Each path of the CPU schedule, at sizes that reach it and leave remainders."""
 
+import re
+
 import numpy as np
 import pytest
-from programs import checked, program
+from programs import arguments, checked, program
 
 import fusewright as fw
 
@@ -148,3 +150,52 @@ def test_a_large_pad_is_cut_into_pieces_that_need_no_mask():
     text = "x = f32[{}] parameter(0) r = pad(x, f32[] constant(1)), padding=2_1x1_3"
     assert "guarded" not in checked(program(text.format("600,500"))).emit("loops")
     assert "guarded" in checked(program(text.format("6,50"))).emit("loops")
+
+
+@pytest.mark.parametrize(("rows", "streams"), [(4100, 4), (4099, 4), (4097, 4), (300, 1)])
+def test_rows_from_memory_are_reduced_side_by_side_even_in_place(rows, streams):
+    entry = f"""
+        y = f32[{rows}] parameter(0) a = f32[{rows},256] parameter(1) x = f32[256] parameter(2)
+        product = dot(a, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+        r = add(y, product)
+    """
+    y, a, x = arguments(program(entry), whole=True)
+    executable = fw.compile(program(entry), donate=0, threads=2)
+    np.testing.assert_array_equal(executable(y.copy(), a, x), y + a @ x)
+    assert executable.emit("loops").count("= reduce ") == streams
+
+
+@pytest.mark.parametrize(("dims", "axis"), [("777,700", 0), ("3,1001,300", 1), ("530,6,100", 0)])
+def test_wide_columns_are_reduced_a_few_rows_at_a_time(dims, axis):
+    entry = f"x = s32[{dims}] parameter(0) r = reduce(x, s32[] constant(9)), dimensions={{{axis}}}, to_apply=add_s32"
+    x = np.random.default_rng(0).integers(-1000, 1000, [int(size) for size in dims.split(",")], np.int32)
+    assert reads_its_own_results(checked(program(entry), x))
+
+
+def test_products_of_one_vector_share_their_sweeps():
+    entry = """
+        x = f32[523] parameter(0) a = f32[523,300] parameter(1) b = f32[523,300] parameter(2)
+        first = dot(x, a), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+        second = dot(x, b), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+        r = tuple(first, second)
+    """
+    assert reads_its_own_results(checked(program(entry)))
+
+
+def test_narrow_columns_are_reduced_in_registers():
+    entry = "x = s32[9000,100] parameter(0) r = reduce(x, s32[] constant(9)), dimensions={0}, to_apply=add_s32"
+    assert not reads_its_own_results(checked(program(entry)))
+
+
+def reads_its_own_results(executable):
+    kernel = executable.emit("loops").partition("\n\n")[0]
+    return bool(set(re.findall(r"= (p\d+)\[", kernel)) & set(re.findall(r"(p\d+)\[[^]]*\] =", kernel)))
+
+
+@pytest.mark.parametrize(("columns", "is_whole"), [(41, True), (73, False)])
+def test_a_row_of_sums_stays_in_registers_if_it_fits(columns, is_whole):
+    x, y = "x = f32[600] parameter(0)", f"y = f32[600,{columns}] parameter(1)"
+    text = program(f"{x} {y} r = dot(x, y), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}")
+    checked(text)
+    widths = re.findall(r"lanes \w+ < (\d+)", fw.compile(text, arch="x86-64-v3").emit("loops"))
+    assert (max(map(int, widths)) == columns) == is_whole

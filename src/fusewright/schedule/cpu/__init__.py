@@ -12,6 +12,7 @@ from fusewright.schedule.cpu.partial_sums import split_long_reduction
 from fusewright.schedule.cpu.scheduler import Scheduler
 from fusewright.schedule.cpu.separation import separate_loops
 from fusewright.schedule.cpu.sorting import expand_sorts
+from fusewright.schedule.cpu.streams import interleave_rows
 
 # From here on a kernel is worth waking other threads for.
 _LARGE_WORK = 1 << 18
@@ -28,6 +29,8 @@ def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
     visible = [*kernel.params, *between]
     for piece in pieces:
         is_large = work(piece) >= _LARGE_WORK
+        if is_large:
+            piece = interleave_rows(piece, target)
         if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
             piece = expand_sorts(piece)
         body = prune(Scheduler(target, repeats).schedule(piece, in_parallel=is_large), visible)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from fusewright.indexing import ZERO, Index
 from fusewright.loops import ir
-from fusewright.loops.analysis import code_size, is_pure, is_straight, walk, work
+from fusewright.loops.analysis import code_size, extent, is_pure, is_straight, walk, work
 from fusewright.loops.cloning import Cloner
 from fusewright.loops.contraction import find_contraction
 from fusewright.loops.ir import Block, Buffer, Statement, Value
@@ -22,6 +22,7 @@ from fusewright.schedule.serial import Serial, fold, update_in_turn
 _HOT_WORK = 1 << 16
 _ASSUMED_REPEATS = 64
 _UNROLLED_CODE = 96
+_LIGHTEST_CODE = 4
 _MOST_SCALAR_LANES = 16
 _CACHE_LINE = 64
 
@@ -76,7 +77,25 @@ class Scheduler(Cloner):
         size = code_size(loop.body)
         short = 80 if self.target.vector_registers >= 32 else 16  # so that four chains and their constants fit
         registers = 1 if not self._is_hot else 4 if size <= short else 2 if size <= 300 else 1
+        spare = self.target.vector_registers // 2
+        if registers == 4 and along.extent <= spare * choice.register_lanes and self._sums_down_columns(loop, along):
+            return along.extent
+        accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
+        while registers > 1 and registers * accumulators > spare:
+            registers //= 2
         return vector_width(along.extent, choice.register_lanes, registers)
+
+    def _sums_down_columns(self, loop: ir.Map, along: Dim) -> bool:
+        """A matrix that the first cache cannot hold is best read once and in order, with a whole row in registers."""
+        nested = [statement for statement in walk(loop.body) if isinstance(statement, ir.Map | ir.For)]
+        if loop.reductions or len(nested) != 1 or not isinstance(inner := nested[0], ir.Map):
+            return False
+        loads = [load for load in inner.body if isinstance(load, ir.Load) and along.axis in load.index.vars]
+        if len(loads) != 1 or sum(len(reduction.inits) for reduction in inner.reductions) != 1:
+            return False
+        read_bytes = along.extent * extent(inner.axes) * loads[0].dtype.itemsize
+        is_light = code_size(inner.body) <= _LIGHTEST_CODE
+        return is_light and loads[0].index.stride(along.axis) == 1 and read_bytes > self.target.level1_bytes
 
     def chains(self, loop: ir.Map) -> int:
         """How many accumulators a reduction inside a vector should take turns on, so as not to wait for itself."""
