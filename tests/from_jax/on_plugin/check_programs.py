@@ -1,0 +1,139 @@
+"""What JAX withholds from a platform that it does not know, and what happens when a program fails."""
+
+import gc
+import weakref
+
+import jax
+import jax.extend.backend
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export, lax
+from jax.experimental import io_callback
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+from fusewright.jax.plugin import programs
+
+X = np.array([1, 2, 3], np.float32)
+LIKE_X = jax.ShapeDtypeStruct(X.shape, X.dtype)
+
+
+@pytest.fixture
+def executables(monkeypatch):
+    """Each that Fusewright makes, in order."""
+    made, compile_module = [], programs.compile_module
+
+    def recording(*args, **options):
+        made.append(compile_module(*args, **options))
+        return made[-1]
+
+    monkeypatch.setattr(programs, "compile_module", recording)
+    return made
+
+
+def test_fusewright_does_the_work(executables):
+    subnormal = np.float32(1e-40)
+    assert jax.jit(lambda x: x * 2)(subnormal).item() == subnormal * 2  # XLA gives 0
+    assert len(executables) == 1
+
+
+def test_an_eager_op_comes_from_the_cache_whichever_line_it_is_on(executables):
+    lax.neg(X)
+    jax.clear_caches()
+    assert lax.neg(X).tolist() == [-1, -2, -3]
+    assert [executable.was_cached for executable in executables] == [False, True]
+
+
+def test_an_executable_goes_when_jax_lets_go(executables):
+    result = jax.jit(lambda x: x - 1)(X)
+    remembered = weakref.ref(executables.pop())
+    jax.clear_caches()
+    gc.collect()
+    jax.device_put(X)
+    gc.collect()
+    assert remembered() is None
+    assert result.tolist() == [0, 1, 2]
+
+
+def test_the_rules_are_the_cpus(agree):
+    def function(x):
+        choice = lax.platform_dependent(x, cpu=jnp.negative, tpu=jnp.sin, default=jnp.cos)
+        return choice, jnp.linalg.eigvalsh(jnp.outer(x, x))
+
+    agree(lambda: jax.jit(function)(X))
+    assert jax.jit(function)(X)[0].tolist() == [-1, -2, -3]
+
+
+def test_callbacks_run_in_order(capsys):
+    seen = []
+
+    def step(total, x):
+        jax.debug.print("x is {}", x, ordered=True)
+        io_callback(lambda total: seen.append(float(total)), None, total, ordered=True)
+        return total + jax.pure_callback(np.square, x, x), None
+
+    run = jax.jit(lambda xs: lax.scan(step, 0.0, xs)[0])
+    assert (run(X).item(), run(X).item()) == (14, 14)
+    jax.effects_barrier()
+    assert seen == [0, 1, 5] * 2
+    assert capsys.readouterr().out == "x is 1.0\nx is 2.0\nx is 3.0\n" * 2
+
+
+def test_programs_with_the_same_text_keep_their_own_callbacks():
+    first, second = (jax.jit(lambda x, f=f: jax.pure_callback(f, LIKE_X, x)) for f in (np.negative, np.square))
+    assert [f(X).tolist() for f in (first, second, first)] == [[-1, -2, -3], [1, 4, 9], [-1, -2, -3]]
+
+
+def test_a_callback_may_use_the_platform():
+    ours, double = jax.devices()[0], jax.jit(lambda x: x * 2)
+    assert jax.pure_callback(lambda x: double(jax.device_put(x, ours)), LIKE_X, X).tolist() == [2, 4, 6]
+
+
+def test_a_callback_that_raises_gives_jaxs_error():
+    def refuse(x):
+        raise ValueError("not today")
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Fusewright: .*ValueError: not today"):
+        jax.jit(lambda x: jax.pure_callback(refuse, LIKE_X, x))(X)
+
+
+def test_what_cannot_be_compiled_gives_jaxs_error_with_our_message():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Fusewright: .*unknown target 'nowhere'.*check_programs.py"):
+        jax.jit(jax.ffi.ffi_call("nowhere", LIKE_X))(X)
+
+
+def test_what_cannot_fit_gives_jaxs_error():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Fusewright: .*memory"):
+        jnp.zeros((1 << 22, 1 << 22))
+
+
+def test_ahead_of_time():
+    compiled = jax.jit(lambda x: jnp.sort(x * x)[::-1] + 1).lower(LIKE_X).compile()
+    assert compiled(X).tolist() == [10, 5, 2]
+    assert deserialize_and_load(*serialize(compiled))(X).tolist() == [10, 5, 2]
+    with pytest.raises(jax.errors.JaxRuntimeError, match="callbacks cannot be serialized"):
+        serialize(jax.jit(lambda x: jax.pure_callback(np.square, x, x)).lower(X).compile())
+
+
+def test_costs_and_memory():
+    matrix = jax.ShapeDtypeStruct((8, 8), np.float32)
+    compiled = jax.jit(jnp.matmul, donate_argnums=0).lower(matrix, matrix).compile()
+    memory = compiled.memory_analysis()
+    assert compiled.cost_analysis()["flops"] == 2 * 8**3
+    assert (memory.argument_size_in_bytes, memory.output_size_in_bytes, memory.host_temp_size_in_bytes) == (512, 256, 0)
+
+
+def test_a_module_given_to_the_client_itself():
+    (device,) = jax.devices()
+    text, options = jax.jit(lambda x: x * 3).lower(LIKE_X).as_text(), jax.extend.backend.get_compile_options(1, 1)
+    loaded = device.client.compile_and_load(text, [device], options)
+    assert loaded.execute([jax.device_put(X)])[0].tolist() == [3, 6, 9]
+    unknown = jax.jit(jax.ffi.ffi_call("nowhere", LIKE_X)).lower(LIKE_X).as_text()
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Fusewright: .*unknown target 'nowhere'"):
+        device.client.compile_and_load(unknown, [device], options)
+
+
+def test_an_exported_function_runs_on_either_platform(agree):
+    exported = export.export(jax.jit(jnp.sin))(LIKE_X)
+    assert exported.platforms == ("cpu",)
+    agree(lambda: exported.call(X))

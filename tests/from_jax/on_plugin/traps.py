@@ -1,0 +1,119 @@
+"""Ordinary uses of JAX that crash, hang or misread a plug-in made of Python callbacks. Name one, and it prints ok."""
+
+import atexit
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+
+SMALL, LARGE = np.ones(4, np.float32), np.ones(1 << 16, np.float32)
+THREADS = 4
+
+increment = jax.jit(lambda x: x + 1)
+
+
+def pending_exception():
+    """Arrays and an executable are destroyed while an exception unwinds the stack."""
+    for x in (SMALL, LARGE) * 20:
+        with pytest.raises(ZeroDivisionError):
+            [increment(x), np.asarray(increment(x)), 1 / 0]
+    with pytest.raises(ZeroDivisionError):
+        [jax.jit(lambda x: x + 1).lower(SMALL).compile(), 1 / 0]
+    assert increment(SMALL).tolist() == [2] * 4
+
+
+def exiting():
+    """Arrays are destroyed, read and made while the interpreter is being taken apart."""
+
+    class Late:
+        def __init__(self):
+            self.itself, self.x = self, increment(LARGE)
+            self.read, self.write = memoryview, os.write
+
+        def __del__(self):
+            self.write(1, b"" if self.read(self.x)[0] == 2 else b"wrong")
+
+    sys.kept = np.kept = jax.kept = [
+        increment(SMALL),
+        increment(LARGE),
+        np.asarray(increment(LARGE)),
+        increment,
+        Late(),
+    ]
+    atexit.register(lambda: increment(SMALL).block_until_ready())
+
+
+def interrupts():
+    """Ctrl-C arrives as KeyboardInterrupt, inside the `try`, whatever the call was doing."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    x = increment(increment(SMALL))
+    forever = jax.jit(lambda x: jax.lax.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0001 % 1 + 1, x))
+    forever(-np.asarray(x))
+
+    def interrupt(call, after):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, after)
+            while True:
+                assert call()[0] == 4
+        except KeyboardInterrupt:
+            pass
+
+    for n in range(200):
+        interrupt(lambda: np.asarray(increment(x if n % 2 else SMALL * 3)), after=(n + 20) * 5e-6)  # noqa: B023
+    interrupt(lambda: forever(x), after=0.05)
+
+    def give_up(*_):
+        raise TimeoutError("a handler's own")
+
+    signal.signal(signal.SIGALRM, give_up)
+    with pytest.raises(TimeoutError, match="a handler's own"):
+        interrupt(lambda: forever(x), after=0.05)
+    assert increment(x).tolist() == [4] * 4
+
+
+def _together(work, arrays):
+    """Several threads work on each array at once, and all of our Python gives up the GIL as it starts."""
+
+    def sleep_in_ours(frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("fusewright"):
+            time.sleep(1e-4)
+
+    barrier = threading.Barrier(THREADS)
+
+    def each(_):
+        sys.setprofile(sleep_in_ours)
+        return [(barrier.wait(), work(x))[1] for x in arrays]
+
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(each, range(THREADS)))
+
+
+def deadlock():
+    """jaxlib holds an array's lock while it asks for the dimensions."""
+    arrays = [increment(SMALL * n) for n in range(100)]
+    increment(arrays[0])
+    for results in _together(lambda x: (x.format, increment(x), np.asarray(x))[1], arrays):
+        assert [y.tolist() for y in results] == [[n + 2] * 4 for n in range(100)]
+
+
+def wrong_data():
+    """Each thread that finds no host copy of an array starts its own. NumPy cannot view four-bit ones in place."""
+    given = [np.full(20_000, n % 7 + 1, ml_dtypes.int4) for n in range(100)]
+    for results in _together(lambda x: np.asarray(x).tobytes(), jax.device_put(given)):
+        assert results == [x.tobytes() for x in given]
+
+
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(240, exit=True)
+    assert jax.default_backend() == "fusewright"
+    globals()[sys.argv[1]]()
+    print("ok")
