@@ -53,8 +53,8 @@ def test_what_one_device_knows():
         ("", "all-reduce(x), replica_groups={{0,1}}, to_apply=plus", "several devices"),
         ("", "all-gather(x), replica_groups=[2,2]<=[4], dimensions={0}", "several devices"),
         ("", "collective-permute(x), source_target_pairs={{0,1}}", "several devices"),
-        ("HloModule m, replica_count=2", "copy(x)", "replica_count=2"),
-        ("", "all-to-all(x), replica_groups={{0},{0}}", "to be {} or {{0}}"),
+        ("HloModule m, replica_count=2", "copy(x)", "is for 2 devices"),
+        ("", "all-to-all(x), replica_groups={{0},{0}}", "to be different devices"),
         ("", "async-start(x), calls=same", "needs a tuple before it"),
         ("", "c64[2] rng(c64[] constant((0, 0)), c64[] constant((1, 0))), distribution=rng_uniform", "cannot draw"),
         (

@@ -28,10 +28,6 @@ _EAGER_SECONDS = 0.002  # a wait that is longer gives up the core
 _LONG_SECONDS = 1.0
 
 
-class _NewsError(Error):
-    """Every rank has been told of it already."""
-
-
 class Team:
     def __init__(self, comm: MPI.Intracomm) -> None:
         """All ranks make it together. It works on copies of the communicator, so the user's messages are safe."""
@@ -42,6 +38,7 @@ class Team:
         self._met = 0  # the step in which the ranks last met
         self._failure: str | None = None  # of this rank, since the ranks last met
         self._broken: str | None = None
+        self._known: str | None = None
         self._notes: list[Note] = []
         self._slow: tuple[int, float] | None = None  # the step that was last seen waiting, and when to say so
         self._unfinished: list[MPI.Request] = []  # they hold the buffers that MPI may yet write to
@@ -107,7 +104,7 @@ class Team:
                 return function(*args)
             except BaseException as error:
                 self._failure = ending.describe(error)
-                if not isinstance(error, _NewsError):
+                if not self._is_relayed(error):
                     self._tell_all(Kind.FAILED, f"rank {self.rank} failed: {self._failure}")
                 raise
 
@@ -132,9 +129,9 @@ class Team:
         for kind, rank, step, text in self._notes:
             if kind is Kind.BROKEN:
                 self._broken = text
-                raise _NewsError(text)
+                raise self._relayed(text)
             if kind is Kind.FAILED and in_call and step <= self.step:
-                raise _NewsError(text)
+                raise self._relayed(text)
             if kind is Kind.WAITING and step == self.step and text != self._doing:
                 self._give_up(_diverged((rank, text), (self.rank, self._doing)))
         if (farewell := self._mailbox.farewell()) and farewell.steps < self.step:
@@ -149,8 +146,9 @@ class Team:
     def break_off(self, error: BaseException) -> None:
         """This rank takes no more steps, and so neither can the others."""
         if self._broken is None:
-            is_news = isinstance(error, _NewsError)
-            self._broken = str(error) if is_news else f"rank {self.rank} failed: {ending.describe(error)}"
+            self._broken = (
+                str(error) if self._is_relayed(error) else f"rank {self.rank} failed: {ending.describe(error)}"
+            )
             self._tell_all(Kind.BROKEN, self._broken)
 
     def leave(self) -> None:
@@ -166,7 +164,7 @@ class Team:
     def _meet(self) -> None:
         """Make sure that all ranks are at this step, and start afresh if one has failed."""
         if self._broken:
-            raise _NewsError(f"the ranks can no longer work together, because {self._broken}")
+            raise self._relayed(f"the ranks can no longer work together, because {self._broken}")
         states = self.share((self.step, self._doing, self._failure))
         failures = [f"rank {rank} failed: {state[2]}" for rank, state in enumerate(states) if state[2]]
         for rank, (step, doing, _) in enumerate(states):
@@ -175,14 +173,22 @@ class Team:
             elif doing != states[0][1]:
                 self._broken = _diverged((0, states[0][1]), (rank, doing))
             if self._broken:
-                raise _NewsError(self._broken)
+                raise self._relayed(self._broken)
         self.epoch += bool(failures)
-        self._met, self._failure = self.step, None
+        self._met, self._failure, self._known = self.step, None, None
 
     def _give_up(self, cause: str) -> NoReturn:
         self._broken = cause
         self._tell_all(Kind.BROKEN, cause)
-        raise _NewsError(cause)
+        raise self._relayed(cause)
+
+    def _relayed(self, cause: str) -> Error:
+        """An error of which every rank has been told already."""
+        self._known = cause
+        return Error(cause)
+
+    def _is_relayed(self, error: BaseException) -> bool:
+        return isinstance(error, Error) and error.cause == self._known
 
     def _tell_all(self, kind: Kind, text: str) -> None:
         if self._mailbox:

@@ -1,0 +1,50 @@
+"""On each of two ranks: `fusewright.jit` is given shards, and what it returns or raises is pickled."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import PartitionSpec as P
+from mpi4py import MPI
+
+import fusewright as fw
+
+COMM = MPI.COMM_WORLD
+W, X = np.float32([1, 2]), np.float32([[COMM.rank + 1, 1]] * 3)
+
+
+def mapped(kind=AxisType.Auto, size=2):
+    def body(w, batch, unused, key):
+        gradient = jax.grad(lambda w: jax.lax.psum((batch["x"] @ w).sum(), "d"))(w)
+        return gradient, batch["x"] * batch["scale"], jax.random.key_data(key)
+
+    in_specs = P(), {"x": P("d"), "scale": P()}, P("d"), P("d")
+    return jax.shard_map(
+        body, mesh=AbstractMesh((size,), ("d",), (kind,)), in_specs=in_specs, out_specs=(P(), P("d"), P("d"))
+    )
+
+
+def outcome(function, w=W, x=X, **options):
+    arguments = w.copy(), {"x": x, "scale": 2.0}, X, jax.random.key(COMM.rank)[None]
+    try:
+        return [np.asarray(leaf).tolist() for leaf in fw.jit(function, comm=COMM, **options)(*arguments)]
+    except (fw.Error, TypeError) as error:
+        return f"{type(error).__name__}: {error}"
+
+
+outcomes = {
+    "plain": outcome(mapped()),
+    "explicit axes": outcome(mapped(AxisType.Explicit)),
+    "wrapped": outcome(lambda *args: jax.jit(mapped())(*args), donate_argnums=0),
+    "wrong mesh": outcome(mapped(size=4)),
+    "wrong mesh on one": outcome(mapped(size=2 + COMM.rank)),
+    "uneven shards": outcome(mapped(), x=X[COMM.rank :]),
+    "untraceable on one": outcome(mapped(), w=W[COMM.rank :]),
+    "work before": outcome(lambda w, batch, *rest: mapped()(w, {**batch, "x": batch["x"] + 1}, *rest)),
+    "work after": outcome(lambda *args: [mapped()(*args)[0] + 1]),
+    "no map": outcome(lambda w, *rest: [w]),
+}
+Path(sys.argv[1], str(COMM.rank)).write_bytes(pickle.dumps(outcomes))
