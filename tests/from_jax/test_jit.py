@@ -77,8 +77,9 @@ CALLS = {
 def test_it_agrees_with_jax(name, place):
     function, *args = CALLS[name]
     args = jax.tree.map(place, args)
-    ours = fw.jit(function)(*args)
-    assert_same(ours, jax.jit(function)(*args))
+    jitted = fw.jit(function)
+    for _ in range(2):  # the second call may take a shorter way
+        assert_same(ours := jitted(*args), jax.jit(function)(*args))
     gives_jax = any(isinstance(x, jax.Array) for x in jax.tree.leaves(args)) or name == "a key from a seed"
     for leaf in jax.tree.leaves(ours):
         assert isinstance(leaf, jax.Array if gives_jax and leaf.dtype != jax.float0 else np.ndarray)
@@ -204,7 +205,7 @@ def test_the_executable_takes_the_functions_arguments_or_their_leaves():
     np.testing.assert_equal([executable(Pair(X, X), y=X), executable(X, X, X)], [{"sum": 3 * X}] * 2)
     assert function.lower(Pair(X, X), 2, y=X).compile() is executable
     assert "stablehlo.multiply" in function.lower(Pair(X, X), 2, y=X).as_text()
-    assert len(executable.explain().kernels) == 1
+    assert len(executable.explain().kernels) == len(executable.profile(Pair(X, X), y=X).kernels) == 1
     with pytest.raises(fw.Error, match=r"argument \['y'\] must be float32\[3\], but got float32\[2\]"):
         executable(Pair(X, X), y=X[:2])
     with pytest.raises(fw.Error, match="was compiled for arguments like"):

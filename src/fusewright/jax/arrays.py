@@ -12,8 +12,8 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.jax import internals
-from fusewright.jax.internals import AbstractValue
-from fusewright.runtime.arguments import ResidentArray
+from fusewright.jax.internals import AbstractValue, ArrayImpl
+from fusewright.runtime.arguments import ResidentArray, address_of
 
 LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
 
@@ -32,7 +32,7 @@ class Home(NamedTuple):
 def home_of(leaves: Sequence[Any]) -> Home | None:
     """Beside the first of JAX's arrays among the leaves, if there is one."""
     for leaf in leaves:
-        if type(leaf) is not np.ndarray and _is_jax(type(leaf)):
+        if type(leaf) is not np.ndarray and _is_jax(leaf):
             array = _inner_array(leaf)
             return _home(array.sharding, array.committed)
     return None
@@ -48,9 +48,8 @@ def _home(sharding: Any, is_committed: bool) -> Home:
     return Home(jax.sharding.SingleDeviceSharding(device), [device], is_committed)
 
 
-@functools.cache
-def _is_jax(kind: type) -> bool:
-    return issubclass(kind, jax.Ref) or hasattr(kind, "is_deleted")
+def _is_jax(leaf: Any) -> bool:
+    return type(leaf) is ArrayImpl or type(leaf) is jax.Ref or internals.is_key_array(leaf)
 
 
 def _inner_array(leaf: Any) -> Any:
@@ -69,12 +68,14 @@ def stored_dtype(aval: AbstractValue) -> np.dtype[Any]:
 
 
 def is_key(aval: AbstractValue) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key))
 
 
 def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
     """Python's numbers and NumPy's wide types are narrowed, as JAX does it. A view of a JAX array is read-only."""
-    if _is_jax(type(leaf)):
+    if type(leaf) is ArrayImpl:
+        return np.asarray(leaf)
+    if _is_jax(leaf):
         return np.asarray(_inner_array(leaf))
     if isinstance(leaf, ResidentArray):
         return leaf
@@ -87,7 +88,7 @@ def to_jax(array: Any, aval: AbstractValue, home: Home) -> Any:
     if type(array) is not np.ndarray:
         array = np.asarray(array)
     if array.nbytes >= LARGE_BYTES and array.flags.owndata:
-        array = _LENT[array.ctypes.data] = array.view()
+        array = _LENT[address_of(array)] = array.view()
     stored = _type(array.shape, array.dtype, aval.weak_type)
     made = internals.put_on_device(stored, home.sharding, [array], home.devices, home.is_committed, enable_x64=True)
     return made if aval.dtype == array.dtype else internals.wrap_key_data(made, aval)
@@ -106,7 +107,7 @@ def surrender(leaves: Sequence[Any], arrays: list[Any], donated: Sequence[int]) 
     """
     lent = {}
     for n in donated:
-        if _is_jax(type(leaves[n])):
+        if _is_jax(leaves[n]):
             if found := _loan(arrays[n]):
                 arrays[n], lent[n] = found
             _inner_array(leaves[n]).delete()
@@ -121,7 +122,7 @@ def surrender(leaves: Sequence[Any], arrays: list[Any], donated: Sequence[int]) 
 
 def _loan(array: np.ndarray) -> tuple[np.ndarray, weakref.ref[np.ndarray]] | None:
     """The owner of the array's memory, and the view of it that JAX was given."""
-    view = _LENT.get(array.ctypes.data) if array.nbytes >= LARGE_BYTES else None
+    view = _LENT.get(address_of(array)) if array.nbytes >= LARGE_BYTES else None
     if view is None or (view.shape, view.strides, view.dtype) != (array.shape, array.strides, array.dtype):
         return None
     assert isinstance(view.base, np.ndarray)

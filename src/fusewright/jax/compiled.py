@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -18,6 +18,9 @@ from fusewright.jax.arrays import Home
 from fusewright.jax.internals import AbstractValue
 from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
+
+if TYPE_CHECKING:
+    from fusewright.report.records import Report
 
 
 class Compiled(Executable):
@@ -38,34 +41,29 @@ class Compiled(Executable):
         is_alone = options.get("comm") is None
         # Source lines would spoil the cache at each edit, so they wait for `explain`. Ranks compile only together.
         self._executable = executable = build(locations=not is_alone)
-        self._with_source_lines = functools.cache(build) if is_alone else lambda: executable
+        self._with_source_lines: Callable[[], Executable] = functools.cache(build) if is_alone else lambda: executable
         self.was_cached = executable.was_cached
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = internals.pytrees.flatten((args, kwargs))
-        are_leaves = tree == internals.pytrees.flatten(((0,) * len(self._leaf_types), {}))[1]
-        if tree != self._in_tree and not are_leaves:
-            raise Error(f"{self!r} was compiled for arguments like {self._in_tree}, but got {tree}")
-        for n, (leaf, wanted) in enumerate(zip(leaves, self._leaf_types)):
-            if isinstance(leaf, jax.core.Tracer):
-                raise Error(f"{self!r} is compiled already, so JAX cannot transform it; call the function itself")
-            given = internals.abstractify(leaf)
-            if (type(given), given.shape, given.dtype) != (type(wanted), wanted.shape, wanted.dtype):
-                name = jax.tree_util.keystr(jax.tree.leaves_with_path((args, kwargs))[n][0][1:])
-                raise Error(f"argument {name} must be {wanted.str_short()}, but got {given.str_short()}")
-        return self.run(leaves)
+        return self.run(self._checked_leaves(args, kwargs))
+
+    def shortcut(self, leaves: Sequence[Any]) -> Callable[..., Any] | None:
+        """A function of leaves like these, if they and the results are NumPy arrays that need nothing done to them."""
+        if self._abi.tokens or not (self._takes_leaves and self._gives_leaves):
+            return None
+        if not all(type(leaf) is np.ndarray and leaf.dtype == dtype for leaf, dtype in zip(leaves, self._dtypes)):
+            return None
+        executable, tree = self._executable, self._out_tree
+        if tree.num_nodes == tree.num_leaves == 1:
+            return executable
+        if tree.num_leaves == 1:
+            return lambda *args: tree.unflatten([executable(*args)])
+        return lambda *args: tree.unflatten(executable(*args))
 
     def run(self, leaves: list[Any], keep_donated: bool = False) -> Any:
         """The leaves must have the types that were compiled for."""
-        home = arrays.home_of(leaves)
-        abi = self._abi
-        if not self._takes_leaves:
-            offered = self._constants + leaves
-            leaves = [offered[n] for n in abi.kept] + abi.captured_refs
-        inputs = [
-            leaf if type(leaf) is np.ndarray and leaf.dtype is dtype else arrays.to_program(leaf, dtype)
-            for leaf, dtype in zip(leaves, self._dtypes)
-        ]
+        abi, home = self._abi, arrays.home_of(leaves)
+        leaves, inputs = self._parameters(leaves)
         if keep_donated:
             inputs = [x.copy() if n in self._donated else x for n, x in enumerate(inputs)]
         elif home and self._donated:
@@ -84,6 +82,42 @@ class Compiled(Executable):
             return self._out_tree.unflatten([arrays.to_jax(x, aval, home) for x, aval in zip(results, abi.results)])
         return self._out_tree.unflatten(results)
 
+    def emit(self, stage: str) -> str:
+        return self._executable.emit(stage)
+
+    def explain(self) -> Report:
+        return self._with_source_lines().explain()
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Report:
+        _, inputs = self._parameters(self._checked_leaves(args, kwargs))
+        return self._with_source_lines().profile(*[None] * self._abi.tokens, *inputs)
+
+    def __repr__(self) -> str:
+        return repr(self._executable)
+
+    def _checked_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        leaves, tree = internals.pytrees.flatten((args, kwargs))
+        if tree != self._in_tree and tree != internals.pytrees.flatten(((0,) * len(self._leaf_types), {}))[1]:
+            raise Error(f"{self!r} was compiled for arguments like {self._in_tree}, but got {tree}")
+        for n, (leaf, wanted) in enumerate(zip(leaves, self._leaf_types)):
+            if isinstance(leaf, jax.core.Tracer):
+                raise Error(f"{self!r} is compiled already, so JAX cannot transform it; call the function itself")
+            given = internals.abstractify(leaf)
+            if (type(given), given.shape, given.dtype) != (type(wanted), wanted.shape, wanted.dtype):
+                name = jax.tree_util.keystr(jax.tree.leaves_with_path((args, kwargs))[n][0][1:])
+                raise Error(f"argument {name} must be {wanted.str_short()}, but got {given.str_short()}")
+        return list(leaves)
+
+    def _parameters(self, leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The value that each of the program's parameters stands for, and the array that it gets; tokens aside."""
+        if not self._takes_leaves:
+            offered = self._constants + leaves
+            leaves = [offered[n] for n in self._abi.kept] + self._abi.captured_refs
+        return leaves, [
+            leaf if type(leaf) is np.ndarray and leaf.dtype is dtype else arrays.to_program(leaf, dtype)
+            for leaf, dtype in zip(leaves, self._dtypes)
+        ]
+
     def _unusual_results(self, results: Sequence[Any], parameters: Sequence[Any], home: Home | None) -> list[Any]:
         """NumPy has no keys, JAX has no arrays of float0, and a ref's new value is not returned."""
         leaves = []
@@ -98,12 +132,3 @@ class Compiled(Executable):
             else:
                 leaves.append(result)
         return leaves
-
-    def emit(self, stage: str) -> str:
-        return self._executable.emit(stage)
-
-    def explain(self, *args: Any, **kwargs: Any) -> Any:
-        return self._with_source_lines().explain(*args, **kwargs)
-
-    def __repr__(self) -> str:
-        return repr(self._executable)

@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import functools
 import threading
-import types
 from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from fusewright.errors import Error, suggestion
 from fusewright.jax import internals
 from fusewright.jax.compiled import Compiled
 from fusewright.jax.internals import (
+    ArrayImpl,
     abstractify,
     debug_infs,
     debug_nans,
@@ -43,7 +44,20 @@ _JAX_SETTINGS = (
     "compiler_options",
 )
 
-Programs = dict[tuple[Any, ...], Compiled]
+
+@dataclasses.dataclass(slots=True)
+class _Known:
+    """What has been compiled under one of JAX's configurations."""
+
+    config: tuple[Any, ...]
+    programs: dict[tuple[Any, ...], Compiled] = dataclasses.field(default_factory=dict)
+    # For calls with nothing but NumPy arrays, by their shapes and types.
+    shortcuts: dict[tuple[Any, ...], Callable[..., Any]] = dataclasses.field(default_factory=dict)
+
+    def forget_oldest(self) -> None:
+        for table in (self.programs, self.shortcuts):
+            for key in list(table)[:-_MAX_SIGNATURES]:
+                del table[key]
 
 
 class Jitted:
@@ -52,7 +66,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings = function, settings
         for_jax, self._options = _split(settings)
-        self._by_jax = jax.jit(function, **for_jax)
+        self._by_jax: Any = jax.jit(function, **for_jax)
         self._static_numbers, self._static_names = internals.static_arguments(self._by_jax)
         self._compiling = threading.RLock()
         self.cache_clear()
@@ -61,35 +75,40 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_outside_transformations() or disable_jit.value:
             return self._by_jax(*args, **kwargs)
-        config, programs = self._latest
-        if config != tracing_config():  # comparing it is much quicker than hashing it
-            programs = self._programs_for_config()
+        known = self._latest
+        if known.config != tracing_config():  # comparing it is much quicker than hashing it
+            known = self._known_for_config()
+        is_checked = debug_nans.value or debug_infs.value
+        plain = None
+        if not kwargs and not is_checked:
+            plain = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in args])
+            if shortcut := known.shortcuts.get(plain):
+                return shortcut(*args)
         structure, leaves = self._parse(args, kwargs)
         try:
-            key = (structure, *[(x.shape, x.dtype) if type(x) is np.ndarray else abstractify(x) for x in leaves])
+            key = (structure, *[x.aval if type(x) is ArrayImpl else _type_key(x) for x in leaves])
         except (TypeError, OverflowError):
             self._by_jax.trace(*args, **kwargs)  # whose error names the argument
             raise
-        if (program := programs.get(key)) is None:
+        if (program := known.programs.get(key)) is None:
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return self._by_jax(*args, **kwargs)
-            program = programs[key] = self.compile(*args, **kwargs)
-        if debug_nans.value or debug_infs.value:
-            return self._run_checked(program, leaves, args, kwargs)
-        return program.run(leaves)
+            program = known.programs[key] = self.compile(*args, **kwargs)
+            if plain is not None and all(plain) and (shortcut := program.shortcut(args)):
+                known.shortcuts[plain] = shortcut
+        return self._run_checked(program, leaves, args, kwargs) if is_checked else program.run(leaves)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The executable for such arguments, which may be `jax.ShapeDtypeStruct`s. Calls use the same one."""
         structure, leaves = self._parse(args, kwargs)
         leaf_types = [abstractify(leaf) for leaf in leaves]
-        key, programs = (structure, *leaf_types), self._programs_for_config()
+        key, known = (structure, *leaf_types), self._known_for_config()
         with self._compiling:
-            if (program := programs.get(key)) is None:
-                for oldest in list(programs)[:-_MAX_SIGNATURES]:
-                    del programs[oldest]
+            if (program := known.programs.get(key)) is None:
+                known.forget_oldest()
                 with self._on_every_rank():
                     lowering = lower(self._trace(args, kwargs), self._options)
-                program = programs[key] = Compiled(lowering, leaf_types, self._options)
+                program = known.programs[key] = Compiled(lowering, leaf_types, self._options)
         return program
 
     def trace(self, /, *args: Any, **kwargs: Any) -> _Stage:
@@ -107,11 +126,11 @@ class Jitted:
 
     def cache_clear(self) -> None:
         """`jax.clear_caches` calls this."""
-        self._by_config: dict[tuple[Any, ...], Programs] = {}
-        self._latest: tuple[tuple[Any, ...], Programs] = (), {}
+        self._by_config: dict[tuple[Any, ...], _Known] = {}
+        self._latest = _Known(())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Jitted, (self._function, self._settings)
@@ -119,11 +138,10 @@ class Jitted:
     def __repr__(self) -> str:
         return f"<fusewright.jit of {self._function!r}>"
 
-    def _programs_for_config(self) -> Programs:
+    def _known_for_config(self) -> _Known:
         config = tracing_config()
-        programs = self._by_config.setdefault(config, {})
-        self._latest = config, programs
-        return programs
+        known = self._latest = self._by_config.setdefault(config, _Known(config))
+        return known
 
     def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
         """A key for the static arguments and the others' structure, and those others' leaves."""
@@ -160,7 +178,7 @@ class Jitted:
     def _run_checked(self, program: Compiled, leaves: list[Any], args: Any, kwargs: Any) -> Any:
         """As JAX does, run the function again op by op, so that the error comes from the op at fault."""
         result = program.run(leaves, keep_donated=True)
-        floats = [x for x in jax.tree.leaves(result) if jax.dtypes.issubdtype(x.dtype, np.inexact)]
+        floats = [x for x in jax.tree.leaves(result) if jax.numpy.issubdtype(x.dtype, np.inexact)]
         for wanted, test, what in ((debug_nans, np.isnan, "nan"), (debug_infs, np.isinf, "inf")):
             if wanted.value and any(test(np.asarray(x)).any() for x in floats):
                 on_device = [x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves]
@@ -182,6 +200,10 @@ class _Stage:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stage, name)
+
+
+def _type_key(leaf: Any) -> Any:
+    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else abstractify(leaf)
 
 
 def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

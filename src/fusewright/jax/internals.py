@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jax._src import config, core, tree_util, util
+from jax._src import array, config, core, tree_util, util
 from jax._src.interpreters import pxla
-from jax._src.lib import _jax, jax_jit
+from jax._src.lib import jax_jit
 from jax._src.random import prng
+from jaxlib import _jax
 
 from fusewright.runtime.custom_calls import Callback
 
 AbstractValue = Any  # JAX's type of a value
 
+ArrayImpl: Any = array.ArrayImpl
 ShapedArray: Any = core.ShapedArray
 abstractify: Callable[[Any], AbstractValue] = core.shaped_abstractify
 is_outside_transformations: Callable[[], bool] = core.trace_state_clean
@@ -72,8 +74,8 @@ def contents(ref: Any) -> Any:
     return ref._refs._buf
 
 
-def overwrite(ref: Any, array: Any) -> None:
-    contents(ref)._replace_with(array)
+def overwrite(ref: Any, value: Any) -> None:
+    contents(ref)._replace_with(value)
 
 
 def key_data(keys: Any) -> Any:

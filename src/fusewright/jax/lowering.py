@@ -10,10 +10,10 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.jax import internals
+from fusewright.jax.modules import donors
 
 PLATFORMS = ("cpu",)  # on every target, because the custom calls that we have are the CPU's
 
-_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 _LARGE_BYTES = 1 << 20
 
 
@@ -34,16 +34,9 @@ def lower(traced: Any, options: Mapping[str, Any]) -> Lowering:
     opened, hoisted = _hoist_constants(traced) if hoists else (traced, [])
     lowered = opened.lower(lowering_platforms=PLATFORMS)
     module, convention = lowered.compiler_ir(), internals.convention(lowered)
-    donors = [n - convention.tokens for n in _donors(module)]
-    donated = [n for n in donors if n not in convention.written_refs.values()]
+    offered = [n - convention.tokens for n in donors(module)]
+    donated = [n for n in offered if n not in convention.written_refs.values()]
     return Lowering(module, convention, [*convention.constants, *hoisted], donated, traced.in_tree, traced.out_tree)
-
-
-def _donors(module: Any) -> list[int]:
-    """The donated parameters for which JAX found a use. It does not delete the others."""
-    main = next(op for op in module.body.operations if op.attributes["sym_name"].value == "main")
-    marked = main.arg_attrs if "arg_attrs" in main.attributes else ()
-    return [n for n, marks in enumerate(marked) if any(mark in marks for mark in _DONATION_MARKS)]
 
 
 def _hoist_constants(traced: Any) -> tuple[Any, list[Any]]:

@@ -10,6 +10,8 @@ from fusewright.errors import Error
 from fusewright.executable import Executable
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
 
+_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+
 
 def compile_module(
     module: Any, callbacks: Sequence[Callback] = (), target: str = "cpu", *, locations: bool = True, **options: Any
@@ -26,6 +28,17 @@ def compile_module(
         if error.place and not locations and (origin := _python_line(module, text, error.place.line)):
             raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__
         raise
+
+
+def main_function(module: Any) -> Any:
+    return next(op for op in module.body.operations if op.attributes["sym_name"].value == "main")
+
+
+def donors(module: Any) -> list[int]:
+    """The donated parameters for which JAX found a use. It does not delete the others."""
+    main = main_function(module)
+    marked = main.arg_attrs if "arg_attrs" in main.attributes else ()
+    return [n for n, marks in enumerate(marked) if any(mark in marks for mark in _DONATION_MARKS)]
 
 
 def _python_line(module: Any, text: str, number: int) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import contextlib
+import ctypes
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,11 @@ class ResidentArray:
 def array_type(leaf: Shape) -> tuple[np.dtype[Any], tuple[int, ...]]:
     """The dtype and shape of the array that stands for a leaf."""
     return (TOKEN_VALUE.dtype, TOKEN_VALUE.shape) if leaf.dtype is TOKEN else (leaf.dtype.numpy, leaf.dims)
+
+
+def address_of(array: np.ndarray) -> int:
+    """Of its first element. This is the first field of NumPy's object, and `array.ctypes` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 class Signature:
