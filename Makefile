@@ -20,9 +20,11 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/feeds.py
+	$(BIN)/python benchmarks/jax_calls.py
+	$(BIN)/python benchmarks/ranks.py
 
 test-gpu: $(VENV)/.cuda
-	$(BIN)/pytest -q tests/cuda
+	$(BIN)/pytest -q tests/gpu tests/cuda tests/vulkan tests/runtime/test_feeds.py
 
 bench-gpu: $(VENV)/.cuda
 	$(BIN)/python -m pip install -q 'jax[cuda13]'
