@@ -9,8 +9,15 @@ from programs import program
 
 import fusewright as fw
 from fusewright.backends.cuda.simulated import open_simulator
+from fusewright.backends.gpu.interface import free_dropped
 
 X = np.float32([1, 2, 3, 4])
+
+
+def live_allocations():
+    gc.collect()
+    free_dropped()
+    return len(open_simulator(0).memory.regions)
 
 
 def test_the_cuda_array_interface(client):
@@ -26,11 +33,11 @@ def test_dlpack_shares_memory_and_keeps_it_alive():
     assert (
         shared.ctypes.data == array.__cuda_array_interface__["data"][0] != np.from_dlpack(array, copy=True).ctypes.data
     )
-    regions = len(open_simulator(0).memory.regions)
+    regions = live_allocations()
     del array
-    assert shared.tolist() == X.tolist() and len(open_simulator(0).memory.regions) == regions
+    assert shared.tolist() == X.tolist() and live_allocations() == regions
     del shared
-    assert len(open_simulator(0).memory.regions) == regions - 1
+    assert live_allocations() == regions - 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16, np.bool_])
@@ -43,17 +50,14 @@ def test_jax_takes_an_array_by_dlpack(client, dtype):
 
 
 def test_calls_leave_no_memory_behind():
-    memory = open_simulator(0).memory
-    gc.collect()
-    before = len(memory.regions)
+    before = live_allocations()
     executable = fw.compile(
         program("x = f32[4] parameter(0)\nr = add(x, f32[4] constant({1,2,4,8}))"), target="cuda-sim"
     )
     for _ in range(5):
         executable(X)
     del executable
-    gc.collect()
-    assert len(memory.regions) == before
+    assert live_allocations() == before
 
 
 def test_the_pages_examples():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.backends.gpu.interface import Allocation, Gpu
+from fusewright.backends.gpu.interface import Allocation, Gpu, free_dropped
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.shapes import Shape
 from fusewright.runtime.arguments import array_type
@@ -28,6 +28,7 @@ class GpuFeeds(Feeds):
 
     def stage(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
         gpu, staged = self._open_gpu(), _Staged()
+        free_dropped()
         for leaf, part in zip(leaves, shape.leaves()):
             pinned, array = _pinned_array(gpu, part)
             array[...] = leaf

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.leftovers import Leftovers
 
 Addresses = tuple[int, ...]
 Prepared = Callable[[Addresses], int]  # starts a batch; if that has a decision, it waits and returns it
@@ -17,6 +17,9 @@ Transfers = Sequence[tuple[int, np.ndarray]]  # an address on the device, and an
 
 # An atomic takes a whole word, and a compiler may widen an aligned load to a whole vector.
 _GRANULE = 16
+
+_ALLOCATIONS = Leftovers()
+free_dropped = _ALLOCATIONS.sweep
 
 
 class Gpu(Protocol):
@@ -30,8 +33,7 @@ class Gpu(Protocol):
 
     def allocate(self, size: int) -> int: ...
 
-    def free(self, address: int, was_exported: bool) -> None:
-        """Any thread may call this at any moment, even from within another method."""
+    def free(self, address: int, was_exported: bool) -> None: ...
 
     def upload(self, transfers: Transfers) -> None:
         """The arrays may change as soon as this returns."""
@@ -65,17 +67,20 @@ class Gpu(Protocol):
 
 
 class Allocation:
-    """Memory on a GPU, for as long as this object lives."""
+    """Memory on a GPU. Once this object is gone, `free_dropped` frees it, as making the next one does."""
 
-    __slots__ = ("_was_exported", "address", "gpu")
+    __slots__ = ("__weakref__", "_exports", "address", "gpu")
 
     def __init__(self, gpu: Gpu, address: int) -> None:
         self.gpu = gpu
-        self._was_exported = False
         self.address = address
+        self._exports: list[None] = []
+        if address:
+            _ALLOCATIONS.watch(self, _free, gpu, address, self._exports)
 
     @staticmethod
     def of(gpu: Gpu, size: int) -> Allocation:
+        free_dropped()
         return Allocation(gpu, gpu.allocate(size + -size % _GRANULE) if size else 0)
 
     @staticmethod
@@ -88,12 +93,12 @@ class Allocation:
     def export(self, size: int) -> int:
         self.gpu.synchronize()
         pointer = self.gpu.export(self.address, size)
-        self._was_exported = True
+        self._exports[:] = [None]
         return pointer
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if getattr(self, "address", 0) and not is_finalizing():  # Ctrl-C may have cut `__init__` short
-            self.gpu.free(self.address, self._was_exported)
+
+def _free(gpu: Gpu, address: int, exports: list[None]) -> None:
+    gpu.free(address, bool(exports))
 
 
 def one_by_one(gpu: Gpu, batch: Batch, start: Callable[[Work, list[int]], None]) -> Prepared:

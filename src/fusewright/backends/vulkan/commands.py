@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import ctypes
 import os
 import struct
-import weakref
+import threading
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref
 from typing import Any, Generic, TypeVar
 
@@ -44,11 +45,9 @@ class Pipelines:
     def __init__(self, queue: Queue, layout: int, modules: Mapping[str, str]) -> None:
         self.handles: dict[str, int] = {}
         self._queue, self._layout = queue, layout
-        weakref.finalize(self, queue.release_later, _destroy_pipelines, queue, self.handles).atexit = False
+        queue.release_after(self, _destroy_pipelines, queue, self.handles)
         queue.collect()
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            # An error or Ctrl-C cancels those that have not begun.
-            list((threads.map if len(modules) > 1 else map)(self._create, modules, modules.values()))
+        _in_parallel(self._create, deque(modules.items()))
 
     def _create(self, name: str, encoded: str) -> None:
         queue, code = self._queue, base64.b64decode(encoded)
@@ -62,6 +61,32 @@ class Pipelines:
             raise Error(f"the driver of {queue.physical.name} cannot compile the kernel '{name}': {error}") from None
         finally:
             queue.api.DestroyShaderModule(queue.device, module, None)
+
+
+def _in_parallel(function: Callable[..., None], jobs: deque[tuple[Any, ...]]) -> None:
+    """This thread works too, since Python starts no other once it has begun to exit."""
+    failures: list[Error] = []
+
+    def work() -> None:
+        try:
+            with contextlib.suppress(IndexError):
+                while True:
+                    function(*jobs.popleft())
+        except Error as error:
+            failures.append(error)
+        finally:
+            jobs.clear()
+
+    threads = []
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(len(jobs), os.cpu_count() or 1) - 1):
+            (thread := threading.Thread(target=work)).start()
+            threads.append(thread)
+    work()
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]
 
 
 def _destroy_pipelines(queue: Queue, handles: dict[str, int]) -> None:
@@ -79,14 +104,8 @@ class Recording:
         with queue.locked():
             info = vk.CommandBufferAllocateInfo(commandPool=queue.command_pool, commandBufferCount=1)
             self.handle = made(self._api.AllocateCommandBuffers, queue.device, info)
-            free = (
-                self._api.FreeCommandBuffers,
-                queue.device,
-                queue.command_pool,
-                1,
-                byref(ctypes.c_void_p(self.handle)),
-            )
-            weakref.finalize(self, queue.release_later, *free).atexit = False
+            handles = byref(ctypes.c_void_p(self.handle))
+            queue.release_after(self, self._api.FreeCommandBuffers, queue.device, queue.command_pool, 1, handles)
             self._api.BeginCommandBuffer(self.handle, _BEGINNING)
             self.barrier()
             record(self)

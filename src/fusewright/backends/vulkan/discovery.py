@@ -96,7 +96,7 @@ class PhysicalDevice:
             float64=bool(first.features.shaderFloat64),
             storage8=bool(twelve.storageBuffer8BitAccess),
             storage16=bool(eleven.storageBuffer16BitAccess),
-            int64_atomics=bool(twelve.shaderBufferInt64Atomics),
+            int64_atomics=bool(twelve.shaderBufferInt64Atomics and twelve.shaderSharedInt64Atomics),
             float32_atomic_add=bool(atomics.shaderBufferFloat32AtomicAdd),
             float64_atomic_add=bool(atomics.shaderBufferFloat64AtomicAdd),
             preserves_specials=widths("SignedZeroInfNanPreserve"),
@@ -125,6 +125,7 @@ class PhysicalDevice:
             vk.PhysicalDeviceVulkan12Features(
                 storageBuffer8BitAccess=granted.storage8,
                 shaderBufferInt64Atomics=granted.int64_atomics,
+                shaderSharedInt64Atomics=granted.int64_atomics,
                 timelineSemaphore=True,
                 bufferDeviceAddress=True,
             ),

@@ -123,12 +123,10 @@ class VulkanGpu:
                 recording.timestamp(pool, n)
 
         ticks, flags = (ctypes.c_uint64 * count)(), api.QUERY_RESULT_64_BIT | api.QUERY_RESULT_WAIT_BIT
-        try:
-            recording = Recording(queue, record)
-            queue.wait(queue.submit(recording.handle))
-            queue.api.GetQueryPoolResults(queue.device, pool, 0, count, ctypes.sizeof(ticks), ticks, 8, flags)
-        finally:
-            queue.release_later(queue.api.DestroyQueryPool, queue.device, pool, None)
+        recording = Recording(queue, record)
+        queue.release_after(recording, queue.api.DestroyQueryPool, queue.device, pool, None)
+        queue.wait(queue.submit(recording.handle))
+        queue.api.GetQueryPoolResults(queue.device, pool, 0, count, ctypes.sizeof(ticks), ticks, 8, flags)
         period = 1 << queue.physical.timestamp_bits
         return [(end - start) % period * queue.physical.tick_seconds for start, end in itertools.pairwise(ticks)]
 

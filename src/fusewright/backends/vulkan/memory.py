@@ -67,7 +67,6 @@ class Pool:
                 return address
 
     def free(self, address: int) -> None:
-        """It takes no lock, so that a finaliser may call it."""
         heapq.heappush(self._homes.pop(address), address)
 
     def locate(self, address: int) -> tuple[int, int]:

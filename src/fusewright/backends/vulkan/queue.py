@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ctypes import byref, c_uint64
 from typing import Any
 
+from fusewright.backends.gpu.leftovers import Leftovers
 from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.api import made
@@ -39,6 +40,7 @@ class Queue:
         # Ctrl-C or an error may come between giving a ticket out and knowing that the driver has accepted it.
         self._issued, self._accepted, self._finished = c_uint64(), 0, 0
         self._releases: deque[tuple[int, Callable[..., object], tuple[Any, ...]]] = deque()
+        self._leftovers = Leftovers()
         self._commands = ctypes.c_void_p()
         self._submission = vk.SubmitInfo(
             pNext=vk.TimelineSemaphoreSubmitInfo(signalSemaphoreValueCount=1, pSignalSemaphoreValues=self._issued),
@@ -88,14 +90,18 @@ class Queue:
         self.wait(self._issued.value)
         self.collect()
 
-    def release_later(self, release: Callable[..., object], *args: Any) -> None:
-        """For what the work submitted so far may still use. It takes no lock, so that a finaliser may call it."""
+    def release_after(self, owner: object, release: Callable[..., object], *args: Any) -> None:
+        """Once the owner is gone, and the device has finished all that was submitted by then."""
+        self._leftovers.watch(owner, self._release_later, release, args)
+
+    def _release_later(self, release: Callable[..., object], args: tuple[Any, ...]) -> None:
         self._releases.append((self._issued.value, release, args))
 
     def collect(self) -> None:
         """Releases what the device has finished with."""
         releases = self._releases
         with self.locked():
+            self._leftovers.sweep()
             if releases and releases[-1][0] > self._finished:
                 self._poll()
             while releases and releases[0][0] <= self._finished:

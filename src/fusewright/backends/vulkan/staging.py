@@ -24,13 +24,9 @@ class Pinned:
 
     def __init__(self, queue: Queue, pool: Pool, size: int) -> None:
         queue.collect()
-        self._queue, self._pool = queue, pool
         self.address = pool.allocate(size)
+        queue.release_after(self, pool.free, self.address)
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (self.address, False)}
-
-    def __del__(self) -> None:
-        if hasattr(self, "address"):
-            self._queue.release_later(self._pool.free, self.address)
 
 
 class _Piece(NamedTuple):

@@ -89,7 +89,8 @@ PhysicalDeviceVulkan11Features = _structure(
 )
 PhysicalDeviceVulkan12Features = _structure(
     "PhysicalDeviceVulkan12Features", 51,
-    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics 31 timelineSemaphore bufferDeviceAddress 8"),
+    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics 30"),
+    timelineSemaphore=u32, bufferDeviceAddress=u32, _rest=u32 * 8,
 )
 PhysicalDeviceShaderAtomicFloatFeaturesEXT = _structure(
     "PhysicalDeviceShaderAtomicFloatFeaturesEXT", 1000260000,

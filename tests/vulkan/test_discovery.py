@@ -1,0 +1,70 @@
+import os
+import types
+
+import numpy as np
+import pytest
+from runtime.programs import SCALE, in_new_process
+
+import fusewright as fw
+from fusewright.backends.vulkan import api, device, discovery, driver
+from fusewright.backends.vulkan.features import BASELINE
+from fusewright.options import Options
+
+X = np.float32([1, 2, 3, 4])
+
+
+@pytest.fixture
+def afresh(monkeypatch):
+    monkeypatch.setattr(discovery, "_find", discovery._find.__wrapped__)
+    monkeypatch.setattr(driver, "_open", driver._open.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("library", "cause"), [("libnone.so", "was not found: install libvulkan1"), ("libm.so.6", "older than Vulkan 1.2")]
+)
+def test_compiling_needs_no_loader_and_the_first_call_says_what_to_install(afresh, monkeypatch, library, cause):
+    monkeypatch.setattr(api, "LOADER", library)
+    assert device.find_features(Options("vulkan")) is BASELINE
+    square = fw.compile(SCALE, target="vulkan")
+    assert "OpFMul" in square.emit("spirv")
+    with pytest.raises(fw.Error, match=cause):
+        square(X)
+
+
+def test_no_driver(target, tmp_path):
+    script = """
+        import fusewright as fw
+        try:
+            fw.Client("vulkan").put(1.0)
+        except fw.Error as error:
+            print(error)
+    """
+    nothing = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(tmp_path / "none.json"))
+    said = in_new_process(script, env=os.environ | nothing)
+    assert said.startswith("Vulkan has no driver with a device") and "mesa-vulkan-drivers" in said
+
+
+def test_a_discrete_gpu_that_can_be_used_is_the_default(afresh, monkeypatch):
+    found = [("CPU", None), ("discrete GPU", "it is old"), ("integrated GPU", None), ("discrete GPU", None)]
+    devices = [types.SimpleNamespace(name=f"d{n}", kind=kind, obstacle=why) for n, (kind, why) in enumerate(found)]
+    monkeypatch.setattr(discovery, "Api", lambda: types.SimpleNamespace(CreateInstance=0, EnumeratePhysicalDevices=0))
+    monkeypatch.setattr(discovery, "made", lambda *_: 0)
+    monkeypatch.setattr(discovery, "listed", lambda *_: range(4))
+    monkeypatch.setattr(discovery, "PhysicalDevice", lambda _, handle: devices[handle])
+    assert [discovery.physical_device(n).name for n in range(3)] == ["d3", "d2", "d0"]
+    with pytest.raises(fw.Error, match="vulkan:3, d1, cannot be used: it is old"):
+        discovery.physical_device(3)
+
+
+@pytest.mark.parametrize(
+    ("function", "spoil", "obstacle"),
+    [
+        ("Properties", lambda found: setattr(found, "apiVersion", 1 << 22 | 1 << 12), "has Vulkan 1.1, and 1.2"),
+        ("Features2", lambda found: setattr(found.next.next, "bufferDeviceAddress", 0), "bufferDeviceAddress"),
+    ],
+)
+def test_what_a_device_lacks_is_named(target, monkeypatch, function, spoil, obstacle):
+    real, name = discovery.physical_device(0), f"GetPhysicalDevice{function}"
+    query = getattr(real.api, name)
+    monkeypatch.setattr(real.api, name, lambda handle, found: (query(handle, found), spoil(found._obj)))
+    assert obstacle in discovery.PhysicalDevice(real.api, real.handle).obstacle

@@ -1,0 +1,33 @@
+"""Khronos's validation layers, with their checks of synchronisation. They print what they find."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+LAYERS = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    "VK_LOADER_DEBUG": "layer",
+}
+
+
+def findings(*args):
+    environment = os.environ | LAYERS | {"PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path])}
+    command = [sys.executable, "-P", HERE / "workout.py", *args]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+    if 'Insert instance layer "VK_LAYER_KHRONOS_validation"' not in done.stderr:
+        pytest.skip("needs vulkan-validationlayers")
+    return done.stdout
+
+
+def test_they_report_nothing(target):
+    assert findings() == ""
+
+
+def test_they_report_a_missing_barrier(target):
+    assert "SYNC-HAZARD-READ-AFTER-WRITE" in findings("--without-barriers")
