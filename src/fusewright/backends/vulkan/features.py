@@ -43,11 +43,19 @@ class Features:
     exact_division: bool = False  # quotients and square roots are correctly rounded
     fused_multiply_add: bool = False  # `Fma` rounds once
     folds_constants: bool = False  # it takes x * 0 for 0 and x + 0 for x, whatever the float controls say
+    gains_by_unrolling: bool = True  # lavapipe's time to compile grows as the square of a kernel's accesses
 
     def with_driver(self, driver_id: int) -> Features:
         """Adds what is known of the driver with this VkDriverId."""
         if driver_id == _LAVAPIPE:
-            return replace(self, resident_threads=1 << 12, loop_trips=65535, exact_division=True, folds_constants=True)
+            return replace(
+                self,
+                resident_threads=1 << 12,
+                loop_trips=65535,
+                exact_division=True,
+                folds_constants=True,
+                gains_by_unrolling=False,
+            )
         return replace(self, fused_multiply_add=driver_id in (*_AMD_DRIVERS, _NVIDIA_DRIVER))
 
 

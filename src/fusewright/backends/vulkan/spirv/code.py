@@ -151,7 +151,8 @@ class Code:
         header, body, latch, after = (self._module.new_block() for _ in range(4))
         self._continue_in(header)
         currents = [self.make("OpPhi", type, first, entered_from) for type, first in zip(types, state)]
-        self.do("OpLoopMerge", after.id, latch.id, 0)
+        control = "None" if self.features.gains_by_unrolling else "DontUnroll"
+        self.do("OpLoopMerge", after.id, latch.id, named("LoopControl", control))
         self._continue_in(body)
         count = len(self._known)
         following, again = trip(currents)

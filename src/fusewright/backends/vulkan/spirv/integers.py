@@ -66,8 +66,12 @@ def resize(code: Code, value: Id, source: DType, target: DType) -> Id:
     """An integer or a pred as an integer of another type."""
     if source is PRED:
         return code.pure("OpSelect", code.type(target), value, code.constant(target, 1), code.constant(target, 0))
+    if source.bits < target.bits == 64 and source.is_signed:  # Mesa 22 miscompiles comparisons of an OpSConvert
+        return from_halves(
+            code, [value, code.pure("OpShiftRightArithmetic", code.type(U32), value, code.word(31))], target
+        )
     if (source.bits == 64) != (target.bits == 64):
-        value = code.pure("OpSConvert" if source.is_signed else "OpUConvert", code.type(target), value)
+        value = code.pure("OpUConvert", code.type(target), value)
     fits = source is target or (source.bits < target.bits and target.is_signed >= source.is_signed)
     return value if fits or target.bits >= 32 else field(code, value, code.word(0), target)
 
