@@ -49,7 +49,8 @@ def test_host_calls_and_lapack_are_steps_of_unknown_work():
     text = program("""
         x = f32[8,8] parameter(0)
         mine = f32[8,8] custom-call(x), custom_call_target="explained"
-        r = cholesky(mine), lower=true
+        r = (f32[8,8]{0,1}, s32[]) custom-call(mine), custom_call_target="lapack_spotrf_ffi",
+            operand_layout_constraints={f32[8,8]{0,1}}, backend_config={uplo = 76 : ui8}
     """)
     calls = [step for step in explain(text).steps if step.kind not in ("kernel", "copy")]
     assert [(step.kind, step.is_exact, step.bytes_read) for step in calls] == [

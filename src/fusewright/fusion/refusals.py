@@ -61,7 +61,7 @@ class Obstacle(enum.Enum):
     )
     CACHE = (
         "their rows are too long to stay in cache, and too few to share among threads",
-        "Use 16 rows or more, or rows under 256 KiB.",
+        "Give the leading axes that both share, such as batch and heads, 16 rows or more, or under 256 KiB in each.",
     )
 
     def __init__(self, cause: str, advice: str) -> None:

@@ -82,9 +82,9 @@ class _Description:
                 case Swap(first, second):
                     writers[first], writers[second] = writers.get(second, ()), writers.get(first, ())
                 case Loop() if _resumes_a_kernel(step):
-                    first = len(self.steps)
+                    start = len(self.steps)
                     self._visit(step.test, scope, writers)
-                    self.steps[first:] = [replace(each, is_exact=False) for each in self.steps[first:]]
+                    self.steps[start:] = [replace(each, is_exact=False) for each in self.steps[start:]]
                 case Loop():
                     inner = self._scope("loop", step.instruction, "", scope, fixed_trips(step.instruction))
                     self._visit([*step.test, *step.body], inner, writers)

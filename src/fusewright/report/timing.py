@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fusewright.backends.device import Compilation
-from fusewright.hlo.queries import EXCHANGES, has_effects
-from fusewright.program.steps import HostCall, walk
+from fusewright.hlo.queries import has_effects
+from fusewright.program.steps import walk
 from fusewright.report.records import Limits, Profile, Report, Step, Timing
 from fusewright.report.work import does_work
 
@@ -20,14 +20,9 @@ _MOST_RUNS = 200
 
 
 def measure(compilation: Compilation, run: Run) -> list[list[tuple[float, int]]]:
-    """For each run, the seconds and calls of each step that does work.
-
-    A program with effects runs just once, and so does one whose ranks would have to agree on when to stop.
-    """
-    steps = list(walk(compilation.program.steps))
-    calls = [step.instruction for step in steps if isinstance(step, HostCall)]
-    repeats = not any(has_effects(call) or call.opcode in EXCHANGES for call in calls)
-    works = list(map(does_work, steps))
+    """For each run, the seconds and calls of each step that does work. A program with effects runs just once."""
+    repeats = not any(map(has_effects, compilation.normalized.entry.instructions))
+    works = list(map(does_work, walk(compilation.program.steps)))
     if repeats:
         run()  # the first run touches new pages, and starts threads
     deadline = time.perf_counter() + _SECONDS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -52,10 +53,14 @@ def _spin(lanes: int) -> str:
 
 
 def _best_seconds(work: Callable[[int], object], threads: int) -> float:
-    times = []
+    """The threads start together, and each counts only its own time, so that other processes lower no limit."""
+    together = threading.Barrier(threads)
+
+    def seconds(thread: int) -> float:
+        together.wait()
+        start = time.thread_time()
+        work(thread)
+        return time.thread_time() - start
+
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(_TRIES):
-            start = time.perf_counter()
-            list(pool.map(work, range(threads)))
-            times.append(time.perf_counter() - start)
-    return min(times)
+        return min(max(pool.map(seconds, range(threads))) for _ in range(_TRIES))

@@ -52,7 +52,7 @@ const times = steps.map((step) => (profile ? step.timing.seconds : guessedTime(s
 const longestTime = most(times, Number) || 1;
 const totalTime = sum(times, Number) || 1;
 const share = (step) => times[step.number] / totalTime;
-const heat = (step) => `heat${Math.round(5 * Math.sqrt(times[step.number] / longestTime))}`;
+const heat = (step) => `heat${Math.round(5 * (times[step.number] / longestTime) ** 0.8)}`;
 
 // A click on anything that has `data-step` selects that step.
 const stepLink = (number, text) => h("button", { class: "link", "data-step": number }, text);
