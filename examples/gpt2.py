@@ -79,7 +79,7 @@ def generate(step, config, weights, prompt, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("prompt", nargs="?", default="Compilers turn programs into machine code. A good compiler")
+    parser.add_argument("prompt", nargs="?", default="The history of the telescope begins in 1608, when")
     parser.add_argument("--tokens", type=int, default=48, help="how many to generate")
     parser.add_argument("--rounds", type=int, default=3, help="the two take turns, and each keeps its best time")
     options = parser.parse_args()

@@ -244,6 +244,11 @@ def test_options_reach_the_compiler():
     assert (fw.jit(lambda x: x * 2)(tiny) > 0, fw.jit(lambda x: x * 2, ftz=True)(tiny) > 0) == (True, False)
 
 
+def test_results_are_committed_if_an_argument_is():
+    free, committed, add = jnp.ones(3), jax.device_put(X, jax.devices()[0]), fw.jit(jnp.add)
+    assert [add(free, free).committed, add(free, committed).committed] == [False, True]
+
+
 def test_threads_share_one_compilation():
     function = fw.jit(traced := counted(lambda x, n: x * n))
     with ThreadPoolExecutor(4) as pool:
@@ -279,6 +284,7 @@ def test_jaxs_debugging_switches_work():
         (lambda: fw.jit(lambda x, name: x)(X, "text"), TypeError, "at path name"),
         (lambda: fw.jit(lambda n: n)(2**40), OverflowError, "path is n"),
         (lambda: fw.jit(lambda x, n: x, static_argnums=1)(X, []), ValueError, "hashable"),
+        (lambda: fw.jit(abs)(jax.ShapeDtypeStruct((), "f4")), fw.Error, "no values"),
         (lambda: fw.jit(lambda x: jax.lax.create_token())(X), fw.Error, "cannot take or return"),
         (lambda: fw.jit(lambda x: jax.ffi.ffi_call("odd", x)(x))(X), fw.Error, r"'odd'.*\(from .*test_jit.py:\d+\)"),
     ],

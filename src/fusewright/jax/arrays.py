@@ -30,12 +30,14 @@ class Home(NamedTuple):
 
 
 def home_of(leaves: Sequence[Any]) -> Home | None:
-    """Beside the first of JAX's arrays among the leaves, if there is one."""
+    """Beside the JAX arrays among the leaves, if there are any. One that is committed to its device decides."""
+    array = None
     for leaf in leaves:
         if type(leaf) is not np.ndarray and _is_jax(leaf):
             array = _inner_array(leaf)
-            return _home(array.sharding, array.committed)
-    return None
+            if array.committed:
+                return _home(array.sharding, True)
+    return None if array is None else _home(array.sharding, False)
 
 
 def default_home() -> Home:
@@ -53,6 +55,8 @@ def _is_jax(leaf: Any) -> bool:
 
 
 def _inner_array(leaf: Any) -> Any:
+    if type(leaf) is ArrayImpl:
+        return leaf
     array = internals.contents(leaf) if type(leaf) is jax.Ref else leaf
     return internals.key_data(array) if internals.is_key_array(array) else array
 
@@ -80,6 +84,8 @@ def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(leaf, ResidentArray):
         return leaf
     array = np.asarray(leaf)
+    if array.dtype.hasobject:
+        raise Error(f"{leaf!r} has a shape and a type but no values, so it will do for compile and not for a call")
     return np.zeros(array.shape, dtype) if array.dtype == jax.float0 else array.astype(dtype, copy=False)
 
 
