@@ -9,6 +9,7 @@ from typing import Any
 from fusewright.client import Client
 from fusewright.executable import Executable
 from fusewright.hlo.graph import Module
+from fusewright.ranks import expect_ranks
 
 
 def compile(
@@ -40,6 +41,7 @@ def compile(
     comm: an mpi4py communicator, each rank of which is one device. All its ranks compile together.
     cache: look for the code on disk, and keep it there.
     """
+    expect_ranks(comm)
     client = Client.default(target)
     return client.compile(
         source,

@@ -14,6 +14,7 @@ from fusewright.executable import Executable
 from fusewright.given import Given
 from fusewright.hlo.graph import Module
 from fusewright.options import Options
+from fusewright.ranks import compile_together, team_of
 from fusewright.runtime.arguments import nest, shape_and_leaves
 from fusewright.runtime.feeds import Entry, Timeout
 from fusewright.targets import find_backend
@@ -39,16 +40,13 @@ class Client:
 
     def compile(self, source: str | Path | Module, **options: Any) -> Executable:
         """Like `fusewright.compile`, for this client's target and queues."""
-        if (comm := options.pop("comm", None)) is not None:
-            from fusewright.ranks import compile_together, team_of
-
-            if team := team_of(comm):
-                return compile_together(
-                    team,
-                    source,
-                    lambda: self._choose(options),
-                    lambda given, chosen, peers: self._backend.executable(given, chosen, self._feeds.among(peers)),
-                )
+        if team := team_of(options.pop("comm", None)):
+            return compile_together(
+                team,
+                source,
+                lambda: self._choose(options),
+                lambda given, chosen, peers: self._backend.executable(given, chosen, self._feeds.among(peers)),
+            )
         chosen = self._choose(options)
         return self._backend.executable(Given(source), chosen, self._feeds)
 

@@ -23,16 +23,26 @@ if TYPE_CHECKING:
 _SAME_ON_ALL_RANKS = ("target", "ftz", "contract", "tf32")  # they change the messages, or the values in them
 
 
-def team_of(comm: Any) -> Team | None:
-    """None for a communicator of one rank, which is as good as none."""
+def expect_ranks(comm: Any) -> bool:
+    """Are there others? If so, an uncaught exception ends their job from now on. This needs none of them to join in."""
     if comm is None:
-        return None
+        return False
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Intracomm) or not comm:
         raise Error(f"comm must be an mpi4py communicator, such as mpi4py.MPI.COMM_WORLD, not {comm!r}")
     if not mpi.Is_initialized() or mpi.Is_finalized():
         raise Error("comm cannot be used before MPI is initialized, or after it is finalized")
     if comm.size == 1:
+        return False
+    from fusewright.mpi.ending import watch_exit
+
+    watch_exit()
+    return True
+
+
+def team_of(comm: Any) -> Team | None:
+    """All ranks ask together. A communicator of one rank is as good as none."""
+    if not expect_ranks(comm):
         return None
     from fusewright.mpi.team import Team
 

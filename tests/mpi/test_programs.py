@@ -108,7 +108,7 @@ def test_groups_along_a_mesh_in_stablehlo():
       return %r : tensor<8xf32>
     }"""
     printed = str(fw.parse(text))
-    assert "num_partitions=4" in printed and "f32[2]{0} parameter(0)" in printed and "{{0,2},{1,3}}" in printed
+    assert "num_partitions=4" in printed and "f32[2] parameter(0)" in printed and "{{0,2},{1,3}}" in printed
     assert str(fw.parse(printed)) == printed
 
 

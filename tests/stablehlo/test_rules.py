@@ -174,8 +174,8 @@ def test_op(evaluate, body, expected):
             "start_indices to be a constant, since dynamic shapes",
         ),
         (
-            f'%r = "stablehlo.collective_broadcast"(%v) {{replica_groups = dense<[[0, 1]]> : [1x2xi64]}} {SAME}',
-            "several devices",
+            f'%r = "stablehlo.collective_broadcast"(%v) {{replica_groups = dense<[[1, 1]]> : [1x2xi64]}} {SAME}',
+            "different devices",
         ),
         (
             f"""%e = stablehlo.reduce(%v init: %zero) applies stablehlo.add across dimensions = [0]

@@ -27,8 +27,7 @@ class _Team(Protocol):
 _TEAMS: list[_Team] = []
 
 
-def watch(team: _Team) -> None:
-    _install()
+def enrol(team: _Team) -> None:
     _TEAMS.append(team)
 
 
@@ -55,7 +54,7 @@ def end_job(error: BaseException) -> None:
 
 
 @functools.cache
-def _install() -> None:
+def watch_exit() -> None:
     atexit.register(_at_exit, os.getpid())
     # MPI_Finalize first deletes these attributes, which is how a user's own call of it is seen.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), True)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ from fusewright.mpi.notes import Kind, Mailbox, Note
 T = TypeVar("T")
 
 LOOK_SECONDS = 0.02  # between looks at the notes
-_EAGER_SECONDS = 0.002  # a wait that is longer gives up the core
+_EAGER_SECONDS = 0.002  # after this, a rank that waits for another's compilation sleeps between tests
 _LONG_SECONDS = 1.0
 
 
@@ -43,7 +44,7 @@ class Team:
         self._slow: tuple[int, float] | None = None  # the step that was last seen waiting, and when to say so
         self._unfinished: list[MPI.Request] = []  # they hold the buffers that MPI may yet write to
         self._mailbox: Mailbox | None = None
-        ending.watch(self)
+        ending.enrol(self)
         self.comm, request = comm.Idup()
         self.wait(request, in_call=False)
         self.comm.Set_errhandler(MPI.ERRORS_RETURN)
@@ -63,7 +64,12 @@ class Team:
         with self._lock:
             self.step, self._doing = self.step + 1, doing
             self._meet()
-            yield
+            try:
+                yield
+            except BaseException as error:
+                if not isinstance(error, Exception):  # the others cannot know how far this rank had come
+                    self.break_off(error)
+                raise
 
     @contextmanager
     def agreement(self) -> Iterator[None]:
@@ -72,9 +78,6 @@ class Team:
             yield
         except Exception as error:
             self.share(ending.describe(error))
-            raise
-        except BaseException as error:
-            self.break_off(error)
             raise
         for rank, failure in enumerate(self.share(None)):
             if failure is not None:
@@ -113,7 +116,10 @@ class Team:
         try:
             while not MPI.Request.Testall(requests):
                 now = time.monotonic()
-                time.sleep(0 if in_call or now - start < _EAGER_SECONDS else _EAGER_SECONDS / 2)
+                if in_call or now - start < _EAGER_SECONDS:
+                    os.sched_yield()
+                else:
+                    time.sleep(_EAGER_SECONDS)
                 if now - looked > LOOK_SECONDS:
                     looked = now
                     self.look(in_call)

@@ -99,7 +99,9 @@ def expand_all_reduce(graph: Graph, op: Instruction) -> Tree | None:
     count, (size,) = len(groups[0]), x.dims
     is_exact = _only_op(reducer) in _EXACT and not x.dtype.is_complex
     if any(len(group) != count for group in groups):
-        total = _one_nan(_reduce_uneven(graph, x, groups, reducer))
+        total = _exchange(
+            graph, "collective-broadcast", _reduce_uneven(graph, x, groups, reducer), replica_groups=groups
+        )
     elif is_exact and (count - 2) * x.node.shape.byte_size <= _BYTES_FOR_A_ROUND:
         total = _one_nan(_fold(_gather(graph, x, groups), reducer))
     else:  # each element is reduced on one rank, and so has one value
