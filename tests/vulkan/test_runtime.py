@@ -23,6 +23,9 @@ FLIP = "x = s32[1000] parameter(0)\nf = reverse(x), dimensions={0}\nROOT r = add
 @pytest.fixture
 def calls(target, monkeypatch):
     """How often each of Vulkan's functions has been called."""
+    gc.collect()
+    free_dropped()
+    open_gpu(0).synchronize()
     functions, counts = open_gpu(0).queue.api, Counter()
 
     def counted(name, function):
@@ -149,6 +152,17 @@ def test_a_failure_is_named_and_leaves_nothing_to_wait_for(client, name, status,
         square(X)
     open_gpu(0).synchronize()
     np.testing.assert_array_equal(square(X), X * X)
+
+
+def test_a_loss_that_only_the_semaphore_shows_gives_no_result(client, monkeypatch):
+    def lost(device, semaphore, value):
+        value._obj.value = (1 << 64) - 1
+
+    square = client.compile(SCALE)
+    square(X)
+    monkeypatch.setattr(open_gpu(0).queue.api, "GetSemaphoreCounterValue", lost)
+    with pytest.raises(fw.Error, match="VK_ERROR_DEVICE_LOST"):
+        square(X)
 
 
 def test_ctrl_c_at_any_moment_leaves_the_device_usable(client):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.gpu.interface import Allocation, Gpu
+from fusewright.hlo.dtypes import BY_NUMPY
 from fusewright.runtime.arguments import ResidentArray
 
 _DLPACK_CPU = (1, 0)
@@ -50,7 +51,8 @@ class DeviceArray(ResidentArray):
 
     @staticmethod
     def holding(gpu: Gpu, array: np.ndarray) -> DeviceArray:
-        return DeviceArray(Allocation.holding(gpu, array), array.dtype, array.shape)
+        dtype = BY_NUMPY[array.dtype].numpy  # the very object, since calls compare by identity first
+        return DeviceArray(Allocation.holding(gpu, array), dtype, array.shape)
 
     @property
     def nbytes(self) -> int:

@@ -16,7 +16,15 @@ from fusewright.backends.gpu.actions import Action, Actions, HostStep, possible_
 from fusewright.backends.gpu.arrays import DeviceArray
 from fusewright.backends.gpu.batches import Batch
 from fusewright.backends.gpu.feeds import infeed, outfeed
-from fusewright.backends.gpu.interface import Addresses, Allocation, Gpu, Prepared, Transfers, read_decision
+from fusewright.backends.gpu.interface import (
+    Addresses,
+    Allocation,
+    Gpu,
+    Prepared,
+    Transfers,
+    free_dropped,
+    read_decision,
+)
 from fusewright.errors import Error
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.shapes import Shape
@@ -36,6 +44,7 @@ class Runner:
     def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[Options], Gpu]) -> None:
         self._binary, self._feeds, self._open_gpu = binary, feeds, functools.partial(open_gpu, options)
         self._calls = [(call, host_function(call, feeds)) for call in binary.host_calls]
+        self._arena_bytes = binary.arena_bytes
         self._loaded: _Loaded | None = None
         self._loading = threading.Lock()
         self._donated = set(donated_leaves(binary.module.entry, options.donate))
@@ -66,22 +75,32 @@ class Runner:
 
     def _run(self, loaded: _Loaded, action: Action, leaves: Sequence[Leaf]) -> list[Any]:
         gpu = loaded.gpu
+        free_dropped()
         with gpu.current():
             given = [leaf.allocation for leaf in leaves if isinstance(leaf, DeviceArray) and leaf.allocation.gpu is gpu]
             stays = bool(given)
             if len(given) < len(leaves) or (self._donated and len(set(given)) < len(given)):
                 given = self._arguments(gpu, leaves)
-            results = []
+            addresses, results = [allocation.address for allocation in given], []
             for dtype, dims, size, reused in self._results:
-                given.append(Allocation.of(gpu, size) if reused is None else given[reused])
-                results.append(DeviceArray(given[-1], dtype, dims))
-            arena = Allocation.of(gpu, self._binary.arena_bytes)
-            action([allocation.address for allocation in given] + loaded.own_addresses(arena.address))
-            if stays:
-                return results
+                allocation = Allocation.of(gpu, size) if reused is None else given[reused]
+                addresses.append(allocation.address)
+                results.append(DeviceArray(allocation, dtype, dims))
+            arena = gpu.allocate(self._arena_bytes) if self._arena_bytes else 0
+            try:
+                action(addresses + loaded.own_addresses(arena))
+            finally:
+                if arena:
+                    gpu.free(arena, False)
+            return results if stays else self._download(gpu, results)
+
+    def _download(self, gpu: Gpu, results: Sequence[DeviceArray]) -> list[np.ndarray]:
+        try:
             arrays = [np.empty(result.shape, result.dtype) for result in results]
-            gpu.download(_transfers([result.allocation.address for result in results], arrays))
-            return arrays
+        except MemoryError:
+            raise Error(f"the host has no memory for the results of '{self._binary.module.name}'") from None
+        gpu.download(_transfers([result.allocation.address for result in results], arrays))
+        return arrays
 
     def _arguments(self, gpu: Gpu, leaves: Sequence[Leaf]) -> list[Allocation]:
         uses = Counter(leaf.allocation for leaf in leaves if isinstance(leaf, DeviceArray))

@@ -31,7 +31,7 @@ ACCESS_TRANSFER_READ_BIT, ACCESS_TRANSFER_WRITE_BIT, ACCESS_HOST_READ_BIT = 0x80
 SEMAPHORE_TYPE_TIMELINE = 1
 QUERY_TYPE_TIMESTAMP = 2
 QUERY_RESULT_64_BIT, QUERY_RESULT_WAIT_BIT = 1, 2
-TIMEOUT = 2
+TIMEOUT, ERROR_DEVICE_LOST = 2, -4
 
 FAILURES = {
     -1: "ERROR_OUT_OF_HOST_MEMORY",
@@ -46,7 +46,6 @@ FAILURES = {
     -10: "ERROR_TOO_MANY_OBJECTS",
     -13: "ERROR_UNKNOWN",
 }
-_DEVICE_LOST = -4
 _OUT_OF_MEMORY = (-1, -2, -5, -10)
 
 # The result and then the parameters: a status, void, a pointer, 32 bits, or 64 bits.
@@ -128,7 +127,7 @@ def checked(name: str, status: int, *call: object) -> int:
     if status >= 0:
         return status
     cause = f"vk{name} failed with {f'VK_{FAILURES[status]}' if status in FAILURES else status}"
-    if status == _DEVICE_LOST:
+    if status == ERROR_DEVICE_LOST:
         cause += ": the driver has reset the GPU, perhaps since a kernel ran too long; only a new process can use it"
     raise (OutOfMemory if status in _OUT_OF_MEMORY else Error)(cause)
 

@@ -25,7 +25,7 @@ _MOST_AHEAD = 16  # how often the host checks that it is no further ahead of the
 
 
 class Queue:
-    """Hold the lock from `with queue.locked()` to record commands."""
+    """Commands are recorded under `with queue.locked()`. All else takes the lock itself."""
 
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.api = physical, physical.api
@@ -84,7 +84,7 @@ class Queue:
         info = vk.SemaphoreWaitInfo(semaphoreCount=1, pSemaphores=self._semaphore, pValues=c_uint64(ticket))
         while self.api.WaitSemaphores(self.device, byref(info), _WAIT_NANOSECONDS) == api.TIMEOUT:
             pass
-        self._finished = max(self._finished, ticket)
+        self._poll()
 
     def synchronize(self) -> None:
         self.wait(self._issued.value)
@@ -111,6 +111,8 @@ class Queue:
     def _poll(self) -> int:
         reached = c_uint64()
         self.api.GetSemaphoreCounterValue(self.device, self._semaphore, byref(reached))
+        if reached.value > self._issued.value:  # a lost device may end every wait so, and report success
+            api.checked("GetSemaphoreCounterValue", api.ERROR_DEVICE_LOST)
         self._finished = reached.value
         return reached.value
 
