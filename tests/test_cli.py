@@ -12,6 +12,7 @@ import pytest
 from programs import program
 
 import fusewright as fw
+from fusewright import spirv
 from fusewright.cli import arrays, main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -82,6 +83,17 @@ def test_compile_prints_each_stage(command, stage, word):
     assert word in Path("out.txt").read_text()
 
 
+def test_compile_writes_a_spirv_binary_for_each_kernel(command):
+    words = ["compile", EXAMPLES / "mlp_train_step.hlo", "--target", "vulkan", "--emit", "spirv"]
+    assert command(*words, "-o", "new/folder") == (0, "", "")
+    printed = dict(kernel.split("\n", 1) for kernel in command(*words)[1].split("; Kernel: ")[1:])
+    written = {file.stem: spirv.disassemble(spirv.read(file.read_bytes())) for file in Path("new/folder").glob("*.spv")}
+    assert len(written) > 1
+    assert {name: text.strip() for name, text in written.items()} == {
+        name: text.strip() for name, text in printed.items()
+    }
+
+
 def test_explain_and_bench(command):
     assert "1 kernel, 0 temporary bytes" in command("explain", "p.hlo")[1]
     assert "median" in command("bench", "p.hlo", "--seconds", 0)[1]
@@ -130,6 +142,8 @@ def test_bad_input_names_the_place_and_shows_the_line(command):
         ("explain p.hlo --html no/such/folder.html", 1, "cannot write"),
         ("explain p.hlo -i wide.npy", 2, "--input is for --profile"),
         ("explain p.hlo --json --html -", 2, "both write"),
+        ("compile p.hlo --target vulkan --emit spirv -o wide.npy", 1, "cannot make the folder wide.npy"),
+        ("compile p.hlo --emit spirv -o out", 1, "the cpu target has no stage 'spirv'"),
         ("compile p.hlo", 2, "--emit"),
         ("run p.hlo wide.npy", 2, "unexpected argument"),
     ],

@@ -176,6 +176,14 @@ class Offloaded(Native):
     def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
         return self._signature.flatten(args, keep_resident=True)
 
+    def spirv_modules(self) -> dict[str, bytes]:
+        """For the vulkan target: the binary of each kernel, by a name that is safe for a file."""
+        from fusewright.backends.vulkan.compilation import Compilation
+
+        compilation = self._device.compile(self._given.module)
+        assert isinstance(compilation, Compilation)
+        return compilation.kernels.modules
+
 
 def _decline(*args: Any) -> Any:
     return NotImplemented

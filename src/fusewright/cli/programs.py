@@ -12,7 +12,7 @@ import typer
 
 from fusewright.cli import cache as cache_commands
 from fusewright.cli.explain import explain
-from fusewright.cli.files import write_file
+from fusewright.cli.files import write_file, write_files
 from fusewright.cli.parameters import (
     CompileOptions,
     File,
@@ -83,13 +83,30 @@ def compile_(
     options: CompileOptions,
     file: File,
     emit: Annotated[str, typer.Option(metavar="STAGE", help="hlo (after fusion), loops, llvm, asm, ptx or spirv.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="- is standard output.")] = Path("-"),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="- is standard output. For spirv, a folder.")
+    ] = Path("-"),
 ) -> None:
     """Print a program as it is at some stage of its compilation."""
+    from fusewright.executable import Offloaded
+
     executable = compile_program(read_program(file), **options)
+    if (emit, options["target"]) == ("spirv", "vulkan") and str(output) != "-":
+        assert isinstance(executable, Offloaded)
+        with progress("Writing"):
+            _write_folder(output, {f"{name}.spv": data for name, data in executable.spirv_modules().items()})
+        return
     with progress("Writing"):
         text = executable.emit(emit)
     write_file(output, text.encode())
+
+
+def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {(error.strerror or str(error)).lower()}") from None
+    write_files({folder / name: data for name, data in files.items()})
 
 
 app.command()(explain)
