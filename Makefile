@@ -22,6 +22,7 @@ bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/feeds.py
 	$(BIN)/python benchmarks/jax_calls.py
 	$(BIN)/python benchmarks/ranks.py
+	$(BIN)/python examples/gpt2.py
 
 test-gpu: $(VENV)/.cuda
 	$(BIN)/pytest -q tests/gpu tests/cuda tests/vulkan tests/runtime/test_feeds.py
