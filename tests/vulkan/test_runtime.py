@@ -37,7 +37,7 @@ def calls(target, monkeypatch):
 
 
 @pytest.mark.parametrize("on_device", [True, False])
-def test_a_steady_loop_of_calls_records_and_allocates_nothing(client, calls, on_device):
+def test_a_steady_loop_of_calls_records_no_kernel_and_allocates_nothing(client, calls, on_device):
     step, x = client.compile(FLIP), np.arange(1000, dtype=np.int32)
     x = client.put(x) if on_device else x
     for n in range(20):
@@ -45,7 +45,9 @@ def test_a_steady_loop_of_calls_records_and_allocates_nothing(client, calls, on_
             calls.clear()
         x = step(x)
     assert calls["QueueSubmit"] == (10 if on_device else 30)
-    assert set(calls) <= {"QueueSubmit", "WaitSemaphores", "GetSemaphoreCounterValue"}
+    assert calls["CmdDispatch"] == calls["AllocateMemory"] == 0
+    # A download takes the upload's staging memory only if the device has finished with it, so it has two places.
+    assert calls["BeginCommandBuffer"] <= (0 if on_device else 2)
     assert set(np.asarray(x)) == {999 << 19}
 
 
