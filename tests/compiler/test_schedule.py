@@ -199,3 +199,30 @@ def test_a_row_of_sums_stays_in_registers_if_it_fits(columns, is_whole):
     checked(text)
     widths = re.findall(r"lanes \w+ < (\d+)", fw.compile(text, arch="x86-64-v3").emit("loops"))
     assert (max(map(int, widths)) == columns) == is_whole
+
+
+@pytest.mark.parametrize(
+    ("dtype", "batch", "rows", "streams"),
+    [("f32", 1, 2, True), ("f32", 1, 13, True), ("s32", 3, 29, True), ("f64", 2, 7, True), ("f32", 1, 60, False)],
+)
+def test_a_large_matrix_streams_past_a_few_rows(dtype, batch, rows, streams):
+    text = program(f"""
+        c = {dtype}[{batch},{rows},2701] parameter(0)
+        x = {dtype}[{batch},{rows},403] parameter(1)
+        y = {dtype}[{batch},403,2701] parameter(2)
+        product = dot(x, y), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+            lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
+        r = add(c, product)
+    """)
+    c, x, y = arguments(text, whole=True)
+    executable = fw.compile(text, donate=0, threads=3)
+    np.testing.assert_array_equal(executable(c.copy(), x, y), c + x @ y)
+    assert bool(re.search(r"min\(16, -16\*i\d+ \+ 403\)", executable.emit("loops"))) == streams
+
+
+@pytest.mark.parametrize(("rows", "contracted"), [(1, 0), (1, 1), (5, 0)])
+def test_streaming_gives_the_same_bits_for_any_number_of_threads(rows, contracted):
+    operands = f"x = f32[{rows},1101] parameter(0) y = f32[1101,1101] parameter(1)"
+    text = program(f"{operands} r = dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{contracted}}}")
+    args = arguments(text)
+    np.testing.assert_array_equal(fw.compile(text, threads=1)(*args), fw.compile(text, threads=5)(*args))

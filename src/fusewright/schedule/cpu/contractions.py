@@ -3,12 +3,15 @@
 The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time.
 The other is read where it lies, one element for each row of the tile, unless its elements are far apart.
 Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
+
+With few rows, the time goes on fetching the other factor. If that is large it is streamed instead: a few of its rows at
+a time, from end to end, which is an order that a prefetcher can follow. The sums are the same either way.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 _LEAST_PRODUCTS = 2048
 _SHORT_EPILOGUE = 6
 _MOST_ROWS = 8
+_FEW_ROWS = 48
+_STREAMS = 16
+_SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 
 
@@ -68,44 +74,90 @@ class _Tiling:
         is_near = _stride(found.along, self._columns) == 1
         is_reused = self._tiles > 2 and depth_bytes * columns > target.level1_bytes
         self._packs_columns = is_reused or not is_near
+        is_far = isinstance(found.along, ir.Load) and found.along.buffer.byte_size > target.level2_bytes
+        is_long = len(self._depth) == 1 and self._depth[0].extent >= 4 * _STREAMS
+        is_wide = columns * self._dtype.itemsize >= 2 * _SHORTEST_RUN
+        self._streams = is_near and is_far and is_long and is_wide and rows <= _FEW_ROWS
         is_near = (_stride(found.across, self._depth[-1]) or 0) in (1, -1) or depth_bytes * rows <= target.level1_bytes
         self._packs_rows = not is_near and self._panels > 1
         self._block = even_block(self._panels, target.level2_bytes // 2 // (depth_bytes * self._width))
 
     def write(self, outer: Serial) -> None:
-        batches = volume(self._batch)
-        wanted = ceil_div(ceil_div(outer.wanted, 2), batches)
-        narrowest = min(self._block, 4 if self._packs_rows else 2)
-        block = even_block(self._panels, max(narrowest, min(self._block, self._panels // wanted)))
+        block, band = self._task_size(outer)
         blocks = ceil_div(self._panels, block)
-        least = _TILES_PER_PACKING if self._packs_columns else 1
-        band = even_block(self._tiles, max(least, ceil_div(self._tiles, ceil_div(wanted, blocks))))
+        sweep = self._stream if self._streams else self._sweep
         extents = [*(dim.extent for dim in self._batch), blocks, ceil_div(self._tiles, band)]
         with outer.over(extents) as (*position, block_number, band_number):
             self._scheduler.set(self._batch, position)
             first = block_number * block
-            self._sweep(first * self._width, block, self._panels - first, self._width, band_number * band, band)
+            sweep(first * self._width, block, self._panels - first, self._width, band_number * band, band)
             if self._rest:
                 is_last = self._builder.within(block_number - (blocks - 1), 1)
                 with self._builder.when(is_last) if blocks > 1 else nullcontext():
-                    self._sweep(ZERO + self._panels * self._width, 1, ZERO + 1, self._rest, band_number * band, band)
+                    sweep(ZERO + self._panels * self._width, 1, ZERO + 1, self._rest, band_number * band, band)
+
+    def _task_size(self, outer: Serial) -> tuple[int, int]:
+        """In panels and in tiles."""
+        wanted = ceil_div(ceil_div(outer.wanted, 4 if self._streams else 2), volume(self._batch))
+        if self._streams:
+            narrowest, widest = (run // (self._width * self._dtype.itemsize) for run in (_SHORTEST_RUN, _LONGEST_RUN))
+            return even_block(self._panels, max(narrowest, min(widest, self._panels // wanted))), self._tiles
+        narrowest = min(self._block, 4 if self._packs_rows else 2)
+        block = even_block(self._panels, max(narrowest, min(self._block, self._panels // wanted)))
+        bands = ceil_div(wanted, ceil_div(self._panels, block))
+        least = _TILES_PER_PACKING if self._packs_columns else 1
+        return block, even_block(self._tiles, max(least, ceil_div(self._tiles, bands)))
 
     def _sweep(self, column: Index, panels: int, limit: Index, width: int, first_tile: Index, tiles: int) -> None:
         """Some tiles' rows, against some panels of one width that start at `column`."""
-        builder, rows = self._builder, volume(self._rows)
         packed = self._pack_columns(column, panels, limit, width) if self._packs_columns else None
         with self._serial.counting(tiles, self._tiles - first_tile) as tile:
-            row = (first_tile + tile) * self._height
-            top = row
-            if rows % self._height:  # the last tile moves up, and only its epilogue leaves out the rows already done
-                highest = ir.const(S64, rows - self._height)
-                top = builder.bind(
-                    builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number
-                )
+            row, top = self._rows_of(first_tile + tile)
             strip = self._pack_rows(top) if self._packs_rows and panels > 1 else None
             with self._serial.counting(panels, limit) as panel:
                 tile_at = functools.partial(self._tile, packed, strip, panel, column + panel * width, row, top)
                 self._scheduler.in_lanes(width, tile_at)
+
+    def _stream(self, column: Index, panels: int, limit: Index, width: int, first_tile: Index, tiles: int) -> None:
+        """Like `_sweep`, but all the tiles advance together, a few steps at a time, with their sums in a buffer."""
+        builder, (depth,) = self._builder, self._depth
+        sums = Buffer(self._dtype, panels * tiles * self._height * width, "sums")
+
+        def each_tile(write: Callable[[Index, Index, Index], None]) -> None:
+            def in_lanes(loop: ir.Map) -> None:
+                lane = loop.axes[0].index
+                self._scheduler.set([self._columns], [column + panel * width + lane])
+                write((panel * tiles + tile) * self._height * width + lane, row, top)
+
+            with self._serial.counting(panels, limit) as panel, self._serial.counting(tiles) as tile:
+                row, top = self._rows_of(first_tile + tile)
+                self._scheduler.in_lanes(width, in_lanes)
+
+        def keep(first: Index, values: list[Value]) -> None:
+            for number, value in enumerate(values):
+                builder.store(sums, first + number * width, value)
+
+        def advance(first: Index, row: Index, top: Index) -> None:
+            def step(number: Index, totals: list[Value]) -> list[Value]:
+                position = self._set_depth([done + number])
+                return self._add_products(totals, self._factor(self._found.along), top, None, position)
+
+            so_far = [builder.load(sums, first + number * width) for number in range(self._height)]
+            keep(first, fold(builder, _STREAMS, so_far, step, 1, depth.extent - done))
+
+        each_tile(lambda first, row, top: keep(first, self._inits(top)))
+        with builder.loop(ir.axis(ceil_div(depth.extent, _STREAMS)), through_memory=True) as loop:
+            done = loop.axis.index * _STREAMS
+            each_tile(advance)
+        each_tile(lambda first, row, top: self._finish_tile(sums, first, width, row, top))
+
+    def _rows_of(self, tile: Index) -> tuple[Index, Index]:
+        """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
+        builder, rows, row = self._builder, volume(self._rows), tile * self._height
+        if not rows % self._height:
+            return row, row
+        highest = ir.const(S64, rows - self._height)
+        return row, builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number)
 
     def _factor(self, value: Value) -> Value:
         self._scheduler.run(backward_slice([*self._loop.body, *self._found.inner.body], [value]))
@@ -161,7 +213,7 @@ class _Tiling:
         top: Index,
         loop: ir.Map,
     ) -> None:
-        builder, scheduler, found, dtype = self._builder, self._scheduler, self._found, self._dtype
+        builder, scheduler, found = self._builder, self._scheduler, self._found
         lane, width = loop.axes[0].index, loop.axes[0].extent
         scheduler.set([self._columns], [column + lane])
 
@@ -173,28 +225,39 @@ class _Tiling:
             step = self._set_depth(position)
             offset = (panel * volume(self._depth) + step) * width + lane
             along = builder.load(packed, offset) if packed else self._factor(found.along)
-            added = []
-            for number, total in enumerate(sums):
-                self._set_row(top + number)
-                across = builder.load(strip, step * self._height + number) if strip else self._factor(found.across)
-                product = builder.op("multiply", dtype, across, along, detail=found.product.detail)
-                added.append(builder.op("add", dtype, total, product))
-            return added
+            return self._add_products(sums, along, top, strip, step)
 
-        inits = []
-        for number in range(self._height):
-            self._set_row(top + number)
-            inits.append(self._factor(found.inner.reductions[0].inits[0]))
-        sums = accumulate([], inits)
+        sums = accumulate([], self._inits(top))
         if top is row and code_size(self._epilogue) <= _SHORT_EPILOGUE:
             for number, total in enumerate(sums):
                 self._finish(row + number, total)
             return
-        tile = Buffer(dtype, self._height * width, "tile")
+        tile = Buffer(self._dtype, self._height * width, "tile")
         for number, total in enumerate(sums):
             builder.store(tile, lane + number * width, total)
-        with self._serial.counting(self._height, volume(self._rows) - row) as number_left:
-            self._finish(row + number_left, builder.load(tile, (row - top + number_left) * width + lane))
+        self._finish_tile(tile, lane, width, row, top)
+
+    def _inits(self, top: Index) -> list[Value]:
+        inits = []
+        for number in range(self._height):
+            self._set_row(top + number)
+            inits.append(self._factor(self._found.inner.reductions[0].inits[0]))
+        return inits
+
+    def _add_products(
+        self, sums: list[Value], along: Value, top: Index, strip: Buffer | None, step: Index
+    ) -> list[Value]:
+        builder, found, added = self._builder, self._found, []
+        for number, total in enumerate(sums):
+            self._set_row(top + number)
+            across = builder.load(strip, step * self._height + number) if strip else self._factor(found.across)
+            product = builder.op("multiply", self._dtype, across, along, detail=found.product.detail)
+            added.append(builder.op("add", self._dtype, total, product))
+        return added
+
+    def _finish_tile(self, sums: Buffer, first: Index, width: int, row: Index, top: Index) -> None:
+        with self._serial.counting(self._height, volume(self._rows) - row) as number:
+            self._finish(row + number, self._builder.load(sums, first + (row - top + number) * width))
 
     def _finish(self, row: Index, total: Value) -> None:
         self._set_row(row)
