@@ -88,6 +88,8 @@ def test_functions_against_python(evaluate, opcode):
         ("sign(x)", [-0.0, NAN, -3], 0, [-0.0, NAN, -1]),
         ("erf(x)", [-0.0, INF], 0, [-0.0, 1]),
         ("compare(x, y), direction=LT, type=TOTALORDER", [-0.0, INF, -NAN], [0.0, NAN, -INF], [1, 1, 1]),
+        ("compare(x, y), direction=LT, order=TOTAL", [-0.0, INF, -NAN], [0.0, NAN, -INF], [1, 1, 1]),
+        ("compare(x, y), direction=LT, order=PARTIAL", [-0.0, INF, -NAN], [0.0, NAN, -INF], [0, 0, 0]),
         ("compare(x, y), direction=LT", [-0.0, INF, -NAN], [0.0, NAN, -INF], [0, 0, 0]),
         (
             "reduce-precision(x), exponent_bits=5, mantissa_bits=10",

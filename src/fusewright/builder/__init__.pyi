@@ -177,6 +177,7 @@ class Builder(Core):
         /,
         direction: str,
         type: str | None = None,
+        order: str | None = None,
         *,
         shape: ResultShape | None = None,
     ) -> Value: ...

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusewright.hlo.dtypes import BY_NUMPY, F32, F64
 from fusewright.hlo.graph import Instruction
+from fusewright.hlo.ops.elementwise import is_total_order
 from fusewright.interpreter import functions
 from fusewright.interpreter.numbers import convert, dtype_of, flush, make_complex, order_key, widen
 from fusewright.interpreter.rules import Machine, Value, rule
@@ -129,7 +130,7 @@ def clamp(machine: Machine, instruction: Instruction, low: np.ndarray, x: np.nda
 
 @rule("compare")
 def compare(machine: Machine, instruction: Instruction, x: np.ndarray, y: np.ndarray) -> Value:
-    if instruction.attrs["type"] == "TOTALORDER":
+    if is_total_order(instruction.attrs, instruction.operands[0].shape.dtype):
         x, y = order_key(x), order_key(y)
     elif x.itemsize < 4:
         x, y = widen(x), widen(y)

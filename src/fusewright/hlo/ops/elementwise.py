@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from fusewright.errors import Error
 from fusewright.hlo import codecs
-from fusewright.hlo.dtypes import C64, C128, F32, F64, PRED, Kind
+from fusewright.hlo.dtypes import C64, C128, F32, F64, PRED, DType, Kind
 from fusewright.hlo.ops.checks import check_array
 from fusewright.hlo.ops.table import INTEGER, Attr, op, optional
 from fusewright.hlo.shapes import Shape
@@ -102,14 +105,22 @@ def is_finite_shape(x: Shape) -> Shape:
     elementwise=True,
     direction=Attr(codecs.one_of("EQ", "NE", "LT", "LE", "GT", "GE")),
     type=optional(codecs.one_of(*_ORDERS)),
+    order=optional(codecs.one_of("PARTIAL", "TOTAL")),  # what newer XLA writes in place of `type`
 )
-def compare_shape(x: Shape, y: Shape, *, direction: str, type: str | None) -> Shape:
+def compare_shape(x: Shape, y: Shape, *, direction: str, type: str | None, order: str | None) -> Shape:
     _check_same(x, y)
+    if order == "TOTAL" and x.dtype.is_complex:
+        raise Error(f"cannot use order=TOTAL on {x}: complex numbers have no order")
     if type is not None and x.dtype.kind not in _ORDERS.get(type, ()):
         raise Error(f"cannot use type={type} on {x}")
     if x.dtype.is_complex and direction not in ("EQ", "NE"):
         raise Error(f"cannot use direction={direction} on {x}: complex numbers have no order")
     return Shape(PRED, x.dims)
+
+
+def is_total_order(attrs: Mapping[str, Any], dtype: DType) -> bool:
+    """Does a compare put -0.0 below +0.0, and NaNs at the ends?"""
+    return dtype.is_float and (attrs.get("type") == "TOTALORDER" or attrs.get("order") == "TOTAL")
 
 
 @op("select", elementwise=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusewright.hlo.dtypes import F32, F64, PRED, DType
+from fusewright.hlo.ops.elementwise import is_total_order
 from fusewright.loops.builder import Builder
 from fusewright.loops.ir import CONTRACTIBLE
 from fusewright.loops.scalar import Scalar
@@ -44,7 +45,7 @@ def _apply(opcode: str, attrs: Mapping[str, Any], dtype: DType, result: DType, e
         case "bitcast-convert":
             return bitcast(elements[0], dtype, result)
         case "compare":
-            return (compare(elements[0], elements[1], dtype, attrs["direction"], attrs.get("type") == "TOTALORDER"),)
+            return (compare(elements[0], elements[1], dtype, attrs["direction"], is_total_order(attrs, dtype)),)
         case "complex":
             return elements[0] + elements[1]
         case "real":
