@@ -127,7 +127,7 @@ class Memory:
         return code.pure("OpAccessChain", code.pointer_type(storage, element), self._locals[buffer], number)
 
     def _narrow_type(self, dtype: DType) -> Id | None:
-        """If the device can load and store one on its own. Only an address in one integer may become a pointer to it."""
+        """If the device can load and store one alone. Only an address in one integer may become a pointer to it."""
         code, features, bits = self._code, self._code.features, 8 * dtype.itemsize
         if not (features.int64 and (features.storage8 if bits == 8 else features.storage16)):
             return None
