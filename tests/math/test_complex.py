@@ -98,6 +98,7 @@ def unary_case(name, dtype):
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("options", [{}, {"target": "interpreter"}], ids=["native", "interpreter"])
 def test_function(run, options, name, dtype):
     z, want = unary_case(name, dtype)
     (got,) = run([(dtype, f"{name}(x)")], z, **options)
