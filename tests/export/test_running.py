@@ -97,7 +97,7 @@ def test_subnormals_are_flushed_only_if_asked_and_on_every_thread(machine, ftz):
 def test_code_for_a_processor_runs_on_that_one(machine, arch, cpu):
     if platform.machine() == "aarch64":
         pytest.skip("only an emulator can be any processor")
-    module = fw.parse(EXAMPLES / "attention.hlo")
+    module = fw.parse(EXAMPLES / "mlp_train_step.hlo")
     args = random_floats(module)
     for got, want in zip(machine.run(module, args, cpu, arch=arch, threads=2), interpret(module, *args), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
