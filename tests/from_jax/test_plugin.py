@@ -19,6 +19,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "train_unchanged.py"
 def python(*arguments, platforms="fusewright"):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     environment |= {"JAX_PLATFORMS": platforms} if platforms else {}
+    environment["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # to compile the reference sooner
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
@@ -27,7 +28,7 @@ def python(*arguments, platforms="fusewright"):
 @pytest.mark.parametrize("trap", ["pending_exception", "exiting", "interrupts", "deadlock", "wrong_data"])
 def test_trap(trap):
     done = python(CHECKS / "traps.py", trap)
-    assert (done.stdout, done.stderr) == ("ok\n", "")
+    assert (done.stdout, done.stderr) == ("ok\nok\n" if trap == "exiting" else "ok\n", "")
 
 
 def test_arrays_and_programs():
@@ -43,47 +44,37 @@ def test_an_unchanged_script_learns_what_it_does_on_xla():
     assert figures[-1] > 0.95
 
 
-UNSELECTED = """
+UNSELECTED_THEN_BESIDE = """
 import json, sys
-import jax, jax.extend.backend
+import jax, jax.extend.backend, numpy as np
 from jax._src import compiler
 from jax._src.interpreters import mlir
 
 before = mlir.lower_jaxpr_to_module, compiler.compile_or_get_cached
-platforms = [jax.default_backend(), jax.devices()[0].platform, jax.local_devices()[0].platform]
+seen = {"platforms": [jax.default_backend(), jax.devices()[0].platform, jax.local_devices()[0].platform]}
+seen["platforms"] += jax.extend.backend.backends()
 try:
-    refusal = str(jax.devices("fusewright"))
+    jax.devices("fusewright")
 except RuntimeError as error:
-    refusal = str(error)
-print(json.dumps({
-    "platforms": platforms,
-    "started": list(jax.extend.backend.backends()),
-    "patched": before != (mlir.lower_jaxpr_to_module, compiler.compile_or_get_cached),
-    "loaded": sorted(name for name in sys.modules if name.startswith(("fusewright", "llvmlite"))),
-    "refusal": refusal,
-}))
+    seen["refusal"] = str(error)
+seen["patched"] = before != (mlir.lower_jaxpr_to_module, compiler.compile_or_get_cached)
+seen["loaded"] = sorted(name for name in sys.modules if name.startswith(("fusewright", "llvmlite")))
+
+jax.config.update("jax_platforms", "cpu,fusewright")
+jax.extend.backend.clear_backends()
+double, subnormal = jax.jit(lambda x: x * 2), np.float32(1e-40)
+results = double(subnormal), double(jax.device_put(subnormal, jax.devices("fusewright")[0]))
+seen["keeps subnormals"] = {y.device.platform: y.item() > 0 for y in results}
+print(json.dumps(seen))
 """
 
 
-def test_nothing_changes_for_someone_who_does_not_select_it():
-    done = python("-W", "error", "-c", UNSELECTED, platforms=None)
+def test_nothing_changes_until_it_is_selected():
+    done = python("-W", "error", "-c", UNSELECTED_THEN_BESIDE, platforms=None)
     seen = json.loads(done.stdout)
-    assert "fusewright" not in seen["platforms"] + seen["started"]
+    assert "fusewright" not in seen["platforms"]
     assert "usewright" not in done.stderr
     assert not seen["patched"]
     assert seen["loaded"] == ["fusewright", "fusewright.jax", "fusewright.jax.plugin"]
     assert "JAX_PLATFORMS" in seen["refusal"]
-
-
-BESIDE = """
-import jax, numpy as np
-
-jax.config.update("jax_platforms", "cpu,fusewright")
-double, subnormal = jax.jit(lambda x: x * 2), np.float32(1e-40)
-for y in double(subnormal), double(jax.device_put(subnormal, jax.devices("fusewright")[0])):
-    print(y.device.platform, y.item() > 0)
-"""
-
-
-def test_it_can_stand_beside_the_default_platform():
-    assert python("-c", BESIDE, platforms=None).stdout == "cpu False\nfusewright True\n"
+    assert seen["keeps subnormals"] == {"cpu": False, "fusewright": True}

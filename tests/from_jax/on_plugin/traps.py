@@ -16,6 +16,7 @@ import pytest
 
 SMALL, LARGE = np.ones(4, np.float32), np.ones(1 << 16, np.float32)
 THREADS = 4
+KEPT = []
 
 increment = jax.jit(lambda x: x + 1)
 
@@ -31,23 +32,18 @@ def pending_exception():
 
 
 def exiting():
-    """Arrays are destroyed, read and made while the interpreter is being taken apart."""
+    """Arrays are destroyed, read and made while the interpreter is being taken apart. This prints a second ok."""
 
     class Late:
         def __init__(self):
-            self.itself, self.x = self, increment(LARGE)
-            self.read, self.write = memoryview, os.write
+            self.x = increment(LARGE)
+            self.read, self.expected, self.write = memoryview, (LARGE + 1).tobytes(), os.write
 
         def __del__(self):
-            self.write(1, b"" if self.read(self.x)[0] == 2 else b"wrong")
+            self.write(1, b"ok\n" if self.read(self.x).tobytes() == self.expected else b"wrong\n")
 
-    sys.kept = np.kept = jax.kept = [
-        increment(SMALL),
-        increment(LARGE),
-        np.asarray(increment(LARGE)),
-        increment,
-        Late(),
-    ]
+    KEPT.extend([increment(SMALL), increment(LARGE), np.asarray(increment(LARGE)), Late()])
+    np.kept = jax.kept = increment(LARGE)
     atexit.register(lambda: increment(SMALL).block_until_ready())
 
 
@@ -100,9 +96,9 @@ def _together(work, arrays):
 def deadlock():
     """jaxlib holds an array's lock while it asks for the dimensions."""
     arrays = [increment(SMALL * n) for n in range(100)]
-    increment(arrays[0])
-    for results in _together(lambda x: (x.format, increment(x), np.asarray(x))[1], arrays):
-        assert [y.tolist() for y in results] == [[n + 2] * 4 for n in range(100)]
+    increment(SMALL) + arrays[0]
+    for results in _together(lambda x: increment(jax.device_get(x)) + x, arrays):
+        assert [y.tolist() for y in results] == [[2 * n + 3] * 4 for n in range(100)]
 
 
 def wrong_data():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import array, compiler, dlpack, xla_bridge
+from jax._src import array, compiler, dlpack, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
 from jax._src.lib import xla_client
@@ -29,6 +29,8 @@ def start() -> Any:
 @functools.cache
 def _install() -> None:
     xla_client.load_pjrt_plugin_with_c_api(PLATFORM, table.capsule())
+    for utility in (source_info_util, traceback_util):  # or they would take our wrappers for the user's code
+        utility.register_exclusion(__file__)
     _wrap(mlir, "lower_jaxpr_to_module", _lower_as_for_cpu)
     _wrap(_export, "default_export_platform", lambda original: _lent(original()))
     _wrap(compiler, "compile_or_get_cached", _compile)
