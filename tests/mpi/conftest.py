@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-# The first needs no network at all. MPIEXEC names another, such as Open MPI's.
+# The first needs no network at all.
 LAUNCHERS = ("mpiexec.gforker", "mpiexec")
 SHARED_MEMORY_ONLY = {"UCX_TLS": "self,sm", "OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1"}
 HANG_SECONDS = 300
@@ -20,8 +20,7 @@ HANG_SECONDS = 300
 def launch():
     """Runs Python with these arguments on so many ranks, and returns the exit status and all that was printed."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    names = [os.environ["MPIEXEC"]] if "MPIEXEC" in os.environ else LAUNCHERS
-    launcher = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    launcher = next(filter(None, (shutil.which(name, path=path) for name in LAUNCHERS)), None)
     if not launcher or not importlib.util.find_spec("mpi4py"):
         pytest.skip("needs mpi4py and mpiexec")
 

@@ -21,6 +21,8 @@ _GRACE_SECONDS = 1.0
 class _Team(Protocol):
     def break_off(self, error: BaseException) -> None: ...
 
+    def is_relayed(self, error: BaseException) -> bool: ...
+
     def leave(self) -> None: ...
 
 
@@ -43,8 +45,9 @@ def end_job(error: BaseException) -> None:
     """Tell the other ranks, and have MPI end them all when this process exits. They may be anywhere, even asleep."""
     if MPI.COMM_WORLD.size == 1:
         return
-    how = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-    sys.stderr.write(f"fusewright: rank {MPI.COMM_WORLD.rank} {how}, which ends the job\n")
+    if not any(team.is_relayed(error) for team in _TEAMS):
+        how = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        sys.stderr.write(f"fusewright: rank {MPI.COMM_WORLD.rank} {how}, which ends the job\n")
     for team in _TEAMS:
         team.break_off(error)
     sys.stdout.flush()

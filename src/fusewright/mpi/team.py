@@ -81,7 +81,7 @@ class Team:
             raise
         for rank, failure in enumerate(self.share(None)):
             if failure is not None:
-                raise Error(f"rank {rank} failed: {failure}")
+                raise self._relayed(f"rank {rank} failed: {failure}")
 
     def share(self, value: Any) -> list[Any]:
         """Every rank's value, as JSON carries it."""
@@ -107,7 +107,7 @@ class Team:
                 return function(*args)
             except BaseException as error:
                 self._failure = ending.describe(error)
-                if not self._is_relayed(error):
+                if not self.is_relayed(error):
                     self._tell_all(Kind.FAILED, f"rank {self.rank} failed: {self._failure}")
                 raise
 
@@ -153,7 +153,7 @@ class Team:
         """This rank takes no more steps, and so neither can the others."""
         if self._broken is None:
             self._broken = (
-                str(error) if self._is_relayed(error) else f"rank {self.rank} failed: {ending.describe(error)}"
+                str(error) if self.is_relayed(error) else f"rank {self.rank} failed: {ending.describe(error)}"
             )
             self._tell_all(Kind.BROKEN, self._broken)
 
@@ -193,7 +193,7 @@ class Team:
         self._known = cause
         return Error(cause)
 
-    def _is_relayed(self, error: BaseException) -> bool:
+    def is_relayed(self, error: BaseException) -> bool:
         return isinstance(error, Error) and error.cause == self._known
 
     def _tell_all(self, kind: Kind, text: str) -> None:
