@@ -15,10 +15,10 @@ def initialize() -> None:
 
 
 def _start() -> Any:
-    import jax
+    from jax._src import config
 
     # With none selected JAX tries every platform, and shows this refusal only to someone who asks for ours.
-    if not jax.config.jax_platforms:
+    if not config.jax_platforms.value:
         raise RuntimeError(f"it starts only if JAX_PLATFORMS names it, as in {PLATFORM} or cpu,{PLATFORM}")
 
     from fusewright.jax.plugin.backend import start

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import array, compiler, dlpack, source_info_util, traceback_util, xla_bridge
+from jax._src import array, compiler, config, dlpack, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
-from jax._src.lib import xla_client
+from jax._src.typing import DLDeviceType
+from jaxlib import xla_client
 
 from fusewright.errors import Error
 from fusewright.jax.plugin import PLATFORM, entries, table
@@ -21,12 +22,12 @@ def start() -> Any:
     _install()
     client = xla_bridge.make_pjrt_c_api_client(PLATFORM)
     # JAX puts the arguments of a callback on its CPU platform, and many scripts ask for that by name.
-    if "cpu" not in jax.config.jax_platforms.split(","):
+    if "cpu" not in (config.jax_platforms.value or "").split(","):
         xla_bridge._backends["cpu"] = xla_bridge._init_backend("cpu")
     return client
 
 
-@functools.cache
+@functools.cache  # JAX starts its platforms again after `clear_backends`
 def _install() -> None:
     xla_client.load_pjrt_plugin_with_c_api(PLATFORM, table.capsule())
     for utility in (source_info_util, traceback_util):  # or they would take our wrappers for the user's code
@@ -95,7 +96,7 @@ def _export_through_cpu(original: Callable[..., Any], x: Any, **options: Any) ->
 
 
 def _dlpack_device(original: Callable[..., Any], x: Any) -> Any:
-    return (dlpack.DLDeviceType.kDLCPU, 0) if x.platform() == PLATFORM else original(x)
+    return (DLDeviceType.kDLCPU, 0) if x.platform() == PLATFORM else original(x)
 
 
 def _import_to_default_device(original: Callable[..., Any], x: Any, device: Any, source: Any, copy: Any) -> Any:

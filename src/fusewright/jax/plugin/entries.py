@@ -11,7 +11,7 @@ from ctypes import POINTER, Structure, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from jax._src.interpreters import mlir
-from jax._src.lib import xla_client
+from jaxlib import xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 

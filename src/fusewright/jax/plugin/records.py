@@ -6,7 +6,7 @@ import ctypes
 import enum
 from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
 from fusewright.hlo.dtypes import BY_NAME
 
@@ -95,7 +95,7 @@ def named_value(name: str, value: float | list[int]) -> NamedValue:
 class Owned(Structure):
     """A record that Python makes, and jaxlib destroys. `object` is null in one that lasts for ever."""
 
-    _fields_ = (("object", c_void_p),)
+    _fields_: ClassVar[Any] = (("object", c_void_p),)
 
     def hand_over(self) -> int:
         self.object = id(self)
