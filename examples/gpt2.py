@@ -1,6 +1,6 @@
 """Generates text with GPT-2 in plain JAX, once on XLA and once on Fusewright. The two differ only in which jit is used.
 
-It needs `pip install 'fusewright[jax]' huggingface_hub safetensors 'tokenizers>=1'`, and downloads 350 MB once.
+It needs `pip install jax huggingface_hub safetensors 'tokenizers>=1'`, and downloads 350 MB the first time.
 """
 
 import argparse

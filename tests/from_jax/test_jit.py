@@ -297,4 +297,4 @@ def test_mistakes_are_named(call, error, message):
 def test_without_jax_the_error_says_what_to_install():
     script = "import sys; sys.modules['jax'] = None; import fusewright as fw; fw.jit(abs)"
     last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
-    assert last.startswith("fusewright.errors.Error") and "fusewright[jax]" in last
+    assert last.startswith("fusewright.errors.Error") and "pip install '.[jax]'" in last

@@ -29,6 +29,7 @@ from fusewright.jax.internals import (
 )
 from fusewright.jax.lowering import PLATFORMS, lower
 from fusewright.options import Options
+from fusewright.ranks import expect_ranks
 from fusewright.targets import find_backend
 
 _MAX_SIGNATURES = 4096
@@ -214,6 +215,7 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
             raise Error(f"unknown option {name!r}{suggestion(name, known)}")
     for_jax = {name: value for name, value in settings.items() if name in _JAX_SETTINGS}
     options = {name: value for name, value in settings.items() if name not in _JAX_SETTINGS}
+    expect_ranks(options.get("comm"))
     checked = Options(**{name: value for name, value in options.items() if name != "comm"})
     find_backend(checked.target)
     if options.pop("donate", None) is not None and checked.donate:

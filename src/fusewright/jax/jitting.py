@@ -25,6 +25,6 @@ def jit(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     try:
         from fusewright.jax.functions import Jitted
     except ImportError as error:
-        advice = "pip install 'fusewright[jax]'"
-        raise Error(f"fusewright.jit needs JAX 0.10 or 0.11 ({error}); install it with {advice}") from error
+        advice = "run pip install '.[jax]' in Fusewright's folder"
+        raise Error(f"fusewright.jit needs JAX 0.10 or 0.11 ({error}); {advice}") from error
     return functools.partial(jit, **settings) if function is None else Jitted(function, settings)
