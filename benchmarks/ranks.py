@@ -104,7 +104,7 @@ def main() -> None:
     waiting = sent / BYTES_PER_SECOND + messages * SECONDS_PER_MESSAGE
     print(f"  predicted for {MACHINES} machines, and not measured: {waiting * 1e3:.2f} ms of exchanges in a step, so")
     print(f"    {MACHINES * one / (one + waiting):.0f} times the examples in a second, with this batch on each")
-    print(f"    {one / (one / MACHINES + waiting):.0f} times as fast, with this batch shared among them")
+    print(f"    {one / (one / MACHINES + waiting):.1f} times as fast, with this batch shared among them")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,15 @@ SHARED_MEMORY_ONLY = {"UCX_TLS": "self,sm", "OMPI_MCA_btl": "self,sm", "OMPI_MCA
 HANG_SECONDS = 300
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "more_ranks: launches that `make test` has no time for; ask with -m more_ranks")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "more_ranks" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("more_ranks")]
+
+
 @pytest.fixture(scope="session")
 def launch():
     """Runs Python with these arguments on so many ranks, and returns the exit status and all that was printed."""

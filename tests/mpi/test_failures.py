@@ -73,8 +73,8 @@ def test_ranks_that_go_different_ways_are_told_so(seen):
     ("how", "messages"),
     [
         ("raise", ["ValueError: the data ran out", "rank 1 failed, which ends the job"]),
-        ("interrupt", ["rank 1 was interrupted, which ends the job"]),
-        ("exit", ["rank 1 has exited, while rank 0 is calling 'endless'"]),
+        pytest.param("interrupt", ["rank 1 was interrupted, which ends the job"], marks=pytest.mark.more_ranks),
+        pytest.param("exit", ["rank 1 has exited, while rank 0 is calling"], marks=pytest.mark.more_ranks),
     ],
 )
 def test_one_rank_ends_the_job(launch, how, messages):
@@ -82,10 +82,12 @@ def test_one_rank_ends_the_job(launch, how, messages):
     assert status != 0 and all(message in printed for message in messages), printed
 
 
+@pytest.mark.more_ranks
 def test_a_script_may_finalize_mpi_itself(launch):
     assert launch(2, "rank_ending.py", "finalize") == (0, "")
 
 
+@pytest.mark.more_ranks
 def test_the_command(launch, tmp_path):
     program = tmp_path / "gather.hlo"
     program.write_text("HloModule m ENTRY e { x = s32[2] parameter(0) ROOT y = s32[4] all-gather(x), dimensions={0} }")

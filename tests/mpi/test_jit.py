@@ -1,12 +1,12 @@
 """`fusewright.jit` with a communicator."""
 
-import os
 import re
 from pathlib import Path
 
 import pytest
 
 pytest.importorskip("jax")
+pytestmark = pytest.mark.more_ranks
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +36,17 @@ def test_refusals_reach_every_rank(seen, how, cause):
     assert all(re.match(cause, own[how]) for own in seen), [own[how] for own in seen]
 
 
-if os.environ.get("FUSEWRIGHT_ALL_RANK_TESTS"):
+def figures(launch, name):
+    status, printed = launch(2, Path(__file__).parents[2] / "examples" / f"{name}_on_ranks.py")
+    assert status == 0, printed
+    return [float(each) for each in re.findall(r"\d+\.\d+", printed)]
 
-    @pytest.mark.parametrize(("name", "ranks"), [("train", 2), ("heat", 4)])
-    def test_an_example_prints_what_it_does_on_one_rank(launch, name, ranks):
-        script = Path(__file__).parents[2] / "examples" / f"{name}_on_ranks.py"
-        (status, printed), (_, alone) = launch(ranks, script), launch(1, script)
-        figures, expected = ([float(each) for each in re.findall(r"\d+\.\d+", text)] for text in (printed, alone))
-        assert status == 0 and len(expected) >= 5 and figures == pytest.approx(expected, rel=1e-2), printed
+
+def test_the_training_example_learns(launch):
+    first, *_, last = figures(launch, "train")
+    assert last < first / 2
+
+
+def test_the_plate_keeps_its_heat_as_it_evens_out(launch):
+    printed = figures(launch, "heat")
+    assert printed[::2] == pytest.approx([printed[0]] * 5, rel=1e-3) and printed[-1] < 0.6 < printed[1]

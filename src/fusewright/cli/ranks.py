@@ -54,7 +54,8 @@ def as_rank(mpi: bool) -> Iterator[Rank]:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the second is for a missing MPI library
         cause = str(error).partition("\n")[0]
-        raise Error(f"--mpi needs mpi4py and an MPI library ({cause}); pip install 'fusewright[mpi]' mpich") from None
+        remedy = "run pip install '.[mpi]' mpich in Fusewright's folder"
+        raise Error(f"--mpi needs mpi4py and an MPI library ({cause}); {remedy}") from None
     from fusewright.mpi.ending import end_job
 
     try:
