@@ -151,6 +151,13 @@ def test_short_loops_that_are_long_together(target):
     assert fw.compile(program(text), target=target)(x) == -x.sum() - (x * x).sum()
 
 
+def test_updates_whose_combiner_loops_pause_between_them(target):
+    combiner = "fmod_f32 { a = f32[] parameter(0) b = f32[] parameter(1) r = remainder(a, b) }\n"
+    rows = np.arange(90, dtype=np.int32)[:, None] % 7
+    args = np.full((7, 3), 1e30, np.float32), rows, np.full((90, 3), 7, np.float32)
+    checked(combiner + scatter("f32", "fmod"), *args, target=target)
+
+
 def test_a_loop_of_many_trips_around_a_long_one(target):
     body = "x = get-tuple-element(s), index=1\nz = s32[700] iota(), iota_dimension=0\n"
     body += "r = tuple(next, add(multiply(x, x), z))"

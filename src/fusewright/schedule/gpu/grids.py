@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from fusewright.hlo.dtypes import S32, S64
 from fusewright.loops import ir
-from fusewright.loops.analysis import extent, is_pure
+from fusewright.loops.analysis import extent, is_pure, is_straight, walk
 from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.scalar import Scalar
 from fusewright.schedule.dims import ceil_div
 from fusewright.schedule.gpu.contractions import find_tiling, write_contraction
+from fusewright.schedule.gpu.outlines import most_trips
 from fusewright.schedule.gpu.pauses import must_pause
 from fusewright.schedule.gpu.plans import (
     Team,
@@ -46,7 +47,9 @@ def _outer_loop(statements: list[Statement]) -> ir.Map | None:
 
 
 def _without_teams(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
-    if loop := _outer_loop(statements):
+    """Nothing can pause inside an atomic update, so one thread makes all those whose combiners loop."""
+    combiners = [s.combiner.body for s in walk(statements) if isinstance(s, ir.Accumulate)]
+    if (loop := _outer_loop(statements)) and all(is_straight(body) and not most_trips(body) for body in combiners):
         return _thread_for_each(statements[:-1], loop, outside, target)
     return _one_group(statements, Team(1), outside, target)
 

@@ -9,16 +9,12 @@ from dataclasses import dataclass, field
 from fusewright.hlo.dtypes import PRED, S32, S64
 from fusewright.indexing import ZERO, Index, Var
 from fusewright.loops import ir, library
-from fusewright.loops.analysis import effects, indices, results, uses, walk
+from fusewright.loops.analysis import bodies, effects, indices, results, uses, walk
 from fusewright.loops.builder import Builder
 from fusewright.loops.ir import Buffer, Statement, Value
 
 # An update that compares and swaps goes round again for each rival that gets in first.
 _ATTEMPTS = 256
-
-
-class Endless(Exception):
-    """One statement, which cannot be taken apart, is too long by itself."""
 
 
 def most_trips(statements: Iterable[Statement]) -> float:
@@ -76,7 +72,7 @@ class Outline:
     def _parts(self, statements: Iterable[Statement]) -> list[Run | Region]:
         parts: list[Run | Region] = []
         for statement in statements:
-            if most_trips([statement]) <= self._longest:
+            if not bodies(statement) or most_trips([statement]) <= self._longest:
                 self._add(parts, [statement])
             else:
                 setup, region = self._open(statement)
@@ -111,7 +107,7 @@ class Outline:
                 self._add(parts, self._latch(statement, flag))
                 inits = [ir.Store(self.cells[carry.current], ZERO, carry.init) for carry in carries]
                 return [enter, ir.Store(counter, ZERO, ir.const(counter.dtype, 0)), *inits], Region(flag, parts, True)
-        raise Endless
+        raise AssertionError(f"a {type(statement).__name__} cannot pause")
 
     def _latch(self, loop: ir.For, flag: Buffer) -> list[Statement]:
         builder, counter, following = Builder(), self.cells[loop.axis], loop.axis.index + 1

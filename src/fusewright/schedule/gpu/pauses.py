@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from fusewright.errors import Error
 from fusewright.hlo.dtypes import PRED, S32
 from fusewright.indexing import ZERO, Var
 from fusewright.loops import ir
@@ -20,7 +19,7 @@ from fusewright.loops.cloning import Cloner
 from fusewright.loops.ir import Buffer, Kernel, Statement, Value
 from fusewright.loops.scalar import Scalar, Variable
 from fusewright.program.steps import Launch, Loop, Step, nested
-from fusewright.schedule.gpu.outlines import Endless, Outline, Region, Run, most_trips
+from fusewright.schedule.gpu.outlines import Outline, Region, Run, most_trips
 from fusewright.schedule.gpu.target import GpuTarget
 from fusewright.schedule.gpu.workgroups import Grid, Place
 from fusewright.schedule.serial import Serial
@@ -46,7 +45,7 @@ def pause_long_kernels(steps: list[Step], target: GpuTarget, schedule: Schedule)
     def relaunch(launch: Launch) -> list[Step]:
         kernel = launch.kernel
         if kernel not in made:
-            made[kernel] = _kernels(launch, target, schedule) if must_pause(kernel.body, target) else []
+            made[kernel] = _kernels(kernel, target, schedule) if must_pause(kernel.body, target) else []
         if not made[kernel]:
             return [launch]
         scratch = {param: Buffer(param.dtype, param.size, param.name) for param in made[kernel][-1].params}
@@ -63,13 +62,9 @@ def pause_long_kernels(steps: list[Step], target: GpuTarget, schedule: Schedule)
     visit(steps)
 
 
-def _kernels(launch: Launch, target: GpuTarget, schedule: Schedule) -> list[Kernel]:
+def _kernels(kernel: Kernel, target: GpuTarget, schedule: Schedule) -> list[Kernel]:
     """One that sets all threads running, one that clears the flag `unfinished`, and the one that pauses."""
-    try:
-        writer = _Writer(launch.kernel, target)
-    except Endless:
-        cause = f"'{launch.name}' has a combiner that may take more trips than the device's loops allow"
-        raise Error(cause, launch.computes[-1].place) from None
+    writer = _Writer(kernel, target)
     return [*schedule(_zeroing(writer.positions)), *schedule(_zeroing(writer.unfinished)), writer.write()]
 
 
