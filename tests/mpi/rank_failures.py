@@ -90,6 +90,15 @@ def interruption(comm):
     yield outcome(run, X)
 
 
+def failure_seen_by_one(comm):
+    """It comes after the last exchange, so the other rank has its result."""
+    fw.register_custom_call("late", lambda x: (comm.Barrier(), x[RANK:])[1])
+    late = 'all-reduce(x), to_apply=add  z = f32[3] custom-call(y), custom_call_target="late"'
+    run = fw.compile(program(late).replace("all-reduce(y), to_apply=add", "copy(z)"), comm=comm)
+    yield outcome(run, X)
+    yield outcome(run, X)
+
+
 def different_calls(comm):
     executables = [fw.compile(program(operation), comm=comm) for operation in ("copy(x)", "abs(x)")]
     yield outcome(executables[RANK], X)
@@ -101,6 +110,15 @@ def call_against_compilation(comm):
     yield outcome(run, X) if RANK else outcome(fw.compile, program(), comm=comm)
 
 
-SCENES = refusals, sharing, recovery, recovery_on_the_host, interruption, different_calls, call_against_compilation
+SCENES = (
+    refusals,
+    sharing,
+    recovery,
+    recovery_on_the_host,
+    interruption,
+    failure_seen_by_one,
+    different_calls,
+    call_against_compilation,
+)
 outcomes = {scene.__name__: list(scene(MPI.COMM_WORLD.Dup())) for scene in SCENES}
 Path(sys.argv[1], str(RANK)).write_bytes(pickle.dumps(outcomes))

@@ -62,6 +62,12 @@ def test_a_wait_in_native_code_can_be_interrupted(seen):
     assert seen["interruption"][1] == (SUM, SUM)
 
 
+def test_ranks_never_go_on_from_different_calls(seen):
+    (result, failure), afterwards = seen["failure_seen_by_one"]
+    assert result == SUM and "returned a wrong value" in failure
+    assert all("rank 1 failed" in each and "returned a wrong value" in each for each in afterwards)
+
+
 def test_ranks_that_go_different_ways_are_told_so(seen):
     diverged, afterwards = seen["different_calls"]
     assert all("as compiled in step 1, but rank 1 is calling 'm', as compiled in step 2" in each for each in diverged)

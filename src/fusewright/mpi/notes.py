@@ -29,7 +29,7 @@ class Note(NamedTuple):
 
 class Farewell(NamedTuple):
     rank: int
-    steps: int  # that it took part in before it exited
+    steps: int  # that it finished before it exited
 
 
 class Mailbox:

@@ -136,8 +136,10 @@ class Team:
             if kind is Kind.BROKEN:
                 self._broken = text
                 raise self._relayed(text)
-            if kind is Kind.FAILED and in_call and step <= self.step:
+            if kind is Kind.FAILED and in_call and step == self.step:
                 raise self._relayed(text)
+            if kind is Kind.FAILED and in_call and step < self.step:  # this rank went on from a call that failed
+                self._give_up(text)
             if kind is Kind.WAITING and step == self.step and text != self._doing:
                 self._give_up(_diverged((rank, text), (self.rank, self._doing)))
         if (farewell := self._mailbox.farewell()) and farewell.steps < self.step:
@@ -159,7 +161,7 @@ class Team:
 
     def leave(self) -> None:
         if self._mailbox:
-            self._mailbox.close(self.step)
+            self._mailbox.close(self.step - bool(self._failure))
             self._mailbox = None
 
     def _still_counts(self, note: Note) -> bool:
