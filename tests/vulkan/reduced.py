@@ -11,7 +11,7 @@ _find_features = device.find_features
 LEAST = {
     name: value
     for name, value in vars(Features()).items()
-    if name not in ("resident_threads", "loop_trips", "folds_constants", "gains_by_unrolling")
+    if name not in ("resident_threads", "loop_trips", "optimises_wrongly", "gains_by_unrolling")
     and not name.startswith(("preserves", "rounds", "flushes", "independent"))
 }
 

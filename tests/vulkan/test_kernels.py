@@ -49,6 +49,14 @@ def test_integer_ops_at_the_ends_of_their_types(target, t):
     checked(elementwise(f"{t}[{x.size}]", *calls), x, y, target=target, max_unroll=1)
 
 
+@pytest.mark.parametrize("t", ["u32", "u64"])
+def test_bits_from_two_words_are_selected_beside_one_of_them(target, t):
+    x, y = np.random.default_rng(0).integers(0, 1 << 32, (2, 64), t.replace("u", "uint"))
+    mask = f"{t}[64] broadcast({t}[] constant(2147483647)), dimensions={{}}"
+    calls = mask, "compare(x, y), direction=LT", "select(r1, or(and(x, r0), and(y, not(r0))), y)"
+    checked(elementwise(f"{t}[64]", *calls), x, y, target=target, max_unroll=1)
+
+
 def test_a_widened_integer_compares_with_a_constant(target):
     text = "x = s32[5] parameter(0)\nsix = s64[5] broadcast(s64[] constant(6)), dimensions={}\n"
     text += "wide = s64[5] convert(x)\nr = compare(wide, six), direction=LE"

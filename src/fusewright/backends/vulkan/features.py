@@ -42,7 +42,7 @@ class Features:
     loop_trips: int | None = None  # how many a subgroup may take in all, after which its loops end silently
     exact_division: bool = False  # quotients and square roots are correctly rounded
     fused_multiply_add: bool = False  # `Fma` rounds once
-    folds_constants: bool = False  # it takes x * 0 for 0 and x + 0 for x, whatever the float controls say
+    optimises_wrongly: bool = False  # so some values have to be hidden from it
     gains_by_unrolling: bool = True  # lavapipe's time to compile grows as the square of a kernel's accesses
 
     def with_driver(self, driver_id: int) -> Features:
@@ -53,7 +53,7 @@ class Features:
                 resident_threads=1 << 12,
                 loop_trips=65535,
                 exact_division=True,
-                folds_constants=True,
+                optimises_wrongly=True,
                 gains_by_unrolling=False,
             )
         return replace(self, fused_multiply_add=driver_id in (*_AMD_DRIVERS, _NVIDIA_DRIVER))

@@ -110,11 +110,11 @@ class Floats:
         return self._code.pure(f"OpBitwise{op}", self._code.type(U32), first, second)
 
     def _hidden(self, value: Id, dtype: DType) -> Id:
-        """A float that may be a constant, which the driver must not find out if it would then fold `inf * 0`."""
-        if not self._code.features.folds_constants:
+        """For a float that may be a constant."""
+        if not self._code.features.optimises_wrongly:
             return value
         low, *rest = self._words(value, dtype)
-        return self._from_words([self._bitwise("Xor", low, self._parameters.hidden_zero()), *rest], dtype)
+        return self._from_words([self._parameters.hide(low, U32), *rest], dtype)
 
     def _flush(self, value: Id, dtype: DType) -> Id:
         if not self._flushes_by_hand or dtype is not F32 or value in self._flushed:
@@ -129,9 +129,8 @@ class Floats:
     def _copy_sign(self, dtype: DType, size: Id, source: Id) -> Id:
         *rest, top = self._words(size, dtype)
         sign = self._bitwise("And", self._words(source, dtype)[-1], self._code.word(_SIGN))
-        return self._from_words(
-            [*rest, self._bitwise("Or", self._bitwise("And", top, self._code.word(~_SIGN)), sign)], dtype
-        )
+        signed = self._bitwise("Or", self._bitwise("And", top, self._code.word(~_SIGN)), sign)
+        return self._from_words([*rest, self._parameters.hide(signed, U32)], dtype)
 
     def _extremum(self, op: ir.Op, a: Id, b: Id) -> Id:
         """GLSL's own lose NaNs, and take either zero."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.backends.vulkan.spirv.code import Code, named
-from fusewright.hlo.dtypes import U32, U64
+from fusewright.backends.vulkan.spirv.integers import from_halves
+from fusewright.hlo.dtypes import U32, U64, DType
 from fusewright.loops.ir import Buffer
 from fusewright.spirv.module import Id
 
@@ -36,11 +37,19 @@ class Parameters:
         )
         return code.pure("OpLoad", self._pair, entry, ALIGNED, _ADDRESS_BYTES)
 
-    def hidden_zero(self) -> Id:
-        """A word that is 0, as the last bit of any address is, though no driver can tell."""
+    def hide(self, value: Id, dtype: DType) -> Id:
+        """The same integer, but one whose origin lavapipe cannot see.
+
+        It takes x * 0 for 0 and x + 0 for x, whatever the float controls say. And with AVX-512, LLVM may mix up the
+        operands of a chain of bitwise ops that ends in a select. So this adds a 0 made from the last bit of an address.
+        """
         code, word = self._code, self._code.type(U32)
+        if not code.features.optimises_wrongly:
+            return value
         low = code.pure("OpCompositeExtract", word, self._push_constant(0), 0)
-        return code.pure("OpBitwiseAnd", word, low, code.word(1))
+        zero = code.pure("OpIMul", word, code.pure("OpBitwiseAnd", word, low, code.word(1)), low)
+        addend = from_halves(code, [zero, zero], dtype) if dtype.bits == 64 else zero
+        return code.pure("OpIAdd", code.type(dtype), value, addend)
 
     def _push_constant(self, position: int) -> Id:
         code = self._code

@@ -19,6 +19,7 @@ from fusewright.options import Options
 from fusewright.schedule.gpu.lanes import unroll_lanes
 from fusewright.spirv.module import Id
 
+_BITWISE = ("and", "or", "xor", "not")
 _ESTIMATES = ("rough_reciprocal", "rough_rsqrt")
 
 
@@ -104,7 +105,8 @@ class StatementWriter:
             return self._floats.bitcast(args[0], op.dtype)
         if source.is_float:
             return self._floats.op(op, args, self._contracts)
-        return integer_op(code, opcode, op.dtype, source, args)
+        value = integer_op(code, opcode, op.dtype, source, args)
+        return self._context.parameters.hide(value, source) if opcode in _BITWISE and source is not PRED else value
 
     def _library(self, op: ir.Op, args: list[Id]) -> Id:
         code, definition = self._code, library.definition(op)
