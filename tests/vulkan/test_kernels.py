@@ -133,6 +133,14 @@ def test_workgroups_that_are_too_many_for_one_row(target, monkeypatch):
     checked(elementwise("s32[12345]", "add(x, y)"), target=target)
 
 
+def test_arrays_too_large_for_32_bit_indices(target, monkeypatch):
+    for module in ("indices", "memory"):
+        monkeypatch.setattr(f"fusewright.backends.vulkan.spirv.{module}.WORD_RANGE", 50)
+    text = "x = s16[36,70] parameter(0)\np = pad(x, s16[] constant(5)), padding=1_2x-3_1_1\nt = negate(x)\n"
+    text += "s = reduce(x, s16[] constant(0)), dimensions={1}, to_apply=sub_s16\nr = tuple(p, t, s)"
+    assert "OpIAdd %ulong" in checked(program(text), target=target, cache=False).emit("spirv")
+
+
 def test_more_arguments_than_push_constants_hold(target):
     lines = "".join(f"x{n} = f32[9] parameter({n})\ns{n + 1} = add(s{n}, x{n})\n" for n in range(1, 40))
     assert kernel_count(checked(program(f"s1 = f32[9] parameter(0)\n{lines}"), target=target)) == 1

@@ -8,9 +8,11 @@ from fusewright.hlo.dtypes import PRED, S32, S64, DType
 from fusewright.indexing import Div, Index, Mod, Var
 from fusewright.spirv.module import Id
 
+WORD_RANGE = 1 << 31
+
 
 def type_for(index: Index) -> DType:
-    return S32 if max(-index.lo, index.hi) < 1 << 31 else S64
+    return S32 if max(-index.lo, index.hi) < WORD_RANGE else S64
 
 
 class Indices:
@@ -38,7 +40,7 @@ class Indices:
 
     def below(self, index: Index, extent: int) -> Id:
         """Whether 0 <= index < extent."""
-        code, dtype = self._code, type_for(index) if extent <= 1 << 31 else S64
+        code, dtype = self._code, type_for(index) if extent <= WORD_RANGE else S64
         return code.pure("OpULessThan", code.type(PRED), self.value(index, dtype), code.constant(dtype, extent))
 
     def guarded(self, index: Index, extent: int) -> Index:

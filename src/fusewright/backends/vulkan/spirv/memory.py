@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewright.backends.vulkan.spirv.code import Code, named
-from fusewright.backends.vulkan.spirv.indices import Indices
+from fusewright.backends.vulkan.spirv.indices import WORD_RANGE, Indices
 from fusewright.backends.vulkan.spirv.integers import field, resize, with_field
 from fusewright.backends.vulkan.spirv.parameters import ALIGNED, READ_ONLY, Parameters, element_pointer
 from fusewright.hlo.dtypes import PRED, S32, S64, U32, U64, DType
@@ -170,7 +170,7 @@ class Memory:
         """To the aligned `count` elements among which the index lies, as one value of that type."""
         code, size, address = self._code, count * buffer.dtype.itemsize, self._parameters.address(buffer)
         qualities = ("Coherent",) if buffer in self._coherent else () if buffer in self._written else READ_ONLY
-        if buffer.byte_size < 1 << 31:
+        if buffer.byte_size < WORD_RANGE:
             return element_pointer(code, address, type, size, self._indices.value(index // count, S32), qualities)
         # A driver may work out an array's offsets in 32 bits.
         long, offset = code.type(S64), self._indices.value(index // count * size, S64)
