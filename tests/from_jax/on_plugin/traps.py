@@ -2,6 +2,7 @@
 
 import atexit
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -49,6 +50,7 @@ def exiting():
 
 def interrupts():
     """Ctrl-C arrives as KeyboardInterrupt, inside the `try`, whatever the call was doing."""
+    gc.disable()  # Python drops an interrupt that lands in JAX's hook on the collector, on any platform
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     x = increment(increment(SMALL))
     forever = jax.jit(lambda x: jax.lax.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0001 % 1 + 1, x))
@@ -57,10 +59,11 @@ def interrupts():
     def interrupt(call, after):
         try:
             signal.setitimer(signal.ITIMER_REAL, after)
-            while True:
+            for _ in range(100_000):
                 assert call()[0] == 4
         except KeyboardInterrupt:
-            pass
+            return
+        pytest.fail("the interrupt was lost")
 
     for n in range(200):
         interrupt(lambda: np.asarray(increment(x if n % 2 else SMALL * 3)), after=(n + 20) * 5e-6)  # noqa: B023

@@ -34,7 +34,10 @@ def report(exception: BaseException) -> int:
     if isinstance(exception, MemoryError):
         return failure(Code.RESOURCE_EXHAUSTED, f"Fusewright: out of memory: {exception}").hand_over()
     if threading.current_thread() is threading.main_thread():
-        raise exception
+        try:
+            raise exception
+        finally:
+            del exception  # its traceback holds this frame, and the cycle would keep the call's arrays
     return failure(Code.INTERNAL, "".join(traceback.format_exception(exception))).hand_over()
 
 
