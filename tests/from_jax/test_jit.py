@@ -249,6 +249,33 @@ def test_results_are_committed_if_an_argument_is():
     assert [add(free, free).committed, add(free, committed).committed] == [False, True]
 
 
+@pytest.mark.parametrize("kind", ["Explicit", "Auto"])
+def test_results_keep_a_mesh_of_one_device(kind):
+    def function(x, key):
+        return x * 2, x.sum(), jax.random.split(key)
+
+    mesh = jax.make_mesh((1,), ("x",), axis_types=(jax.sharding.AxisType[kind],))
+    args = jax.device_put(X, jax.NamedSharding(mesh, jax.P("x"))), jax.random.key(0)
+    with jax.set_mesh(mesh):
+        assert_same(ours := fw.jit(function)(*args), jax.jit(function)(*args))
+        assert fw.jit(jax.random.split)(args[1]).sharding.mesh == mesh
+    assert [result.sharding.mesh for result in (*ours, fw.jit(jnp.negative)(args[0]))] == [mesh] * 4
+
+
+def test_results_are_no_transfers_and_the_guard_stays_on():
+    x, negative = jnp.ones(3), fw.jit(jnp.negative)
+    with jax.transfer_guard("disallow"):
+        result = negative(x)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
+            jnp.negative(X)
+    assert result.tolist() == [-1] * 3
+
+
+def test_a_stage_can_be_copied_and_takes_xlas_options():
+    lowered = copy.copy(fw.jit(jnp.negative).lower(X))
+    np.testing.assert_equal(lowered.compile(compiler_options={})(X), -X)
+
+
 def test_threads_share_one_compilation():
     function = fw.jit(traced := counted(lambda x, n: x * n))
     with ThreadPoolExecutor(4) as pool:

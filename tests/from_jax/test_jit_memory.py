@@ -88,20 +88,34 @@ def test_a_jax_result_shares_nothing_with_a_numpy_argument(size):
     assert [float(result.max()) for result in results] == [1, 0]
 
 
-def test_a_numpy_array_is_written_only_if_it_is_donated(increment):
+def test_a_numpy_result_is_not_its_argument():
     x = np.zeros(4, np.float32)
     assert not np.shares_memory(fw.jit(lambda x: x)(x), x)
-    assert increment(x) is x
-    assert fw.jit(lambda x: x + 1, donate=(0,))(x) is x
-    assert x.tolist() == [2] * 4
+    assert not np.shares_memory(fw.jit(lambda x: x, donate=0)(x), x)
+
+
+@each_size
+def test_a_donated_numpy_array_is_left_alone(increment, size):
+    for call in (increment, increment.compile(jax.ShapeDtypeStruct((size,), np.float32))):
+        x, snapshots = np.zeros(size, np.float32), []
+        for _ in range(4):
+            snapshots.append(jax.device_get(x))
+            x = call(x)
+        assert [snapshot.max() for snapshot in snapshots] == [0, 1, 2, 3]
+
+
+def test_sparing_a_numpy_array_takes_no_copy(increment):
+    x = increment(np.zeros(LARGE, np.float32))
+    assert increment.compile(x).explain().memory.donated_bytes == 0
+    assert increment.compile(jnp.asarray(x)).explain().memory.donated_bytes == x.nbytes
 
 
 def test_large_results_reach_jax_without_a_copy(monkeypatch):
     from fusewright.jax import internals
 
-    def put(aval, sharding, arrays, *args, **kwargs):
-        made = original(aval, sharding, arrays, *args, **kwargs)
-        shared.append(made.unsafe_buffer_pointer() == arrays[0].ctypes.data)
+    def put(aval, sharding, array, *args):
+        made = original(aval, sharding, array, *args)
+        shared.append(made.unsafe_buffer_pointer() == array.ctypes.data)
         return made
 
     shared, original = [], internals.put_on_device

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from fusewright.errors import Error
 from fusewright.jax import internals
@@ -24,9 +25,9 @@ _LENT: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionar
 class Home(NamedTuple):
     """Where results go that are JAX arrays."""
 
-    sharding: Any
-    devices: list[Any]
+    device: Any
     is_committed: bool
+    mesh: Any = None  # of that device alone
 
 
 def home_of(leaves: Sequence[Any]) -> Home | None:
@@ -36,18 +37,26 @@ def home_of(leaves: Sequence[Any]) -> Home | None:
         if type(leaf) is not np.ndarray and _is_jax(leaf):
             array = _inner_array(leaf)
             if array.committed:
-                return _home(array.sharding, True)
-    return None if array is None else _home(array.sharding, False)
+                break
+    return None if array is None else _home(array.sharding, array.committed, internals.current_mesh())
 
 
 def default_home() -> Home:
-    return _home(jax.sharding.SingleDeviceSharding(internals.default_device()), False)
+    return _home(SingleDeviceSharding(internals.default_device()), False, internals.current_mesh())
 
 
 @functools.lru_cache(maxsize=256)
-def _home(sharding: Any, is_committed: bool) -> Home:
-    device = min(sharding.device_set, key=lambda device: device.id)
-    return Home(jax.sharding.SingleDeviceSharding(device), [device], is_committed)
+def _home(sharding: Any, is_committed: bool, current_mesh: Any) -> Home:
+    for mesh in (current_mesh, getattr(sharding, "mesh", None)):
+        if mesh is not None and not mesh.empty and mesh.size == 1:
+            return Home(mesh.devices.item(), True, mesh)
+    return Home(min(sharding.device_set, key=lambda device: device.id), is_committed)
+
+
+def are_all_numpy(leaves: Sequence[Any]) -> bool:
+    """Python's numbers may be among them."""
+    is_on_host = (isinstance(leaf, np.ndarray | np.generic | int | float | complex) for leaf in leaves)
+    return all(is_on_host) and any(type(leaf) is np.ndarray for leaf in leaves)
 
 
 def _is_jax(leaf: Any) -> bool:
@@ -95,21 +104,28 @@ def to_jax(array: Any, aval: AbstractValue, home: Home) -> Any:
         array = np.asarray(array)
     if array.nbytes >= LARGE_BYTES and array.flags.owndata:
         array = _LENT[address_of(array)] = array.view()
-    stored = _type(array.shape, array.dtype, aval.weak_type)
-    made = internals.put_on_device(stored, home.sharding, [array], home.devices, home.is_committed, enable_x64=True)
+    stored, sharding = _placement(array.shape, array.dtype, aval, home)
+    made = internals.put_on_device(stored, sharding, array, home.device, home.is_committed)
     return made if aval.dtype == array.dtype else internals.wrap_key_data(made, aval)
 
 
-_type = functools.lru_cache(maxsize=4096)(
-    lambda shape, dtype, weak: internals.ShapedArray(shape, dtype, weak_type=weak)
-)
+@functools.lru_cache(maxsize=4096)
+def _placement(shape: tuple[int, ...], dtype: np.dtype[Any], aval: AbstractValue, home: Home) -> tuple[Any, Any]:
+    """The type and sharding of a result's array. For keys, or a rank's shard, the shape is not `aval`'s."""
+    stored = internals.ShapedArray(shape, dtype, weak_type=aval.weak_type)
+    if home.mesh is None:
+        return stored, SingleDeviceSharding(home.device)
+    is_explicit = aval.sharding.mesh == home.mesh.abstract_mesh and home.mesh.explicit_axes
+    sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else PartitionSpec())
+    return internals.with_sharding(stored, sharding), sharding
 
 
 def surrender(leaves: Sequence[Any], arrays: list[Any], donated: Sequence[int]) -> None:
-    """Delete the donated leaves that are JAX's, and leave in `arrays` only what may become a JAX array.
+    """Delete the donated leaves that are JAX's, and leave writable in `arrays` only what nothing else can read.
 
     A program overwrites a copy of what is read-only. JAX's memory is written only where it was a result of ours, and
-    JAX has let go of it: a view, another array or a computation in flight may still be reading it.
+    JAX has let go of it: a view, another array or a computation in flight may still be reading it. A NumPy array is
+    never written, even one of our results, since the snapshot that `jax.device_get` takes of it is that very array.
     """
     lent = {}
     for n in donated:

@@ -49,7 +49,7 @@ class Compiled(Executable):
 
     def shortcut(self, leaves: Sequence[Any]) -> Callable[..., Any] | None:
         """A function of leaves like these, if they and the results are NumPy arrays that need nothing done to them."""
-        if self._abi.tokens or not (self._takes_leaves and self._gives_leaves):
+        if self._abi.tokens or self._donated or not (self._takes_leaves and self._gives_leaves):
             return None
         if not all(type(leaf) is np.ndarray and leaf.dtype == dtype for leaf, dtype in zip(leaves, self._dtypes)):
             return None
@@ -66,7 +66,7 @@ class Compiled(Executable):
         leaves, inputs = self._parameters(leaves)
         if keep_donated:
             inputs = [x.copy() if n in self._donated else x for n, x in enumerate(inputs)]
-        elif home and self._donated:
+        elif self._donated:
             arrays.surrender(leaves, inputs, self._donated)
         if abi.tokens:
             inputs = [None] * abi.tokens + inputs

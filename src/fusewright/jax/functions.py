@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from fusewright.errors import Error, suggestion
-from fusewright.jax import internals
+from fusewright.jax import arrays, internals
 from fusewright.jax.compiled import Compiled
 from fusewright.jax.internals import (
     ArrayImpl,
@@ -69,6 +69,7 @@ class Jitted:
         for_jax, self._options = _split(settings)
         self._by_jax: Any = jax.jit(function, **for_jax)
         self._static_numbers, self._static_names = internals.static_arguments(self._by_jax)
+        self._donates = any(for_jax.get(name) is not None for name in ("donate_argnums", "donate_argnames"))
         self._compiling = threading.RLock()
         self.cache_clear()
         internals.register_cache(self, "fusewright.jit")
@@ -103,12 +104,16 @@ class Jitted:
         """The executable for such arguments, which may be `jax.ShapeDtypeStruct`s. Calls use the same one."""
         structure, leaves = self._parse(args, kwargs)
         leaf_types = [abstractify(leaf) for leaf in leaves]
-        key, known = (structure, *leaf_types), self._known_for_config()
+        # NumPy's arrays are never written, so code that overwrites its arguments would need copies of them.
+        spares = self._donates and arrays.are_all_numpy(leaves)
+        key, known = (structure, spares, *leaf_types), self._known_for_config()
         with self._compiling:
             if (program := known.programs.get(key)) is None:
                 known.forget_oldest()
                 with self._on_every_rank():
                     lowering = lower(self._trace(args, kwargs), self._options)
+                if spares:
+                    lowering = lowering._replace(donated=[])
                 program = known.programs[key] = Compiled(lowering, leaf_types, self._options)
         return program
 
@@ -193,14 +198,17 @@ class _Stage:
     """JAX's `Traced` or `Lowered`, except that what it compiles to is ours and not XLA's."""
 
     def __init__(self, stage: Any, compile: Callable[[], Compiled]) -> None:
-        self._stage = stage
-        self.compile = compile
+        self._stage, self._compile = stage, compile
+
+    def compile(self, compiler_options: object = None) -> Compiled:
+        """The options are XLA's, and mean nothing here."""
+        return self._compile()
 
     def lower(self, **settings: Any) -> _Stage:
-        return _Stage(self._stage.lower(**settings), self.compile)
+        return _Stage(self._stage.lower(**settings), self._compile)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stage, name)
+        return getattr(object.__getattribute__(self, "_stage"), name)  # which a copy lacks at first
 
 
 def _type_key(leaf: Any) -> Any:

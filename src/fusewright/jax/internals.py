@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jax._src import array, config, core, tree_util, util
+from jax._src import array, config, core, mesh, tree_util, util
 from jax._src.interpreters import pxla
-from jax._src.lib import jax_jit
+from jax._src.lib import guard_lib, jax_jit
 from jax._src.random import prng
 from jaxlib import _jax
 
@@ -25,8 +25,11 @@ pytrees: Any = tree_util.tracing_registry
 parse_arguments: Callable[..., tuple[Any, list[Any]]] = jax_jit.parse_arguments
 register_cache: Callable[[Any, str], None] = util.register_cache
 default_device: Callable[[], Any] = pxla.get_default_device
-put_on_device: Callable[..., Any] = _jax.batched_device_put
+current_mesh: Callable[[], Any] = mesh.get_concrete_mesh
+with_sharding: Callable[[AbstractValue, Any], AbstractValue] = core.update_aval_with_sharding
 drop_released_arrays: Callable[[], None] = _jax.collect_garbage
+
+_ALLOW = guard_lib.TransferGuardLevel.ALLOW
 
 
 class Convention(NamedTuple):
@@ -64,6 +67,16 @@ def convention(lowered: Any) -> Convention:
 def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """Their positions and names, each completed from the other."""
     return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
+
+
+def put_on_device(aval: AbstractValue, sharding: Any, values: Any, device: Any, is_committed: bool) -> Any:
+    """A result is no transfer of the user's, so `jax.transfer_guard` is not to see it."""
+    guard = guard_lib.thread_local_state()
+    level, guard.host_to_device = guard.host_to_device, _ALLOW
+    try:
+        return _jax.batched_device_put(aval, sharding, [values], [device], is_committed, enable_x64=True)
+    finally:
+        guard.host_to_device = level
 
 
 def captured_tracers(traced: Any) -> list[Any]:
