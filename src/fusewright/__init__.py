@@ -1,4 +1,4 @@
-"""Fusewright compiles HLO programs to fused native code."""
+"""Fusewright compiles JAX functions, HLO and StableHLO to fused native code."""
 
 from __future__ import annotations
 

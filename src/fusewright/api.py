@@ -29,7 +29,7 @@ def compile(
 ) -> Executable:
     """Compile a program, with the target's default client.
 
-    target: "cpu", "cuda", "cuda-sim" for the same code with no GPU, or "interpreter" for the NumPy reference.
+    target: "cpu", "cuda", "cuda-sim" for the same code with no GPU, "vulkan", or "interpreter" for the NumPy reference.
     ftz: flush subnormal floats to zero.
     contract: let a multiply and an add round once.
     max_unroll: the most elements for one GPU thread; None is 16 bytes' worth.

@@ -14,6 +14,12 @@ import fusewright as fw
 
 COMM = MPI.COMM_WORLD
 W, X = np.float32([1, 2]), np.float32([[COMM.rank + 1, 1]] * 3)
+ONE_DEVICE = jax.make_mesh((1,), ("d",))
+
+
+@jax.shard_map(mesh=AbstractMesh((2,), ("d",)), in_specs=P(), out_specs=P())
+def loss(w, x):
+    return jax.numpy.sin(x @ w).sum()
 
 
 def mapped(kind=AxisType.Auto, size=2):
@@ -35,7 +41,25 @@ def outcome(function, w=W, x=X, **options):
         return f"{type(error).__name__}: {error}"
 
 
+def jitted(body, out_specs, **options):
+    mesh = AbstractMesh((2,), ("d",))
+    return fw.jit(jax.shard_map(body, mesh=mesh, in_specs=P("d"), out_specs=out_specs, **options), comm=COMM)
+
+
+def summed_in_a_ref():
+    def add_all(ref):
+        ref[...] += jax.lax.psum(ref[...], "d")
+
+    ref = jax.new_ref(X[0])
+    jitted(add_all, None)(ref)
+    return ref[...].tolist()
+
+
 outcomes = {
+    "broadcast": jitted(lambda x: jax.lax.pbroadcast(x, "d", 1), P("d"), check_vma=False)(X[0]).tolist(),
+    "ref": summed_in_a_ref(),
+    "own devices": outcome(jax.shard_map(lambda w, *_: [w], mesh=ONE_DEVICE, in_specs=P(), out_specs=P())),
+    "gradient outside": outcome(jax.grad(lambda w, batch, *_: loss(w, batch["x"]))),
     "plain": outcome(mapped()),
     "explicit axes": outcome(mapped(AxisType.Explicit)),
     "wrapped": outcome(lambda *args: jax.jit(mapped())(*args), donate_argnums=0),

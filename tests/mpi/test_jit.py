@@ -20,6 +20,14 @@ def test_each_rank_passes_and_gets_its_own_shards(seen, how):
         assert own[how] == [[9, 6], [[2 * rank + 2, 2]] * 3, [[0, rank]]]
 
 
+def test_a_broadcast_gives_every_rank_the_shard_of_its_source(seen):
+    assert [own["broadcast"] for own in seen] == [[2, 1], [2, 1]]
+
+
+def test_a_ref_holds_a_shard(seen):
+    assert [own["ref"] for own in seen] == [[4, 3], [5, 3]]
+
+
 @pytest.mark.parametrize(
     ("how", "cause"),
     [
@@ -29,6 +37,8 @@ def test_each_rank_passes_and_gets_its_own_shards(seen, how):
         ("untraceable on one", "(Error: rank 1 failed: )?TypeError: dot_general"),
         ("work before", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
         ("work after", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
+        ("own devices", "Error: .*is for 1 device.* over a jax.sharding.AbstractMesh of 2 devices"),
+        ("gradient outside", "Error: .*a second shard_map.* with any jax.grad, .* inside it"),
         ("no map", "Error: the function has no shard_map"),
     ],
 )

@@ -141,6 +141,12 @@ def test_without_a_communicator_the_error_says_what_to_do():
         fw.compile(module(FIRST))
 
 
+def test_a_ragged_exchange_is_not_taken_for_a_function_of_the_users():
+    call = "%y = stablehlo.custom_call @ragged_all_to_all(%x) : (tensor<f32>) -> tensor<f32>"
+    with pytest.raises(fw.Error, match="is a ragged-all-to-all, which is not supported; pad"):
+        fw.parse(f"func.func @main(%x: tensor<f32>) -> tensor<f32> {{ {call} return %y : tensor<f32> }}")
+
+
 @pytest.mark.parametrize("form", ["stablehlo", "hlo"])
 def test_only_one_manual_map_is_taken(form):
     jax = pytest.importorskip("jax")

@@ -84,7 +84,7 @@ def _mismatch(wanted: int, count: int) -> str:
     if wanted == 1:
         return (
             f"the program is for 1 device, but the communicator has {count} ranks; write it as one jax.shard_map"
-            f" over a mesh of {count} devices, or give the HloModule replica_count={count}"
+            f" over a jax.sharding.AbstractMesh of {count} devices, or give the HloModule replica_count={count}"
         )
     return (
         f"the program is for {wanted} devices, but the communicator has {count} ranks; the size of its mesh, or its"

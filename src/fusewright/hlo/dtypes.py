@@ -112,7 +112,7 @@ _FOUND: dict[np.dtype[Any], DType] = {}
 
 TUPLE = DType("tuple", Kind.TUPLE, 0, "V0")
 PRED, TOKEN = BY_NAME["pred"], BY_NAME["token"]
-S8, S16, S32, S64 = (BY_NAME[f"s{bits}"] for bits in (8, 16, 32, 64))
+S8, S32, S64 = (BY_NAME[f"s{bits}"] for bits in (8, 32, 64))
 U8, U16, U32, U64 = (BY_NAME[f"u{bits}"] for bits in (8, 16, 32, 64))
 F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
 C64, C128 = BY_NAME["c64"], BY_NAME["c128"]

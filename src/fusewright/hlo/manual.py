@@ -24,7 +24,7 @@ _DIMENSION = re.compile(rf"\{{((?:{AXIS_NAME}|[^}}\"'])*+)\}}")
 _MANUAL_AXES = re.compile(rf"manual_axes\s*=?\s*{_DIMENSION.pattern}")
 _TILED = re.compile(r'\bsharding\s*=\s*"?\{+devices=')
 
-ONE_MAP = "write the whole function as one jax.shard_map, with collectives such as jax.lax.psum inside it"
+ONE_MAP = "write the whole function as one jax.shard_map, with any jax.grad, loop or jax.lax.psum inside it"
 
 
 class DeclaredMesh(NamedTuple):

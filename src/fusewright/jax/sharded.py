@@ -10,6 +10,9 @@ from typing import Any
 
 import jax
 from jax._src import shard_map
+from jax._src.lax import parallel
+from jax.interpreters import mlir
+from jax.ref import AbstractRef
 from jax.sharding import AxisType, NamedSharding
 
 from fusewright.errors import Error
@@ -18,6 +21,9 @@ from fusewright.ranks import team_of
 
 _ArrayType: Any = jax.ShapeDtypeStruct
 _REPLACING = threading.RLock()
+
+# We lower as for the CPU, where JAX has no rule for `collective-broadcast` because XLA cannot run it there.
+mlir.register_lowering(parallel.pbroadcast_p, parallel._pbroadcast_lowering, platform="cpu")
 
 
 @contextmanager
@@ -32,7 +38,7 @@ def on_every_rank(comm: Any) -> Iterator[None]:
 
 def whole_arguments(call: Callable[..., Any], shards: Sequence[Any], comm: Any) -> list[Any]:
     """The types of the arrays of which these are shards, by the `in_specs` of the `shard_map` that `call` reaches."""
-    types = [_ArrayType(x.shape, x.dtype, weak_type=x.weak_type) for x in shards]
+    types = [_ArrayType(x.shape, x.dtype, weak_type=x.weak_type, is_ref=isinstance(x, AbstractRef)) for x in shards]
     wholes = list(types)
 
     def probe(*leaves: Any) -> None:
@@ -64,7 +70,7 @@ def _whole(shard: Any, mesh: Any, spec: Any) -> Any:
     counts = [math.prod(mesh.shape[axis] for axis in along) for along in axes]
     dims = [size * count for size, count in zip(shard.shape, counts)] + list(shard.shape[len(counts) :])
     sharding = NamedSharding(mesh, spec) if AxisType.Explicit in mesh.axis_types else None
-    return _ArrayType(tuple(dims), shard.dtype, sharding=sharding, weak_type=shard.weak_type)
+    return _ArrayType(tuple(dims), shard.dtype, sharding=sharding, weak_type=shard.weak_type, is_ref=shard.is_ref)
 
 
 class _Reached(BaseException):

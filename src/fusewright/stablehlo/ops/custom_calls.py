@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fusewright.errors import Error
 from fusewright.hlo.scanner import COMMENT, quote
 from fusewright.hlo.shapes import Shape
 from fusewright.hlo.tensors import Tensor
@@ -24,6 +25,8 @@ _STRING_OR_GAP = re.compile(rf"({STRING})|(?:\s|{COMMENT})+")
 def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequence[Made]:
     attributes = op.attributes
     target = attributes.string("call_target_name")
+    if target == "ragged_all_to_all":  # as JAX spells that op
+        raise Error("is a ragged-all-to-all, which is not supported; pad the pieces, and use all_to_all")
     attributes.ignore("output_operand_aliases", "result_tilings")
     config, is_dictionary = _config(attributes)
     version = attributes.integer("api_version", _TYPED_FFI if is_dictionary else _ORIGINAL)
