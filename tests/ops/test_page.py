@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpu.targets import available
 from ops.cases import TYPES, text_of, whole
 from programs import program
 
@@ -114,7 +115,7 @@ def example(opcode):
 
 def check_against_interpreter(text, args, target):
     def results(target):
-        with fw.Client(STAND_INS.get(target, target)) as client:
+        with fw.Client(available(STAND_INS.get(target, target))) as client:
             client.transfer_to_infeed(np.float32([5, 6]))
             leaves = leaves_of([client.compile(text)(*args)])
             sent = [client.transfer_from_outfeed(timeout=5)] if "outfeed" in text else []
