@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, SingleDeviceSharding
 
 from fusewright.errors import Error
 from fusewright.jax import internals
@@ -17,6 +17,7 @@ from fusewright.jax.internals import AbstractValue, ArrayImpl
 from fusewright.runtime.arguments import ResidentArray, address_of
 
 LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
+_UNCUT = jax.P()  # type: ignore[no-untyped-call]
 
 # What JAX holds of each large result, by its address: a view, which dies when JAX's last use of the memory ends.
 _LENT: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
@@ -116,7 +117,7 @@ def _placement(shape: tuple[int, ...], dtype: np.dtype[Any], aval: AbstractValue
     if home.mesh is None:
         return stored, SingleDeviceSharding(home.device)
     is_explicit = aval.sharding.mesh == home.mesh.abstract_mesh and home.mesh.explicit_axes
-    sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else PartitionSpec())
+    sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else _UNCUT)
     return internals.with_sharding(stored, sharding), sharding
 
 

@@ -35,7 +35,7 @@ class Donation:
 
     def make_safe(self, leaves: list[np.ndarray]) -> None:
         """Put a copy in the place of each donated leaf that is read-only, or shares memory with another leaf."""
-        shared = _overlapping(leaves)
+        shared = _overlapping(leaves) if any(leaves[n].flags.writeable for n in self._donated) else ()
         for n in self._donated:
             if n in shared or not leaves[n].flags.writeable:
                 leaves[n] = leaves[n].copy()
