@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fusewright.hlo.attributes import SliceDim
-from fusewright.hlo.dtypes import PRED, S64
+from fusewright.hlo.dtypes import PRED, S32, S64
 from fusewright.hlo.graph import Computation, Instruction
 from fusewright.hlo.shapes import Shape
 from fusewright.rewrites.graph import Graph, Tree
@@ -23,15 +23,16 @@ def update_one_window(graph: Graph, scatter: Instruction) -> Tree | None:
         return None
     for axis in sorted(attrs["inserted_window_dims"]):
         window.insert(axis, 1)
-    zero = graph.constant(S64, 0)
+    wide = S32 if indices.shape.dtype is S32 and x.shape.size < 2**31 else S64  # which some GPUs lack
+    zero = graph.constant(wide, 0)
     starts = [zero] * x.shape.rank
     inside = graph.constant(PRED, True)
     vector = graph.reshape(indices, [len(targets)])
     for n, axis in enumerate(targets):
         start = starts[axis] = graph.convert(
-            graph.reshape(graph.op("slice", vector, slice=(SliceDim(n, n + 1),)), ()), S64
+            graph.reshape(graph.op("slice", vector, slice=(SliceDim(n, n + 1),)), ()), wide
         )
-        last = graph.constant(S64, x.shape.dims[axis] - window[axis])
+        last = graph.constant(wide, x.shape.dims[axis] - window[axis])
         inside = graph.op("and", inside, graph.op("compare", start, zero, direction="GE"))
         inside = graph.op("and", inside, graph.op("compare", start, last, direction="LE"))
     old = graph.op("dynamic-slice", x, *starts, dynamic_slice_sizes=tuple(window))
