@@ -124,6 +124,7 @@ def sorting(dtype, size, comparison):
     [
         ("f32", "r = compare(a, b), direction=GT"),
         ("f64", "r = compare(a, b), direction=LT, type=TOTALORDER"),
+        ("f32", "r = compare(a, b), direction=LT, order=TOTAL"),
         ("u8", "r = compare(a, b), direction=LT"),
         ("s32", "r = compare(abs(a), abs(b)), direction=LT"),
         ("s32", LATER_FIRST_AMONG_EQUALS),
