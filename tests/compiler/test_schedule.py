@@ -227,3 +227,14 @@ def test_streaming_gives_the_same_bits_for_any_number_of_threads(rows, contracte
     text = program(f"{operands} r = dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{contracted}}}")
     args = arguments(text)
     np.testing.assert_array_equal(fw.compile(text, threads=1)(*args), fw.compile(text, threads=5)(*args))
+
+
+@pytest.mark.parametrize("join", ["or", "xor", "add"])
+@pytest.mark.parametrize("use", ["select(c, t, x)", "select(c, y, t)", "maximum(t, x)"])
+@pytest.mark.parametrize(("t", "size"), [("u32", 16), ("u64", 4)])
+def test_merged_bits_are_selected_beside_one_of_their_sources(t, size, use, join):
+    """LLVM gets this wrong for AVX-512, if it is let."""
+    x, y, z = np.random.default_rng(0).integers(0, 1 << 32, (3, size), t.replace("u", "uint"))
+    text = "".join(f"{name} = {t}[{size}] parameter({n})\n" for n, name in enumerate("xyz"))
+    text += f"m = {t}[{size}] broadcast({t}[] constant(1234567)), dimensions={{}}\nc = compare(z, y), direction=LT\n"
+    checked(program(f"{text}t = {join}(and(x, m), and(y, not(m)))\nr = {use}"), x, y, z)

@@ -6,6 +6,7 @@ import functools
 
 from fusewright.backends.llvm.text import scalar_type, vector_type
 from fusewright.hlo.dtypes import DType
+from fusewright.loops import ir
 
 # For floats, signed integers and the rest. A name with a dot is an intrinsic.
 _SPELLINGS = {
@@ -56,6 +57,16 @@ def template(opcode: str, result: DType, operand: DType, arity: int, lanes: int)
         return f"{spelling} {given} {{}}, {{}}"
     args = [f"{given} {{}}"] * arity + ["i1 false"] * (opcode == "leading_zeros")
     return f"call {made} @{spelling}.{overload(operand, lanes)}({', '.join(args)})"
+
+
+def may_merge_bits(op: ir.Op) -> bool:
+    """Could it take some bits from one value and the rest from another?
+
+    With AVX-512 that is one instruction, whose truth table LLVM 22 permutes wrongly if it folds both a load and a
+    select into it: https://github.com/llvm/llvm-project/issues/157929
+    """
+    joins = op.opcode in ("or", "xor", "add") and op.dtype.is_integer and op.dtype.bits >= 32
+    return op.opcode == "copy_sign" or (joins and not any(isinstance(arg, ir.Const) for arg in op.args))
 
 
 def overload(dtype: DType, lanes: int) -> str:

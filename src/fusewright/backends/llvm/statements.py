@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
-from fusewright.backends.llvm.operations import template
+from fusewright.backends.llvm.operations import may_merge_bits, overload, template
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
+from fusewright.hlo.dtypes import F32, F64
 from fusewright.loops import ir, library
 from fusewright.loops.analysis import effects
 from fusewright.loops.ir import Binding, Block, Buffer, Statement, Value
@@ -118,7 +119,16 @@ class StatementWriter:
             )
         texts = [arg.text if arg.lanes == lanes else self._spread(value, lanes) for arg, value in zip(args, op.args)]
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
-        return Operand(self._body.define(spelling.format(*texts)), lanes, self._body.depth)
+        text = self._body.define(spelling.format(*texts))
+        return Operand(self._fence(text, op, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth)
+
+    def _fence(self, text: str, op: ir.Op, lanes: int) -> str:
+        """The same value, at no cost, but nothing that uses it can become part of the instruction that makes it."""
+        define, as_float = self._body.define, F32 if op.dtype.bits == 32 else F64
+        own, floats = (vector_type(scalar_type(dtype), lanes) for dtype in (op.dtype, as_float))
+        text = define(f"bitcast {own} {text} to {floats}")
+        text = define(f"call {floats} @llvm.arithmetic.fence.{overload(as_float, lanes)}({floats} {text})")
+        return define(f"bitcast {floats} {text} to {own}")
 
     def _rarely(self, op: ir.Op, block: Block, lanes: int) -> Operand:
         body, made = self._body, vector_type(scalar_type(op.dtype), lanes)
