@@ -5,6 +5,7 @@ import ctypes
 import functools
 import gc
 import sys
+import threading
 import types
 
 import numpy as np
@@ -208,6 +209,7 @@ def test_a_batch_becomes_a_graph_once_its_addresses_recur(mock):
         assert (mock.count("cuGraphInstantiate"), mock.count("cuGraphLaunch")) == (min(n, 1), n)
     del executable
     gc.collect()
+    free_dropped()
     assert mock.count("cuGraphExecDestroy") == 1
 
 
@@ -237,11 +239,47 @@ def test_spare_memory_goes_back_when_the_device_is_full():
         held.add(size)
         return size
 
-    blocks = Blocks(allocate, held.remove)
+    blocks = Blocks(allocate, held.remove, 1 << 30)
     blocks.give_back(blocks.take(16))
     assert (blocks.take(32), held) == (32, {32})
     with pytest.raises(fw.Error, match="full"):
         blocks.take(16)
+
+
+def test_spare_memory_makes_room_for_infeed(mock, monkeypatch):
+    gpu, allocate = driver.open_gpu(0), mock.memory.allocate
+    gpu.free(gpu.allocate(64), False)
+
+    def only_one(size):
+        if mock.memory.regions:
+            raise fw.Error("full")
+        return allocate(size)
+
+    monkeypatch.setattr(mock.memory, "allocate", only_one)
+    address = gpu.feed_in(X)
+    np.testing.assert_array_equal(mock.memory.view(address, X.nbytes).view(X.dtype), X)
+
+
+def test_freeing_exported_memory_waits_for_a_capture_to_end(mock):
+    """The driver would refuse to wait for the other library's work, and the memory be used again too soon."""
+    gpu = driver.open_gpu(0)
+    freeing = threading.Thread(target=gpu.free, args=(gpu.allocate(64), True))
+    gpu._capture(lambda _: (freeing.start(), freeing.join(0.05)))
+    freeing.join()
+    names = [name for name, _ in mock.calls]
+    assert names.index("cuStreamEndCapture") < names.index("cuCtxSynchronize")
+
+
+def test_no_driver_call_is_made_by_the_garbage_collector(mock):
+    """It may run in the middle of a capture, and would swallow Ctrl-C."""
+    square = fw.compile(SCALE, target="cuda")
+    square(X)
+    mock.calls.clear()
+    del square
+    gc.collect()
+    assert not mock.calls
+    free_dropped()
+    assert mock.count("cuModuleUnload") == 1
 
 
 def test_compiling_opens_no_context(mock):

@@ -24,6 +24,16 @@ def available(parameter):
     return parameter.removesuffix("-gpu")
 
 
+def need_subnormals(target):
+    """Without the float control, a Vulkan driver is free to flush them, as lavapipe does not."""
+    if (
+        target == "vulkan"
+        and physical_device(0).kind != "CPU"
+        and 32 not in physical_device(0).features.preserves_subnormals
+    ):
+        pytest.skip("this GPU may flush subnormals")
+
+
 def fixtures(parameters):
     """`target` and `client`, for a conftest.py."""
 

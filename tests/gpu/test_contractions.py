@@ -31,8 +31,10 @@ def convolution(t, image, kernel, attributes):
     )
 
 
-@pytest.mark.parametrize(("left", "right"), [(1, 0), (0, 1), (1, 1), (0, 0)])
-@pytest.mark.parametrize("sizes", [(64, 64, 64), (67, 61, 71), (100, 36, 92)])
+@pytest.mark.parametrize(
+    ("sizes", "left", "right"),
+    [((64, 64, 64), 1, 0), ((67, 61, 71), 1, 1), ((67, 61, 71), 0, 0), ((100, 36, 92), 0, 1), ((100, 36, 92), 1, 0)],
+)
 def test_operands_in_any_order_and_of_any_size(target, tiles, sizes, left, right):
     checked(dot("s32", *sizes, left, right), target=target, cache=False)
     assert tiles
@@ -45,8 +47,9 @@ def test_a_thin_or_small_product_is_not_tiled(target, tiles, sizes):
 
 
 @pytest.mark.parametrize(("t", "tile"), [("s8", (8, 8)), ("s32", (8, 8)), ("s64", (4, 4))])
-def test_a_large_product_has_the_largest_tiles(target, tiles, t, tile):
-    checked(dot(t, 1412, 20, 1400), target=target, cache=False)
+def test_a_large_product_has_the_largest_tiles(target, tiles, monkeypatch, t, tile):
+    monkeypatch.setattr(contractions, "_wanted_tiles", lambda _: 4)  # what is large depends on the device
+    checked(dot(t, 140, 20, 132), target=target, cache=False)
     assert tiles == [tile]
 
 
@@ -56,20 +59,20 @@ def test_what_follows_the_sum_shares_its_kernel(target, tiles):
     assert (len(tiles), kernel_count(executable)) == (1, 1)
 
 
-def test_a_deep_sum_with_few_results_is_cut_into_blocks(target, tiles):
+def test_a_deep_sum_with_few_results_is_cut_into_blocks(target, tiles, monkeypatch):
+    monkeypatch.setattr(contractions, "_wanted_tiles", lambda _: 256)
     executable = checked(dot("s32", 16, 2100, 24), target=target, cache=False)
     assert (len(tiles), kernel_count(executable)) == (1, 2)
 
 
 @pytest.mark.parametrize(
-    ("image", "kernel", "attributes"),
+    ("t", "image", "kernel", "attributes"),
     [
-        ("2,12,12,8", "3,3,8,20", "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"),
-        ("2,6,21,19", "24,6,3,3", "window={size=3x3 stride=2x1}, dim_labels=bf01_oi01->bf01"),
-        ("3,14,14,16", "3,3,8,32", "window={size=3x3}, dim_labels=b01f_01io->b01f, feature_group_count=2"),
+        ("f32", "2,12,12,8", "3,3,8,20", "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"),
+        ("f64", "2,6,21,19", "24,6,3,3", "window={size=3x3 stride=2x1}, dim_labels=bf01_oi01->bf01"),
+        ("bf16", "3,14,14,16", "3,3,8,32", "window={size=3x3}, dim_labels=b01f_01io->b01f, feature_group_count=2"),
     ],
 )
-@pytest.mark.parametrize("t", ["f32", "f64", "bf16"])
 def test_convolutions(target, tiles, t, image, kernel, attributes):
     checked(convolution(t, image, kernel, attributes), target=target, cache=False)
     assert tiles

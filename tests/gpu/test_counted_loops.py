@@ -2,7 +2,7 @@ import pytest
 from programs import checked, program
 
 import fusewright as fw
-from fusewright.backends.gpu.trip_counts import trip_count
+from fusewright.hlo.trip_counts import trip_count
 from fusewright.rewrites import normalize
 
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from gpu.targets import need_subnormals
 from programs import checked, counted_loop, kernel_count, program, steps
 
 import fusewright as fw
@@ -131,11 +132,12 @@ def test_updates_that_cannot_be_atomic_take_turns(target):
 
 
 def test_an_atomic_sum_keeps_subnormals(target):
+    need_subnormals(target)
     args = np.full((7, 40), 1e-42, np.float32), np.zeros((90, 1), np.int32), np.full((90, 40), 1e-44, np.float32)
     checked(scatter("f32", "add"), *args, target=target)
 
 
-@pytest.mark.parametrize("dims", ["300,3", "5,100", "1000", "2,9001"])
+@pytest.mark.parametrize("dims", ["300,3", "5,100", "1000", "2,4200"])
 def test_a_sort_is_stable(target, dims):
     last = dims.count(",")
     by_key = "by_key { a = f32[] parameter(0) b = f32[] parameter(1) c = s32[] parameter(2) d = s32[] parameter(3)"
@@ -144,7 +146,7 @@ def test_a_sort_is_stable(target, dims):
         f"r = sort(x, i), dimensions={{{last}}}, is_stable=true, to_apply=by_key",
         by_key + " r = compare(a, b), direction=LT }",
     )
-    assert (kernel_count(checked(text, target=target)) > 1) == (dims == "2,9001")
+    assert (kernel_count(checked(text, target=target)) > 1) == (dims == "2,4200")
 
 
 def test_a_comparator_that_is_no_order_loses_no_element(target):

@@ -77,6 +77,12 @@ def test_float_controls(ftz, independent, modes):
     assert "Denorm" not in emitted(text, ftz=ftz)
 
 
+@pytest.mark.parametrize(("driver_id", "is_trusted"), [(1, False), (3, False), (4, True), (6, False)])
+def test_only_nvidias_fma_is_taken_to_round_once(driver_id, is_trusted):
+    spirv = emitted(of_two("f32[1]", "sqrt(a)"), BASELINE.with_driver(driver_id))
+    assert len(re.findall(r"\bFma\b", spirv)) == (2 if is_trusted else 5)
+
+
 SCATTER = program(
     "x = s64[7] parameter(0)\ni = s32[90,1] parameter(1)\nu = s64[90] parameter(2)\n"
     "r = scatter(x, i, u), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gpu.targets import need_subnormals
 from programs import checked, counted_loop, kernel_count, program, steps
 from vulkan.reduced import LEAST, reduce_features
 
@@ -76,6 +77,8 @@ def test_infinities_nans_and_zeros_beside_constants(target, t):
 
 @pytest.mark.parametrize("ftz", [False, True])
 def test_subnormals_vanish_only_if_asked_to(target, ftz):
+    if not ftz:
+        need_subnormals(target)
     x, y = np.float32([1e-40, 1e-30, -1e-30, 2]), np.float32([1e10, 1e-10, 1e-10, 3])
     (product,) = fw.compile(elementwise("f32[4]", "multiply(x, y)"), target=target, ftz=ftz)(x, y)
     assert_same(product, np.float32([0, 0, -0.0, 6]) if ftz else x * y)
@@ -83,6 +86,7 @@ def test_subnormals_vanish_only_if_asked_to(target, ftz):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_estimates_of_quotients_and_roots_are_refined(target, monkeypatch, dtype):
+    need_subnormals(target)
     reduce_features(monkeypatch, exact_division=False, fused_multiply_add=False)
     info, generator = np.finfo(dtype), np.random.default_rng(0)
     special = np.array([0, -0.0, info.smallest_subnormal, info.tiny, 1, -3, 49, info.max, np.inf, np.nan], dtype)

@@ -1,4 +1,4 @@
-"""Keeps freed device memory for the next request of its size. That is quick, and makes addresses recur."""
+"""Keeps freed memory for the next request of its size. That is quick, and makes addresses recur."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from collections.abc import Callable
 
 from fusewright.errors import Error
 
-_SPARE_BYTES = 1 << 30  # more than this goes back before new memory is taken
-
 
 class Blocks:
-    """No lock is taken, because a finaliser may free a block at any moment. Each change is one atomic step."""
+    """With more than `spare_bytes` idle, they go back before new memory is taken. Each change is one atomic step."""
 
-    def __init__(self, allocate: Callable[[int], int], free: Callable[[int], None]) -> None:
-        self._allocate, self._free = allocate, free
+    def __init__(self, allocate: Callable[[int], int], free: Callable[[int], None], spare_bytes: int) -> None:
+        self._allocate, self._free, self._spare_bytes = allocate, free, spare_bytes
         self._sizes: dict[int, int] = {}
         self._spare: dict[int, list[int]] = {}
 
@@ -24,15 +22,19 @@ class Blocks:
             return heapq.heappop(self._spare[size])
         except (KeyError, IndexError):
             pass
-        if sum(each * len(heap) for each, heap in list(self._spare.items())) > _SPARE_BYTES:
+        if sum(each * len(heap) for each, heap in list(self._spare.items())) > self._spare_bytes:
             self.trim()
-        try:
-            address = self._allocate(size)
-        except Error:
-            self.trim()
-            address = self._allocate(size)
+        address = self.making_room(lambda: self._allocate(size))
         self._sizes[address] = size
         return address
+
+    def making_room(self, allocate: Callable[[], int]) -> int:
+        """A block that is not from `take` is freed, and not kept, when it is given back."""
+        try:
+            return allocate()
+        except Error:
+            self.trim()
+            return allocate()
 
     def give_back(self, address: int) -> None:
         if size := self._sizes.get(address):

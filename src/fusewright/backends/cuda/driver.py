@@ -1,4 +1,4 @@
-"""A real GPU, through NVIDIA's driver API: its primary context, a stream for work, one for feeds, and a memory pool."""
+"""A real GPU, through NVIDIA's driver API: its primary context, a memory pool, and streams for work and for feeds."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ import ctypes
 import functools
 import importlib
 import itertools
+import mmap
 import os
 import threading
-import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,12 +20,20 @@ from fusewright.backends.cuda.cublas import INSTALL, Cublas
 from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.graphs import Replays, Start
 from fusewright.backends.gpu.batches import Batch, Work
-from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, read_decision
+from fusewright.backends.gpu.interface import (
+    Addresses,
+    HostBytes,
+    Prepared,
+    Transfers,
+    free_dropped,
+    read_decision,
+    when_dropped,
+)
 from fusewright.errors import Error
 
 _DLPACK_CUDA = 2
 _LOG_BYTES = 4096
-_SPARE_PINNED = 8
+_SPARE_BYTES, _SPARE_PINNED_BYTES = 1 << 30, 256 << 20
 _WITHOUT_GPU = 'target="cuda-sim" runs the same code with no GPU'
 _OPENING = threading.RLock()
 
@@ -98,7 +105,6 @@ class DriverGpu:
         self._driver = driver
         self._process = os.getpid()
         self._threads = threading.local()
-        self._spare_pinned: deque[tuple[int, int]] = deque()
         self._cublas: Cublas | None = None
         api, device = driver.api, driver.device(ordinal)
         if not driver.attribute("MEMORY_POOLS_SUPPORTED", device):
@@ -106,7 +112,7 @@ class DriverGpu:
         self._context = driver.call("cuDevicePrimaryCtxRetain", device)
         flags = int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self._stream, self._feed_stream, self._capture_stream = (self._call("cuStreamCreate", flags) for _ in range(3))
-        self._capturing = threading.Lock()
+        self._capturing = threading.RLock()
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -116,8 +122,14 @@ class DriverGpu:
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self._call("cuMemPoolSetAttribute", self._pool, threshold, api.cuuint64_t((1 << 64) - 1))
         self._blocks = Blocks(
-            lambda size: int(self._call("cuMemAllocFromPoolAsync", size, self._pool, self._stream)),
+            lambda size: self._from_pool(size, self._stream),
             lambda address: self._release(("cuMemFreeAsync", address, self._stream)),
+            _SPARE_BYTES,
+        )
+        self._pinned = Blocks(
+            lambda size: int(self._call("cuMemHostAlloc", size, api.CU_MEMHOSTALLOC_PORTABLE)),
+            lambda address: self._release(("cuMemFreeHost", address)),
+            _SPARE_PINNED_BYTES,
         )
 
     @contextlib.contextmanager
@@ -141,10 +153,16 @@ class DriverGpu:
             return self._driver.call(name, *args)
 
     def _release(self, *calls: tuple[Any, ...]) -> None:
-        """For finalisers, which have nobody to tell. An error that breaks the context is raised by the next call."""
-        with contextlib.suppress(Error), self.current():
+        """For clean-ups, which have nobody to tell. An error that breaks the context is raised by the next call.
+
+        Some wait for the whole context, which the driver refuses to do while another thread captures.
+        """
+        with contextlib.suppress(Error), self.current(), self._capturing:
             for call in calls:
                 self._call(*call)
+
+    def _from_pool(self, size: int, stream: Any) -> int:
+        return int(self._call("cuMemAllocFromPoolAsync", size, self._pool, stream))
 
     def allocate(self, size: int) -> int:
         return self._blocks.take(size)
@@ -179,7 +197,7 @@ class DriverGpu:
                 f"{self.name} cannot load the program; check arch= and the driver's age: {error}\n{details}"
             ) from None
         unload = ("cuStreamSynchronize", self._stream), ("cuModuleUnload", module.handle)
-        weakref.finalize(module, self._release, *unload).atexit = False
+        when_dropped(module, self._release, *unload)
         return module
 
     def prepare(self, module: _Module, batch: Batch) -> Prepared:
@@ -212,10 +230,10 @@ class DriverGpu:
                 instance = self._call("cuGraphInstantiate", graph, 0)
             finally:
                 self._release(("cuGraphDestroy", graph))
-        except Error:  # any wait for the whole context spoils a capture, and a real fault shows in the launches too
+        except Error:  # another library may spoil a capture, and a real fault shows in the launches too
             return functools.partial(launch, self._stream)
         start = functools.partial(self._call, "cuGraphLaunch", instance, self._stream)
-        weakref.finalize(start, self._release, ("cuGraphExecDestroy", instance)).atexit = False
+        when_dropped(start, self._release, ("cuGraphExecDestroy", instance))
         return start
 
     def measure(self, module: _Module, batch: Batch, addresses: Addresses) -> list[float]:
@@ -254,26 +272,15 @@ class DriverGpu:
         return address
 
     def pinned(self, size: int) -> np.ndarray:
-        """Pinning is slow, so a few blocks are kept for the next value of their size."""
-        for block in list(self._spare_pinned):
-            with contextlib.suppress(ValueError):  # another thread took it
-                if block[1] == size:
-                    self._spare_pinned.remove(block)
-                    break
-        else:
-            block = int(self._call("cuMemHostAlloc", size, self._driver.api.CU_MEMHOSTALLOC_PORTABLE)), size
-        memory = (ctypes.c_uint8 * size).from_address(block[0])
-        weakref.finalize(memory, self._unpin, block).atexit = False
-        return np.frombuffer(memoryview(memory), np.uint8)
-
-    def _unpin(self, block: tuple[int, int]) -> None:
-        self._spare_pinned.append(block)
-        if len(self._spare_pinned) > _SPARE_PINNED:
-            self._release(("cuMemFreeHost", self._spare_pinned.popleft()[0]))
+        free_dropped()
+        memory = HostBytes(self._pinned.take(size + -size % mmap.PAGESIZE), size)
+        when_dropped(memory, self._pinned.give_back, memory.address)
+        return np.asarray(memory)
 
     def feed_in(self, pinned: np.ndarray) -> int:
+        """A spare block will not do, since kernels that are under way may still use it."""
         with self.current():
-            address = int(self._call("cuMemAllocFromPoolAsync", pinned.nbytes, self._pool, self._feed_stream))
+            address = self._blocks.making_room(lambda: self._from_pool(pinned.nbytes, self._feed_stream))
             self._call("cuMemcpyHtoDAsync", address, pinned.ctypes.data, pinned.nbytes, self._feed_stream)
             self._call("cuStreamSynchronize", self._feed_stream)
         return address

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from fusewright.backends.gpu.trip_counts import trip_count
 from fusewright.hlo.graph import Instruction, Module
+from fusewright.hlo.trip_counts import trip_count
 from fusewright.loops.analysis import effects
 from fusewright.loops.ir import Buffer, Kernel
 from fusewright.lower.regions import lower

@@ -18,8 +18,8 @@ Transfers = Sequence[tuple[int, np.ndarray]]  # an address on the device, and an
 # An atomic takes a whole word, and a compiler may widen an aligned load to a whole vector.
 _GRANULE = 16
 
-_ALLOCATIONS = Leftovers()
-free_dropped = _ALLOCATIONS.sweep
+_LEFTOVERS = Leftovers()
+when_dropped, free_dropped = _LEFTOVERS.watch, _LEFTOVERS.sweep
 
 
 class Gpu(Protocol):
@@ -76,7 +76,7 @@ class Allocation:
         self.address = address
         self._exports: list[None] = []
         if address:
-            _ALLOCATIONS.watch(self, _free, gpu, address, self._exports)
+            when_dropped(self, _free, gpu, address, self._exports)
 
     @staticmethod
     def of(gpu: Gpu, size: int) -> Allocation:
@@ -99,6 +99,14 @@ class Allocation:
 
 def _free(gpu: Gpu, address: int, exports: list[None]) -> None:
     gpu.free(address, bool(exports))
+
+
+class HostBytes:
+    """Memory of the host's that a driver gave. An array made from this object keeps it alive."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.address = address
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
 
 
 def one_by_one(gpu: Gpu, batch: Batch, start: Callable[[Work, list[int]], None]) -> Prepared:

@@ -21,7 +21,7 @@ from fusewright.backends.vulkan.commands import Pipelines, Recording, Recordings
 from fusewright.backends.vulkan.discovery import physical_device
 from fusewright.backends.vulkan.memory import Pool
 from fusewright.backends.vulkan.queue import Queue
-from fusewright.backends.vulkan.staging import Pinned, Staging
+from fusewright.backends.vulkan.staging import Staging
 from fusewright.errors import Error
 
 Tables = dict[tuple[int, ...], int]  # by the args of a work
@@ -160,7 +160,7 @@ class VulkanGpu:
         raise BufferError(f"the memory of an array on {self.name} cannot be shared; numpy.asarray copies it")
 
     def pinned(self, size: int) -> np.ndarray:
-        return np.asarray(Pinned(self.queue, self._host, size))
+        return np.asarray(self._staging.pinned(size))
 
     def feed_in(self, pinned: np.ndarray) -> int:
         address = self.allocate(pinned.nbytes)

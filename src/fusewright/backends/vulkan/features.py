@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 # From VkDriverId.
-_AMD_DRIVERS = (1, 2, 3)
 _NVIDIA_DRIVER = 4
 _LAVAPIPE = 13
 
@@ -56,7 +55,8 @@ class Features:
                 optimises_wrongly=True,
                 gains_by_unrolling=False,
             )
-        return replace(self, fused_multiply_add=driver_id in (*_AMD_DRIVERS, _NVIDIA_DRIVER))
+        # Vulkan lets `Fma` round twice, and Mesa's does on AMD's GPUs before RDNA 2.
+        return replace(self, fused_multiply_add=driver_id == _NVIDIA_DRIVER)
 
 
 # For compiling where there is no device: what desktop GPUs have in common.

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fusewright.backends.gpu.interface import Transfers
+from fusewright.backends.gpu.interface import HostBytes, Transfers
 from fusewright.backends.vulkan.commands import Recording, Recordings
 from fusewright.backends.vulkan.memory import Pool
 from fusewright.backends.vulkan.queue import Queue
@@ -17,16 +17,6 @@ _LOADS_UNDER_WAY = 8
 _ALIGNMENT = 16
 
 Region = tuple[int, int, int]  # a target, a source and a size
-
-
-class Pinned:
-    """Memory of the host's, which goes back to its pool once this object and the device have both done with it."""
-
-    def __init__(self, queue: Queue, pool: Pool, size: int) -> None:
-        queue.collect()
-        self.address = pool.allocate(size)
-        queue.release_after(self, pool.free, self.address)
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (self.address, False)}
 
 
 class _Piece(NamedTuple):
@@ -54,6 +44,13 @@ class Staging:
 
         self.inward, self.outward, self.within = copies(device, host), copies(host, device), copies(device, device)
 
+    def pinned(self, size: int) -> HostBytes:
+        """It goes back to its pool once its owner and the device have both done with it."""
+        self._queue.collect()
+        memory = HostBytes(self._host.allocate(size), size)
+        self._queue.release_after(memory, self._host.free, memory.address)
+        return memory
+
     def start(self, way: Recordings[tuple[Region, ...]], *regions: Region) -> int:
         recording = way[regions]
         return self._queue.submit(recording.handle)
@@ -61,16 +58,16 @@ class Staging:
     def upload(self, transfers: Transfers) -> None:
         for load, size in _loads(transfers):
             self._queue.wait(self._uploads[0])
-            staged = Pinned(self._queue, self._host, size)
+            staged = self.pinned(size)
             for piece in load:
                 ctypes.memmove(staged.address + piece.offset, piece.on_host, piece.size)
             regions = [(piece.on_device, staged.address + piece.offset, piece.size) for piece in load]
             self._uploads.append(self.start(self.inward, *regions))
 
     def download(self, transfers: Transfers) -> None:
-        under_way: deque[tuple[int, Pinned, list[_Piece]]] = deque()
+        under_way: deque[tuple[int, HostBytes, list[_Piece]]] = deque()
         for load, size in _loads(transfers):
-            staged = Pinned(self._queue, self._host, size)
+            staged = self.pinned(size)
             regions = [(staged.address + piece.offset, piece.on_device, piece.size) for piece in load]
             under_way.append((self.start(self.outward, *regions), staged, load))
             if len(under_way) > 1:
@@ -80,7 +77,7 @@ class Staging:
         else:
             self._queue.synchronize()
 
-    def _unload(self, ticket: int, staged: Pinned, load: list[_Piece]) -> None:
+    def _unload(self, ticket: int, staged: HostBytes, load: list[_Piece]) -> None:
         self._queue.wait(ticket)
         for piece in load:
             ctypes.memmove(piece.on_host, staged.address + piece.offset, piece.size)

@@ -138,7 +138,7 @@ class _TileWriter:
         self._dtype = tiling.found.total.dtype
         self._depth = dims_of(tiling.found.inner)
         batch, row, column = delinearize(grid.group.index, tiling.extents)
-        self._go_to(tiling.batch, batch)
+        thread.go_to(tiling.batch, batch)
         number = grid.thread.index
         self._rows = _Side(grid, tiling.found.across, tiling.rows, tiling.height, row, number // _SIDE)
         self._columns = _Side(grid, tiling.found.along, tiling.columns, tiling.width, column, number % _SIDE)
@@ -161,10 +161,6 @@ class _TileWriter:
             self._fetch(side, ZERO)
         zeros: State = [ir.const(self._dtype, -0.0)] * (self._rows.count * self._columns.count)
         self._finish(fold(builder, slabs, zeros, step, 1, through_memory=True))
-
-    def _go_to(self, dims: list[Dim], number: Index) -> None:
-        for dim, index in zip(dims, delinearize(number, [dim.extent for dim in dims])):
-            self._thread.variables.update(dim.at(index))
 
     def _below(self, index: Index, count: int, lanes: int = 1) -> Index:
         """A tile may reach past the end, and reads the last vector again there."""
@@ -200,14 +196,14 @@ class _TileWriter:
                     yield _Element(register, number % side.size, number // side.size, point_lanes=lanes)
 
     def _fetch(self, side: _Side, slab: Index) -> None:
-        builder = self._builder
+        builder, thread = self._builder, self._thread
         nothing = ir.const(self._dtype, -0.0 if side is self._rows else 0.0)  # their product changes no sum
         for element in self._fetched(side):
             depth = slab * _SLAB + element.depth
-            self._go_to(side.dims, self._below(side.corner + element.point, volume(side.dims), element.point_lanes))
-            self._go_to(self._depth, self._below(depth, volume(self._depth), element.depth_lanes))
-            self._thread.run(self._sources(side.factor))
-            exists, value = builder.within(depth, volume(self._depth)), self._thread.value(side.factor)
+            thread.go_to(side.dims, self._below(side.corner + element.point, volume(side.dims), element.point_lanes))
+            thread.go_to(self._depth, self._below(depth, volume(self._depth), element.depth_lanes))
+            thread.run(self._sources(side.factor))
+            exists, value = builder.within(depth, volume(self._depth)), thread.value(side.factor)
             builder.store(side.fetched, element.register, builder.op("select", self._dtype, exists, value, nothing))
 
     def _share(self, side: _Side) -> None:
@@ -244,8 +240,8 @@ class _TileWriter:
 
             def elements(state: State) -> State:
                 with self._in_lanes(lanes) as lane:
-                    self._go_to(rows.dims, row)
-                    self._go_to(columns.dims, column + lane)
+                    thread.go_to(rows.dims, row)
+                    thread.go_to(columns.dims, column + lane)
                     thread.run(self._sources(init))
                     total = builder.load(totals, number * lanes + lane)
                     thread.values[self._found.total] = builder.op("add", self._dtype, thread.value(init), total)

@@ -10,7 +10,7 @@ from fusewright.loops import ir
 from fusewright.loops.analysis import extent, is_pure, is_straight, walk
 from fusewright.loops.ir import Buffer, Statement
 from fusewright.loops.scalar import Scalar
-from fusewright.schedule.dims import ceil_div
+from fusewright.schedule.dims import ceil_div, dims_of
 from fusewright.schedule.gpu.contractions import find_tiling, write_contraction
 from fusewright.schedule.gpu.outlines import most_trips
 from fusewright.schedule.gpu.pauses import must_pause
@@ -111,6 +111,6 @@ def _team_for_each(before: list[Statement], loop: ir.Map, team: Team, outside: s
             writer.is_active = builder.within(point, points)
             number = Scalar(builder, builder.index_value(point, S32 if point.hi < 1 << 31 else S64))
             point = builder.bind(number.op("minimum", points - 1).value, 0, points - 1)
-        thread.go_to(loop, point)
+        thread.go_to(dims_of(loop), point)
         writer.write(loop.body, outside)
     return grid

@@ -11,7 +11,7 @@ from fusewright.loops.cloning import Cloner, inline
 from fusewright.loops.combiners import part_opcodes, plain_combiner
 from fusewright.loops.ir import Binding, Block, Buffer, Statement, Value
 from fusewright.loops.scalar import Scalar, Variable
-from fusewright.schedule.dims import dims_of
+from fusewright.schedule.dims import Dim, dims_of
 from fusewright.schedule.gpu.workgroups import Grid
 from fusewright.schedule.serial import fold, update_in_turn
 
@@ -73,21 +73,20 @@ class ThreadWriter(Cloner):
 
         return nest(0, state)
 
-    def go_to(self, old: ir.Map, number: Index) -> None:
-        """Set the loop's axes to those of one iteration."""
-        dims = dims_of(old)
+    def go_to(self, dims: Sequence[Dim], number: Index) -> None:
+        """Set the axes to those of one iteration."""
         for dim, index in zip(dims, delinearize(number, [dim.extent for dim in dims])):
             self.variables.update(dim.at(index))
 
     def iterations(self, old: ir.Map, first: Index, lanes: int, state: State) -> State:
         """Run some neighbouring iterations."""
         if lanes == 1:
-            self.go_to(old, first)
+            self.go_to(dims_of(old), first)
             self.run(old.body)
             return self._combine(old, state)
         lane = ir.axis(lanes)
         with self.builder.map([lane], Binding.LANES) as loop:
-            self.go_to(old, first + lane.index)
+            self.go_to(dims_of(old), first + lane.index)
             self.run(old.body)
             return [
                 result

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fusewright.backends.cuda.simulator.memory import Memory, SimulationError
 
 # The values of cublasOperation_t, cudaDataType_t and cublasComputeType_t.
-_AS_IS, _TRANSPOSED, _CONJUGATED = range(3)
+_AS_IS, _CONJUGATED = 0, 2
 _F32, _F64, _F16, _S8, _C64, _C128, _S32, _BF16 = 0, 1, 2, 3, 4, 5, 10, 14
 _IN_F32, _IN_F64, _IN_S32, _IN_TF32 = 68, 70, 72, 77
 _PEDANTIC = {69: _IN_F32, 71: _IN_F64, 73: _IN_S32}
