@@ -7,6 +7,9 @@ from programs import checked, counted_loop, kernel_count, program, steps
 from vulkan.reduced import LEAST, reduce_features
 
 import fusewright as fw
+from fusewright.backends.vulkan.compilation import Compilation
+from fusewright.backends.vulkan.features import BASELINE
+from fusewright.options import Options
 
 
 def elementwise(shape, *calls):
@@ -116,6 +119,18 @@ def test_narrow_elements_share_words_where_they_cannot_be_stored_alone(target, m
 def test_updates_meet_on_the_least_device(target, monkeypatch, t):
     reduce_features(monkeypatch, **LEAST)
     assert "OpAtomicCompareExchange" in checked(scatter(t), target=target).emit("spirv")
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_one_of_several_overwrites_wins_whole(target, monkeypatch, bits):
+    text = f"last_u{bits} {{ a = u{bits}[] parameter(0) ROOT b = u{bits}[] parameter(1) }}\n" + scatter(
+        f"u{bits}", "last"
+    )
+    updates = (1 << np.arange(270).reshape(90, 3) % 8).astype(f"uint{bits}")
+    assert "OpAtomic" not in Compilation(fw.parse(text), Options("vulkan"), BASELINE).emit("spirv")
+    reduce_features(monkeypatch, **LEAST)
+    got = fw.compile(text, target=target)(np.zeros_like(updates[:7]), np.zeros((90, 1), np.int32), updates)
+    assert np.isin(got[0], updates).all()
 
 
 def test_f32_functions_need_no_wide_type(target, monkeypatch):

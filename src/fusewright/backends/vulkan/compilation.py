@@ -38,5 +38,6 @@ def _target(features: Features) -> GpuTarget:
         resident_threads=features.resident_threads,
         shared_bytes=features.shared_bytes,
         shared_itemsize=WORD_BYTES,
+        torn_itemsizes=tuple(size for size in (1, 2) if not features.stores_alone(size)),
         loop_trips=features.loop_trips,
     )

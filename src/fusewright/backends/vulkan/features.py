@@ -44,6 +44,10 @@ class Features:
     optimises_wrongly: bool = False  # so some values have to be hidden from it
     gains_by_unrolling: bool = True  # lavapipe's time to compile grows as the square of a kernel's accesses
 
+    def stores_alone(self, itemsize: int) -> bool:
+        """Of a narrow element. Only an address in one integer may become a pointer to it."""
+        return self.int64 and (self.storage8 if itemsize == 1 else self.storage16)
+
     def with_driver(self, driver_id: int) -> Features:
         """Adds what is known of the driver with this VkDriverId."""
         if driver_id == _LAVAPIPE:

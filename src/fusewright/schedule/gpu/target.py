@@ -15,6 +15,7 @@ class GpuTarget:
     shared_bytes: int  # for one workgroup
     max_unroll: int | None = None  # the most elements for one thread at a time; None is `VECTOR_BYTES`' worth
     shared_itemsize: int = 1  # the fewest bytes that an element takes in shared memory
+    torn_itemsizes: tuple[int, ...] = ()  # two stores to one such element at once may leave a mixture of both
     loop_trips: int | None = None  # how many a subgroup may take in one launch
 
     @property

@@ -117,10 +117,13 @@ class ThreadWriter(Cloner):
             assert opcodes, "threads share an update that cannot be atomic"
             for buffer, index, value, opcode in zip(buffers, indices, values, opcodes):
                 builder.accumulate([buffer], [index], [value], plain_combiner(opcode, buffer.dtype))
-        elif combiner.results == combiner.params[1:] and not isinstance(buffers[0], ir.SharedBuffer):
+        elif combiner.results == combiner.params[1:] and self._stores_whole(buffers[0]):
             builder.store(buffers[0], indices[0], values[0])
         else:
             builder.accumulate(buffers, indices, values, combiner)
+
+    def _stores_whole(self, buffer: Buffer) -> bool:
+        return not isinstance(buffer, ir.SharedBuffer) and buffer.dtype.itemsize not in self._grid.target.torn_itemsizes
 
     def _combine(self, old: ir.Map, state: State) -> State:
         return [

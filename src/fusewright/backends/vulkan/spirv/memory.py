@@ -127,9 +127,9 @@ class Memory:
         return code.pure("OpAccessChain", code.pointer_type(storage, element), self._locals[buffer], number)
 
     def _narrow_type(self, dtype: DType) -> Id | None:
-        """If the device can load and store one alone. Only an address in one integer may become a pointer to it."""
-        code, features, bits = self._code, self._code.features, 8 * dtype.itemsize
-        if not (features.int64 and (features.storage8 if bits == 8 else features.storage16)):
+        """If the device can load and store one alone."""
+        code, bits = self._code, 8 * dtype.itemsize
+        if not code.features.stores_alone(dtype.itemsize):
             return None
         code.enable(f"StorageBuffer{bits}BitAccess")
         return code.declare("OpTypeInt", bits, 0)
