@@ -84,7 +84,8 @@ def test_shape_rules(operation, shape, old, new, cause):
 
 def test_infer_fills_defaults_and_keeps_a_declared_layout():
     x, declared = parse_shape("f32[2,3]"), parse_shape("pred[2,3]{0,1}")
-    assert infer("compare", [x, x], {"direction": "EQ"}, declared) == (declared, {"direction": "EQ", "type": None})
+    filled = {"direction": "EQ", "type": None, "order": None}
+    assert infer("compare", [x, x], {"direction": "EQ"}, declared) == (declared, filled)
     with pytest.raises(Error, match="compare needs the attribute 'direction'"):
         infer("compare", [x, x], {})
     with pytest.raises(Error, match="no attribute 'direktion'; did you mean 'direction'"):
