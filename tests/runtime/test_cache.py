@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import fusewright as fw
 from fusewright.backends.cpu import processors
-from fusewright.cli.programs import app
+from fusewright.cli.commands import app
 from fusewright.runtime import cache
 
 X = np.float32([1, 2, 3, 4])

@@ -9,12 +9,8 @@ from fusewright.errors import Error
 
 
 def main() -> None:
-    from fusewright.cli import devices, export, spirv
-    from fusewright.cli.programs import app
+    from fusewright.cli.commands import app
 
-    app.command()(devices.devices)
-    app.command()(export.export)
-    app.add_typer(spirv.app, name="spirv")
     try:
         app()
     except Error as error:

@@ -1,4 +1,4 @@
-"""The commands that take a tensor program. Each imports the compiler itself, so that `--help` is quick."""
+"""The commands `run`, `compile` and `bench`. Each imports the compiler itself, so that `--help` is quick."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from typing import Annotated
 
 import typer
 
-from fusewright.cli import cache as cache_commands
-from fusewright.cli.explain import explain
 from fusewright.cli.files import write_file, write_files
 from fusewright.cli.parameters import (
     CompileOptions,
@@ -27,17 +25,7 @@ from fusewright.cli.parameters import (
 from fusewright.cli.progress import progress
 from fusewright.errors import Error
 
-app = typer.Typer(
-    help="Compile and run tensor programs.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(cache_commands.app, name="cache")
 
-
-@app.command()
 @with_compile_flags
 def run(
     options: CompileOptions,
@@ -77,7 +65,6 @@ def run(
                 print(line, file=sys.stderr)
 
 
-@app.command("compile")
 @with_compile_flags
 def compile_(
     options: CompileOptions,
@@ -109,10 +96,6 @@ def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
     write_files({folder / name: data for name, data in files.items()})
 
 
-app.command()(explain)
-
-
-@app.command()
 @with_compile_flags
 def bench(
     options: CompileOptions,
