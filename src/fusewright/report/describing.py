@@ -11,6 +11,7 @@ from fusewright import lapack
 from fusewright.backends.device import Compilation
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.queries import splat
+from fusewright.hlo.trip_counts import trip_count
 from fusewright.loops import ir
 from fusewright.loops.analysis import effects, walk
 from fusewright.loops.ir import Buffer
@@ -25,7 +26,7 @@ from fusewright.report.records import Op, Reason, Report, Scope, Step
 from fusewright.report.refusals import refused_fusions
 from fusewright.report.sources import Sources
 from fusewright.report.traffic import Traffic, launch_traffic
-from fusewright.report.work import UNKNOWN, Work, fixed_trips, gemm_sizes, node_work, statements_work
+from fusewright.report.work import UNKNOWN, Work, gemm_sizes, node_work, statements_work
 
 Writers = dict[Buffer, tuple[int, ...]]  # the steps that may have written each buffer last
 
@@ -86,7 +87,7 @@ class _Description:
                     self._visit(step.test, scope, writers)
                     self.steps[start:] = [replace(each, is_exact=False) for each in self.steps[start:]]
                 case Loop():
-                    inner = self._scope("loop", step.instruction, "", scope, fixed_trips(step.instruction))
+                    inner = self._scope("loop", step.instruction, "", scope, trip_count(step.instruction))
                     self._visit([*step.test, *step.body], inner, writers)
                 case Branch():
                     self._branch(step, scope, writers)
@@ -155,7 +156,7 @@ class _Description:
                     ops.append(self._op(op, "stored" if is_kept else "local" if op in stages else "inline"))
         notes = [common.schedule]
         if isinstance(node, LoopNode):
-            trips = fixed_trips(node.instruction)
+            trips = trip_count(node.instruction)
             notes.append("a whole loop" if trips is None else f"a whole loop of {trips:,} trips")
         work = node_work(node)
         if len(parts) > 1:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fusewright.hlo.config import read_config
 from fusewright.hlo.graph import Instruction
-from fusewright.hlo.queries import result_list, splat
+from fusewright.hlo.trip_counts import trip_count
 from fusewright.loops import ir
 from fusewright.loops.analysis import bodies, extent
 from fusewright.lower.dataflow import BranchNode, KernelNode, LoopNode, Node
@@ -46,7 +46,7 @@ def node_work(node: Node) -> Work:
         return statements_work(node.launch.kernel.body)
     if isinstance(node, LoopNode):
         test, body = (sum(map(node_work, region.nodes), Work()) for region in (node.test, node.body))
-        trips = fixed_trips(node.instruction)
+        trips = trip_count(node.instruction)
         return test + body + UNKNOWN if trips is None else test * (trips + 1) + body * trips
     if isinstance(node, BranchNode):
         cases = [sum(map(node_work, case.nodes), Work()) for case in node.cases]
@@ -81,24 +81,3 @@ def gemm_sizes(call: Instruction) -> tuple[int, ...] | None:
         return None
     sizes = tuple(map(read_config(call).get, ("batch", "m", "n", "k")))
     return tuple(size for size in sizes if isinstance(size, int)) if all(sizes) else None
-
-
-def fixed_trips(loop: Instruction) -> int | None:
-    """For a `while` in normal form whose counter goes up by a constant, from one constant to another."""
-    test = loop.attrs["condition"].root
-    if test.opcode != "compare" or test.attrs["direction"] != "LT" or not test.operands[0].shape.dtype.is_integer:
-        return None
-    counter, limit = test.operands
-    if (index := _state_index(counter)) is None:
-        return None
-    following = result_list(loop.attrs["body"])[index]
-    steps = [splat(operand) for operand in following.operands if _state_index(operand) != index]
-    first, bound = splat(loop.operands[0].operands[index]), splat(limit)
-    if following.opcode != "add" or len(steps) != 1 or steps[0] is None or first is None or bound is None:
-        return None
-    return max(0, -((int(first) - int(bound)) // int(steps[0]))) if steps[0] > 0 else None
-
-
-def _state_index(value: Instruction) -> int | None:
-    is_state = value.opcode == "get-tuple-element" and value.operands[0].opcode == "parameter"
-    return value.attrs["index"] if is_state else None
