@@ -55,7 +55,19 @@ def summed_in_a_ref():
     return ref[...].tolist()
 
 
+def raised(function, *args):
+    try:
+        function(*args)
+    except (fw.Error, FloatingPointError) as error:
+        return f"{type(error).__name__}: {error}"
+
+
+ROOT_OF_SUM = jitted(lambda x: jax.numpy.sqrt(jax.lax.psum(x.sum(), "d")), P())
 outcomes = {
+    "transformed": raised(jax.grad(ROOT_OF_SUM), X),
+    "jit disabled": raised(jax.disable_jit()(lambda: ROOT_OF_SUM(X))),
+    "eval_shape": raised(ROOT_OF_SUM.eval_shape, X),
+    "debug_nans": raised(jax.debug_nans(True)(lambda: ROOT_OF_SUM(-X))),
     "broadcast": jitted(lambda x: jax.lax.pbroadcast(x, "d", 1), P("d"), check_vma=False)(X[0]).tolist(),
     "ref": summed_in_a_ref(),
     "own devices": outcome(jax.shard_map(lambda w, *_: [w], mesh=ONE_DEVICE, in_specs=P(), out_specs=P())),

@@ -39,6 +39,11 @@ def test_a_ref_holds_a_shard(seen):
         ("work after", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
         ("own devices", "Error: .*is for 1 device.* over a jax.sharding.AbstractMesh of 2 devices"),
         ("gradient outside", "Error: .*a second shard_map.* with any jax.grad, .* inside it"),
+        ("work after", r"Error: .*\(from .*rank_jit.py:\d+\)"),
+        ("transformed", "Error: a function with comm= takes shards"),
+        ("jit disabled", "Error: a function with comm= takes shards"),
+        ("eval_shape", "Error: a function with comm= takes shards"),
+        ("debug_nans", r"FloatingPointError: invalid value \(nan\)"),
         ("no map", "Error: the function has no shard_map"),
     ],
 )

@@ -66,6 +66,7 @@ class Jitted:
         # A function that is itself jitted has attributes that are not ours to copy.
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings = function, settings
+        self._has_shards = expect_ranks(settings.get("comm"))  # first, so that a mistake below ends the job
         for_jax, self._options = _split(settings)
         self._by_jax: Any = jax.jit(function, **for_jax)
         self._static_numbers, self._static_names = internals.static_arguments(self._by_jax)
@@ -76,7 +77,7 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_outside_transformations() or disable_jit.value:
-            return self._by_jax(*args, **kwargs)
+            return self._left_to_jax()(*args, **kwargs)
         known = self._latest
         if known.config != tracing_config():  # comparing it is much quicker than hashing it
             known = self._known_for_config()
@@ -94,7 +95,7 @@ class Jitted:
             raise
         if (program := known.programs.get(key)) is None:
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-                return self._by_jax(*args, **kwargs)
+                return self._left_to_jax()(*args, **kwargs)
             program = known.programs[key] = self.compile(*args, **kwargs)
             if plain is not None and all(plain) and (shortcut := program.shortcut(args)):
                 known.shortcuts[plain] = shortcut
@@ -124,7 +125,7 @@ class Jitted:
         return self.trace(*args, **kwargs).lower(lowering_platforms=PLATFORMS)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._by_jax.eval_shape(*args, **kwargs)
+        return self._left_to_jax().eval_shape(*args, **kwargs)
 
     def clear_cache(self) -> None:
         self._by_jax.clear_cache()
@@ -143,6 +144,13 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<fusewright.jit of {self._function!r}>"
+
+    def _left_to_jax(self) -> Any:
+        if self._has_shards:
+            cause = "a function with comm= takes shards, which JAX would take for whole arrays"
+            refused = "it cannot be transformed, jitted again, or used with eval_shape or disable_jit"
+            raise Error(f"{cause}, so {refused}; put jax.grad and the like inside the shard_map")
+        return self._by_jax
 
     def _known_for_config(self) -> _Known:
         config = tracing_config()
@@ -187,9 +195,10 @@ class Jitted:
         floats = [x for x in jax.tree.leaves(result) if jax.numpy.issubdtype(x.dtype, np.inexact)]
         for wanted, test, what in ((debug_nans, np.isnan, "nan"), (debug_infs, np.isinf, "inf")):
             if wanted.value and any(test(np.asarray(x)).any() for x in floats):
-                on_device = [x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves]
-                args, kwargs = self._with_leaves(args, kwargs, on_device)
-                self._function(*args, **kwargs)
+                if not self._has_shards:
+                    on_device = [x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves]
+                    args, kwargs = self._with_leaves(args, kwargs, on_device)
+                    self._function(*args, **kwargs)
                 raise FloatingPointError(f"invalid value ({what}) encountered in {self!r}")
         return result
 
@@ -223,7 +232,6 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
             raise Error(f"unknown option {name!r}{suggestion(name, known)}")
     for_jax = {name: value for name, value in settings.items() if name in _JAX_SETTINGS}
     options = {name: value for name, value in settings.items() if name not in _JAX_SETTINGS}
-    expect_ranks(options.get("comm"))
     checked = Options(**{name: value for name, value in options.items() if name != "comm"})
     find_backend(checked.target)
     if options.pop("donate", None) is not None and checked.donate:

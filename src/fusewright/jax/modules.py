@@ -25,7 +25,7 @@ def compile_module(
         with bound_callbacks(callbacks):
             return Client.default(target).compile(text, **options)
     except Error as error:
-        if error.place and not locations and (origin := _python_line(module, text, error.place.line)):
+        if error.place and (origin := _python_line(module, text, error.place.line)):
             raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__
         raise
 
@@ -46,7 +46,8 @@ def _python_line(module: Any, text: str, number: int) -> str | None:
     from fusewright.stablehlo.locations import Locations
 
     lines = module.operation.get_asm(enable_debug_info=True, use_local_scope=True).rstrip().split("\n")
-    if len(lines) != text.rstrip().count("\n") + 1:
+    numbers = [n for n, line in enumerate(text.rstrip().split("\n"), 1) if not line.startswith("#loc")]
+    if len(lines) != len(numbers) or number not in numbers:
         return None
-    found = Locations().metadata(lines[number - 1].partition(" loc(")[2])
+    found = Locations().metadata(lines[numbers.index(number)].partition(" loc(")[2])
     return f"{found['source_file']}:{found['source_line']}" if "source_file" in found else None
