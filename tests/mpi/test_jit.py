@@ -39,7 +39,6 @@ def test_a_ref_holds_a_shard(seen):
         ("work after", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
         ("own devices", "Error: .*is for 1 device.* over a jax.sharding.AbstractMesh of 2 devices"),
         ("gradient outside", "Error: .*a second shard_map.* with any jax.grad, .* inside it"),
-        ("work after", r"Error: .*\(from .*rank_jit.py:\d+\)"),
         ("transformed", "Error: a function with comm= takes shards"),
         ("jit disabled", "Error: a function with comm= takes shards"),
         ("eval_shape", "Error: a function with comm= takes shards"),
@@ -49,6 +48,11 @@ def test_a_ref_holds_a_shard(seen):
 )
 def test_refusals_reach_every_rank(seen, how, cause):
     assert all(re.match(cause, own[how]) for own in seen), [own[how] for own in seen]
+
+
+def test_the_rank_that_compiles_names_the_python_line(seen):
+    assert re.match(r"Error: .*outside the shard_map.*\(from .*rank_jit.py:\d+\)", seen[0]["work after"])
+    assert seen[1]["work after"].startswith("Error: rank 0 failed: ")
 
 
 def figures(launch, name):
