@@ -166,6 +166,13 @@ def test_running_totals(target, padding, length, combiner):
     assert ("pad(" in executable.emit("hlo")) == (length > 100)
 
 
+@pytest.mark.parametrize("opcode", ["shift-left", "shift-right-logical", "shift-right-arithmetic"])
+def test_a_shift_sees_both_words_of_its_amount(target, opcode):
+    amounts = np.int64([0, 1, 63, 64, 1 << 32, (1 << 32) + 1, -1 << 63, -1])
+    text = program(f"x = s64[8] parameter(0)\nn = s64[8] parameter(1)\nr = {opcode}(x, n)")
+    checked(text, np.full(8, -1001), amounts, target=target)
+
+
 def test_gather_window_and_convolution(target):
     text = """
         x = f32[2,12,12,3] parameter(0)

@@ -15,6 +15,7 @@ from fusewright.schedule.gpu.lanes import unroll_lanes
 
 _REGISTERS = {Binding.GROUPS: "ctaid", Binding.THREADS: "tid"}
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "minimum": "min", "maximum": "max"}
+_SHIFTS = ("shift_left", "shift_right")
 _SCOPE = 'syncscope("device")'
 
 # An atomic f32 add flushes subnormals. Beside a term this large they vanish anyway, and no sum is subnormal.
@@ -42,7 +43,15 @@ class GpuWriter(StatementWriter):
         if op.opcode == "multiply" and op.dtype.is_float and self._options.contract:
             # No add is marked, so neither LLVM nor the assembler fuses more than the kernel itself says.
             return self._define(f"fmul contract {scalar_type(op.dtype)} {args[0].text}, {args[1].text}")
+        if op.opcode in _SHIFTS and op.dtype.bits == 64 and not isinstance(op.args[1], ir.Const):
+            return self._long_shift(op, *args)
         return super()._op(op)
+
+    def _long_shift(self, op: ir.Op, value: Operand, amount: Operand) -> Operand:
+        """LLVM would drop a test that the amount is below 64, since PTX clamps it. But PTX sees only its low word."""
+        name = "shl.b64" if op.opcode == "shift_left" else "shr.s64" if op.dtype.is_signed else "shr.u64"
+        low = self._body.define(f"trunc i64 {amount.text} to i32")
+        return self._define(f'call i64 asm "{name} $0, $1, $2;", "=l,l,r"(i64 {value.text}, i32 {low}) memory(none)')
 
     def _other(self, statement: Statement) -> None:
         match statement:
