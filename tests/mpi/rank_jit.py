@@ -70,7 +70,9 @@ outcomes = {
     "debug_nans": raised(jax.debug_nans(True)(lambda: ROOT_OF_SUM(-X))),
     "broadcast": jitted(lambda x: jax.lax.pbroadcast(x, "d", 1), P("d"), check_vma=False)(X[0]).tolist(),
     "ref": summed_in_a_ref(),
-    "own devices": outcome(jax.shard_map(lambda w, *_: [w], mesh=ONE_DEVICE, in_specs=P(), out_specs=P())),
+    "own devices": outcome(
+        jax.shard_map(lambda *_: [jax.lax.axis_index("d")[None]], mesh=ONE_DEVICE, in_specs=P(), out_specs=P("d"))
+    ),
     "gradient outside": outcome(jax.grad(lambda w, batch, *_: loss(w, batch["x"]))),
     "plain": outcome(mapped()),
     "explicit axes": outcome(mapped(AxisType.Explicit)),

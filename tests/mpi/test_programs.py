@@ -141,6 +141,25 @@ def test_without_a_communicator_the_error_says_what_to_do():
         fw.compile(module(FIRST))
 
 
+@pytest.mark.parametrize(
+    "operation",
+    ["all-reduce(x), to_apply=add, replica_groups={{0}}", "collective-permute(x), source_target_pairs={{0,0}}"],
+)
+def test_a_map_over_a_process_s_own_device_is_not_spread_over_the_ranks(operation):
+    text = module(f"r = {operation}", "is_scheduled=false")
+    with pytest.raises(fw.Error, match=r"is for 1 device, but the communicator has 2 ranks.*AbstractMesh of 2"):
+        on_ranks(fw.parse(text), 2)
+    assert on_ranks(fw.parse(text.replace("0}}", "0},{1,1}}" if "pairs" in text else "0,1}}")), 2).devices.size == 2
+
+
+def test_a_dump_from_after_xla_s_partitioner_is_the_program_of_one_device():
+    text = """HloModule m, num_partitions=4
+    ENTRY main.0_spmd { x = f32[3] parameter(0), sharding={devices=[4]<=[4]} ROOT r = negate(x) }"""
+    assert on_ranks(fw.parse(str(fw.parse(text))), 4).entry.parameters[0].shape.dims == (3,)
+    with pytest.raises(fw.Error, match="automatic sharding"):
+        fw.parse(text.replace("_spmd", ""))
+
+
 def test_a_ragged_exchange_is_not_taken_for_a_function_of_the_users():
     call = "%y = stablehlo.custom_call @ragged_all_to_all(%x) : (tensor<f32>) -> tensor<f32>"
     with pytest.raises(fw.Error, match="is a ragged-all-to-all, which is not supported; pad"):

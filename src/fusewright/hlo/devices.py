@@ -22,7 +22,7 @@ def on_ranks(module: Module, count: int) -> Module:
     ops = [each for part in computations for each in part.instructions if each.opcode in _BETWEEN_DEVICES]
     devices = module.devices or _implied(ops, count)
     if devices.size != count:
-        raise Error(_mismatch(devices.size, count), devices.place)
+        raise Error(mismatch(devices.size, count), devices.place)
     for op in ops:
         try:
             _check(op, devices)
@@ -68,8 +68,12 @@ def _are(count: int, kind: str) -> str:
 
 
 def _implied(ops: list[Instruction], count: int) -> Devices:
-    """XLA takes the counts as options, so text need not have them. A program that never asks is for one device."""
-    if not ops:
+    """XLA takes the counts as options, so text need not have them.
+
+    A program that never asks is for one device. So is one whose collectives all name device 0 and no other, which is
+    all that JAX leaves of a mesh of one.
+    """
+    if not ops or {_names_only_the_first(op) for op in ops if op.opcode in COLLECTIVES} == {True}:
         return Devices()
     opcodes = {op.opcode for op in ops}
     has_channel = any(op.opcode in _ACROSS_PARTITIONS and op.attrs["channel_id"] for op in ops)
@@ -78,7 +82,11 @@ def _implied(ops: list[Instruction], count: int) -> Devices:
     return Devices(replicas=count)
 
 
-def _mismatch(wanted: int, count: int) -> str:
+def _names_only_the_first(op: Instruction) -> bool:
+    return bool(op.attrs.get("replica_groups") == ((0,),) or op.attrs.get("source_target_pairs") == ((0, 0),))
+
+
+def mismatch(wanted: int, count: int) -> str:
     if count == 1:
         return f"the program is for {wanted} devices, but there is 1 rank; {_HOW_TO_RUN}"
     if wanted == 1:

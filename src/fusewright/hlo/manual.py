@@ -23,6 +23,7 @@ _SHARDING = re.compile(rf"<\s*(?:@[\w$.\-]++|mesh<[^>]*+>)\s*,\s*\[((?:{AXIS_NAM
 _DIMENSION = re.compile(rf"\{{((?:{AXIS_NAME}|[^}}\"'])*+)\}}")
 _MANUAL_AXES = re.compile(rf"manual_axes\s*=?\s*{_DIMENSION.pattern}")
 _TILED = re.compile(r'\bsharding\s*=\s*"?\{+devices=')
+_PARTITIONED = re.compile(r"_spmd(\.\d+)?$")  # how XLA's partitioner renames an entry; the shardings stay in its text
 
 ONE_MAP = "write the whole function as one jax.shard_map, with any jax.grad, loop or jax.lax.psum inside it"
 
@@ -36,7 +37,7 @@ def for_each_device(module: Module, meshes: Sequence[DeclaredMesh], source: Sour
     """A module with no mesh of several devices is that program already."""
     replicas, partitions, place = module.devices or Devices()
     if not meshes:
-        if partitions > 1 and (found := _TILED.search(source.text)):
+        if partitions > 1 and not _PARTITIONED.search(module.entry.name) and (found := _TILED.search(source.text)):
             raise _automatic(Place(source, found.start(), len("sharding")))
         return module
     mesh = max(meshes, key=lambda each: math.prod(each.axes.values()))

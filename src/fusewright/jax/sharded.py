@@ -16,6 +16,7 @@ from jax.ref import AbstractRef
 from jax.sharding import AxisType, NamedSharding
 
 from fusewright.errors import Error
+from fusewright.hlo.devices import mismatch
 from fusewright.hlo.manual import ONE_MAP
 from fusewright.ranks import team_of
 
@@ -48,6 +49,8 @@ def whole_arguments(call: Callable[..., Any], shards: Sequence[Any], comm: Any) 
                 call(*leaves)
         except _Reached as reached:
             mesh, specs, operands = reached.args
+            if mesh.size == 1 < comm.size:  # JAX would leave no trace of this mesh in the text
+                raise Error(mismatch(1, comm.size)) from None
             for spec, operand in zip(specs, operands):
                 if (n := positions.get(id(operand))) is not None:
                     wholes[n] = _whole(types[n], mesh.abstract_mesh, spec)
