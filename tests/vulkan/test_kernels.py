@@ -160,6 +160,14 @@ def test_arrays_too_large_for_32_bit_indices(target, monkeypatch):
     assert "OpIAdd %ulong" in checked(program(text), target=target, cache=False).emit("spirv")
 
 
+def test_the_driver_gets_kernels_with_the_same_code_once(target):
+    text = program("x = f32[5000] parameter(0)\nr = sort(x), dimensions={0}, to_apply=lt_f32")
+    checked(text, target=target)
+    compilation = Compilation(fw.parse(text), Options(target="vulkan"), BASELINE)
+    modules = compilation.kernels.modules
+    assert 1 < len(compilation.code()) == len(set(modules.values())) < len(modules)
+
+
 def test_more_arguments_than_push_constants_hold(target):
     lines = "".join(f"x{n} = f32[9] parameter({n})\ns{n + 1} = add(s{n}, x{n})\n" for n in range(1, 40))
     assert kernel_count(checked(program(f"s1 = f32[9] parameter(0)\n{lines}"), target=target)) == 1

@@ -24,7 +24,7 @@ class Compilation(GpuCompilation):
         return self.kernels.entries[kernel]
 
     def code(self) -> dict[str, str]:
-        return {name: base64.b64encode(data).decode() for name, data in self.kernels.modules.items()}
+        return {name: base64.b64encode(data).decode() for data, name in self.kernels.first_names.items()}
 
     def emit(self, stage: str) -> str:
         return self.kernels.disassembly()

@@ -184,6 +184,7 @@ class Code:
         return function.id
 
     def finish(self, main: Id, name: str) -> Module:
+        """The name is only for errors, so kernels that do the same have the same bytes."""
         model = [named("AddressingModel", "PhysicalStorageBuffer64"), named("MemoryModel", "GLSL450")]
         self._module.name = name
         self._module.globals = [
@@ -193,7 +194,6 @@ class Code:
             Instruction("OpMemoryModel", model),
             Instruction("OpEntryPoint", [named("ExecutionModel", "GLCompute"), main, "main", *self._interface]),
             *(Instruction("OpExecutionMode", [main, *mode]) for mode in self._modes),
-            Instruction("OpName", [main, name]),
             *self._annotations,
             *self._declarations,
         ]

@@ -27,7 +27,7 @@ _LONGEST_NAME = 100
 class Entry(NamedTuple):
     """How a kernel is launched."""
 
-    name: str  # which is fit for a file, even where case is ignored
+    name: str  # of the first kernel with the same code
     groups: tuple[int, int, int]
     by_table: bool  # the one push constant is the address of a table of the arguments' addresses
 
@@ -37,7 +37,8 @@ class Kernels:
         self._options, self._features = options, features
         self._taken: Counter[str] = Counter()
         self.entries: dict[ir.Kernel, Entry] = {}
-        self.modules: dict[str, bytes] = {}
+        self.modules: dict[str, bytes] = {}  # by a name that is fit for a file, even where case is ignored
+        self.first_names: dict[bytes, str] = {}
         for step in steps.walk(program.steps):
             if isinstance(step, steps.Launch) and step.kernel not in self.entries:
                 try:
@@ -71,9 +72,11 @@ class Kernels:
         code.set_mode("LocalSize", thread.extent, 1, 1)
         context.floats.set_controls()
         module = code.finish(main, name)
-        validate(module)
-        self.modules[name] = write(module)
-        return Entry(name, (columns, rows, 1), context.parameters.by_table)
+        data = self.modules[name] = write(module)
+        if data not in self.first_names:
+            validate(module)
+            self.first_names[data] = name
+        return Entry(self.first_names[data], (columns, rows, 1), context.parameters.by_table)
 
 
 def _write_main(context: KernelContext, kernel: ir.Kernel, group: Var, thread: Var, columns: int) -> None:
