@@ -68,3 +68,14 @@ def test_what_a_device_lacks_is_named(target, monkeypatch, function, spoil, obst
     query = getattr(real.api, name)
     monkeypatch.setattr(real.api, name, lambda handle, found: (query(handle, found), spoil(found._obj)))
     assert obstacle in discovery.PhysicalDevice(real.api, real.handle).obstacle
+
+
+def test_shuffles_need_the_least_size_of_a_subgroup(target, monkeypatch):
+    real, listed = discovery.physical_device(0), discovery.listed
+
+    def without_control(*args):
+        return [x for x in listed(*args) if getattr(x, "extensionName", None) != b"VK_EXT_subgroup_size_control"]
+
+    monkeypatch.setattr(discovery, "listed", without_control)
+    assert discovery.PhysicalDevice(real.api, real.handle).features.shuffle_threads == 1
+    assert real.features.shuffle_threads > 1 or real.kind != "CPU"

@@ -104,7 +104,8 @@ class PhysicalDevice:
             flushes_subnormals=widths("DenormFlushToZero"),
             rounds_to_even=widths("RoundingModeRTE"),
             independent_subnormals=floats.denormBehaviorIndependence != api.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
-            shuffle_threads=(subgroups.minSubgroupSize or core.subgroupSize) if shuffles else 1,
+            # `subgroupSize` is no bound: a driver may start smaller subgroups, and call the other lanes inactive.
+            shuffle_threads=max(subgroups.minSubgroupSize, 1) if shuffles else 1,
             group_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
             group_counts=tuple(limits.maxComputeWorkGroupCount),
             shared_bytes=limits.maxComputeSharedMemorySize,

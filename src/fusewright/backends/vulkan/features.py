@@ -30,7 +30,7 @@ class Features:
     rounds_to_even: tuple[int, ...] = ()  # shaderRoundingModeRTE
     independent_subnormals: bool = False  # denormBehaviorIndependence is not NONE
 
-    shuffle_threads: int = 1  # the least subgroup size, or 1 if compute shaders cannot shuffle
+    shuffle_threads: int = 1  # the least subgroup size, or 1 if it is unknown or compute shaders cannot shuffle
     group_threads: int = 128  # the lesser of maxComputeWorkGroupInvocations and maxComputeWorkGroupSize[0]
     group_counts: tuple[int, int, int] = (65535, 65535, 65535)  # maxComputeWorkGroupCount
     shared_bytes: int = 16384  # maxComputeSharedMemorySize
