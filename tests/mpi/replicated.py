@@ -86,6 +86,9 @@ def reducers():
             "all-reduce(p0), replica_groups={{3,0,1},{2}}, to_apply=first": lambda rank: first_positive(
                 integers[group_of(rank, uneven)]
             ),
+            "all-reduce(p2), replica_groups={{0,1,2},{3}}, to_apply=narrow": lambda rank: np.array(
+                [258 if rank < 3 else 1], narrow.dtype
+            ),
             "s32[2] reduce-scatter(p0), dimensions={0}, to_apply=first": lambda rank: first_positive(integers)[
                 2 * rank : 2 * rank + 2
             ],

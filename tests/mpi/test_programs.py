@@ -137,7 +137,7 @@ def test_wrong_collectives(operation, cause):
 
 
 def test_without_a_communicator_the_error_says_what_to_do():
-    with pytest.raises(fw.Error, match=r":1:14: error: the program is for 4 devices.* comm= or --mpi"):
+    with pytest.raises(fw.Error, match=r":1:14: error: the program is for 4 devices.* comm= or use run --mpi"):
         fw.compile(module(FIRST))
 
 
@@ -158,6 +158,13 @@ def test_a_dump_from_after_xla_s_partitioner_is_the_program_of_one_device():
     assert on_ranks(fw.parse(str(fw.parse(text))), 4).entry.parameters[0].shape.dims == (3,)
     with pytest.raises(fw.Error, match="automatic sharding"):
         fw.parse(text.replace("_spmd", ""))
+
+
+def test_a_map_in_gspmd_s_form_is_refused_unless_it_cuts_nothing():
+    entering = 'r = f32[%d] custom-call(x), custom_call_target="SPMDFullToShardShape"'
+    with pytest.raises(fw.Error, match=r"lowered for GSPMD.*jax_use_shardy_partitioner"):
+        fw.parse(module(entering % 1, "num_partitions=4"))
+    assert fw.parse(module(entering % 4, "num_partitions=1")).entry.root.shape.dims == (4,)
 
 
 def test_a_ragged_exchange_is_not_taken_for_a_function_of_the_users():

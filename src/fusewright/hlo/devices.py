@@ -13,7 +13,7 @@ _ACROSS_PARTITIONS = ("all-to-all", "collective-permute", "collective-broadcast"
 COLLECTIVES = frozenset({"all-reduce", "all-gather", "reduce-scatter", *_ACROSS_PARTITIONS})
 _BETWEEN_DEVICES = COLLECTIVES | {"replica-id", "partition-id"}
 _RUN_IN_ORDER = ("call", "fusion", "while", "conditional")
-_HOW_TO_RUN = "to run on several devices, start it with mpiexec and give comm= or --mpi"
+_HOW_TO_RUN = "to run on several devices, start it with mpiexec, and give comm= or use run --mpi"
 
 
 def on_ranks(module: Module, count: int) -> Module:

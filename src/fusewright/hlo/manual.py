@@ -17,6 +17,7 @@ from fusewright.hlo.meshes import AXIS_NAME, Mesh
 from fusewright.hlo.shapes import Shape
 
 ENTER, LEAVE, CONSTRAIN = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape", "Sharding"
+_GSPMD_ENTER = "SPMDFullToShardShape"
 _CONSTRAINTS = (CONSTRAIN, "xla.sdy.FuncResultSharding")
 
 _SHARDING = re.compile(rf"<\s*(?:@[\w$.\-]++|mesh<[^>]*+>)\s*,\s*\[((?:{AXIS_NAME}|[^\]\"'])*+)\]")
@@ -37,6 +38,8 @@ def for_each_device(module: Module, meshes: Sequence[DeclaredMesh], source: Sour
     """A module with no mesh of several devices is that program already."""
     replicas, partitions, place = module.devices or Devices()
     if not meshes:
+        if _GSPMD_ENTER in source.text:
+            _refuse_gspmd(module)
         if partitions > 1 and not _PARTITIONED.search(module.entry.name) and (found := _TILED.search(source.text)):
             raise _automatic(Place(source, found.start(), len("sharding")))
         return module
@@ -50,6 +53,14 @@ def for_each_device(module: Module, meshes: Sequence[DeclaredMesh], source: Sour
         if entry is module.entry:
             raise _automatic(mesh.place)
     return Module(module.name, entry, Devices(replicas, size, mesh.place))
+
+
+def _refuse_gspmd(module: Module) -> None:
+    for computation in module.computations():
+        for op in computation.instructions:
+            if _target(op) == _GSPMD_ENTER and not all(op.shape.matches(x.shape) for x in op.operands):
+                cause = "this shard_map was lowered for GSPMD, and only Shardy's form is read"
+                raise Error(f"{cause}; lower it with jax_use_shardy_partitioner on, as is JAX's default", op.place)
 
 
 def _automatic(place: Place | None, what: str = "the program asks for") -> Error:

@@ -7,9 +7,10 @@ Sums are made by our own kernels, in the order of the group, so MPI's choices ch
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -146,21 +147,21 @@ def _only_op(reducer: Computation) -> str | None:
     return reducer.root.opcode if reducer.root.operands in (reducer.parameters, reducer.parameters[::-1]) else None
 
 
+def _combining(rows: Tensor, reducer: Computation) -> tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]:
+    """The rows in the type that they are reduced in, and how. Narrow floats are widened, so that they round once."""
+    opcode = _only_op(reducer)
+    if opcode in ("add", "multiply") and rows.dtype.is_float and rows.dtype.bits < 32 and rows.dims[0] > 1:
+        return rows.convert(F32), lambda x, y: x.op(opcode, y)
+    return rows, lambda x, y: x.apply("map", y, to_apply=reducer)
+
+
 def _fold(rows: Tensor, reducer: Computation) -> Tensor:
     """Reduce the rows in their order. A reducer need have no identity, so this cannot be a `reduce`."""
-    opcode = _only_op(reducer)
-    parts = [rows.slice(0, n, n + 1).reshape(-1) for n in range(rows.dims[0])]
-    if opcode in ("add", "multiply") and rows.dtype.is_float and rows.dtype.bits < 32 and len(parts) > 1:
-        wide = [part.convert(F32) for part in parts]  # so that it rounds once
-        return _in_order(wide, lambda x, y: x.op(opcode, y)).convert(rows.dtype)
-    return _in_order(parts, lambda x, y: x.apply("map", y, to_apply=reducer))
-
-
-def _in_order(parts: Sequence[Tensor], combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    wide, combine = _combining(rows, reducer)
+    parts = [wide.slice(0, n, n + 1).reshape(-1) for n in range(rows.dims[0])]
     while len(parts) > _ADDED_IN_TURN:
         parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) // 2 * 2 :]]
-    *_, total = itertools.accumulate(parts, combine)
-    return total
+    return functools.reduce(combine, parts).convert(rows.dtype)
 
 
 def _reduce_uneven(graph: Graph, x: Tensor, groups: Groups, reducer: Computation) -> Tensor:
@@ -169,13 +170,13 @@ def _reduce_uneven(graph: Graph, x: Tensor, groups: Groups, reducer: Computation
     members = np.full((count, longest), -1)
     for group in groups:
         members[list(group), : len(group)] = group
-    rows = _gather(graph, x, (tuple(range(count)),))
+    rows, combine = _combining(_gather(graph, x, (tuple(range(count)),)), reducer)
     own = constant(graph, S32, members).at(0, _exchange(graph, "replica-id").convert(S32))
     first, *rest = (own.at(0, constant(graph, U32, n)) for n in range(longest))
     total = rows.at(0, first)
     for member in rest:
-        total = (member >= 0).select(total.apply("map", rows.at(0, member), to_apply=reducer), total)
-    return total
+        total = (member >= 0).select(combine(total, rows.at(0, member)), total)
+    return total.convert(x.dtype)
 
 
 def _one_nan(x: Tensor) -> Tensor:
