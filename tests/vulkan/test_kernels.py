@@ -208,6 +208,17 @@ def test_a_loop_of_many_trips_around_a_long_one(target):
     checked(program(entry, counted_loop("s32[700]", 300, body)), target=target)
 
 
+def test_idle_lanes_take_trips_too(target, monkeypatch):
+    reduce_features(monkeypatch, push_constant_bytes=8)  # through a table, they read zeros, and start afresh
+    body = """
+        x = get-tuple-element(s), index=1
+        g = dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+        y = dot(x, g), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        r = tuple(next, add(x, y))"""
+    entry = "x = s32[17,32] parameter(0)\nr = while(tuple(s32[] constant(0), x)), condition=test, body=body"
+    checked(program(entry, counted_loop("s32[17,32]", 3, body)), target=target)
+
+
 @pytest.mark.parametrize(("length", "pauses"), [(900, False), (1100, True)])
 def test_only_a_kernel_that_could_run_too_long_pauses(target, monkeypatch, length, pauses):
     reduce_features(monkeypatch, loop_trips=1000)

@@ -24,7 +24,8 @@ from fusewright.schedule.gpu.target import GpuTarget
 from fusewright.schedule.gpu.workgroups import Grid, Place
 from fusewright.schedule.serial import Serial
 
-# Threads that stand in different loops take each other's trips as well. No such device runs more together.
+# Threads that stand in different loops take each other's trips as well. No such device runs more together. The idle
+# lanes that fill a subgroup up count too, since they loop on the zeros that they read; beside a lone thread, as one.
 _LOCKSTEP = 16
 _SAVED_SHARE = 16  # saving locals may take one trip in this many, and so may restoring them
 
@@ -89,7 +90,7 @@ class _Writer:
         self._builder = grid.builder
         self._axes = {groups: grid.group.index, threads: grid.thread.index}
         # A thread overshoots its allowance by one run at most, and a third is left for finding its way in and out.
-        self._allowance = target.loop_trips // (3 * min(threads.extent, _LOCKSTEP))
+        self._allowance = target.loop_trips // (3 * (_LOCKSTEP if threads.extent > 1 else 2))
         self._outline = Outline(statements, self._axes, self._allowance)
         self._checkpoints = 0
         self.unfinished = Buffer(PRED, 1, "unfinished")
