@@ -137,6 +137,20 @@ def test_an_atomic_sum_keeps_subnormals(target):
     checked(scatter("f32", "add"), *args, target=target)
 
 
+def test_sums_of_zeros_and_of_other_terms_meet_in_shared_memory(target):
+    body = """
+        x = get-tuple-element(s), index=1
+        at = s32[200,1] broadcast(s32[] constant(3)), dimensions={}
+        y = scatter(negate(x), at, x), update_window_dims={}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_f32
+        z = reverse(y), dimensions={0}
+        r = tuple(next, add(x, z))"""
+    entry = "x = f32[200] parameter(0)\nr = while(tuple(s32[] constant(0), x)), condition=test, body=body"
+    text = program(entry, counted_loop("f32[200]", 3, body))
+    checked(text, np.float32([0, 1] * 100), target=target)
+    assert "atom.shared.add" in on_nvidia(text).emit("ptx")
+
+
 @pytest.mark.parametrize("dims", ["300,3", "5,100", "1000", "2,4200"])
 def test_a_sort_is_stable(target, dims):
     last = dims.count(",")

@@ -24,6 +24,8 @@ ODD = "and.b32 %r1, %t, 1; setp.eq.b32 %p0, %r1, 1;"
         (f"ld.b8 %h0, [s+7]; {WRITE_MINE}", f"ld.b8 %h0, [s+128]; {WRITE_MINE}", "race .* thread 1 writes it"),
         ("st.shared.b32 [s], %t;", "red.shared.add.u32 [s], %t;", "race"),
         ("red.add.u32 [s], 1; ld.b32 %r0, [s];", "red.add.u32 [s], 1; bar.sync 0; ld.b32 %r0, [s];", "race"),
+        ("red.add.u32 [s], 1; ld.b32 %r0, [s];", "red.add.u32 [s], 1; ld.volatile.b32 %r0, [s];", "race"),
+        (f"{WRITE_MINE} atom.cas.b32 %r0, [s], 0, 1;", "red.add.u32 [s], 1; atom.cas.b32 %r0, [s], 0, 1;", "race"),
         (
             f"setp.lt.u32 %p0, %i, 32; {WRITE_MINE} @%p0 bar.sync 0; ld.b32 %r0, [s];",
             f"setp.lt.u32 %p0, %i, 32; {WRITE_MINE} @%p0 bar.sync 0; @%p0 ld.b32 %r0, [s];",

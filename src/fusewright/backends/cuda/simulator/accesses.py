@@ -115,13 +115,14 @@ def memory_operation(instruction: Instruction, wants_result: bool) -> MemoryOper
         width = dtype.itemsize * count
         if found["opcode"] == "st":
             return MemoryOperation(instruction, store, Use.WRITE, found["space"], dtype, width, count, 0)
-        return MemoryOperation(instruction, load, Use.READ, found["space"], dtype, width, 0, count)
+        use = Use.PROBE if found["order"] else Use.READ
+        return MemoryOperation(instruction, load, use, found["space"], dtype, width, 0, count)
     found = _ATOMIC.fullmatch(instruction.mnemonic)
     if not found or found["type"] not in _ATOMIC_TYPES.get(found["name"], ()):
         return None
     name, dtype, results = found["name"], TYPES[found["type"]], int(found["opcode"] == "atom")
-    # A loop around compare-and-swap starts with a plain load, which is no race, so the swap counts as a read.
-    use, operands = (Use.READ, 2) if name == "cas" else (Use.UPDATE, 1)
+    # LLVM starts its loop around a narrow compare-and-swap with a plain load, which is no race.
+    use, operands = (Use.PROBE, 2) if name == "cas" else (Use.UPDATE, 1)
     effect = _atomic(name, dtype, wants_result)
     return MemoryOperation(instruction, effect, use, found["space"], dtype, dtype.itemsize, operands, results)
 

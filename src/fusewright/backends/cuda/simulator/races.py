@@ -20,6 +20,7 @@ class Use(enum.IntEnum):
     WRITE = 0
     READ = 1
     UPDATE = 2  # atomically
+    PROBE = 3  # a step of a loop that compares and swaps, which may meet reads and updates alike
 
 
 class Access(NamedTuple):
@@ -72,9 +73,9 @@ class RaceDetector:
             before = users[cells]
             users[cells] = threads
             users[cells[(users[cells] != threads) | (before != _NOBODY) & (before != threads)]] = _SEVERAL
-        writers, readers, updaters = self._users
+        writers, readers, updaters, probers = self._users
         raced = (writers == _SEVERAL) | _differ(writers, readers) | _differ(writers, updaters)
-        raced |= _differ(updaters, readers)
+        raced |= _differ(updaters, readers) | _differ(writers, probers)
         if raced.any():
             raise self._error(log, int(raced.argmax()))
 
