@@ -73,7 +73,7 @@ def test_temporaries_that_are_never_needed_at_once_share_memory():
     lines = [f"v0 = {BIG} parameter(0)"]
     for n in range(8):
         lines += [f"t{n} = transpose(v{n}), dimensions={{1,0}}", f"v{n + 1} = floor(sine(add(t{n}, v{n})))"]
-    assert fw.compile(program("\n".join(lines))).explain().temporary_bytes <= 2 * 600 * 600 * 4
+    assert fw.compile(program("\n".join(lines)), threads=1).explain().temporary_bytes // (600 * 600 * 4) == 2
 
 
 @pytest.mark.parametrize("target", ["cpu", "interpreter"])

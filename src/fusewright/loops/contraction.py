@@ -10,6 +10,9 @@ from fusewright.loops.analysis import dependents, extent, is_pure
 from fusewright.loops.combiners import plain_opcode
 from fusewright.loops.ir import Value
 
+_TALL_ROWS, _TALL_DEPTH, _TALL_PRODUCTS = 16, 16, 1 << 16
+_FEW_SUMS = 4
+
 
 @dataclass(frozen=True)
 class Contraction:
@@ -30,6 +33,16 @@ class Contraction:
     @property
     def total(self) -> Value:
         return self.inner.reductions[0].results[0]
+
+    @property
+    def is_tall(self) -> bool:
+        """Is it worth tiling however few its columns are, with the rows taking their place?"""
+        rows, depth = extent(self.rows), extent(self.inner.axes)
+        is_large = rows >= _TALL_ROWS and depth >= _TALL_DEPTH and rows * depth * extent(self.columns) >= _TALL_PRODUCTS
+        loads = [factor for factor in (self.across, self.along) if isinstance(factor, ir.Load)]
+        # A few sums whose terms all lie side by side are quicker with the terms in lanes.
+        is_few = extent(self.columns) <= _FEW_SUMS and all(x.index.stride(self.inner.axes[-1]) == 1 for x in loads)
+        return is_large and len(loads) == 2 and not is_few
 
 
 def find_contraction(loop: ir.Map) -> Contraction | None:

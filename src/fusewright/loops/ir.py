@@ -146,7 +146,7 @@ class Load(Value):
 
 
 class Shuffle(Value):
-    """The value that another thread of the subgroup has: the one whose number is this one's xor `distance`."""
+    """The value of another lane, or thread of a subgroup: the one whose number is this one's xor `distance`."""
 
     __slots__ = ("distance", "value")
 

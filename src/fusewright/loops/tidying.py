@@ -9,6 +9,7 @@ from fusewright.indexing import Var
 from fusewright.loops import ir
 from fusewright.loops.analysis import code_size, extent, indices, is_straight, walk
 from fusewright.loops.cloning import Cloner
+from fusewright.loops.contraction import find_contraction
 from fusewright.loops.ir import Statement
 
 _TINY = 4
@@ -71,6 +72,8 @@ def _tiny_axes(loop: ir.Map) -> tuple[Var, ...]:
         return ()
     if loop.reductions:
         return tiny if tiny == loop.axes else ()
+    if (contraction := find_contraction(loop)) and contraction.is_tall:
+        return ()
     inside = walk(loop.body)
     if any(isinstance(statement, ir.Sort | ir.Accumulate) for statement in inside):
         return ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewright.backends.llvm.operations import overload
@@ -94,6 +95,25 @@ class Addressing:
             test = f"icmp ne {vector_type('i8', loaded.lanes)} {loaded.text}, zeroinitializer"
             return loaded._replace(text=body.define(test))
         return loaded
+
+    def interleaving(self, buffer: Buffer, index: Index) -> int:
+        """How many stores like this one, each a place further on, would fill a vector between them; or 0."""
+        stride = self._stride(index) or 0
+        return stride if 1 < stride <= _WIDEST_SHUFFLED_STRIDE and buffer.dtype is not PRED else 0
+
+    def store_interleaved(self, buffer: Buffer, index: Index, values: Sequence[Operand]) -> None:
+        assert self.lane
+        body, element, lanes = self._body, memory_type(buffer.dtype), self.lanes
+        texts = [self.splat(value, element, lanes) for value in values]
+        if len(texts) > 2:
+            half, both = vector_type(element, lanes), shuffle_mask(range(2 * lanes))
+            pairs = zip(texts[::2], [*texts[1::2], "poison"])
+            texts = [body.define(f"shufflevector {half} {a}, {half} {b}, {both}") for a, b in pairs]
+        vector = vector_type(element, lanes if len(values) == 2 else 2 * lanes)
+        picked = [number * lanes + lane for lane in range(self.lane.extent) for number in range(len(values))]
+        text = body.define(f"shufflevector {vector} {texts[0]}, {vector} {texts[1]}, {shuffle_mask(picked)}")
+        pointer = self._pointer(buffer, self._at_lane(index, 0))
+        body.line(f"store {vector_type(element, len(picked))} {text}, ptr {pointer}, align {buffer.dtype.itemsize}")
 
     def store(self, buffer: Buffer, index: Index, value: Operand) -> None:
         body, element, align = self._body, memory_type(buffer.dtype), self._alignment(buffer, index)

@@ -9,7 +9,7 @@ from fusewright.backends.llvm.operations import may_merge_bits, overload, templa
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
 from fusewright.hlo.dtypes import F32, F64
 from fusewright.loops import ir, library
-from fusewright.loops.analysis import effects
+from fusewright.loops.analysis import effects, is_pure
 from fusewright.loops.ir import Binding, Block, Buffer, Statement, Value
 
 
@@ -84,13 +84,37 @@ class StatementWriter:
         self._values: dict[Value, Operand] = {}
 
     def write(self, statements: Iterable[Statement]) -> None:
+        waiting: dict[Buffer, list[ir.Store]] = {}  # for the stores that will fill the gaps between their lanes
         for statement in statements:
             if isinstance(statement, ir.Op):
                 self._values[statement] = self._op(statement)
             elif isinstance(statement, ir.Load):
+                self._store(waiting.pop(statement.buffer, []))
                 self._values[statement] = self._memory.load(statement.buffer, statement.index, statement.guarded)
+            elif isinstance(statement, ir.Store):
+                earlier = waiting.pop(statement.buffer, [])
+                if earlier and statement.index != earlier[-1].index + 1:
+                    self._store(earlier)
+                    earlier = []
+                if len(earlier) + 1 < self._memory.interleaving(statement.buffer, statement.index):
+                    waiting[statement.buffer] = [*earlier, statement]
+                else:
+                    self._store([*earlier, statement])
             else:
+                while waiting and not is_pure(statement):
+                    self._store(waiting.popitem()[1])
                 self._other(statement)
+        for stores in waiting.values():
+            self._store(stores)
+
+    def _store(self, stores: Sequence[ir.Store]) -> None:
+        """Each is one place further on than the last."""
+        values = [self._operand(store.value) for store in stores]
+        if len(stores) > 1 and len(stores) == self._memory.interleaving(stores[0].buffer, stores[0].index):
+            self._memory.store_interleaved(stores[0].buffer, stores[0].index, values)
+            return
+        for store, value in zip(stores, values):
+            self._memory.store(store.buffer, store.index, value)
 
     def inline(self, block: Block, args: Sequence[Operand]) -> list[Operand]:
         outer, self._values = self._values, dict(zip(block.params, args))
@@ -150,8 +174,6 @@ class StatementWriter:
     def _other(self, statement: Statement) -> None:
         memory = self._memory
         match statement:
-            case ir.Store():
-                memory.store(statement.buffer, statement.index, self._operand(statement.value))
             case ir.IndexValue():
                 bits = memory.bits_for(statement.index)
                 self._values[statement] = memory.resize(memory.index(statement.index, bits), bits, statement.dtype.bits)
@@ -159,6 +181,11 @@ class StatementWriter:
                 self._values[statement] = memory.below(statement.index, statement.extent)
             case ir.Bind():
                 memory.define(statement.var, self._operand(statement.value), statement.value.dtype.bits)
+            case ir.Shuffle():
+                whole = vector_type(scalar_type(statement.dtype), memory.lanes)
+                mask = shuffle_mask([lane ^ statement.distance for lane in range(memory.lanes)])
+                text = f"shufflevector {whole} {self._spread(statement.value, memory.lanes)}, {whole} poison, {mask}"
+                self._values[statement] = Operand(self._body.define(text), memory.lanes, self._body.depth)
             case ir.Map(binding=Binding.TASKS):
                 memory.define(statement.axes[0], Operand("%task"))
                 self.write(statement.body)

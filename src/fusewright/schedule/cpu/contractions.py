@@ -12,16 +12,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from fusewright.hlo.dtypes import S64
 from fusewright.indexing import ZERO, Index, delinearize, linearize
 from fusewright.loops import ir
-from fusewright.loops.analysis import backward_slice, code_size, extent, is_straight
+from fusewright.loops.analysis import code_size, extent, is_straight
 from fusewright.loops.contraction import Contraction
 from fusewright.loops.ir import Buffer, Value
-from fusewright.schedule.dims import Dim, ceil_div, dims_of, even_block, volume
+from fusewright.schedule.cpu.looping import in_last
+from fusewright.schedule.cpu.orientations import Factor, orient
+from fusewright.schedule.cpu.transposes import covering, moved_back, transposed
+from fusewright.schedule.dims import ceil_div, dims_of, even_block, volume
 from fusewright.schedule.serial import Serial, fold
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _LEAST_PRODUCTS = 2048
 _SHORT_EPILOGUE = 6
+_LIGHT_FACTOR = 12
 _MOST_ROWS = 8
 _FEW_ROWS = 48
 _STREAMS = 16
@@ -38,7 +40,7 @@ _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at
 
 def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
     after = [statement for statement in loop.body if statement is not found.inner]
-    is_wide = loop.axes[-1].extent * found.total.dtype.itemsize >= 16 or len(found.columns) > 1
+    is_wide = loop.axes[-1].extent * found.total.dtype.itemsize >= 16 or len(found.columns) > 1 or found.is_tall
     products = extent(loop.axes) * extent(found.inner.axes)
     return is_straight(after) and is_wide and (is_hot or products >= _LEAST_PRODUCTS)
 
@@ -52,16 +54,17 @@ class _Tiling:
         self._scheduler = scheduler
         self._builder = scheduler.builder
         self._serial = Serial(scheduler.builder)
-        self._loop, self._found = loop, found
+        self._found = found
         self._dtype = found.total.dtype
-        *dims, self._columns = dims_of(loop)
-        self._rows = [dim for dim in dims if dim.axis in found.rows]
-        self._batch = [dim for dim in dims if dim.axis not in found.rows]
+        self._orientation = chosen = orient(loop, found, scheduler.target)
+        self._batch, self._rows, self._columns = chosen.batch, chosen.rows, chosen.columns
+        self._across, self._along = chosen.across, chosen.along
+        self._init = Factor(found.inner.reductions[0].inits[0], loop, found.inner)
         self._depth = dims_of(found.inner)
         self._epilogue = [statement for statement in loop.body if statement is not found.inner]
 
         target = scheduler.target
-        lanes = target.vector_bytes // self._dtype.itemsize
+        self._lanes = lanes = target.vector_bytes // self._dtype.itemsize
         rows, columns = volume(self._rows), self._columns.extent
         registers = 4 if target.vector_registers >= 32 or rows <= 2 else 2
         self._width = min(columns, lanes * registers)
@@ -71,14 +74,15 @@ class _Tiling:
         self._panels, self._rest = divmod(columns, self._width)
 
         depth_bytes = volume(self._depth) * self._dtype.itemsize
-        is_near = _stride(found.along, self._columns) == 1
+        is_near = self._along.runs_along(self._columns)
         is_reused = self._tiles > 2 and depth_bytes * columns > target.level1_bytes
-        self._packs_columns = is_reused or not is_near
-        is_far = isinstance(found.along, ir.Load) and found.along.buffer.byte_size > target.level2_bytes
+        self._packs_columns = is_reused or not is_near or (self._tiles > 1 and not self._along.is_load)
+        is_far = self._along.source_bytes > target.level2_bytes and code_size(self._along.statements) <= _LIGHT_FACTOR
         is_long = len(self._depth) == 1 and self._depth[0].extent >= 4 * _STREAMS
         is_wide = columns * self._dtype.itemsize >= 2 * _SHORTEST_RUN
         self._streams = is_near and is_far and is_long and is_wide and rows <= _FEW_ROWS
-        is_near = (_stride(found.across, self._depth[-1]) or 0) in (1, -1) or depth_bytes * rows <= target.level1_bytes
+        is_near = self._across.is_load and self._across.runs_along(self._depth[-1], (1, -1))
+        is_near = is_near or depth_bytes * rows <= target.level1_bytes
         self._packs_rows = not is_near and self._panels > 1
         self._block = even_block(self._panels, target.level2_bytes // 2 // (depth_bytes * self._width))
 
@@ -92,8 +96,7 @@ class _Tiling:
             first = block_number * block
             sweep(first * self._width, block, self._panels - first, self._width, band_number * band, band)
             if self._rest:
-                is_last = self._builder.within(block_number - (blocks - 1), 1)
-                with self._builder.when(is_last) if blocks > 1 else nullcontext():
+                with in_last(self._builder, block_number, blocks):
                     sweep(ZERO + self._panels * self._width, 1, ZERO + 1, self._rest, band_number * band, band)
 
     def _task_size(self, outer: Serial) -> tuple[int, int]:
@@ -140,7 +143,7 @@ class _Tiling:
         def advance(first: Index, row: Index, top: Index) -> None:
             def step(number: Index, totals: list[Value]) -> list[Value]:
                 position = self._set_depth([done + number])
-                return self._add_products(totals, self._factor(self._found.along), top, None, position)
+                return self._add_products(totals, self._factor(self._along), top, None, position)
 
             so_far = [builder.load(sums, first + number * width) for number in range(self._height)]
             keep(first, fold(builder, _STREAMS, so_far, step, 1, depth.extent - done))
@@ -153,15 +156,12 @@ class _Tiling:
 
     def _rows_of(self, tile: Index) -> tuple[Index, Index]:
         """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
-        builder, rows, row = self._builder, volume(self._rows), tile * self._height
-        if not rows % self._height:
-            return row, row
-        highest = ir.const(S64, rows - self._height)
-        return row, builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), highest), 0, highest.number)
+        row = tile * self._height
+        return row, moved_back(self._builder, row, self._height, volume(self._rows))
 
-    def _factor(self, value: Value) -> Value:
-        self._scheduler.run(backward_slice([*self._loop.body, *self._found.inner.body], [value]))
-        return self._scheduler.value(value)
+    def _factor(self, factor: Factor) -> Value:
+        self._scheduler.run(factor.statements)
+        return self._scheduler.value(factor.value)
 
     def _set_row(self, row: Index) -> None:
         self._scheduler.set(self._rows, delinearize(row, [dim.extent for dim in self._rows]))
@@ -179,16 +179,40 @@ class _Tiling:
             lane = loop.axes[0].index
             self._scheduler.set([self._columns], [column + panel * width + lane])
             offset = (panel * depth + self._set_depth(position)) * width + lane
-            self._builder.store(packed, offset, self._factor(self._found.along))
+            self._builder.store(packed, offset, self._factor(self._along))
 
         # The inner loop is the one that reads on through memory.
-        if _stride(self._found.along, self._columns) == 1:
+        if side := self._orientation.square(width, self._lanes):
+            with self._serial.counting(panels, limit) as panel:
+                self._transpose_panel(packed, panel * depth * width, column + panel * width, width, side)
+        elif self._along.runs_along(self._columns):
             with self._serial.over(extents) as position, self._serial.counting(panels, limit) as panel:
                 self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
         else:
             with self._serial.counting(panels, limit) as panel, self._serial.over(extents) as position:
                 self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
         return packed
+
+    def _transpose_panel(self, packed: Buffer, start: Index, column: Index, width: int, side: int) -> None:
+        builder, scheduler, dims = self._builder, self._scheduler, self._along.depth
+        extents = [dim.extent for dim in dims]
+
+        def square(loop: ir.Map) -> None:
+            lane, vectors = loop.axes[0].index, []
+            for number in range(side):
+                scheduler.set([self._columns, *dims], [column + left + number, *outer, first + lane])
+                vectors.append(self._factor(self._along))
+            for number, vector in enumerate(transposed(builder, vectors, lane)):
+                builder.store(
+                    packed, start + linearize([*outer, first + number], extents) * width + left + lane, vector
+                )
+
+        with (
+            covering(builder, side, width) as left,
+            self._serial.over(extents[:-1]) as outer,
+            covering(builder, side, extents[-1]) as first,
+        ):
+            scheduler.in_lanes(side, square)
 
     def _pack_rows(self, top: Index) -> Buffer:
         strip = Buffer(self._dtype, volume(self._depth) * self._height, "strip")
@@ -198,7 +222,7 @@ class _Tiling:
             self._set_row(top + row)
             with self._serial.over([dim.extent for dim in self._depth]) as position:
                 offset = self._set_depth(position) * self._height + row
-                self._builder.store(strip, offset, self._factor(self._found.across))
+                self._builder.store(strip, offset, self._factor(self._across))
 
         self._scheduler.in_lanes(self._height, copy)
         return strip
@@ -213,7 +237,7 @@ class _Tiling:
         top: Index,
         loop: ir.Map,
     ) -> None:
-        builder, scheduler, found = self._builder, self._scheduler, self._found
+        builder, scheduler = self._builder, self._scheduler
         lane, width = loop.axes[0].index, loop.axes[0].extent
         scheduler.set([self._columns], [column + lane])
 
@@ -224,11 +248,11 @@ class _Tiling:
                 return fold(builder, count, sums, lambda n, s: accumulate([*position, n], s), 3 if is_innermost else 1)
             step = self._set_depth(position)
             offset = (panel * volume(self._depth) + step) * width + lane
-            along = builder.load(packed, offset) if packed else self._factor(found.along)
+            along = builder.load(packed, offset) if packed else self._factor(self._along)
             return self._add_products(sums, along, top, strip, step)
 
         sums = accumulate([], self._inits(top))
-        if top is row and code_size(self._epilogue) <= _SHORT_EPILOGUE:
+        if top is row and not self._orientation.is_turned and code_size(self._epilogue) <= _SHORT_EPILOGUE:
             for number, total in enumerate(sums):
                 self._finish(row + number, total)
             return
@@ -241,7 +265,7 @@ class _Tiling:
         inits = []
         for number in range(self._height):
             self._set_row(top + number)
-            inits.append(self._factor(self._found.inner.reductions[0].inits[0]))
+            inits.append(self._factor(self._init))
         return inits
 
     def _add_products(
@@ -250,7 +274,7 @@ class _Tiling:
         builder, found, added = self._builder, self._found, []
         for number, total in enumerate(sums):
             self._set_row(top + number)
-            across = builder.load(strip, step * self._height + number) if strip else self._factor(found.across)
+            across = builder.load(strip, step * self._height + number) if strip else self._factor(self._across)
             product = builder.op("multiply", self._dtype, across, along, detail=found.product.detail)
             added.append(builder.op("add", self._dtype, total, product))
         return added
@@ -263,7 +287,3 @@ class _Tiling:
         self._set_row(row)
         self._scheduler.values[self._found.total] = total
         self._scheduler.run(self._epilogue)
-
-
-def _stride(factor: Value, dim: Dim) -> int | None:
-    return factor.index.stride(dim.axis) if isinstance(factor, ir.Load) else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fusewright.indexing import Index, Var
@@ -17,6 +18,7 @@ _NEVER = float("inf")
 _CANDIDATES = 3
 _ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
 _LOOP_STEP = 1
+_INTERLEAVED = (2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,14 @@ class _VectorCost:
     lanes: int
     has_scalar_work: bool = False
 
-    def cost(self, statements: Iterable[Statement]) -> float:
-        return sum(map(self._statement, statements))
+    def cost(self, statements: Sequence[Statement]) -> float:
+        """Stores that fill the gaps between each other's lanes, as the parts of a complex number do, become one."""
+        places = {s: (s.buffer, s.index - s.index.const) for s in statements if isinstance(s, ir.Store)}
+        counts = Counter(places.values())
+        joined = {
+            s for s, place in places.items() if counts[place] in _INTERLEAVED and counts[place] == self._stride(s.index)
+        }
+        return sum(3 if statement in joined else self._statement(statement) for statement in statements)
 
     def _stride(self, index: Index) -> int | None:
         is_indirect = any(var in self.varying and var is not self.axis for var in index.vars)

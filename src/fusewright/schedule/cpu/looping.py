@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fusewright.indexing import Index, delinearize
 from fusewright.loops import ir
@@ -41,6 +41,11 @@ class Tasks(Serial):
 def lanes(builder: Builder, width: int) -> Iterator[ir.Map]:
     with builder.map([ir.axis(width)], Binding.LANES) as loop:
         yield loop
+
+
+def in_last(builder: Builder, block: Index, blocks: int) -> AbstractContextManager[None]:
+    """What is written inside runs only in the last of so many blocks."""
+    return builder.when(builder.within(block - (blocks - 1), 1)) if blocks > 1 else nullcontext()
 
 
 def vector_width(count: int, register_lanes: int, registers: int) -> int:

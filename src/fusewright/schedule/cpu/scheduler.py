@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
-from fusewright.indexing import ZERO, Index
+from fusewright.indexing import Index
 from fusewright.loops import ir
 from fusewright.loops.analysis import code_size, extent, is_pure, is_straight, walk, work
 from fusewright.loops.cloning import Cloner
@@ -14,7 +14,8 @@ from fusewright.loops.ir import Block, Buffer, Statement, Value
 from fusewright.options import Target
 from fusewright.schedule.cpu import contractions, reductions
 from fusewright.schedule.cpu.lanes import Choice, LaneChooser
-from fusewright.schedule.cpu.looping import Tasks, lanes, vector_width
+from fusewright.schedule.cpu.looping import Tasks, in_last, lanes, vector_width
+from fusewright.schedule.cpu.transposes import find_crossing
 from fusewright.schedule.dims import Dim, ceil_div, even_block, volume
 from fusewright.schedule.serial import Serial, fold, update_in_turn
 
@@ -24,7 +25,6 @@ _ASSUMED_REPEATS = 64
 _UNROLLED_CODE = 96
 _LIGHTEST_CODE = 4
 _MOST_SCALAR_LANES = 16
-_CACHE_LINE = 64
 
 
 class Scheduler(Cloner):
@@ -132,24 +132,19 @@ class Scheduler(Cloner):
     def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
         builder = self.builder
         others = [dim for dim in choice.dims if dim is not along]
-        across, tile = _transposed_dim(old, along, others)
-        width = vector_width(along.extent, _MOST_SCALAR_LANES, 1) if across else self.width(old, choice, along)
+        if crossing := find_crossing(old, along, others, self.target.vector_bytes):
+            choice = dataclasses.replace(choice, has_scalar_work=not crossing.is_whole)
+            crossing.write(self, others, self.width(old, choice, along), outer)
+            return
+        width = self.width(old, choice, along)
         steps, rest = divmod(along.extent, width)
-        each = even_block(steps, ceil_div(steps * volume(others) // tile, outer.wanted))
-        extents = [ceil_div(dim.extent, tile) if dim is across else dim.extent for dim in others]
-        serial = Serial(builder, _accumulates(old))
-        with outer.over([*extents, ceil_div(steps, each)]) as (*position, block):
+        each = even_block(steps, ceil_div(steps * volume(others), outer.wanted))
+        with outer.over([*(dim.extent for dim in others), ceil_div(steps, each)]) as (*position, block):
             self.set(others, position)
 
             def body(index: Index) -> None:
                 self.set([along], [index])
-                if across is None:
-                    self.run(old.body)
-                    return
-                first = position[others.index(across)] * tile
-                with serial.counting(tile, across.extent - first) as row:
-                    self.set([across], [first + row])
-                    self.run(old.body)
+                self.run(old.body)
 
             def whole_vectors(loop: ir.Map) -> None:
                 def step(number: Index, _: list[Value]) -> list[Value]:
@@ -160,22 +155,9 @@ class Scheduler(Cloner):
 
             self.in_lanes(width, whole_vectors, choice.has_scalar_work)
             if rest:
-                is_last = builder.within(block - (ceil_div(steps, each) - 1), 1)
-                with nullcontext() if block == ZERO else builder.when(is_last):
+                with in_last(builder, block, ceil_div(steps, each)):
                     self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width), choice.has_scalar_work)
 
 
 def _accumulates(loop: ir.Map) -> bool:
     return any(isinstance(statement, ir.Accumulate) for statement in walk(loop.body))
-
-
-def _transposed_dim(loop: ir.Map, along: Dim, others: Sequence[Dim]) -> tuple[Dim | None, int]:
-    """A dim that some access walks closely while its lanes are far apart, and how much of it fills a cache line."""
-    for access in loop.body if is_straight(loop.body) else ():
-        if isinstance(access, ir.Load | ir.Store) and access.buffer.byte_size > 512 * _CACHE_LINE:
-            line = _CACHE_LINE // access.buffer.dtype.itemsize
-            if abs(access.index.stride(along.axis) or 0) >= line:
-                for dim in others:
-                    if access.index.stride(dim.axis) == 1:
-                        return dim, min(line, dim.extent)
-    return None, 1
