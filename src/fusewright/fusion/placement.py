@@ -27,6 +27,7 @@ _INLINE_CONCATENATE = 4
 _RECOMPUTED_OPS = 6
 _RECOMPUTED_TIMES = 4
 _RECOMPUTED_FROM = 4096  # elements; below that, more code costs more than a store does
+_STREAMED_FROM, _STREAMED_TIMES = 1 << 18, 64
 _HUGE = 1 << 22  # elements
 _PAIRWISE_OPS = 100
 _VIEWED_TIMES = 16
@@ -118,7 +119,8 @@ class _Placement:
             return None
         worth_repeating = size >= _RECOMPUTED_FROM or len(readers) == 1 or sum(readers.values()) <= size
         if value in self._cheap and len(readers) <= _RECOMPUTED_TIMES and worth_repeating:
-            return "a contraction rereads it" if any(reader.in_contraction for reader in repeated) else None
+            is_costly = any(reader.in_contraction for reader in repeated) and not _streams(value, readers)
+            return "a contraction rereads it" if is_costly else None
         return "each element is read many times" if repeated else "it has several readers"
 
     def _begin_stage(self, stage: Instruction) -> None:
@@ -159,6 +161,11 @@ class _Placement:
             reader, count = reader.head or reader, 1
         readers = self._readers.setdefault(value, {})
         readers[reader] = max(count, readers.get(reader, 0))
+
+
+def _streams(value: Instruction, readers: dict[_Reader, float]) -> bool:
+    """Is it a large factor of a product with few rows, such as narrow weights? Storing it would take the longest."""
+    return value.shape.size >= _STREAMED_FROM and sum(readers.values()) <= _STREAMED_TIMES * value.shape.size
 
 
 def _long(value: Instruction) -> list[int]:
