@@ -10,8 +10,8 @@ from fusewright.rewrites.graph import Rule, Rules
 
 # fmt: off
 _MODULES = (
-    "empty", "accuracy", "combiners", "reindexing", "algebra", "contractions", "windows", "scatters", "layouts",
-    "collectives", "scans", "triangles", "fourier", "random_bits", "batch_norms",
+    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "contractions", "windows", "scatters",
+    "layouts", "collectives", "scans", "triangles", "fourier", "random_bits", "batch_norms",
 )
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []
