@@ -145,6 +145,7 @@ def test_core_ops(to_ptx, launch, dtype, lanes, arch):
         ("ex2.approx.f32 %r0, -127.0;", 0x00400000),
         ("ex2.approx.ftz.f32 %r0, -127.0;", 0),
         ("max.f32 %r0, 0f7FC00000, 1.0;", 0x3F800000),
+        ("max.f32 %r0, 0f7F800001, 1.0;", 0x3F800000),
         ("max.NaN.f32 %r0, 0f7FC00000, 1.0;", 0x7FFFFFFF),
         ("setp.ltu.f32 %p0, 0f7FC00000, 1.0; setp.ne.f32 %p1, 0f7FC00000, 1.0; @%p0 mov.b32 %r0, 1; @%p1 trap;", 1),
         ("cvt.rzi.s32.f32 %r0, 3e9;", 0x7FFFFFFF),

@@ -79,10 +79,12 @@ def _copy_sign(type_: str) -> Operation:
 def _extreme(name: str, ftz: str, nan_wins: str, type_: str) -> Operation:
     bits, dtype = TYPES[f"u{type_[1:]}"], TYPES[type_]
     nan = bits.type(np.iinfo(bits).max >> 1).view(dtype)  # the canonical one
-    pick = {"min": (np.fmin, np.minimum), "max": (np.fmax, np.maximum)}[name][bool(nan_wins)]
+    pick = np.minimum if name == "min" else np.maximum
     of_equals = operator.or_ if name == "min" else operator.and_  # puts -0.0 below +0.0
 
     def compute(a: Value, b: Value) -> Value:
+        if not nan_wins:  # NumPy's `fmax` may let a signalling one win
+            a, b = np.where(a != a, b, a), np.where(b != b, a, b)
         result = np.where(a == b, of_equals(a.view(bits), b.view(bits)).view(dtype), pick(a, b))
         result[result != result] = nan
         return result
