@@ -73,7 +73,7 @@ def test_infinities_nans_and_zeros_beside_constants(target, t):
     zero = f"{t}[{x.size}] broadcast({t}[] constant(0)), dimensions={{}}"
     calls = [zero, "multiply(x, r0)", "add(x, r0)", "divide(r0, x)", "subtract(x, x)", "divide(x, x)", "negate(x)"]
     calls += ["maximum(x, y)", "minimum(x, y)", "maximum(x, r0)", "round-nearest-even(x)", "ceil(x)", "sqrt(x)"]
-    text = elementwise(f"{t}[{x.size}]", *calls)
+    text = elementwise(f"{t}[{x.size}]", *calls, "abs(x)", "abs(sqrt(y))")
     for got, wanted in zip(fw.compile(text, target=target)(x, y), fw.compile(text, target="interpreter")(x, y)):
         assert_same(got, wanted)
 

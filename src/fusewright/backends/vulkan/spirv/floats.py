@@ -63,8 +63,8 @@ class Floats:
         code, opcode, dtype, made = self._code, op.opcode, op.args[0].dtype, self._code.type(op.dtype)
         if opcode == "negate":
             return code.pure("OpFNegate", made, *args, exact=True)
-        if opcode == "abs":
-            return code.glsl("FAbs", made, *args)
+        if opcode == "abs":  # Mesa drops an `FAbs` of what is never below zero, though that may be -0
+            return self._copy_sign(dtype, args[0], code.constant(dtype, 0))
         if opcode == "copy_sign":
             return self._copy_sign(dtype, *args)
         args = [self._flush(arg, dtype) for arg in args]
