@@ -63,6 +63,12 @@ def test_narrow_weights_are_widened_as_they_are_read_unless_that_is_often(rows, 
     assert len(checked(text).explain().kernels) == kernels
 
 
+def test_the_work_on_a_factor_is_counted_once_for_each_element():
+    entry = "x = f32[8,512] parameter(0) y = f32[512,600] parameter(1) square = multiply(y, y)"
+    text = program(f"{entry} r = dot(x, square), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}")
+    assert [kernel.flops for kernel in checked(text).explain().kernels] == [(2 * 8 + 1) * 512 * 600]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_transposes_among_other_work(seed):
     choices = random.Random(seed)

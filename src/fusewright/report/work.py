@@ -10,7 +10,8 @@ from fusewright.hlo.config import read_config
 from fusewright.hlo.graph import Instruction
 from fusewright.hlo.trip_counts import trip_count
 from fusewright.loops import ir
-from fusewright.loops.analysis import bodies, extent
+from fusewright.loops.analysis import bodies, dependents, extent
+from fusewright.loops.contraction import find_contraction
 from fusewright.lower.dataflow import BranchNode, KernelNode, LoopNode, Node
 from fusewright.program.steps import Copy, HostCall, Launch, Step
 
@@ -63,6 +64,8 @@ def statements_work(statements: Iterable[ir.Statement]) -> Work:
             if statement.dtype.is_float:
                 flops += _FLOPS.get(statement.opcode, 0)
                 transcendentals += statement.opcode not in ir.CORE_OPS and statement.opcode not in _CONVERSIONS
+        elif isinstance(statement, ir.Map) and (contraction := find_contraction(statement)):
+            nested += _contraction_work(statement, contraction.inner)
         elif isinstance(statement, ir.Map):
             combining = [inner for reduction in statement.reductions for inner in reduction.combiner.body]
             nested += statements_work([*statement.body, *combining]) * extent(statement.axes)
@@ -73,6 +76,15 @@ def statements_work(statements: Iterable[ir.Statement]) -> Work:
         else:
             nested = sum(map(statements_work, bodies(statement)), nested)
     return nested + Work(flops, transcendentals)
+
+
+def _contraction_work(loop: ir.Map, inner: ir.Map) -> Work:
+    """What makes a factor counts once for each of its elements, however many products share them."""
+    varying = dependents(loop.body, loop.axes)
+    terms = [statements_work([each]) * extent(varying.get(each, ())) for each in inner.body if isinstance(each, ir.Op)]
+    sums = statements_work(inner.reductions[0].combiner.body) * extent(loop.axes)
+    after = statements_work(statement for statement in loop.body if statement is not inner)
+    return sum(terms, sums) * extent(inner.axes) + after * extent(loop.axes)
 
 
 def gemm_sizes(call: Instruction) -> tuple[int, ...] | None:
