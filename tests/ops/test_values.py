@@ -128,6 +128,15 @@ def test_a_long_fft_is_accurate_and_takes_few_steps(length):
     assert executable.explain().temporary_bytes < 16 * x.nbytes
 
 
+@pytest.mark.parametrize("dims", [(3, 40), (37, 40), (19, 6, 3)])
+def test_transforms_side_by_side_keep_apart(dims):
+    x = normal(np.random.default_rng(0), "c64", dims)
+    x[1] = np.nan
+    lengths = ",".join(map(str, dims[1:]))
+    result = fw.compile(text_of(f"fft(x), fft_type=FFT, fft_length={{{lengths}}}", x=x))(x)
+    np.testing.assert_allclose(result, np.fft.fftn(x, axes=range(1, x.ndim)), atol=1e-5)
+
+
 def test_a_branch_in_a_combiner_needs_no_loop():
     uses = """
     keep { a = f32[] parameter(0) }

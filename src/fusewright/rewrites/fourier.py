@@ -16,9 +16,9 @@ from fusewright.rewrites.graph import Graph, Tree
 from fusewright.rewrites.rules import rule
 from fusewright.runtime.memory import check_fits
 
-_RADIX = 16
+_RADIX = 8
 _LARGEST_PRIME = 127  # beyond it, Bluestein's three transforms take less than a step of that radix
-_LONG_ROW = 128  # shorter transforms are done side by side, and longer ones one after another, each in cache
+_WIDE = 16  # elements that a step should find side by side
 _TABLE_BYTES_PER_POINT = 512  # while the tables are being made, at worst
 
 
@@ -27,26 +27,36 @@ def transform_by_dots(graph: Graph, fft: Instruction) -> Tree | None:
     kind, lengths = fft.attrs["fft_type"], fft.attrs["fft_length"]
     check_fits(_TABLE_BYTES_PER_POINT * max(lengths), f"compiling fft '{fft.name}'", fft.place)
     x = Tensor(graph, fft.operands[0])
-    x = x.reshape(-1, 1, *x.dims[-len(lengths) :])
-    if x.dtype.is_complex:
-        x = x.op("real").join(1, x.op("imag"))
-    axes = list(enumerate(lengths, 2))
+    parts = [x.op("real"), x.op("imag")] if x.dtype.is_complex else [x]
+    axes = list(enumerate(lengths, x.rank - len(lengths)))
     for axis, length in axes if kind == "IRFFT" else reversed(axes):
         is_last = axis == x.rank - 1
-        before, after = [0, *range(2, axis)], list(range(axis + 1, x.rank))
-        is_long = length * math.prod(x.dims[axis + 1 :]) >= _LONG_ROW
-        outer, inner = (before, after) if is_long else ([], before + after)
-        order = [*outer, 1, axis, *inner]
-        outer_dims, inner_dims = ([x.dims[n] for n in group] for group in (outer, inner))
-        planes = x.transpose(*order).reshape(-1, x.dims[1], x.dims[axis], math.prod(inner_dims))
+        before, after = parts[0].dims[:axis], parts[0].dims[axis + 1 :]
+        count, inner = math.prod(before), math.prod(after)
+        abreast = _abreast(count, inner)
+        first, *rest = (_interleaved(part.reshape(count, -1, inner), abreast) for part in parts)
+        planes = first.join(1, *rest)
         if is_last and kind == "IRFFT":
             planes = _double_interior(planes, length).pad(2, 0, length - planes.dims[2])
         kept = length // 2 + 1 if is_last and kind == "RFFT" else length
         sign, scale = (1, 1 / length) if kind.startswith("I") else (-1, 1)
         planes = _transform(planes, sign, scale, kept, parts=1 if is_last and kind == "IRFFT" else 2)
-        x = planes.reshape(*outer_dims, *planes.dims[1:3], *inner_dims).transpose(*map(order.index, range(x.rank)))
-    result = x if kind == "IRFFT" else x.slice(1, 0, 1).op("complex", x.slice(1, 1, 2))
-    return result.reshape(*fft.shape.dims).node
+        rows = [planes.slice(1, n, n + 1).reshape(-1, kept, abreast, inner).move(2, 1) for n in range(planes.dims[1])]
+        parts = [part.reshape(-1, kept, inner).slice(0, 0, count).reshape(*before, kept, *after) for part in rows]
+    return (parts[0] if kind == "IRFFT" else parts[0].op("complex", parts[1])).node
+
+
+def _interleaved(x: Tensor, abreast: int) -> Tensor:
+    """From [count, length, inner] to one plane, in which so many transforms lie side by side."""
+    count, length, inner = x.dims
+    blocks = x.pad(0, 0, -count % abreast).reshape(-1, abreast, length, inner)
+    return blocks.move(1, 2).reshape(-1, 1, length, abreast * inner)
+
+
+def _abreast(count: int, inner: int) -> int:
+    """How many of `count` transforms to interleave, so that every step has a long contiguous side."""
+    most = min(count, -(-_WIDE // inner))
+    return most if most * inner >= _WIDE // 4 else 1
 
 
 def _double_interior(half: Tensor, length: int) -> Tensor:
