@@ -3,6 +3,7 @@
 import math
 import platform
 import random
+import re
 
 import numpy as np
 import pytest
@@ -54,6 +55,29 @@ def test_weights_are_transposed_in_registers_if_they_lie_along_the_sum(summed, t
     dot = f"dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{summed}}}"
     executable = checked(program(f"x = f32[3,203] parameter(0) y = f32[203,203] parameter(1) r = {dot}"))
     assert shuffles(executable) == transposes
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "summed", "in_stages"),
+    [
+        ("2400,83", "2400,150", "0 0", True),
+        ("83,2400", "150,2400", "1 1", True),
+        ("30,83,80", "30,150,80", "0,2 0,2", True),
+        ("83,30,80", "30,80,150", "1,2 0,1", True),
+        ("2399,83", "2399,150", "0 0", False),  # a prime
+        ("200,83", "200,150", "0 0", False),
+    ],
+)
+def test_a_deep_product_goes_in_stages_and_gives_the_same_bits_for_any_threads(x, y, summed, in_stages):
+    left, right = summed.split()
+    dot = f"dot(x, y), lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}"
+    text = program(f"x = f32[{x}] parameter(0) y = f32[{y}] parameter(1) r = {dot}")
+    checked(text, threads=1)
+    one, five = (fw.compile(text, threads=threads)(*arguments(text)) for threads in (1, 5))
+    np.testing.assert_array_equal(one, five)
+    if OLDEST:
+        sums = re.search(r"\[.*\] = 0.0:f32", fw.compile(text, arch="x86-64-v4").emit("loops"))
+        assert bool(sums) == in_stages
 
 
 @pytest.mark.parametrize(("rows", "kernels"), [(8, 1), (200, 2)])
