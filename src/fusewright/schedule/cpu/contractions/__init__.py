@@ -169,7 +169,7 @@ class _Tiling:
             along = builder.load(packed, offset) if packed else factors.read(chosen.along)
             for number, total in enumerate(sums):
                 factors.set_row(tile.top + number)
-                offset = (tile.number * factors.terms + term) * len(sums) + number
+                offset = tile.number * factors.strip + term * len(sums) + number
                 across = builder.load(strips, offset) if strips else factors.read(chosen.across)
                 product = builder.op("multiply", self._dtype, across, along, detail=self._found.product.detail)
                 added.append(builder.op("add", self._dtype, total, product))

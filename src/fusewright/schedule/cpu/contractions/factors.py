@@ -28,6 +28,7 @@ class Factors:
         self._chosen, self._depth, self._sizes = chosen, depth, sizes
         self.extents = [sizes.stage or depth[0].extent, *(dim.extent for dim in depth[1:])]
         self.terms = math.prod(self.extents)
+        self.strip = self.terms * sizes.height | sizes.lanes  # an odd number of lines, or all would meet in the cache
         self.done = ZERO
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:
@@ -98,11 +99,11 @@ class Factors:
     def pack_rows(self, first_tile: Index, tiles: int) -> Buffer:
         """As [tile, term, row]."""
         across, serial, height = self._chosen.across, self._serial, self._sizes.height
-        strips = Buffer(across.value.dtype, tiles * self.terms * height, "strips")
+        strips = Buffer(across.value.dtype, tiles * self.strip, "strips")
         limit = self._sizes.tiles - first_tile
 
         def copy(loop: ir.Map, tile: Index, position: Sequence[Index]) -> None:
-            offset = (tile * self.terms + self.set_depth(position)) * height + loop.axes[0].index
+            offset = tile * self.strip + self.set_depth(position) * height + loop.axes[0].index
             self._builder.store(strips, offset, self.read(across))
 
         def row_by_row(loop: ir.Map) -> None:

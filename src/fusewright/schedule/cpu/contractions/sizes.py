@@ -14,7 +14,7 @@ _STREAMS = 16
 _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 _PANELS_PER_PACKING = 4  # and its rows so often
-_SHORTEST_STAGE, _LONGEST_STAGE = 64, 384  # terms
+_SHORTEST_STAGE, _LONGEST_STAGE = 64, 256  # terms
 
 
 class Sizes:
@@ -59,7 +59,7 @@ class Sizes:
         if self._streams:
             narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
             return even_block(self.panels, max(narrowest, min(widest, self.panels // wanted))), self.tiles
-        room = self._target.level2_bytes // (3 if self.stage else 2)  # for each of the panels, the rows and the sums
+        room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
         widest = even_block(self.panels, room // (self._terms * panel_bytes))
         narrowest = min(widest, _PANELS_PER_PACKING if self.packs_rows else 2)
         block = even_block(self.panels, max(narrowest, min(widest, self.panels // wanted)))
