@@ -2,6 +2,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+from gpu.targets import VULKAN
+from programs import program
+from typer.testing import CliRunner
+
+from fusewright.cli.commands import app
 from fusewright.cli.devices import devices
 from fusewright.targets import TARGETS
 
@@ -16,3 +22,10 @@ def test_each_target_has_a_device_or_a_reason():
 def test_a_target_that_runs_lists_its_device(target, capsys):
     devices()
     assert re.search(rf"^{target} +0 +\w", capsys.readouterr().out, re.M)
+
+
+@pytest.mark.parametrize("target", VULKAN, indirect=True)
+def test_a_command_takes_a_device_by_its_number(target):
+    command = ["run", "-", "--target", target, "--device"]
+    first, missing = (CliRunner().invoke(app, [*command, n], program("x = f32[2] parameter(0)")) for n in ("0", "99"))
+    assert first.exit_code == 0 and "no device 99" in str(missing.exception)

@@ -36,6 +36,8 @@ _Threads = Annotated[int | None, typer.Option(min=1, help="Without, the cores th
 _MaxUnroll = Annotated[
     int | None, typer.Option(min=1, help="Most elements for one GPU thread. Without, 16 bytes' worth.")
 ]
+_Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU's f32 dots use TF32.")]
+_Device = Annotated[int | None, typer.Option(min=0, help="Which GPU, as `fusewright devices` numbers them.")]
 _UseCache = Annotated[bool, typer.Option(help="Look for compiled code on disk, and keep it there.")]
 
 _FLAGS = {
@@ -45,6 +47,8 @@ _FLAGS = {
     "contract": (Contract, True),
     "threads": (_Threads, None),
     "max_unroll": (_MaxUnroll, None),
+    "tf32": (_Tf32, False),
+    "device": (_Device, None),
     "cache": (_UseCache, True),
 }
 
