@@ -85,6 +85,16 @@ def test_every_routine(name, batch):
     assert called >= {target for target in jaxlib_targets() if target.startswith(f"lapack_{letter}")}
 
 
+def test_threads_share_a_batch_of_small_matrices_and_change_no_bit():
+    random = np.random.default_rng(0)
+    square, tall = normal(random, "f32", [501, 5, 5]), normal(random, "f32", [501, 5, 3])
+    args = square, tall, square @ square.mT + np.eye(5, dtype=np.float32)
+    one, three = (fw.jit(every_routine, threads=threads).compile(*args) for threads in (1, 3))
+    for alone, shared in zip(*(jax.tree.leaves(executable(*args)) for executable in (one, three)), strict=True):
+        np.testing.assert_array_equal(shared, alone)
+    assert [bool(re.search(r"@batch\.\d+\.share", x.emit("llvm"))) for x in (one, three)] == [False, True]
+
+
 def test_matrices_large_enough_for_the_blocked_routines():
     def factor(a):
         return linalg.svd(a, full_matrices=False), linalg.eigh(a[:40], symmetrize_input=False), linalg.qr(a)

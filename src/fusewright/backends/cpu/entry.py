@@ -22,6 +22,7 @@ from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Progr
 ENTRY = "fusewright_entry"
 
 # LLVM takes more than linear time over a long function.
+_LAPACK_THREADS = 16  # OpenBLAS takes a lock for its buffers, of which it has only so many
 _STEPS_PER_FUNCTION = 48
 
 
@@ -151,10 +152,12 @@ class _Writer:
                 name, launch.kernel, self.slow_paths, self._flush_bits
             )
             self.functions.append(function.text)
-        threads = min(self._threads, function.tasks)
+        self._run(body, function, [self._pointer(body, buffer) for buffer in launch.args], self._threads)
+
+    def _run(self, body: Body, function: Function, args: Sequence[str], most_threads: int) -> None:
+        threads = min(most_threads, function.tasks)
         self.scratch_bytes = max(self.scratch_bytes, threads * function.scratch_bytes)
         scratch = _offset(body, Slot.ARENA, self.scratch_start) if function.scratch_bytes else "poison"
-        args = [self._pointer(body, buffer) for buffer in launch.args]
         if threads > 1:
             frame = _frame(body, ["null", scratch, *args])
             body.line(f"call void {_entry(body, Slot.SHARE)}(ptr @{function.name}.share, ptr {frame}, i64 {threads})")
@@ -174,9 +177,10 @@ class _Writer:
             stop_unless_zero(body, body.define(f"call i32 {body.define(f'load ptr, ptr {function}')}({given})"))
             return
         if lapack.routine_of(call.instruction):
-            plan, sizes = lapack.plan_of(call.instruction), [buffer.byte_size for buffer in buffers]
-            self.functions.append(write_batch(f"batch.{number}", plan, sizes))
-            body.line(f"call void @batch.{number}(ptr {', ptr '.join([function, *pointers])})")
+            plan, threads = lapack.plan_of(call.instruction), min(self._threads, _LAPACK_THREADS)
+            batch = write_batch(f"batch.{number}", plan, buffers, threads, self._flush_bits)
+            self.functions.append(batch.text)
+            self._run(body, batch, [*pointers, function], threads)
             return
         # What a target is registered as may differ by the time that this code is loaded from the cache.
         frame = _frame(body, pointers)

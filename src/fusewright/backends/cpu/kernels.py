@@ -51,14 +51,18 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, flush_bits
 
     polls = _Polls(body)
     StatementWriter(body, pointers, slow_paths, polls.write).write(kernel.body)
-    body.line("ret i32 0")
-    params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
-    text = body.text(f"define internal i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
     last = kernel.body[-1] if kernel.body else None
     tasks = last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
-    if tasks > 1:
-        text += _share(name, len(kernel.params), tasks, scratch.size, flush_bits)
+    text = finish_function(body, name, len(kernel.params), tasks, scratch.size, flush_bits)
     return Function(name, text, tasks, scratch.size, polls.countdown is not None)
+
+
+def finish_function(body: Body, name: str, count: int, tasks: int, scratch_bytes: int, flush_bits: int) -> str:
+    """The text of a `Function` whose parameters are `%p0` and so on."""
+    body.line("ret i32 0")
+    params = "".join(f"ptr noalias %p{n}, " for n in range(count))
+    text = body.text(f"define internal i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
+    return text + _share(name, count, tasks, scratch_bytes, flush_bits) if tasks > 1 else text
 
 
 def stop_unless_zero(body: Body, status: str) -> None:
