@@ -20,8 +20,7 @@ def increment():
 
 def aligned(size):
     """JAX takes such an array without a copy."""
-    with alignment.aligned_allocation():
-        array = np.empty(size, np.float32)
+    array = alignment.call_aligned(np.empty, size, np.float32)
     array[:] = 0
     assert jax.device_put(array).unsafe_buffer_pointer() == array.ctypes.data
     return array

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,13 +24,12 @@ class _Handler(ctypes.Structure):
     )
 
 
-@contextlib.contextmanager
-def aligned_allocation() -> Iterator[None]:
-    """The arrays that this thread makes meanwhile are aligned."""
+def call_aligned(function: Callable[..., Any], *args: Any) -> Any:
+    """The arrays that the call makes on this thread are aligned."""
     set_handler, handler = _allocator()
     earlier = set_handler(handler)
     try:
-        yield
+        return function(*args)
     finally:
         set_handler(earlier)
 

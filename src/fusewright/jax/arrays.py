@@ -35,10 +35,14 @@ def home_of(leaves: Sequence[Any]) -> Home | None:
     """Beside the JAX arrays among the leaves, if there are any. One that is committed to its device decides."""
     array = None
     for leaf in leaves:
-        if type(leaf) is not np.ndarray and _is_jax(leaf):
+        if type(leaf) is ArrayImpl:
+            array = leaf
+        elif type(leaf) is not np.ndarray and _is_jax(leaf):
             array = _inner_array(leaf)
-            if array.committed:
-                break
+        else:
+            continue
+        if array.committed:
+            break
     return None if array is None else _home(array.sharding, array.committed, internals.current_mesh())
 
 

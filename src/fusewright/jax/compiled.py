@@ -13,7 +13,7 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.executable import Executable
 from fusewright.jax import arrays, internals
-from fusewright.jax.alignment import aligned_allocation
+from fusewright.jax.alignment import call_aligned
 from fusewright.jax.arrays import Home
 from fusewright.jax.internals import AbstractValue
 from fusewright.jax.lowering import Lowering
@@ -70,11 +70,8 @@ class Compiled(Executable):
             arrays.surrender(leaves, inputs, self._donated)
         if abi.tokens:
             inputs = [None] * abi.tokens + inputs
-        if home and self._has_large_result:
-            with aligned_allocation():
-                returned = self._executable(*inputs)
-        else:
-            returned = self._executable(*inputs)
+        is_lent = home and self._has_large_result
+        returned = call_aligned(self._executable, *inputs) if is_lent else self._executable(*inputs)
         results = (returned if type(returned) is tuple else (returned,))[abi.tokens :]
         if not self._gives_leaves:
             return self._out_tree.unflatten(self._unusual_results(results, leaves, home))
