@@ -41,7 +41,7 @@ class Sizes:
         is_long = len(depth) == 1 and depth[0].extent >= 4 * _STREAMS
         self._streams = is_near and is_far and is_long and columns * itemsize >= 2 * _SHORTEST_RUN and rows <= _FEW_ROWS
         is_reused = self.tiles > 2 and depth_bytes * columns > target.level1_bytes
-        self.packs_columns = not self._streams and (is_reused or not is_near or (self.tiles > 1 and not along.is_load))
+        self.packs_columns = not self._streams and (is_reused or not is_near or (self.tiles > 2 and not along.is_load))
         are_rows_near = across.is_load and across.runs_along(depth[-1], (1, -1))
         are_rows_far = not are_rows_near and depth_bytes * rows > target.level1_bytes
         self.packs_rows = not self._streams and are_rows_far and self.panels > 1
