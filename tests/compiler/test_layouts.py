@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from programs import arguments, checked, program
+from programs import arguments, checked, kernel_count, program
 
 import fusewright as fw
 from fusewright.rewrites import dilations
@@ -85,6 +85,19 @@ def test_narrow_weights_are_widened_as_they_are_read_unless_that_is_often(rows, 
     entry = f"x = f32[{rows},512] parameter(0) y = bf16[512,600] parameter(1) wide = f32[512,600] convert(y)"
     text = program(f"{entry} r = dot(x, wide), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}")
     assert len(checked(text).explain().kernels) == kernels
+
+
+def test_a_factor_that_each_sum_makes_for_itself_is_not_shared():
+    entry = """
+        u = f32[40,48,3] parameter(0) x = f32[40,32] parameter(1) y = f32[48,32] parameter(2)
+        zero = f32[] constant(0) power = exponential(u) own = floor(power)
+        owns = f32[40,48,3,32] broadcast(own), dimensions={0,1,2}
+        xs = f32[40,48,3,32] broadcast(x), dimensions={0,3}
+        ys = f32[40,48,3,32] broadcast(y), dimensions={1,3}
+        scaled = multiply(owns, xs) terms = multiply(scaled, ys)
+        r = reduce(terms, zero), dimensions={2,3}, to_apply=add_f32
+    """
+    assert kernel_count(checked(program(entry))) == 1
 
 
 def test_the_work_on_a_factor_is_counted_once_for_each_element():

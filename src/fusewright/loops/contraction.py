@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fusewright.indexing import Var
 from fusewright.loops import ir
-from fusewright.loops.analysis import dependents, extent, is_pure
+from fusewright.loops.analysis import dependents, effects, extent, is_pure
 from fusewright.loops.combiners import plain_opcode
 from fusewright.loops.ir import Value
 
@@ -54,6 +54,8 @@ def find_contraction(loop: ir.Map) -> Contraction | None:
     (product,) = inner.reductions[0].values
     if not isinstance(product, ir.Op) or product.opcode != "multiply" or not all(map(is_pure, inner.body)):
         return None
+    if _reads_own_local(loop):
+        return None
     varying = dependents(loop.body, loop.axes)
     for across, along in (product.args, product.args[::-1]):
         first, second = varying.get(across, frozenset()), varying.get(along, frozenset())
@@ -63,6 +65,12 @@ def find_contraction(loop: ir.Map) -> Contraction | None:
             batch = tuple(axis for axis in loop.axes if axis not in rows and axis not in columns)
             return Contraction(inner, product, across, along, batch, rows, columns)
     return None
+
+
+def _reads_own_local(loop: ir.Map) -> bool:
+    """What each point keeps in a local differs from point to point, though no index says so."""
+    stored = {s.buffer for s in loop.body if isinstance(s, ir.Store) and s.index.vars.isdisjoint(loop.axes)}
+    return bool(stored) and not stored.isdisjoint(effects(loop.body).loads)
 
 
 def whole_matrices(loop: ir.Map, contraction: Contraction) -> int:

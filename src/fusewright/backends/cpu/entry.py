@@ -21,8 +21,8 @@ from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Progr
 
 ENTRY = "fusewright_entry"
 
-# LLVM takes more than linear time over a long function.
 _LAPACK_THREADS = 16  # OpenBLAS takes a lock for its buffers, of which it has only so many
+# LLVM takes more than linear time over a long function.
 _STEPS_PER_FUNCTION = 48
 
 
