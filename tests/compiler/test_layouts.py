@@ -132,11 +132,13 @@ def test_a_transpose_is_made_in_registers_if_the_last_axis_moves(order, transpos
 
 
 @pytest.mark.parametrize("parts", [2, 3, 4])
-@pytest.mark.parametrize("size", [5, 1003])
-def test_stores_that_take_turns_become_one(parts, size):
-    given = " ".join(f"x{n} = f32[{size},1] parameter({n}) y{n} = negate(x{n})" for n in range(parts))
+@pytest.mark.parametrize(
+    ("dtype", "size", "op"), [("f32", 5, "negate"), ("f32", 1003, "negate"), ("pred", 1003, "not")]
+)
+def test_stores_that_take_turns_become_one(parts, dtype, size, op):
+    given = " ".join(f"x{n} = {dtype}[{size},1] parameter({n}) y{n} = maximum(x{n}, x0)" for n in range(parts))
     joined = f"j = concatenate({listed(f'y{n}' for n in range(parts))}), dimensions={{1}}"
-    executable = checked(program(f"{given} {joined} r = abs(j)"))
+    executable = checked(program(f"{given} {joined} r = {op}(j)"))
     assert "extractelement" not in executable.emit("llvm")
 
 

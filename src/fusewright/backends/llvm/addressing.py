@@ -96,15 +96,15 @@ class Addressing:
             return loaded._replace(text=body.define(test))
         return loaded
 
-    def interleaving(self, buffer: Buffer, index: Index) -> int:
-        """How many stores like this one, each a place further on, would fill a vector between them; or 0."""
+    def interleaving(self, index: Index) -> int:
+        """How many stores like one at this index, each a place further on, would fill a vector between them; or 0."""
         stride = self._stride(index) or 0
-        return stride if 1 < stride <= _WIDEST_SHUFFLED_STRIDE and buffer.dtype is not PRED else 0
+        return stride if 1 < stride <= _WIDEST_SHUFFLED_STRIDE else 0
 
     def store_interleaved(self, buffer: Buffer, index: Index, values: Sequence[Operand]) -> None:
         assert self.lane
         body, element, lanes = self._body, memory_type(buffer.dtype), self.lanes
-        texts = [self.splat(value, element, lanes) for value in values]
+        texts = [self.splat(self._as_stored(buffer, value), element, lanes) for value in values]
         if len(texts) > 2:
             half, both = vector_type(element, lanes), shuffle_mask(range(2 * lanes))
             pairs = zip(texts[::2], [*texts[1::2], "poison"])
@@ -117,10 +117,7 @@ class Addressing:
 
     def store(self, buffer: Buffer, index: Index, value: Operand) -> None:
         body, element, align = self._body, memory_type(buffer.dtype), self._alignment(buffer, index)
-        if buffer.dtype is PRED:
-            widen = f"zext {vector_type('i1', value.lanes)} {value.text} to {vector_type('i8', value.lanes)}"
-            value = Operand(body.define(widen), value.lanes, body.depth)
-        stride = self._stride(index)
+        value, stride = self._as_stored(buffer, value), self._stride(index)
         if stride == 0:
             assert not value.lanes, "lanes that differ are stored to one place"
             body.line(f"store {element} {value.text}, ptr {self._pointer(buffer, index)}, align {align}")
@@ -145,6 +142,12 @@ class Addressing:
                 body.line(
                     f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}"
                 )
+
+    def _as_stored(self, buffer: Buffer, value: Operand) -> Operand:
+        if buffer.dtype is not PRED:
+            return value
+        widen = f"zext {vector_type('i1', value.lanes)} {value.text} to {vector_type('i8', value.lanes)}"
+        return Operand(self._body.define(widen), value.lanes, self._body.depth)
 
     def _alignment(self, buffer: Buffer, index: Index, guarded: bool = False) -> int:
         return buffer.dtype.itemsize

@@ -96,7 +96,7 @@ class StatementWriter:
                 if earlier and statement.index != earlier[-1].index + 1:
                     self._store(earlier)
                     earlier = []
-                if len(earlier) + 1 < self._memory.interleaving(statement.buffer, statement.index):
+                if len(earlier) + 1 < self._memory.interleaving(statement.index):
                     waiting[statement.buffer] = [*earlier, statement]
                 else:
                     self._store([*earlier, statement])
@@ -110,7 +110,7 @@ class StatementWriter:
     def _store(self, stores: Sequence[ir.Store]) -> None:
         """Each is one place further on than the last."""
         values = [self._operand(store.value) for store in stores]
-        if len(stores) > 1 and len(stores) == self._memory.interleaving(stores[0].buffer, stores[0].index):
+        if len(stores) > 1 and len(stores) == self._memory.interleaving(stores[0].index):
             self._memory.store_interleaved(stores[0].buffer, stores[0].index, values)
             return
         for store, value in zip(stores, values):
