@@ -1,7 +1,7 @@
 """Tiles a contraction: a block of sums stays in registers while both factors stream past it.
 
-The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time.
-The other is read where it lies, one element for each row of the tile, unless its elements are far apart.
+The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time, if it is
+reused or scattered. The other is read where it lies, an element for each row of a tile, unless its terms are far apart.
 Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
 
 Two kinds of product go in stages, between which the sums wait in a buffer: one that is too deep for its panels to fit

@@ -28,7 +28,7 @@ class Factors:
         self._chosen, self._depth, self._sizes = chosen, depth, sizes
         self.extents = [sizes.stage or depth[0].extent, *(dim.extent for dim in depth[1:])]
         self.terms = math.prod(self.extents)
-        self.strip = self.terms * sizes.height | sizes.lanes  # an odd number of lines, or all would meet in the cache
+        self.strip = self.terms * sizes.height | sizes.lanes  # if a power of two, all would meet in the cache
         self.done = ZERO
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:

@@ -25,7 +25,7 @@ class Factor:
     def __init__(self, value: Value, loop: ir.Map, inner: ir.Map) -> None:
         self.value = value
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
-        self.depth = dims_of(ir.Map(inner.axes, self.statements))  # which may join more axes than the other side's
+        self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(value, ir.Load)
         self.source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
 
