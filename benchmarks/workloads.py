@@ -147,6 +147,21 @@ def channels_first_convolution(x, w):
     return jax.nn.relu(lax.conv(x, w, (1, 1), "SAME"))
 
 
+@workload("dense", data(8, 1024), weight(4096, 1024), weight(1024, 4096))
+def transposed_weights(x, up, down):
+    return jax.nn.silu(x @ up.T) @ down.T
+
+
+@workload("dense", data(8, 16, 16, 128), weight(4, 4, 128, 64))
+def transposed_convolution(x, w):
+    return jax.nn.relu(lax.conv_transpose(x, w, (2, 2), "SAME", dimension_numbers=NHWC))
+
+
+@workload("data", data(512, 1024), data(513))
+def spectral_filter(x, gains):
+    return jnp.fft.irfft(jnp.fft.rfft(x) * gains)
+
+
 @workload("data", data(256, 1000))
 def row_medians(x):
     return jnp.median(x, axis=1)
