@@ -25,7 +25,7 @@ bench: $(VENV)/.reference
 	$(BIN)/python examples/gpt2.py
 
 test-gpu: $(VENV)/.cuda
-	$(BIN)/pytest -q tests/gpu tests/cuda tests/vulkan tests/runtime/test_feeds.py tests/compiler/test_random_programs.py
+	$(BIN)/pytest -q tests/backends/gpu tests/backends/cuda tests/backends/vulkan tests/runtime/test_feeds.py tests/passes/test_random_programs.py
 
 bench-gpu: $(VENV)/.cuda
 	$(BIN)/python -m pip install -q 'jax[cuda13]'

@@ -65,7 +65,7 @@ def traffic(ranks: int) -> tuple[int, int]:
     import train_on_ranks as example
 
     import fusewright as fw
-    from fusewright.rewrites import normalize
+    from fusewright.passes.rewrites import normalize
 
     step = example.training_step(jax.sharding.AbstractMesh((ranks,), example.AXES, (jax.sharding.AxisType.Auto,)))
     text = jax.jit(step).trace(example.first_weights(), example.part_of_batch(0, 1, ranks)).lower().as_text()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Derive the math library's constants, and write them to src/fusewright/loops/library/coefficients.py.
+"""Derive the math library's constants, and write them to src/fusewright/ir/kernel/library/coefficients.py.
 
 Each fit is near-minimax, by Lawson's algorithm: least squares, reweighted towards the largest errors. Coefficients are
 rounded one at a time, and the rest fitted again to make up for it. Needs mpmath; prints each fit's error.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mpmath import mp, mpf  # type: ignore[import-untyped]
 
-OUTPUT = Path(__file__).resolve().parents[1] / "src/fusewright/loops/library/coefficients.py"
+OUTPUT = Path(__file__).resolve().parents[1] / "src/fusewright/ir/kernel/library/coefficients.py"
 DIGITS = {32: 24, 64: 53}
 QUADRANT_BITS = {32: 13, 64: 24}  # of the largest multiple of pi / 2 that the quick reduction takes
 ERF_FITTED = {32: 4.0, 64: 6.0}  # erf has rounded to 1 by here

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from pathlib import Path
 
-from fusewright import builder
+from fusewright.frontend import builder
 
 STUB = Path(builder.__file__).with_suffix(".pyi")
 WIDTH = 120
@@ -14,10 +14,10 @@ HEAD = """# Written by scripts/generate_builder_stub.py, from the op table.
 
 from collections.abc import Sequence
 
-from fusewright.builder.attributes import Axes, ResultShape, Rows, Window
-from fusewright.builder.core import Core, Function
-from fusewright.builder.values import Operand, Value
-from fusewright.hlo.shapes import Shape
+from fusewright.frontend.builder.attributes import Axes, ResultShape, Rows, Window
+from fusewright.frontend.builder.core import Core, Function
+from fusewright.frontend.builder.values import Operand, Value
+from fusewright.ir.graph.shapes import Shape
 
 __all__ = ["Builder", "Value"]
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 import fusewright as fw
-from fusewright.cli.arrays import result_leaves
+from fusewright.tools.cli.arrays import result_leaves
 
 _SCALAR_FUNCTIONS = {
     "add": "{t}[] add(a, b)",

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fusewright.hlo.dtypes import BY_NAME
+from fusewright.ir.graph.dtypes import BY_NAME
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 31, 33, 64, 70]
 LARGE_SIZES = [128, 250, 257, 512, 1030, 4096, 40_000]

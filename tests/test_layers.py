@@ -32,8 +32,7 @@ def test_imports_go_one_way():
 
 
 def test_no_pass_leans_on_the_interpreter_that_judges_it():
-    passes = {"rewrites", "loops", "fusion", "lower", "memory", "program", "schedule"}
-    assert {user for user, used in imports() if used == "interpreter"}.isdisjoint(passes)
+    assert {user for user, used in imports() if used == "reference"} == {"reference", "api"}
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -6,16 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fusewright.api import compile
-    from fusewright.builder import Builder
-    from fusewright.client import Client
+    from fusewright.api.client import Client
+    from fusewright.api.compiling import compile
+    from fusewright.api.executable import Executable
     from fusewright.errors import Error
-    from fusewright.executable import Executable
-    from fusewright.hlo.graph import Module
-    from fusewright.hlo.parser import parse_shape
-    from fusewright.hlo.shapes import Shape
+    from fusewright.frontend.builder import Builder
+    from fusewright.frontend.hlo.parser import parse_shape
+    from fusewright.frontend.parsing import parse
+    from fusewright.ir.graph.instructions import Module
+    from fusewright.ir.graph.shapes import Shape
     from fusewright.jax.jitting import jit
-    from fusewright.parsing import parse
     from fusewright.runtime.custom_calls import register_custom_call
 
 __all__ = [
@@ -34,16 +34,16 @@ __all__ = [
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {
-    "Builder": "builder",
-    "Client": "client",
+    "Builder": "frontend.builder",
+    "Client": "api.client",
     "Error": "errors",
-    "Executable": "executable",
-    "Module": "hlo.graph",
-    "Shape": "hlo.shapes",
-    "compile": "api",
+    "Executable": "api.executable",
+    "Module": "ir.graph.instructions",
+    "Shape": "ir.graph.shapes",
+    "compile": "api.compiling",
     "jit": "jax.jitting",
-    "parse": "parsing",
-    "parse_shape": "hlo.parser",
+    "parse": "frontend.parsing",
+    "parse_shape": "frontend.hlo.parser",
     "register_custom_call": "runtime.custom_calls",
 }
 

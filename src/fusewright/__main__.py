@@ -1,3 +1,3 @@
-from fusewright.cli import main
+from fusewright.tools.cli import main
 
 main()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusewright.errors import Error
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.shapes import Shape
 
 __all__ = ["MatrixLayout", "Order", "batch_row_column_shape", "non_contracting_dims"]
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import fusewright as fw
-from fusewright.hlo.dtypes import BY_NAME, BY_NUMPY
+from fusewright.ir.graph.dtypes import BY_NAME, BY_NUMPY
 from fusewright.runtime.arguments import leaves_of
 
 TYPES = [name for name in BY_NAME if name != "token"]

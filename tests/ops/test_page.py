@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu.targets import available
+from backends.gpu.targets import available
 from ops.cases import TYPES, text_of, whole
 from programs import program
 
 import fusewright as fw
-from fusewright.hlo.dtypes import BY_NAME
-from fusewright.hlo.ops import OPS
+from fusewright.ir.graph.dtypes import BY_NAME
+from fusewright.ir.graph.ops import OPS
 from fusewright.runtime.arguments import leaves_of
 
 PAGE = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ops.cases import agreed, any_bits, braces, epsilon, normal, pick, shape, sizes, whole
 
-from fusewright.hlo.dtypes import BY_NAME
+from fusewright.ir.graph.dtypes import BY_NAME
 
 INEXACT = ["f32", "f64", "c64", "c128", "f16", "bf16"]
 

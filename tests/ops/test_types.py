@@ -5,9 +5,9 @@ import pytest
 from ops.cases import TYPES, agreed, any_bits, epsilon, normal, pick, run, shape, whole
 
 from fusewright.errors import Error
-from fusewright.hlo.dtypes import BY_NAME
-from fusewright.hlo.ops import OPS, infer
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.dtypes import BY_NAME
+from fusewright.ir.graph.ops import OPS, infer
+from fusewright.ir.graph.shapes import Shape
 
 NARROW = [name for name in TYPES if BY_NAME[name].bits < 8 or name.startswith("f8")]
 ROUNDED = [opcode for opcode, op in OPS.items() if "result_accuracy" in op.attrs] + ["power", "atan2"]

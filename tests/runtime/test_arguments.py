@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from fusewright.errors import Error
-from fusewright.hlo.parser import parse_module
-from fusewright.hlo.source import read_source
+from fusewright.frontend.hlo.parser import parse_module
+from fusewright.frontend.source import read_source
 from fusewright.runtime.arguments import Signature
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import fusewright as fw
 from fusewright.backends.cpu import processors
-from fusewright.cli.commands import app
 from fusewright.runtime import cache
+from fusewright.tools.cli.commands import app
 
 X = np.float32([1, 2, 3, 4])
 
@@ -90,12 +90,12 @@ def test_a_second_process_needs_no_parser_or_pass_until_the_compiler_is_edited(t
         emitted, parse = [], llvm.parse_assembly
         llvm.parse_assembly = lambda *args: emitted.append(1) or parse(*args)
         assert fw.compile(sys.argv[1])(np.float32([1, 2, 3, 4]))[3] == 16
-        print(len(emitted), [name for name in ("hlo.parser", "rewrites") if f"fusewright.{name}" in sys.modules])
+        print(len(emitted), [name for name in ("frontend.hlo", "passes") if f"fusewright.{name}" in sys.modules])
     """
-    compiled = "2 ['hlo.parser', 'rewrites']\n"
+    compiled = "2 ['frontend.hlo', 'passes']\n"
     assert in_new_process(script, SCALE, cwd=package.parent) == compiled
     assert in_new_process(script, SCALE, cwd=package.parent) == "0 []\n"
-    with open(package / "schedule" / "__init__.py", "a") as file:
+    with open(package / "passes" / "__init__.py", "a") as file:
         file.write("\n")
     assert in_new_process(script, SCALE, cwd=package.parent) == compiled
 

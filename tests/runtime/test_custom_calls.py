@@ -1,8 +1,8 @@
 import pytest
 
 from fusewright.errors import Error
-from fusewright.hlo.parser import parse_module
-from fusewright.hlo.source import read_source
+from fusewright.frontend.hlo.parser import parse_module
+from fusewright.frontend.source import read_source
 from fusewright.runtime.custom_calls import lookup
 
 

@@ -4,7 +4,7 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from gpu.targets import CUDA, VULKAN, available
+from backends.gpu.targets import CUDA, VULKAN, available
 from runtime.programs import SCALE, echo, in_background, infeed
 
 import fusewright as fw

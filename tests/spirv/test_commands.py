@@ -6,8 +6,8 @@ from spirv.shaders import assembly
 from typer.testing import CliRunner
 
 from fusewright import spirv
-from fusewright.cli.spirv import app
 from fusewright.errors import Error
+from fusewright.tools.cli.spirv import app
 
 SOURCE = "for i in range(n):\n  b[i] = 1\nfor i in range(n):\n  c[i] = b[i]\nfor i in range(n):\n  c[i] = b[i + 1]"
 
@@ -93,7 +93,7 @@ def test_opt_does_not_write_an_invalid_result(tmp_path, monkeypatch):
 def test_the_commands_do_not_load_llvm():
     program = """if True:
         import sys
-        from fusewright.cli.spirv import app
+        from fusewright.tools.cli.spirv import app
         app(["opt", "in.spv", "--loop-fusion", "-o", "out.spv"], standalone_mode=False)
         print("fusewright.spirv" in sys.modules, "llvmlite" in sys.modules)
     """

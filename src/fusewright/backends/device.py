@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from fusewright.hlo.graph import Module
-    from fusewright.lower.dataflow import Dataflow
-    from fusewright.program.steps import Program
+    from fusewright.ir.graph.instructions import Module
+    from fusewright.ir.program.steps import Program
+    from fusewright.passes.lower.dataflow import Dataflow
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
     from fusewright.runtime.feeds import Feeds

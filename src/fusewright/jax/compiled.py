@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from fusewright.api.executable import Executable
 from fusewright.errors import Error
-from fusewright.executable import Executable
 from fusewright.jax import arrays, internals
 from fusewright.jax.alignment import call_aligned
 from fusewright.jax.arrays import Home
@@ -20,7 +20,7 @@ from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
 
 if TYPE_CHECKING:
-    from fusewright.report.records import Report
+    from fusewright.api.report.records import Report
 
 
 class Compiled(Executable):

@@ -13,6 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from fusewright.api.ranks import expect_ranks
+from fusewright.api.targets import find_backend
 from fusewright.errors import Error, suggestion
 from fusewright.jax import arrays, internals
 from fusewright.jax.compiled import Compiled
@@ -29,8 +31,6 @@ from fusewright.jax.internals import (
 )
 from fusewright.jax.lowering import PLATFORMS, lower
 from fusewright.options import Options
-from fusewright.ranks import expect_ranks
-from fusewright.targets import find_backend
 
 _MAX_SIGNATURES = 4096
 _JAX_SETTINGS = (

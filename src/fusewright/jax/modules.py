@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fusewright.client import Client
+from fusewright.api.client import Client
+from fusewright.api.executable import Executable
 from fusewright.errors import Error
-from fusewright.executable import Executable
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
 
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
@@ -43,7 +43,7 @@ def donors(module: Any) -> list[int]:
 
 def _python_line(module: Any, text: str, number: int) -> str | None:
     """Where the op on a line of the module's text came from."""
-    from fusewright.stablehlo.locations import Locations
+    from fusewright.frontend.stablehlo.locations import Locations
 
     lines = module.operation.get_asm(enable_debug_info=True, use_local_scope=True).rstrip().split("\n")
     numbers = [n for n, line in enumerate(text.rstrip().split("\n"), 1) if not line.startswith("#loc")]

@@ -15,10 +15,10 @@ from jax.interpreters import mlir
 from jax.ref import AbstractRef
 from jax.sharding import AxisType, NamedSharding
 
+from fusewright.api.ranks import team_of
 from fusewright.errors import Error
-from fusewright.hlo.devices import mismatch
-from fusewright.hlo.manual import ONE_MAP
-from fusewright.ranks import team_of
+from fusewright.frontend.manual import ONE_MAP
+from fusewright.ir.graph.devices import mismatch
 
 _ArrayType: Any = jax.ShapeDtypeStruct
 _REPLACING = threading.RLock()

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import Error
-from fusewright.hlo.dtypes import BY_NUMPY, PRED, TOKEN, DType
-from fusewright.hlo.graph import Computation
-from fusewright.hlo.limits import MAX_TUPLE_DEPTH
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.dtypes import BY_NUMPY, PRED, TOKEN, DType
+from fusewright.ir.graph.instructions import Computation
+from fusewright.ir.graph.limits import MAX_TUPLE_DEPTH
+from fusewright.ir.graph.shapes import Shape
 
 TOKEN_VALUE = np.empty(0, np.uint8)  # what stands for a token among leaves
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import Place, Source
-from fusewright.hlo.dtypes import BY_NAME
-from fusewright.hlo.graph import Computation, Instruction, Module
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.dtypes import BY_NAME
+from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.shapes import Shape
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
@@ -93,7 +93,7 @@ def _encode_call(call: Instruction) -> Any:
 
 
 def _decode_call(source: Source | None, name: str, text: str, span: list[int] | None) -> Instruction:
-    from fusewright.hlo.parser import parse_module  # most programs have no host call, and need no parser
+    from fusewright.frontend.hlo.parser import parse_module  # most programs have no host call, and need no parser
 
     call = parse_module(Source("<cache>", text)).entry.root
     place = Place(source, *span) if source and span else None

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import Error, suggestion
-from fusewright.hlo.graph import Instruction
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.runtime.arguments import TOKEN_VALUE, checked_leaves
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -33,7 +33,7 @@ def register_custom_call(name: str, function: Any) -> None:
     A Python function takes the operands' arrays, and returns an array or nested tuples of arrays.
     A C function, given by ctypes or by its address, is `void function(void *out, const void **in)`.
     """
-    from fusewright import definitions, lapack
+    from fusewright.ir import definitions, lapack
 
     if not isinstance(name, str) or not name:
         raise Error(f"the name of a custom call must be a string that is not empty, not {name!r}")
@@ -69,7 +69,7 @@ def bound_callbacks(callbacks: Sequence[Callback]) -> Iterator[None]:
 
 
 def lookup(instruction: Instruction) -> CustomCall:
-    from fusewright import definitions, lapack  # most programs that come from the cache need neither
+    from fusewright.ir import definitions, lapack  # most programs that come from the cache need neither
 
     target = instruction.attrs["custom_call_target"]
     if (routine := lapack.routine_of(instruction)) is not None:
@@ -94,7 +94,7 @@ def _error(call: Instruction, cause: str) -> Error:
 
 
 def _config(call: Instruction) -> dict[str, Any]:
-    from fusewright.hlo.config import read_config
+    from fusewright.ir.graph.config import read_config
 
     try:
         return read_config(call)

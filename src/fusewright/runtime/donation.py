@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from fusewright.errors import Error
-from fusewright.hlo.graph import Computation
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.instructions import Computation
+from fusewright.ir.graph.shapes import Shape
 from fusewright.runtime.arguments import address_of
 
 

@@ -16,8 +16,8 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from fusewright.errors import Error
-from fusewright.hlo.graph import Instruction
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.runtime.peers import Peers
 
 T = TypeVar("T")

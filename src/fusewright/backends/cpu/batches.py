@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from fusewright.backends.cpu.kernels import Function, finish_function
 from fusewright.backends.llvm.text import Body
-from fusewright.lapack import Part, Plan
-from fusewright.loops.ir import Buffer
-from fusewright.memory.arena import one_after_another
-from fusewright.schedule.dims import ceil_div
+from fusewright.ir.kernel.ir import Buffer
+from fusewright.ir.lapack import Part, Plan
+from fusewright.passes.memory.arena import one_after_another
+from fusewright.passes.schedule.dims import ceil_div
 
 _TASK_BYTES = 1 << 13  # of matrices, which is tens of microseconds of work
 _SMALL_BYTES = 1 << 15  # for a larger matrix, LAPACK may use threads of its own

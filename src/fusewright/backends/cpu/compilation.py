@@ -6,18 +6,18 @@ from fusewright.backends.cpu.entry import ENTRY, write_module
 from fusewright.backends.cpu.machine_code import generate, translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.units import split
-from fusewright.hlo.graph import Module
-from fusewright.lower.regions import lower
-from fusewright.memory.arena import pack_constants
-from fusewright.memory.assignment import assign
+from fusewright.ir.graph.instructions import Module
 from fusewright.options import Options
-from fusewright.program.copies import launch_large_copies
-from fusewright.program.small_loops import fuse_small_loops
-from fusewright.rewrites import normalize
+from fusewright.passes.lower.regions import lower
+from fusewright.passes.memory.arena import pack_constants
+from fusewright.passes.memory.assignment import assign
+from fusewright.passes.memory.copies import launch_large_copies
+from fusewright.passes.rewrites import normalize
+from fusewright.passes.schedule.cpu import schedule
+from fusewright.passes.schedule.launches import schedule_program
+from fusewright.passes.schedule.small_loops import fuse_small_loops
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
-from fusewright.schedule.cpu import schedule
-from fusewright.schedule.launches import schedule_program
 
 
 class Compilation:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fusewright import lapack
 from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, mode_functions
 from fusewright.backends.cpu.kernels import Function, stop_unless_zero, write_kernel
@@ -13,11 +12,12 @@ from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, Slot
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
-from fusewright.hlo.dtypes import PRED
-from fusewright.hlo.queries import EXCHANGES
-from fusewright.loops.ir import Buffer, Kernel
-from fusewright.memory.arena import Arena, aligned, one_after_another, plan_arena
-from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
+from fusewright.ir import lapack
+from fusewright.ir.graph.dtypes import PRED
+from fusewright.ir.graph.queries import EXCHANGES
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
+from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena
 
 ENTRY = "fusewright_entry"
 

@@ -15,9 +15,9 @@ from fusewright.backends.cpu.layout import LENT
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.errors import Error
-from fusewright.mpi.exchanges import Exchange, failure
-from fusewright.mpi.team import LOOK_SECONDS
 from fusewright.runtime.cache import Cache
+from fusewright.runtime.mpi.exchanges import Exchange, failure
+from fusewright.runtime.mpi.team import LOOK_SECONDS
 from fusewright.runtime.peers import HostFunction
 
 _HANDLES = {4: {"handle": "i32", "to_handle": "trunc"}, 8: {"handle": "ptr", "to_handle": "inttoptr"}}

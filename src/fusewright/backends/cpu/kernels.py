@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter, stack_array
 from fusewright.backends.llvm.text import Body
-from fusewright.loops import ir
-from fusewright.loops.analysis import effects, work
-from fusewright.memory.arena import one_after_another
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects, work
+from fusewright.passes.memory.arena import one_after_another
 
 # Other locals go to the arena, since a thread's stack may be small.
 _STACK_ARRAY_BYTES = 4096

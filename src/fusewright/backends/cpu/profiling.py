@@ -12,7 +12,7 @@ import numpy as np
 
 from fusewright.backends.cpu.compilation import Compilation
 from fusewright.backends.cpu.entry import write_module
-from fusewright.program.steps import Step, Swap, nested, walk
+from fusewright.ir.program.steps import Step, Swap, nested, walk
 from fusewright.runtime.binary import Binary
 
 # A counter is nanoseconds and calls. Its start is subtracted and its end added, so it needs no other state.

@@ -6,9 +6,9 @@ import math
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.text import memory_type
-from fusewright.indexing import Index
-from fusewright.loops.ir import Buffer, For
-from fusewright.schedule.gpu.target import VECTOR_BYTES, power_above
+from fusewright.ir.indexing import Index
+from fusewright.ir.kernel.ir import Buffer, For
+from fusewright.passes.schedule.gpu.target import VECTOR_BYTES, power_above
 
 
 class ThreadAddressing(Addressing):

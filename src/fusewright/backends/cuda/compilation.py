@@ -6,10 +6,10 @@ from fusewright.backends.cuda.dots import DotsToCalls
 from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.kernels import Entry, KernelModule
 from fusewright.backends.gpu.compilation import GpuCompilation
-from fusewright.hlo.graph import Instruction, Module
-from fusewright.loops.ir import Kernel
+from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.kernel.ir import Kernel
 from fusewright.options import Options
-from fusewright.schedule.gpu import GpuTarget
+from fusewright.passes.schedule.gpu import GpuTarget
 
 _ANY_NVIDIA_GPU = GpuTarget(subgroup_threads=32, group_threads=1024, resident_threads=1 << 18, shared_bytes=48 << 10)
 

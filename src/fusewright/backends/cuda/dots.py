@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from fusewright.backends.cuda.gemm import DATA_TYPES, Gemm
 from fusewright.errors import Error
-from fusewright.hlo.dtypes import F32, F64, DType
-from fusewright.hlo.graph import Computation, Instruction, Module
-from fusewright.hlo.ops import infer
-from fusewright.hlo.queries import live
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.dtypes import F32, F64, DType
+from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.queries import live
+from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import MatrixLayout, batch_row_column_shape, non_contracting_dims, plan_gemm
 
 _TARGET = "cublasGemmStridedBatchedEx"

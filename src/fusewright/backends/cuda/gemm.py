@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fusewright.hlo.dtypes import F32, F64, DType
+from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.matmul import GemmPlan
 
 DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}  # cudaDataType

@@ -12,12 +12,12 @@ from fusewright.backends.llvm.compiler import optimised
 from fusewright.backends.llvm.statements import SlowPaths, stack_array
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.errors import Error
-from fusewright.loops import ir
-from fusewright.loops.analysis import effects, walk
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects, walk
+from fusewright.ir.program import steps
 from fusewright.options import Options
-from fusewright.program import steps
-from fusewright.schedule.dims import ceil_div
-from fusewright.schedule.gpu.target import VECTOR_BYTES
+from fusewright.passes.schedule.dims import ceil_div
+from fusewright.passes.schedule.gpu.target import VECTOR_BYTES
 
 _MOST_PARAMETERS = 4095
 _MOST_GROUPS = (1 << 31) - 1

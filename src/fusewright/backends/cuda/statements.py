@@ -6,12 +6,12 @@ from fusewright.backends.cuda.addressing import ThreadAddressing
 from fusewright.backends.llvm.addressing import Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type
-from fusewright.hlo.dtypes import F32, PRED, DType
-from fusewright.loops import ir, library
-from fusewright.loops.combiners import plain_opcode
-from fusewright.loops.ir import Binding, Buffer, Statement
+from fusewright.ir.graph.dtypes import F32, PRED, DType
+from fusewright.ir.kernel import ir, library
+from fusewright.ir.kernel.combiners import plain_opcode
+from fusewright.ir.kernel.ir import Binding, Buffer, Statement
 from fusewright.options import Options
-from fusewright.schedule.gpu.lanes import unroll_lanes
+from fusewright.passes.schedule.gpu.lanes import unroll_lanes
 
 _REGISTERS = {Binding.GROUPS: "ctaid", Binding.THREADS: "tid"}
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "minimum": "min", "maximum": "max"}

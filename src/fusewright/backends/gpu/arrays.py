@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.gpu.interface import Allocation, Gpu
-from fusewright.hlo.dtypes import BY_NUMPY
+from fusewright.ir.graph.dtypes import BY_NUMPY
 from fusewright.runtime.arguments import ResidentArray
 
 _DLPACK_CPU = (1, 0)

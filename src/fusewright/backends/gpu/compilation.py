@@ -8,19 +8,19 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from fusewright.hlo.graph import Instruction, Module
-from fusewright.hlo.trip_counts import trip_count
-from fusewright.loops.analysis import effects
-from fusewright.loops.ir import Buffer, Kernel
-from fusewright.lower.regions import lower
-from fusewright.memory.arena import one_after_another, pack_constants, plan_arena
-from fusewright.memory.assignment import assign
+from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.graph.trip_counts import trip_count
+from fusewright.ir.kernel.analysis import effects
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
 from fusewright.options import Options
-from fusewright.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
-from fusewright.rewrites import normalize
+from fusewright.passes.lower.regions import lower
+from fusewright.passes.memory.arena import one_after_another, pack_constants, plan_arena
+from fusewright.passes.memory.assignment import assign
+from fusewright.passes.rewrites import normalize
+from fusewright.passes.schedule.gpu import GPU_RULES, GpuTarget, schedule_for_gpu
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
-from fusewright.schedule.gpu import GPU_RULES, GpuTarget, schedule_for_gpu
 
 
 class GpuCompilation(ABC):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fusewright.backends.gpu.interface import Allocation, Gpu, free_dropped
-from fusewright.hlo.graph import Instruction
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.feeds import Entry, Feeds
 

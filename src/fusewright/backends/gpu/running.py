@@ -26,8 +26,8 @@ from fusewright.backends.gpu.interface import (
     read_decision,
 )
 from fusewright.errors import Error
-from fusewright.hlo.graph import Instruction
-from fusewright.hlo.shapes import Shape
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.options import Options
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from fusewright.backends.llvm.operations import overload
 from fusewright.backends.llvm.text import Body, integers, memory_type, shuffle_mask, vector_type
-from fusewright.hlo.dtypes import PRED, U8
-from fusewright.indexing import Div, Index, Mod, Var
-from fusewright.loops.ir import Buffer, For
+from fusewright.ir.graph.dtypes import PRED, U8
+from fusewright.ir.indexing import Div, Index, Mod, Var
+from fusewright.ir.kernel.ir import Buffer, For
 
 _WIDEST_SHUFFLED_STRIDE = 4
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 
 from fusewright.backends.llvm.text import scalar_type, vector_type
-from fusewright.hlo.dtypes import DType
-from fusewright.loops import ir
+from fusewright.ir.graph.dtypes import DType
+from fusewright.ir.kernel import ir
 
 # For floats, signed integers and the rest. A name with a dot is an intrinsic.
 _SPELLINGS = {

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
-from fusewright.hlo.dtypes import F32, F64
-from fusewright.loops import ir, library
-from fusewright.loops.analysis import effects, is_pure
-from fusewright.loops.ir import Binding, Block, Buffer, Statement, Value
+from fusewright.ir.graph.dtypes import F32, F64
+from fusewright.ir.kernel import ir, library
+from fusewright.ir.kernel.analysis import effects, is_pure
+from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
 
 
 class SlowPaths:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fusewright.hlo.dtypes import F32, F64, PRED, DType
-from fusewright.loops.ir import Const
+from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
+from fusewright.ir.kernel.ir import Const
 
 
 def scalar_type(dtype: DType) -> str:

@@ -8,11 +8,11 @@ from fusewright.backends.gpu.compilation import GpuCompilation
 from fusewright.backends.vulkan.features import Features
 from fusewright.backends.vulkan.spirv.kernels import Entry, Kernels
 from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
-from fusewright.hlo.graph import Module
-from fusewright.loops.ir import Kernel
+from fusewright.ir.graph.instructions import Module
+from fusewright.ir.kernel.ir import Kernel
 from fusewright.options import Options
-from fusewright.schedule.gpu import GpuTarget
-from fusewright.schedule.gpu.target import power_below
+from fusewright.passes.schedule.gpu import GpuTarget
+from fusewright.passes.schedule.gpu.target import power_below
 
 
 class Compilation(GpuCompilation):

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
 
+from fusewright.api.executable import Executable
 from fusewright.errors import Error
-from fusewright.executable import Executable
-from fusewright.hlo.dtypes import TOKEN
-from fusewright.hlo.shapes import Shape
+from fusewright.frontend.stablehlo.types import ELEMENT_TYPES
+from fusewright.ir.graph.dtypes import TOKEN
+from fusewright.ir.graph.shapes import Shape
 from fusewright.jax.modules import compile_module, donors, main_function
 from fusewright.jax.plugin.records import (
     MEMORIES,
@@ -32,10 +33,9 @@ from fusewright.jax.plugin.records import (
 )
 from fusewright.runtime.arguments import TOKEN_VALUE
 from fusewright.runtime.custom_calls import Callback
-from fusewright.stablehlo.types import ELEMENT_TYPES
 
 if TYPE_CHECKING:
-    from fusewright.report.records import Report
+    from fusewright.api.report.records import Report
 
 
 class Program(Loaded):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, ClassVar
 
-from fusewright.hlo.dtypes import BY_NAME
+from fusewright.ir.graph.dtypes import BY_NAME
 
 # In the order of PJRT_Buffer_Type, which starts at 1.
 _TYPE_NAMES = """

@@ -16,7 +16,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from fusewright.backends.cpu.extensions import load_extension
-from fusewright.hlo.dtypes import TOKEN
+from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.jax.plugin import PLATFORM, entries, records
 from fusewright.jax.plugin.records import MEMORIES, TYPE_NUMBERS, Buffer, Code, Failure, Loaded, Memory, span, text
 from fusewright.runtime.cache import Cache

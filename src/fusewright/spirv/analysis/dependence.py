@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from fusewright.indexing import ZERO, Index, Var, constant, may_meet, may_overtake
+from fusewright.ir.indexing import ZERO, Index, Var, constant, may_meet, may_overtake
 from fusewright.spirv.analysis.evolution import Evolution, Trips
 from fusewright.spirv.analysis.memory import Access, Region
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from fusewright.indexing import ZERO, Index, Var, constant, total
+from fusewright.ir.indexing import ZERO, Index, Var, constant, total
 from fusewright.spirv.analysis.control_flow import ControlFlow
 from fusewright.spirv.analysis.loops import Loop, LoopNest
 from fusewright.spirv.analysis.memory import EVERYTHING, Access, Memory

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fusewright.indexing import Index, constant
+from fusewright.ir.indexing import Index, constant
 from fusewright.spirv.text.numbers import wrap
 
 # Each opcode's relation, and whether it reads its operands as signed.

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from fusewright.backends.vulkan.spirv.code import Code, Lacking
 from fusewright.backends.vulkan.spirv.integers import field, with_field
 from fusewright.backends.vulkan.spirv.memory import Memory
-from fusewright.hlo.dtypes import F32, PRED, U32, U64
-from fusewright.loops import ir
-from fusewright.loops.combiners import plain_opcode
+from fusewright.ir.graph.dtypes import F32, PRED, U32, U64
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.spirv.module import Id
 
 # {} is S or U.

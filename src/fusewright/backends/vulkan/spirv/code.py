@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fusewright.backends.vulkan.features import Features
-from fusewright.hlo.dtypes import PRED, U32, DType
+from fusewright.ir.graph.dtypes import PRED, U32, DType
 from fusewright.spirv.grammar import ENUMERATIONS, EXTENDED_SETS
 from fusewright.spirv.module import NO_ID, Block, Function, Id, Instruction, Module
 

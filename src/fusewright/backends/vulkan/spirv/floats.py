@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fusewright.backends.vulkan.spirv.code import Code
 from fusewright.backends.vulkan.spirv.integers import from_halves, halves, resize
 from fusewright.backends.vulkan.spirv.parameters import Parameters
-from fusewright.hlo.dtypes import F32, PRED, S32, U32, DType
-from fusewright.loops import ir
+from fusewright.ir.graph.dtypes import F32, PRED, S32, U32, DType
+from fusewright.ir.kernel import ir
 from fusewright.options import Options
 from fusewright.spirv.module import Id
 

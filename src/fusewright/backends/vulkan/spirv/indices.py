@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from fusewright.backends.vulkan.spirv.code import Code
 from fusewright.backends.vulkan.spirv.integers import resize
-from fusewright.hlo.dtypes import PRED, S32, S64, DType
-from fusewright.indexing import Div, Index, Mod, Var
+from fusewright.ir.graph.dtypes import PRED, S32, S64, DType
+from fusewright.ir.indexing import Div, Index, Mod, Var
 from fusewright.spirv.module import Id
 
 WORD_RANGE = 1 << 31

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.backends.vulkan.spirv.code import Code
-from fusewright.hlo.dtypes import PRED, U32, DType
+from fusewright.ir.graph.dtypes import PRED, U32, DType
 from fusewright.spirv.module import Id
 
 # {} is S or U.

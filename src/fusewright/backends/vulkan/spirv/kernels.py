@@ -11,13 +11,13 @@ from fusewright.backends.vulkan.features import Features
 from fusewright.backends.vulkan.spirv.code import Code, Lacking, named
 from fusewright.backends.vulkan.spirv.statements import KernelContext, StatementWriter
 from fusewright.errors import Error
-from fusewright.hlo.dtypes import PRED, U32
-from fusewright.indexing import Var
-from fusewright.loops import ir
-from fusewright.loops.analysis import walk
+from fusewright.ir.graph.dtypes import PRED, U32
+from fusewright.ir.indexing import Var
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import walk
+from fusewright.ir.program import steps
 from fusewright.options import Options
-from fusewright.program import steps
-from fusewright.schedule.dims import ceil_div
+from fusewright.passes.schedule.dims import ceil_div
 from fusewright.spirv import Id, disassemble, read, validate, write
 
 _MOST_GROUPS = (1 << 31) - 1

@@ -9,11 +9,11 @@ from fusewright.backends.vulkan.spirv.code import Code, named
 from fusewright.backends.vulkan.spirv.indices import WORD_RANGE, Indices
 from fusewright.backends.vulkan.spirv.integers import field, resize, with_field
 from fusewright.backends.vulkan.spirv.parameters import ALIGNED, READ_ONLY, Parameters, element_pointer
-from fusewright.hlo.dtypes import PRED, S32, S64, U32, U64, DType
-from fusewright.indexing import Index
-from fusewright.loops import ir
-from fusewright.loops.analysis import effects, walk
-from fusewright.loops.ir import Buffer, SharedBuffer, Statement
+from fusewright.ir.graph.dtypes import PRED, S32, S64, U32, U64, DType
+from fusewright.ir.indexing import Index
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects, walk
+from fusewright.ir.kernel.ir import Buffer, SharedBuffer, Statement
 from fusewright.spirv.module import Id
 
 WORD_BYTES = 4

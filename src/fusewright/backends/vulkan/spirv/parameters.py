@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from fusewright.backends.vulkan.spirv.code import Code, named
 from fusewright.backends.vulkan.spirv.integers import from_halves
-from fusewright.hlo.dtypes import U32, U64, DType
-from fusewright.loops.ir import Buffer
+from fusewright.ir.graph.dtypes import U32, U64, DType
+from fusewright.ir.kernel.ir import Buffer
 from fusewright.spirv.module import Id
 
 DEVICE_MEMORY = "PhysicalStorageBuffer"

@@ -12,11 +12,11 @@ from fusewright.backends.vulkan.spirv.integers import from_halves, halves, integ
 from fusewright.backends.vulkan.spirv.memory import Memory
 from fusewright.backends.vulkan.spirv.parameters import Parameters
 from fusewright.backends.vulkan.spirv.vectors import Access, find_vectors
-from fusewright.hlo.dtypes import PRED, S32, S64, U32
-from fusewright.loops import ir, library
-from fusewright.loops.ir import Binding, Block, Statement, Value
+from fusewright.ir.graph.dtypes import PRED, S32, S64, U32
+from fusewright.ir.kernel import ir, library
+from fusewright.ir.kernel.ir import Binding, Block, Statement, Value
 from fusewright.options import Options
-from fusewright.schedule.gpu.lanes import unroll_lanes
+from fusewright.passes.schedule.gpu.lanes import unroll_lanes
 from fusewright.spirv.module import Id
 
 _BITWISE = ("and", "or", "xor", "not")

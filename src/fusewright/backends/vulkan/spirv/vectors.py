@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator, Sequence
 
-from fusewright.indexing import Index
-from fusewright.loops import ir
-from fusewright.loops.analysis import is_pure
-from fusewright.loops.ir import Buffer, Statement
-from fusewright.schedule.gpu.target import VECTOR_BYTES
+from fusewright.ir.indexing import Index
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import is_pure
+from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.passes.schedule.gpu.target import VECTOR_BYTES
 
 Access = ir.Load | ir.Store
 

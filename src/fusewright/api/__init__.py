@@ -1,0 +1,1 @@
+"""What users hold: `compile`, clients, executables and their reports."""

@@ -1,0 +1,194 @@
+"""What `compile` returns."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusewright.errors import Error, suggestion
+from fusewright.frontend.given import Given
+from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.options import Options
+from fusewright.runtime.arguments import Signature
+from fusewright.runtime.binary import Binary, decode, encode
+from fusewright.runtime.cache import Cache
+from fusewright.runtime.donation import Donation, donated_leaves
+from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.memory import check_fits, memory_limit
+
+if TYPE_CHECKING:
+    from fusewright.api.report.records import Report
+    from fusewright.backends.device import Compilation, Device
+
+
+class Executable:
+    """A compiled program. Call it with an array, or nested tuples of arrays, for each parameter."""
+
+    _stages: tuple[str, ...]
+    was_cached = False
+
+    def __init__(self, module: Module, options: Options) -> None:
+        self._name = module.name
+        self._options = options
+        self._signature = Signature(module.entry)
+
+    def __call__(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def emit(self, stage: str) -> str:
+        """The program as text, at some stage of its compilation."""
+        if stage not in self._stages:
+            hint = suggestion(str(stage), self._stages) or f"; it has {', '.join(self._stages)}"
+            raise Error(f"the {self._options.target} target has no stage {stage!r}{hint}")
+        return self._emit(stage)
+
+    def explain(self) -> Report:
+        """The program's kernels, copies, refused fusions and memory."""
+        raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to explain")
+
+    def profile(self, *args: Any) -> Report:
+        """What `explain` gives, with each step's time on these arguments, which are never written."""
+        raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to profile")
+
+    def _emit(self, stage: str) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<executable {self._name} for {self._options.target}>"
+
+
+class Interpreted(Executable):
+    _stages = ("hlo",)
+
+    def __init__(self, given: Given, options: Options, feeds: Feeds) -> None:
+        from fusewright.reference.graph import Interpreter
+
+        self._module = given.module
+        super().__init__(self._module, options)
+        donated_leaves(self._module.entry, options.donate)  # checked, though the reference writes to no argument
+        self._interpreter = Interpreter(self._module, options.ftz, feeds)
+
+    def __call__(self, *args: Any) -> Any:
+        return self._signature.unflatten(self._interpreter.run(self._signature.flatten(args)))
+
+    def _emit(self, stage: str) -> str:
+        return str(self._module)
+
+
+class Native(Executable):
+    """Code for a device, from the cache or from its compiler."""
+
+    def __init__(self, given: Given, options: Options, feeds: Feeds, device: Device) -> None:
+        self._given = given
+        self._device = device
+        self._feeds = feeds
+        self._context = contextvars.copy_context()  # in which the program's Python callbacks are bound
+        self._stages = ("hlo", "loops", *device.stages)
+        cache = Cache() if options.cache else None
+        binary = self._through_cache(cache, options) if cache else self._compile()
+        super().__init__(binary.module, options)
+        entry = binary.module.entry
+        self._call = device.load(binary, feeds, cache)
+        self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
+        self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
+        takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
+        self._quick = self._call if takes_arrays and not self._donation else _decline
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            result = self._quick(*args)
+            if result is NotImplemented:
+                result = self._call_after_converting(args)
+        except MemoryError:
+            raise Error(f"'{self._name}' ran out of memory") from None
+        return result if self._is_flat else self._signature.unflatten(result)
+
+    def _call_after_converting(self, args: tuple[Any, ...]) -> Any:
+        leaves = self._signature.flatten(args)
+        if not self._donation:
+            return self._call(*leaves)
+        self._donation.make_safe(leaves)
+        result = self._call(*leaves)
+        return self._donation.recast(result) if type(result) is tuple else self._donation.recast([result])[0]
+
+    def explain(self) -> Report:
+        return self._describe(self._device.compile(self._given.module))
+
+    def profile(self, *args: Any) -> Report:
+        from fusewright.api.report import limits, timing
+
+        leaves = self._leaves(args)
+        compilation = self._device.compile(self._given.module)
+        donated = set(donated_leaves(self._given.module.entry, self._options.donate))
+        cache = Cache() if self._options.cache else None
+        run = self._context.copy().run(self._device.load_timed, compilation, self._feeds, cache)
+        runs = timing.measure(
+            compilation, lambda: run(*(x.copy() if n in donated else x for n, x in enumerate(leaves)))
+        )
+        return timing.with_times(self._describe(compilation), runs, limits.limits_of(self._device, self._options))
+
+    def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
+        return self._signature.flatten(args)
+
+    def _describe(self, compilation: Compilation) -> Report:
+        from fusewright.api.report.describing import describe
+
+        return describe(compilation, self._options.target, self._device.stages[-1])
+
+    def _emit(self, stage: str) -> str:
+        from fusewright.ir.program.printer import print_program
+        from fusewright.passes.lower.outline import Outline
+
+        compilation = self._device.compile(self._given.module)
+        if stage == "hlo":
+            return str(Outline(compilation.normalized, compilation.dataflow).module)
+        return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
+
+    def _through_cache(self, cache: Cache, options: Options) -> Binary:
+        # NumPy folds constants, and the limit on memory decides what is refused.
+        surroundings = sys.version, np.__version__, memory_limit()
+        key = f"{self._given.digest()} {options} {self._device.identity} {surroundings}"
+        if stored := cache.read(key):
+            self.was_cached = True
+            return decode(stored, self._given.source)
+        binary = self._compile()
+        cache.write(key, encode(binary))
+        return binary
+
+    def _compile(self) -> Binary:
+        module = self._given.module
+        compilation = self._device.compile(module)
+        shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
+        needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
+        check_fits(needed, f"'{module.name}'", _largest(module).place)
+        return compilation.binary()
+
+
+class Offloaded(Native):
+    """Code for a device with memory of its own. No argument on the host is ever written, donated or not."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self._signature.unflatten(self._call(*self._leaves(args)))
+
+    def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
+        return self._signature.flatten(args, keep_resident=True)
+
+    def spirv_modules(self) -> dict[str, bytes]:
+        """For the vulkan target: the binary of each kernel, by a name that is safe for a file."""
+        from fusewright.backends.vulkan.compilation import Compilation
+
+        compilation = self._device.compile(self._given.module)
+        assert isinstance(compilation, Compilation)
+        return compilation.kernels.modules
+
+
+def _decline(*args: Any) -> Any:
+    return NotImplemented
+
+
+def _largest(module: Module) -> Instruction:
+    instructions = (instruction for computation in module.computations() for instruction in computation.instructions)
+    return max(instructions, key=lambda instruction: instruction.shape.byte_size)

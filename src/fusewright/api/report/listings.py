@@ -1,0 +1,53 @@
+"""Each step's own part of the program's HLO, loops and machine code."""
+
+from __future__ import annotations
+
+import re
+
+from fusewright.api.report.records import Listing
+from fusewright.api.report.work import does_work
+from fusewright.backends.device import Compilation
+from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.kernel.printer import print_kernel
+from fusewright.ir.program.steps import HostCall, Launch, walk
+from fusewright.passes.lower.outline import Outline
+
+_LONGEST_LINE = 600  # a constant may have millions of elements
+
+# A kernel's code in each language, and its name. Back ends write distinct kernels in the order of their first launch.
+_KERNELS = {
+    "asm": r"^_?(kernel\d+)\.\S*:.*?(?=^\.Lfunc_end|^_\w|\Z)",
+    "ptx": r"^\.visible \.entry (\w+).*?^\}$",
+    "spirv": r"^; Kernel: (\w+).*?(?=^; Kernel: |\Z)",
+}
+
+
+def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
+    steps = list(filter(does_work, walk(compilation.program.steps)))
+    kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
+    functions: dict[str, str] = {}  # the first of a name, since what shares a kernel among threads has that name too
+    for found in re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL):
+        functions.setdefault(found[1], found[0])
+    codes = dict(zip(kernels, functions.values(), strict=True))
+    texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in codes.items()}
+    listings = []
+    for step in steps:
+        if isinstance(step, Launch):
+            listings.append(
+                Listing(_hlo(outline.made[step.computes[-1]]) if step.computes else "", *texts[step.kernel])
+            )
+        else:
+            listings.append(Listing(_hlo(step.instruction) if isinstance(step, HostCall) else ""))
+    return listings
+
+
+def _hlo(op: Instruction) -> str:
+    """A module of its own: the inside of a fusion, or any other instruction on parameters."""
+    if op.opcode == "fusion":
+        entry = op.attrs["calls"]
+    else:
+        given = tuple(Instruction(x.name, "parameter", x.shape, (), {"number": n}) for n, x in enumerate(op.operands))
+        root = Instruction(op.name, op.opcode, op.shape, given, op.attrs, op.place, op.metadata)
+        entry = Computation(op.name, [*given, root], root)
+    lines = str(Module(op.name, entry)).split("\n")
+    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} ..." for line in lines)

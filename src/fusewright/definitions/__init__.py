@@ -1,9 +1,0 @@
-"""Ops that the specification does not pin down, defined once by others, for the interpreter and the compiler alike.
-
-They are the stateful random numbers, and the custom calls that JAX leaves to its own runtime.
-"""
-
-from fusewright.definitions.substitution import define
-from fusewright.definitions.targets import DEFINITIONS
-
-__all__ = ["DEFINITIONS", "define"]

@@ -1,0 +1,1 @@
+"""The ways in: HLO text, StableHLO and the builder. Each gives a graph."""

@@ -1,0 +1,76 @@
+"""The program that `compile` was given. Text is parsed only if the cache has no code for it."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import Source
+from fusewright.frontend.source import read_source
+from fusewright.ir.graph.instructions import Computation, Module
+
+
+class Given:
+    def __init__(self, program: str | Path | Module, ranks: int = 1) -> None:
+        self._program = program if isinstance(program, Module) else read_source(program)
+        self._ranks = ranks
+        self._module: Module | None = None
+
+    @property
+    def module(self) -> Module:
+        if self._module is None:
+            from fusewright.ir.graph.devices import on_ranks
+
+            module = self._program
+            if isinstance(module, Source):
+                from fusewright.frontend.parsing import parse_named
+
+                module = parse_named(module.text, module.name)
+            self._module = on_ranks(module, self._ranks)
+        return self._module
+
+    @property
+    def source(self) -> Source | None:
+        if isinstance(self._program, Source):
+            return self._program
+        place = self._program.entry.root.place
+        return place.source if place else None
+
+    def digest(self) -> str:
+        if isinstance(self._program, Source):
+            text = self._program.text.encode(errors="surrogatepass")
+            return f"text {hashlib.sha256(text).hexdigest()} on {self._ranks}"
+        return f"module {_digest(self._program, labelled=True)} on {self._ranks}"
+
+    def meaning(self) -> str:
+        """A digest that names, source lines and spelling do not change."""
+        return _digest(self.module, labelled=False)
+
+
+def _digest(module: Module, labelled: bool) -> str:
+    """Not that of its text, which is slow to write for large constants, and drops the payload of a NaN."""
+    numbers: dict[object, int] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Computation):
+            return numbers[value]
+        if isinstance(value, np.ndarray):
+            return value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if isinstance(value, dict):
+            return {key: plain(part) for key, part in value.items()}
+        return [plain(part) for part in value] if isinstance(value, tuple | list) else value
+
+    digest = hashlib.sha256(ascii((labelled and module.name, module.devices and module.devices[:2])).encode())
+    for computation in module.computations():
+        for each in computation.instructions:
+            numbers[each] = len(numbers)
+            operands = [numbers[operand] for operand in each.operands]
+            attrs = plain(dict(each.attrs))
+            labels = labelled and (each.name, each.place and each.place[1:], each.metadata)
+            digest.update(ascii((each.opcode, each.shape, operands, attrs, labels)).encode())
+        digest.update(ascii((labelled and computation.name, numbers[computation.root])).encode())
+        numbers[computation] = len(numbers)
+    return digest.hexdigest()

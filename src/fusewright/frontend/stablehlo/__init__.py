@@ -1,0 +1,14 @@
+"""Reads StableHLO's text, with CHLO and Shardy's marks, into an `hlo` module."""
+
+from __future__ import annotations
+
+from fusewright.errors import Source
+from fusewright.frontend.stablehlo.ops import RULES
+from fusewright.frontend.stablehlo.parser import Parser
+from fusewright.frontend.stablehlo.program import translate_program
+from fusewright.ir.graph.instructions import Module
+
+
+def parse_module(source: Source) -> Module:
+    parser = Parser(source, RULES)
+    return translate_program(parser.file(), parser.locations, source)

@@ -1,0 +1,40 @@
+"""What `loc(...)` says about where an op came from, as an instruction's metadata."""
+
+from __future__ import annotations
+
+import re
+
+from fusewright.frontend.stablehlo.values import STRING, unquote
+from fusewright.ir.graph.metadata import Metadata, called_from
+
+_PART = re.compile(rf"({STRING})(?:\s*:\s*([0-9]{{1,18}}))?|(#[\w$.\-]+)")
+
+
+class Locations:
+    """Aliases name only earlier ones, so each is summed up as it is defined, however deep the call stack goes."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Metadata] = {}
+
+    def define(self, alias: str, location: str) -> None:
+        self._known[alias] = self.metadata(location)
+
+    def metadata(self, location: str) -> Metadata:
+        """The outermost name, and the innermost frame's file and line: the first of each in the text."""
+        if location in self._known:
+            return self._known[location]
+        found: Metadata = {}
+        for string, line, alias in _PART.findall(location):
+            if alias:
+                part = self._known.get(alias, {})
+            elif line:
+                part = {"source_file": unquote(string), "source_line": int(line)}
+            elif string.endswith(':"'):  # that is how JAX marks the kind of op, around its name
+                continue
+            else:
+                part = {"op_name": unquote(string)}
+            if "source_file" in found:
+                found = called_from(found, part) or found
+            else:
+                found = {**found, **{key: value for key, value in part.items() if key not in found}}
+        return found

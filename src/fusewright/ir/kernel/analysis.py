@@ -1,0 +1,213 @@
+"""What statements use, define, touch and cost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fusewright.ir.indexing import Index, Var, linearize
+from fusewright.ir.kernel import ir, library
+from fusewright.ir.kernel.ir import Buffer, Statement, Value
+
+# How often a `While` is taken to run, and a `Sort` to touch each element.
+_ASSUMED_TRIPS = 16
+
+
+def bodies(statement: Statement) -> tuple[list[Statement], ...]:
+    if isinstance(statement, ir.Map | ir.For | ir.If):
+        return (statement.body,)
+    return (statement.test, statement.body) if isinstance(statement, ir.While) else ()
+
+
+def walk(statements: Iterable[Statement]) -> list[Statement]:
+    """Every statement at any depth, each before those inside it."""
+    found: list[Statement] = []
+    for statement in statements:
+        found.append(statement)
+        if not isinstance(statement, Value):
+            for body in bodies(statement):
+                found += walk(body)
+    return found
+
+
+def uses(statement: Statement) -> Iterable[Value | Var]:
+    """What the statement itself reads, leaving aside the statements inside it."""
+    if isinstance(statement, ir.Op):
+        return statement.args
+    if isinstance(statement, ir.Load | ir.IndexValue | ir.Within):
+        return statement.index.vars
+    match statement:
+        case ir.Store():
+            return (statement.value, *statement.index.vars)
+        case ir.Bind() | ir.Shuffle():
+            return (statement.value,)
+        case ir.Map():
+            return [value for reduction in statement.reductions for value in (*reduction.inits, *reduction.values)]
+        case ir.For():
+            carried = [value for carry in statement.carries for value in (carry.init, carry.next)]
+            return [*carried, *(statement.limit.vars if statement.limit else ())]
+        case ir.If() | ir.While():
+            return (statement.condition,)
+        case ir.Accumulate():
+            return [*statement.values, *(var for index in statement.indices for var in index.vars)]
+    return ()
+
+
+def results(statement: Statement) -> Sequence[Value | Var]:
+    """What the statement defines for those after it."""
+    if isinstance(statement, Value):
+        return (statement,)
+    match statement:
+        case ir.Bind():
+            return (statement.var,)
+        case ir.Map():
+            return [result for reduction in statement.reductions for result in reduction.results]
+        case ir.For():
+            return [carry.result for carry in statement.carries]
+    return ()
+
+
+def indices(statements: Iterable[Statement]) -> Iterator[Index]:
+    for statement in walk(statements):
+        if isinstance(statement, ir.Load | ir.Store | ir.IndexValue | ir.Within):
+            yield statement.index
+        elif isinstance(statement, ir.Accumulate):
+            yield from statement.indices
+
+
+@dataclass
+class Effects:
+    """All that some statements do to memory, and the variables that they introduce."""
+
+    loads: dict[Buffer, list[Index]] = field(default_factory=dict)
+    stores: dict[Buffer, list[Index]] = field(default_factory=dict)
+    updated: dict[Buffer, None] = field(default_factory=dict)  # read and written where no one index says
+    variables: set[Var] = field(default_factory=set)
+    size: int = 0
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [*self.loads, *self.updated]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [*self.stores, *self.updated]
+
+
+def effects(statements: Iterable[Statement]) -> Effects:
+    found = Effects()
+    for statement in walk(statements):
+        found.size += 1
+        if isinstance(statement, ir.Op):
+            continue
+        match statement:
+            case ir.Load():
+                found.loads.setdefault(statement.buffer, []).append(statement.index)
+            case ir.Store():
+                found.stores.setdefault(statement.buffer, []).append(statement.index)
+            case ir.Accumulate() | ir.Sort():
+                found.updated.update(dict.fromkeys(statement.buffers))
+            case ir.Bind():
+                found.variables.add(statement.var)
+            case ir.Map():
+                found.variables.update(statement.axes)
+            case ir.For():
+                found.variables.add(statement.axis)
+    return found
+
+
+def dependents(statements: Iterable[Statement], axes: Iterable[Var]) -> dict[Value | Var, frozenset[Var]]:
+    """For everything defined in the statements that varies with some of the axes: with which."""
+    found: dict[Value | Var, frozenset[Var]] = {axis: frozenset((axis,)) for axis in axes}
+    everything = frozenset(axes)
+
+    def visit(body: Iterable[Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, ir.For):
+                found.update({carry.current: everything for carry in statement.carries})
+            if not isinstance(statement, Value):
+                for inner in bodies(statement):
+                    visit(inner)
+            varying: frozenset[Var] = frozenset()
+            for used in uses(statement):
+                if more := found.get(used):
+                    varying = varying | more if varying else more
+            if varying:
+                found.update(dict.fromkeys(results(statement), varying))
+
+    visit(statements)
+    return found
+
+
+def backward_slice(statements: Sequence[Statement], wanted: Iterable[Value | Var]) -> list[Statement]:
+    """Those of the statements that the wanted values come from."""
+    needed = set(wanted)
+    kept: list[Statement] = []
+    for statement in reversed(statements):
+        if not needed.isdisjoint(results(statement)):
+            kept.append(statement)
+            for inner in walk([statement]):
+                needed.update(uses(inner))
+    return kept[::-1]
+
+
+def extent(axes: Iterable[Var]) -> int:
+    return math.prod([axis.hi + 1 for axis in axes])
+
+
+def flat(axes: Sequence[Var]) -> Index:
+    """The number of an iteration, counting row-major."""
+    return linearize([axis.index for axis in axes], [axis.extent for axis in axes])
+
+
+def is_pure(statement: Statement) -> bool:
+    return isinstance(statement, Value | ir.Bind)
+
+
+def is_straight(statements: Iterable[Statement]) -> bool:
+    return all(isinstance(statement, Value | ir.Bind | ir.Store | ir.Accumulate) for statement in statements)
+
+
+def op_cost(op: ir.Op) -> int:
+    if op.opcode in ir.CORE_OPS:
+        return 4 if op.opcode in ("divide", "remainder", "sqrt") else 1
+    return library.cost(op.opcode)
+
+
+def work(statements: Iterable[Statement]) -> int:
+    """Roughly how many scalar operations they run."""
+    total = 0
+    for statement in statements:
+        if isinstance(statement, ir.Op):
+            total += op_cost(statement)
+        elif isinstance(statement, ir.Map):
+            each = work(statement.body) + len(statement.reductions)
+            total += extent(statement.axes) * (each - _reused_loads(statement))
+        elif isinstance(statement, ir.For):
+            total += statement.axis.extent * work(statement.body)
+        elif isinstance(statement, ir.While):
+            total += _ASSUMED_TRIPS * work([*statement.test, *statement.body])
+        elif isinstance(statement, ir.If):
+            total += work(statement.body)
+        elif isinstance(statement, ir.Sort):
+            total += _ASSUMED_TRIPS * statement.buffers[0].size * (len(statement.buffers) + 2)
+        else:
+            total += 1
+    return total
+
+
+def _reused_loads(loop: ir.Map) -> int:
+    """The work that one iteration saves if it is a matrix product's, whose factors stay in registers."""
+    saved = 0
+    for inner in loop.body if len(loop.axes) > 1 else ():
+        if isinstance(inner, ir.Map) and inner.reductions and len(inner.body) == 3:
+            loads = [statement for statement in inner.body if isinstance(statement, ir.Load)]
+            if len(loads) == 2 and not any(load.index.vars.issuperset(loop.axes) for load in loads):
+                saved += 3 * extent(inner.axes)
+    return saved
+
+
+def code_size(statements: Iterable[Statement]) -> int:
+    """Roughly how many instructions an emitter writes for them."""
+    return sum([op_cost(s) if isinstance(s, ir.Op) else 1 if is_pure(s) else 3 for s in walk(statements)])

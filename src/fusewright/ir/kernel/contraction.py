@@ -1,0 +1,81 @@
+"""Recognises a sum of products in which each factor is reused, whichever op it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fusewright.ir.indexing import Var
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import dependents, effects, extent, is_pure
+from fusewright.ir.kernel.combiners import plain_opcode
+from fusewright.ir.kernel.ir import Value
+
+_TALL_ROWS, _TALL_DEPTH, _TALL_PRODUCTS = 16, 16, 1 << 16
+_FEW_SUMS = 4
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A `Map` whose points each compute the `total` of `across * along` over the axes of `inner`.
+
+    `along` varies with the columns and `across` with the rows; both or neither vary with the batch axes.
+    The loop's last axis is a column.
+    """
+
+    inner: ir.Map
+    product: ir.Op
+    across: Value
+    along: Value
+    batch: tuple[Var, ...]
+    rows: tuple[Var, ...]
+    columns: tuple[Var, ...]
+
+    @property
+    def total(self) -> Value:
+        return self.inner.reductions[0].results[0]
+
+    @property
+    def is_tall(self) -> bool:
+        """Is it worth tiling however few its columns are, with the rows taking their place?"""
+        rows, depth = extent(self.rows), extent(self.inner.axes)
+        is_large = rows >= _TALL_ROWS and depth >= _TALL_DEPTH and rows * depth * extent(self.columns) >= _TALL_PRODUCTS
+        loads = [factor for factor in (self.across, self.along) if isinstance(factor, ir.Load)]
+        # A few sums whose terms all lie side by side are quicker with the terms in lanes.
+        is_few = extent(self.columns) <= _FEW_SUMS and all(x.index.stride(self.inner.axes[-1]) == 1 for x in loads)
+        return is_large and len(loads) == 2 and not is_few
+
+
+def find_contraction(loop: ir.Map) -> Contraction | None:
+    nested = [statement for statement in loop.body if not is_pure(statement) and not isinstance(statement, ir.Store)]
+    if len(loop.axes) < 2 or loop.reductions or len(nested) != 1 or not isinstance(inner := nested[0], ir.Map):
+        return None
+    if len(inner.reductions) != 1 or plain_opcode(inner.reductions[0].combiner) != "add":
+        return None
+    (product,) = inner.reductions[0].values
+    if not isinstance(product, ir.Op) or product.opcode != "multiply" or not all(map(is_pure, inner.body)):
+        return None
+    if _reads_own_local(loop):
+        return None
+    varying = dependents(loop.body, loop.axes)
+    for across, along in (product.args, product.args[::-1]):
+        first, second = varying.get(across, frozenset()), varying.get(along, frozenset())
+        rows = tuple(axis for axis in loop.axes if axis in first and axis not in second)
+        columns = tuple(axis for axis in loop.axes if axis in second and axis not in first)
+        if rows and loop.axes[-1] in columns:
+            batch = tuple(axis for axis in loop.axes if axis not in rows and axis not in columns)
+            return Contraction(inner, product, across, along, batch, rows, columns)
+    return None
+
+
+def _reads_own_local(loop: ir.Map) -> bool:
+    """What each point keeps in a local differs from point to point, though no index says so."""
+    stored = {s.buffer for s in loop.body if isinstance(s, ir.Store) and s.index.vars.isdisjoint(loop.axes)}
+    return bool(stored) and not stored.isdisjoint(effects(loop.body).loads)
+
+
+def whole_matrices(loop: ir.Map, contraction: Contraction) -> int:
+    """Into how many equal runs the loop's iterations can be cut without cutting through a matrix."""
+    leading = 0
+    while loop.axes[leading] in contraction.batch:
+        leading += 1
+    return extent(loop.axes[:leading])

@@ -1,0 +1,105 @@
+"""Scalar identities that lowering and unrolling expose. Arithmetic on literals is left to the code generator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from fusewright.ir.graph.dtypes import BF16, F16, F32, PRED, DType
+from fusewright.ir.kernel.ir import CONTRACTIBLE, Const, Op, Value, const, const_from_bits
+
+MakeOp = Callable[..., Value]
+
+
+def fold(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """A simpler value for this op, built with `make`, or None."""
+    rule = _RULES.get(opcode)
+    return rule(make, opcode, dtype, args, detail) if rule else None
+
+
+def _select(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    condition, on_true, on_false = args
+    if isinstance(condition, Const):
+        return on_true if condition.bits else on_false
+    return on_true if on_true is on_false else None
+
+
+def _logic(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    if dtype is PRED:
+        for known, other in (args, args[::-1]):
+            if isinstance(known, Const):
+                return other if bool(known.bits) == (opcode == "and") else known
+    return None
+
+
+def _cast(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    (source,) = args
+    if source.dtype is dtype:
+        return source
+    if isinstance(source, Const) and dtype.is_integer and source.dtype.is_integer:
+        return const(dtype, source.number)
+    if opcode == "bitcast" and isinstance(source, Const):
+        return const_from_bits(dtype, source.bits)
+    if opcode == "bitcast" and isinstance(source, Op) and source.opcode == "bitcast":
+        return make("bitcast", dtype, *source.args)
+    return None
+
+
+def _extremum(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """Clamping a constant start gives a constant index."""
+    first, second = args
+    if dtype.is_integer and isinstance(first, Const) and isinstance(second, Const):
+        return first if (first.number < second.number) == (opcode == "minimum") else second
+    return None
+
+
+def _contract(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """Decided here and not by the code generator, so that every copy of an expression rounds alike."""
+    first, second = args
+    if isinstance(second, Op) and second.detail is CONTRACTIBLE:
+        factor = second.args[0] if opcode == "add" else make("negate", dtype, second.args[0])
+        return make("multiply_add", dtype, factor, second.args[1], first)
+    if isinstance(first, Op) and first.detail is CONTRACTIBLE:
+        return make("multiply_add", dtype, *first.args, second if opcode == "add" else make("negate", dtype, second))
+    return None
+
+
+def _widen(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """A narrow float that passes from one op to the next is rounded where it lies, and never packed."""
+    (code,) = args
+    if isinstance(code, Const):
+        widened = np.array(code.bits, code.dtype.numpy).view(detail.numpy).astype(np.float32)
+        return const_from_bits(F32, int(widened.view(np.uint32)))
+    if detail in (F16, BF16) and _is_call(code, "narrow", detail) and code.args[0].dtype is F32:
+        return make("round_to", F32, *code.args, detail=detail)
+    return None
+
+
+def _narrow(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    (source,) = args
+    if _is_call(source, "widen", detail):
+        return source.args[0]
+    if _is_call(source, "round_to", detail):
+        return make("narrow", dtype, *source.args, detail=detail)
+    return None
+
+
+def _is_call(value: Value, opcode: str, detail: Any) -> TypeGuard[Op]:
+    return isinstance(value, Op) and value.opcode == opcode and value.detail is detail
+
+
+_RULES = {
+    "select": _select,
+    "and": _logic,
+    "or": _logic,
+    "convert": _cast,
+    "bitcast": _cast,
+    "minimum": _extremum,
+    "maximum": _extremum,
+    "add": _contract,
+    "subtract": _contract,
+    "widen": _widen,
+    "narrow": _narrow,
+}

@@ -1,0 +1,70 @@
+"""The math library: every op of a kernel that is not a core op, defined by core ops, once for all targets.
+
+A definition is right whether `multiply_add` rounds once or twice, and an f32 function uses no f64.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from fusewright.ir.graph.dtypes import DType
+from fusewright.ir.kernel.builder import Builder, build_block
+from fusewright.ir.kernel.ir import Block, Op, Value
+from fusewright.ir.kernel.library import (  # noqa: F401 (each registers its functions)
+    arcs,
+    exponentials,
+    integers,
+    logarithms,
+    narrow,
+    powers,
+    refinements,
+    remainders,
+    sigmoids,
+    trigonometry,
+)
+from fusewright.ir.kernel.library.registry import FUNCTIONS
+from fusewright.ir.kernel.scalar import Scalar
+
+__all__ = ["Definition", "cost", "definition", "most_trips"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Definition:
+    """A block of core ops and other library ops, with one result.
+
+    An ordinary one is straight-line code, to be spelt inline. A rare one is a slow path, which may loop: its first
+    argument is a pred, and it is to be run only where that holds. Elsewhere the result is its second argument.
+    """
+
+    block: Block
+    rare: bool
+
+
+def definition(op: Op) -> Definition:
+    """The same object for all ops of one opcode, argument types and detail."""
+    return _define(op.opcode, tuple([arg.dtype for arg in op.args]), op.detail)
+
+
+def cost(opcode: str) -> int:
+    """Roughly how many core ops an op stands for."""
+    known = FUNCTIONS.get(opcode)
+    return known.cost if known else 1
+
+
+def most_trips(opcode: str) -> int:
+    """How many trips the loops inside an op may take."""
+    known = FUNCTIONS.get(opcode)
+    return known.trips if known else 0
+
+
+@functools.cache
+def _define(opcode: str, dtypes: tuple[DType, ...], detail: Any) -> Definition:
+    function = FUNCTIONS[opcode]
+
+    def write(builder: Builder, params: tuple[Value, ...]) -> list[Value]:
+        args = [Scalar(builder, param) for param in params]
+        return [function.write(*args, *(() if detail is None else (detail,))).value]
+
+    return Definition(build_block(dtypes, write), function.rare)

@@ -1,0 +1,84 @@
+"""exp, expm1, sinh and cosh. Each writes x as n * ln 2 + r, with a whole n and |r| <= ln 2 / 2."""
+
+from __future__ import annotations
+
+import math
+
+from fusewright.ir.graph.dtypes import unsigned
+from fusewright.ir.kernel.library import coefficients
+from fusewright.ir.kernel.library.floats import format_of, nearest_integer, polynomial, power_of_two
+from fusewright.ir.kernel.library.registry import function
+from fusewright.ir.kernel.scalar import Scalar
+
+LN2 = math.log(2)
+
+
+def reduce_by_ln2(x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
+    """r, and an integer whose low bits are n + offset."""
+    n, biased = nearest_integer(x, 1 / LN2, offset)
+    head, tail = coefficients.LN2_PARTS[x.dtype.bits]
+    return n.multiply_add(-tail, n.multiply_add(-head, x)), biased
+
+
+def vanishing_exponent(x: Scalar) -> int:
+    """2 to this is beyond the largest float, and 2 to the minus this far below the least."""
+    form = format_of(x.dtype)
+    return form.bias + form.mantissa + 8
+
+
+def scaled_exp(r: Scalar, twice_biased: Scalar) -> Scalar:
+    """exp(r) * 2^n, from n + 2 * bias. The power comes in two halves, so that results may be subnormal or infinite."""
+    twice_biased = twice_biased.bitcast(unsigned(r.dtype.bits))
+    half = twice_biased >> 1
+    near_one = polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1)
+    return near_one * power_of_two(half, r.dtype) * power_of_two(twice_biased - half, r.dtype)
+
+
+@function(cost=22)
+def exp(x: Scalar) -> Scalar:
+    """Where the result is zero, so are both halves of the power: a product that underflows is very slow on x86."""
+    form = format_of(x.dtype)
+    vanishes = x < -(form.bias + form.mantissa + 0.5) * LN2
+    bounded = vanishes.select(-2 * form.bias * LN2, x.at_most(vanishing_exponent(x) * LN2))
+    return scaled_exp(*reduce_by_ln2(bounded, 2 * form.bias))
+
+
+@function(cost=12)
+def exp_by_ex2(x: Scalar) -> Scalar:
+    """The f32 exp of a target that has an `ex2` op, whose detail says if its result is known to be normal.
+
+    Cutting n towards zero keeps 2^n finite for as long as the result is.
+    """
+    x = x.at_least(-105.0).at_most(105.0)
+    n = (x * (1 / LN2)).op("truncate")
+    head, tail = coefficients.LN2_PARTS[32]
+    r = n.multiply_add(-tail, n.multiply_add(-head, x))
+    return (r * (1 / LN2)).op("ex2", detail=True) * n.op("ex2", detail=False)
+
+
+@function(cost=24)
+def expm1(x: Scalar) -> Scalar:
+    """2 * (h * expm1(r) + (h - 1/2)), where h = 2^(n-1) is finite even when 2^n is not."""
+    form = format_of(x.dtype)
+    r, biased = reduce_by_ln2(x.at_least(-(form.mantissa + 4) * LN2).at_most((form.bias + 1.25) * LN2), form.bias - 1)
+    h = power_of_two(biased, x.dtype)
+    half = polynomial(r, coefficients.EXP).multiply_add(r * r, r).multiply_add(h, h - 0.5)
+    return (abs(x) < 2.0 ** -(form.mantissa + 2)).select(x, half + half)
+
+
+def _half_exp(size: Scalar) -> Scalar:
+    return scaled_exp(*reduce_by_ln2(size.at_most(vanishing_exponent(size) * LN2), 2 * format_of(size.dtype).bias - 1))
+
+
+@function(cost=23)
+def cosh(x: Scalar) -> Scalar:
+    rising = _half_exp(abs(x))
+    return rising + 0.25 / rising
+
+
+@function(cost=32)
+def sinh(x: Scalar) -> Scalar:
+    size, square = abs(x), x * x
+    rising = _half_exp(size)
+    small = polynomial(square, coefficients.SINH).multiply_add(square * x, x)
+    return (size < 1).select(small, (rising - 0.25 / rising).copy_sign(x))

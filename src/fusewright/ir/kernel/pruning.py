@@ -1,0 +1,54 @@
+"""Removes what nothing needs: unused values, stores to locals that are never read, and loops left empty."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from fusewright.ir.indexing import Var
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import bodies, results, uses
+from fusewright.ir.kernel.ir import Buffer, Statement, Value
+
+
+def prune(statements: list[Statement], visible: Collection[Buffer], wanted: Iterable[Value] = ()) -> list[Statement]:
+    """Prune in place. Stores to the `visible` buffers stay."""
+    _Pruner(visible, wanted).sweep(statements, in_order=True)
+    return statements
+
+
+class _Pruner:
+    """Walks backwards. A local is read after it is written, except where a loop carries it through memory."""
+
+    def __init__(self, visible: Iterable[Buffer], wanted: Iterable[Value]) -> None:
+        self._read = set(visible)
+        self._needed: set[Value | Var] = set(wanted)
+
+    def sweep(self, statements: list[Statement], in_order: bool) -> None:
+        kept = []
+        for statement in reversed(statements):
+            if isinstance(statement, Value):
+                if statement not in self._needed:
+                    continue
+                if isinstance(statement, ir.Load):
+                    self._read.add(statement.buffer)
+                self._needed.update(uses(statement))
+            elif not self._keeps(statement, in_order):
+                continue
+            kept.append(statement)
+        statements[:] = kept[::-1]
+
+    def _keeps(self, statement: Statement, in_order: bool) -> bool:
+        match statement:
+            case ir.Store() if in_order and statement.buffer not in self._read:
+                return False
+            case ir.Bind() if statement.var not in self._needed:
+                return False
+            case ir.Accumulate() | ir.Sort():
+                self._read.update(statement.buffers)
+            case ir.Map():
+                statement.reductions = [r for r in statement.reductions if not self._needed.isdisjoint(r.results)]
+        self._needed.update(uses(statement))
+        carries_memory = isinstance(statement, ir.While) or (isinstance(statement, ir.For) and statement.through_memory)
+        for body in reversed(bodies(statement)):
+            self.sweep(body, in_order and not carries_memory)
+        return not isinstance(statement, ir.Map | ir.If) or bool(statement.body or results(statement))

@@ -1,0 +1,8 @@
+"""LAPACK as data: for each routine, a plan of the calls to make, which Python or native code then follows."""
+
+from fusewright.ir.lapack.plans import Part, Plan
+from fusewright.ir.lapack.pointers import address
+from fusewright.ir.lapack.routines import NAMES, plan_call
+from fusewright.ir.lapack.targets import PREFIX, plan_of, routine_of, run, transposed
+
+__all__ = ["NAMES", "PREFIX", "Part", "Plan", "address", "plan_call", "plan_of", "routine_of", "run", "transposed"]

@@ -1,0 +1,59 @@
+"""The custom calls that go straight to a routine. Their matrices are transposed, and they return their workspaces."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.ir.graph.config import read_config
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.lapack.plans import Part, Plan
+from fusewright.ir.lapack.pointers import invoke
+from fusewright.ir.lapack.routines import NAMES, plan_call
+
+PREFIX = "fusewright.ir.lapack."
+
+
+def transposed(shapes: Iterable[Shape], rank: int) -> list[Shape]:
+    """Those of that rank are matrices."""
+    return [Shape(x.dtype, (*x.dims[:-2], *x.dims[:-3:-1])) if x.rank == rank else x for x in shapes]
+
+
+def routine_of(call: Instruction) -> str | None:
+    target: str = call.attrs.get("custom_call_target", "")
+    return target.removeprefix(PREFIX) if target.startswith(PREFIX) and target.removeprefix(PREFIX) in NAMES else None
+
+
+@functools.lru_cache(256)
+def plan_of(call: Instruction) -> Plan:
+    operands = [operand.shape for operand in call.operands]
+    rank = max((shape.rank for shape in operands), default=0)
+    target = call.attrs["custom_call_target"]
+    try:
+        plan = plan_call(target.removeprefix(PREFIX), transposed(operands, rank), read_config(call))
+        if not call.shape.matches(results := Shape.tuple_of(transposed(plan.results, rank))):
+            raise Error(f"gives {results}, but is declared as {call.shape.logical()}")
+    except Error as error:
+        raise Error(f"custom-call '{call.name}' to {target} {error.cause}", call.place) from None
+    return plan
+
+
+def run(call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
+    plan = plan_of(call)
+    results = [np.zeros(shape.dims, shape.dtype.numpy) for shape in call.shape.elements]
+    buffers = [*map(np.ascontiguousarray, operands), *results]
+    for target, source in plan.copies.items():
+        buffers[target][...] = buffers[source]
+    starts = [
+        (buffers[each.buffer].ctypes.data + each.offset, each.step)
+        if isinstance(each, Part)
+        else (np.frombuffer(each, np.uint8).ctypes.data, 0)
+        for each in plan.arguments
+    ]
+    for number in range(plan.calls):
+        invoke(plan.routine, [start + number * step for start, step in starts])
+    return results

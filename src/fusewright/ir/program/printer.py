@@ -1,0 +1,46 @@
+"""A program as text: its kernels, and then its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.printer import print_kernel
+from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
+
+
+def print_program(program: Program) -> str:
+    kernels: dict[Kernel, str] = {}
+    for step in walk(program.steps):
+        if isinstance(step, Launch):
+            kernels.setdefault(step.kernel, f"kernel{len(kernels)}.{step.name}")
+    labels: dict[Buffer, str] = {}
+    for kind, buffers in (("result", program.results), ("arg", program.parameters), ("constant", program.constants)):
+        labels.update({buffer: f"{kind}{n}" for n, buffer in enumerate(buffers)})
+
+    def names(buffers: Iterable[Buffer]) -> str:
+        return ", ".join(labels.setdefault(buffer, f"{buffer.name}#{len(labels)}") for buffer in buffers)
+
+    def lines(steps: Iterable[Step], indent: str) -> Iterable[str]:
+        for step in steps:
+            match step:
+                case Launch():
+                    yield f"{indent}{kernels[step.kernel]}({names(step.args)})"
+                case Copy():
+                    yield f"{indent}copy {names([step.source])} to {names([step.target])}"
+                case Swap():
+                    yield f"{indent}swap {names([step.first, step.second])}"
+                case HostCall():
+                    yield f"{indent}{names(step.outputs)} = host {step.instruction.name}({names(step.inputs)})"
+                case Loop():
+                    yield f"{indent}repeat:"
+                    yield from lines(step.test, indent + "  ")
+                    yield f"{indent}  leave unless {names([step.condition])}"
+                    yield from lines(step.body, indent + "  ")
+                case Branch():
+                    for number, case in enumerate(step.cases):
+                        yield f"{indent}case {number} of {names([step.selector])}:"
+                        yield from lines(case, indent + "  ")
+
+    definitions = [f"{name}{print_kernel(kernel)}\n" for kernel, name in kernels.items()]
+    return "\n".join([*definitions, "program:", *lines(program.steps, "  "), ""])

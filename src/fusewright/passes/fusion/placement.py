@@ -1,0 +1,241 @@
+"""Decides which values are stored. Any other is computed where it is read, at the reader's index."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.queries import EXCHANGES, POINTWISE, scan_axis, splat
+
+# These only change the index, and so cost nothing.
+_VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "dynamic-slice", "iota", "constant"})
+_CHOOSERS = frozenset({"pad", "concatenate", "gather"})
+_UPDATES = frozenset({"dynamic-update-slice", "scatter"})
+_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed", *EXCHANGES})
+_GIVEN = frozenset({"parameter", "get-tuple-element", "after-all"})
+# fmt: off
+_CHEAP = frozenset({
+    "abs", "add", "and", "bitcast-convert", "clamp", "compare", "complex", "convert", "imag", "maximum", "minimum",
+    "multiply", "negate", "not", "or", "real", "select", "subtract", "xor",
+})
+# fmt: on
+
+_STAGE_INSTRUCTIONS = 200
+_INLINE_CONCATENATE = 4
+_RECOMPUTED_OPS = 6
+_RECOMPUTED_TIMES = 4
+_RECOMPUTED_FROM = 4096  # elements; below that, more code costs more than a store does
+_STREAMED_FROM, _STREAMED_TIMES = 1 << 18, 64
+_HUGE = 1 << 22  # elements
+_PAIRWISE_OPS = 100
+_VIEWED_TIMES = 16
+_TANGLING_RESHAPES = 3  # each can double the size of an index expression
+_SEARCHED_FOR_TARGET = 64
+
+
+def is_stage(instruction: Instruction) -> bool:
+    """If stored, is it computed by loops? The rest come with a buffer, or are steps of the program."""
+    return instruction.opcode not in _NEED_BUFFERS and instruction.opcode not in ("constant", *_GIVEN)
+
+
+def can_inline(instruction: Instruction) -> bool:
+    opcode = instruction.opcode
+    if opcode == "constant":
+        return not instruction.shape.dims
+    return opcode in _VIEWS or opcode in _CHOOSERS or opcode in POINTWISE
+
+
+def under_reshapes(instruction: Instruction) -> Instruction:
+    """Buffers are flat, so a stored reshape is the buffer of its operand."""
+    while instruction.opcode == "reshape":
+        instruction = instruction.operands[0]
+    return instruction
+
+
+def place(computation: Computation) -> dict[Instruction, str]:
+    """The instructions that have a buffer, each with the reason."""
+    return _Placement(computation).stored
+
+
+@dataclass(eq=False)
+class _Reader:
+    """One way in which a stage reads a value. Equal paths of reindexing ops give the same reader."""
+
+    stage: list[int]  # how many instructions the stage has taken in
+    tangles: int = 0
+    in_contraction: bool = False
+    paths: dict[Any, _Reader] = field(default_factory=dict)
+    head: _Reader | None = None
+
+    def through(self, step: Any, tangles: bool = False) -> _Reader:
+        if step not in self.paths:
+            self.paths[step] = _Reader(self.stage, self.tangles + tangles, self.in_contraction, head=self.head or self)
+        return self.paths[step]
+
+
+class _Placement:
+    """Goes from results to operands, so that all the readers of a value are known when it is decided."""
+
+    def __init__(self, computation: Computation) -> None:
+        self.stored: dict[Instruction, str] = {}
+        self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
+        self._cheap = _worth_recomputing(computation)
+        if computation.root.opcode != "tuple":
+            self._require(computation.root, "it is a result")
+        for instruction in reversed(computation.instructions):
+            readers = self._readers.pop(instruction, {})
+            if instruction.opcode in _NEED_BUFFERS:
+                what = "it is a result" if instruction is computation.root else f"{instruction.name} needs it in memory"
+                for operand in instruction.operands:
+                    self._require(operand, what)
+                self.stored[instruction] = "it is a step of the program"
+            elif reason := self.stored.get(instruction) or self._obstacle(instruction, readers):
+                self.stored[instruction] = reason
+                self._begin_stage(instruction)
+            else:
+                for reader, count in readers.items():
+                    reader.stage[0] += 1
+                    self._pass_on(instruction, reader, count)
+
+    def _require(self, instruction: Instruction, reason: str) -> None:
+        self.stored.setdefault(under_reshapes(instruction), reason)
+
+    def _obstacle(self, value: Instruction, readers: dict[_Reader, float]) -> str | None:
+        opcode, size = value.opcode, value.shape.size
+        if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > _INLINE_CONCATENATE):
+            return f"a {opcode} has loops of its own"
+        if opcode in _VIEWS:
+            if opcode in ("reshape", "broadcast", "iota", "constant"):
+                return None
+            if len(readers) > _VIEWED_TIMES or any(reader.tangles >= _TANGLING_RESHAPES for reader in readers):
+                return "its index would grow too long"
+            return None
+        if any(reader.stage[0] > _STAGE_INSTRUCTIONS for reader in readers):
+            return "its reader is full"
+        repeated = [reader for reader, count in readers.items() if count > size]
+        if len(readers) <= 1 and not repeated:
+            return None
+        worth_repeating = size >= _RECOMPUTED_FROM or len(readers) == 1 or sum(readers.values()) <= size
+        if value in self._cheap and len(readers) <= _RECOMPUTED_TIMES and worth_repeating:
+            is_costly = any(reader.in_contraction for reader in repeated) and not _streams(value, readers)
+            return "a contraction rereads it" if is_costly else None
+        return "each element is read many times" if repeated else "it has several readers"
+
+    def _begin_stage(self, stage: Instruction) -> None:
+        if not is_stage(stage):
+            return
+        opcode, operands = stage.opcode, stage.operands
+        reader = _Reader([0], in_contraction=opcode in ("dot", "convolution", "reduce-window"))
+        if can_inline(stage):
+            self._pass_on(stage, reader, stage.shape.size)
+            return
+        if opcode in _UPDATES:
+            targets = operands[: len(operands) // 2 if opcode == "scatter" else 1]
+            operands = operands[len(targets) :]
+            for target in targets:
+                self._require(target, f"{stage.name} updates it")
+            for operand in operands:
+                if _reads_elsewhere(operand, stage, {under_reshapes(target) for target in targets}):
+                    self._require(operand, f"it reads what {stage.name} overwrites")
+        for n, operand in enumerate(operands):
+            same_index = opcode in ("reduce", "reduce-window", "sort")
+            self._read(operand, reader if same_index else reader.through(n), _elements_read(stage, operand))
+
+    def _pass_on(self, value: Instruction, reader: _Reader, count: float) -> None:
+        opcode = value.opcode
+        if opcode in POINTWISE:
+            for operand in value.operands:
+                self._read(operand, reader, count)
+            return
+        for n, operand in enumerate(value.operands):
+            step = (opcode, value.shape.dims, operand.shape.dims, n, *value.attrs.values(), *value.operands[1:5])
+            tangles = opcode == "reshape" and _long(operand) != _long(value)
+            whole = opcode in ("pad", "concatenate") or (opcode == "gather" and n == 1)
+            share = min(1.0, operand.shape.size / value.shape.size) if whole else 1.0
+            self._read(operand, reader.through(step, tangles), count * share)
+
+    def _read(self, value: Instruction, reader: _Reader, count: float) -> None:
+        if value.shape.size == 1:  # one element has one index, and is computed outside the stage's loops
+            reader, count = reader.head or reader, 1
+        readers = self._readers.setdefault(value, {})
+        readers[reader] = max(count, readers.get(reader, 0))
+
+
+def _streams(value: Instruction, readers: dict[_Reader, float]) -> bool:
+    """Is it a large factor of a product with few rows, such as narrow weights? Storing it would take the longest."""
+    return value.shape.size >= _STREAMED_FROM and sum(readers.values()) <= _STREAMED_TIMES * value.shape.size
+
+
+def _long(value: Instruction) -> list[int]:
+    return [size for size in value.shape.dims if size != 1]
+
+
+def _elements_read(stage: Instruction, operand: Instruction) -> int:
+    points = next(stage.shape.leaves()).size
+    if stage.opcode == "dot":
+        return points * math.prod(stage.operands[0].shape.dims[axis] for axis in stage.attrs["lhs_contracting_dims"])
+    if stage.opcode == "convolution":
+        kernel = stage.operands[1].shape
+        return points * kernel.size // int(kernel.dims[stage.attrs["dim_labels"].kernel_output])
+    if stage.opcode == "reduce-window" and not scan_axis(stage):
+        return points * math.prod(int(dim.size) for dim in stage.attrs["window"])
+    return operand.shape.size
+
+
+def _recomputable(
+    computation: Computation, opcodes: frozenset[str], most_ops: int, most_read: float
+) -> set[Instruction]:
+    """Values that take so many of these ops, on sources that come to at most that share of their own bytes."""
+    recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
+    for value in computation.instructions:
+        if value.opcode not in opcodes and not (value.opcode in _VIEWS and can_inline(value)):
+            continue
+        ops = int(value.opcode in opcodes)
+        sources: frozenset[Instruction] = frozenset()
+        for operand in value.operands:
+            more, behind = recipes.get(operand) or (0, frozenset((operand,)))
+            ops += more
+            sources |= behind
+        read = sum(min(source.shape.size, value.shape.size) * source.shape.dtype.itemsize for source in sources)
+        if ops <= most_ops and (value.shape.size == 1 or read <= most_read * value.shape.byte_size):
+            recipes[value] = ops, sources
+    return set(recipes)
+
+
+def _worth_recomputing(computation: Computation) -> set[Instruction]:
+    """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
+    found = _recomputable(computation, _CHEAP, _RECOMPUTED_OPS, 1.25)
+    if any(value.shape.size >= _HUGE for value in computation.instructions):
+        pairwise = _recomputable(computation, POINTWISE, _PAIRWISE_OPS, 1 / 16)
+        found.update(value for value in pairwise if value.shape.size >= _HUGE)
+    return found
+
+
+def _reads_elsewhere(operand: Instruction, update: Instruction, targets: set[Instruction]) -> bool:
+    """Computed inline, might the operand read an element of the targets other than the one that it replaces?"""
+    pending = [(operand, update.opcode == "dynamic-update-slice" and operand is update.operands[1])]
+    seen = set(pending)
+    while pending:
+        value, aligned = pending.pop()
+        if value in targets or len(seen) > _SEARCHED_FOR_TARGET:
+            return True
+        if not can_inline(value):
+            continue
+        sources = value.operands[1:] if aligned and _is_replaced_window(value, update) else value.operands
+        for source in sources:
+            step = (source, aligned and value.opcode in POINTWISE)
+            if step not in seen:
+                seen.add(step)
+                pending.append(step)
+    return False
+
+
+def _is_replaced_window(value: Instruction, update: Instruction) -> bool:
+    target, _, *starts = update.operands
+    if value.opcode == "dynamic-slice":
+        return list(value.operands) == [target, *starts]
+    if value.opcode == "slice" and value.operands[0] is target:
+        return all(dim.stride == 1 and dim.start == splat(start) for dim, start in zip(value.attrs["slice"], starts))
+    return False

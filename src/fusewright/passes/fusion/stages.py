@@ -1,0 +1,46 @@
+"""The units that are ordered and grouped: stages of loops, and steps that no kernel can take in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import code_size, effects, is_pure, work
+from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.passes.fusion.merging import Nest
+
+
+class Unit:
+    """Reads some buffers and defines others."""
+
+    def __init__(self, instruction: Instruction, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
+        self.instruction = instruction
+        self.reads = list(reads)
+        self.writes = list(writes)
+        self.overwrites: list[Buffer] = []  # whose memory it would take over, if their other readers ran first
+
+
+class Stage(Unit):
+    """The statements that compute one stored instruction. An update changes only part of what it starts from."""
+
+    def __init__(
+        self,
+        instruction: Instruction,
+        statements: list[Statement],
+        writes: Sequence[Buffer],
+        updates: dict[Buffer, Buffer],
+        local: Sequence[Buffer],
+    ) -> None:
+        done = effects(statements)
+        reads = [buffer for buffer in done.loads if buffer not in local]
+        super().__init__(instruction, [*reads, *(old for old in updates.values() if old not in reads)], writes)
+        self.statements = statements
+        self.updates = updates
+        self.overwrites = list(updates.values())
+        self.work = work(statements)
+        self.code_size = code_size(statements)
+        loops = [statement for statement in statements if not is_pure(statement)]
+        only = loops[0] if len(loops) == 1 else None
+        self.nest = Nest(only) if isinstance(only, ir.Map) else None
+        self.reads_before_loop = [statement.buffer for statement in statements if isinstance(statement, ir.Load)]

@@ -1,0 +1,352 @@
+"""Ops on complex numbers, as pairs of reals. None squares an operand that could overflow.
+
+Branch cuts follow the sign of zero, as in Kahan's "Branch Cuts for Complex Elementary Functions".
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusewright.ir.graph.dtypes import C64, C128, F32
+from fusewright.ir.kernel.scalar import Operand, Scalar
+from fusewright.passes.lower.elementwise.comparison import compare
+
+INF = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Complex:
+    real: Scalar
+    imag: Scalar
+
+    def like(self, real: float, imag: float = 0.0) -> Complex:
+        return Complex(self.real.like(real), self.real.like(imag))
+
+    def scaled(self, factor: Operand) -> Complex:
+        return Complex(self.real * factor, self.imag * factor)
+
+    def over(self, divisor: Scalar) -> Complex:
+        return Complex(self.real / divisor, self.imag / divisor)
+
+    def dot(self, other: Complex) -> Scalar:
+        return self.real * other.real + self.imag * other.imag
+
+    def shifted(self, offset: float) -> Complex:
+        return Complex(self.real + offset, self.imag)
+
+    def times_i(self) -> Complex:
+        return Complex(-self.imag, self.real)
+
+    def over_i(self) -> Complex:
+        return Complex(self.imag, -self.real)
+
+    def is_zero(self) -> Scalar:
+        return self.real.equal(0) & self.imag.equal(0)
+
+    def is_finite(self) -> Scalar:
+        return (abs(self.real) < INF) & (abs(self.imag) < INF)
+
+    def is_infinite(self) -> Scalar:
+        return abs(self.real).equal(INF) | abs(self.imag).equal(INF)
+
+    def larger_part(self) -> Scalar:
+        return abs(self.real).at_least(abs(self.imag))
+
+    def __add__(self, other: Complex) -> Complex:
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __sub__(self, other: Complex) -> Complex:
+        return Complex(self.real - other.real, self.imag - other.imag)
+
+    def __neg__(self) -> Complex:
+        return Complex(-self.real, -self.imag)
+
+    def __mul__(self, other: Complex) -> Complex:
+        a, b, c, d = self.real, self.imag, other.real, other.imag
+        return Complex(a * c - b * d, a * d + b * c)
+
+    def __abs__(self) -> Scalar:
+        return self.real.op("hypot", self.imag)
+
+
+def _select(condition: Scalar, on_true: Complex, on_false: Complex) -> Complex:
+    return Complex(condition.select(on_true.real, on_false.real), condition.select(on_true.imag, on_false.imag))
+
+
+def _huge(z: Complex) -> float:
+    """Beside a number of this size, 1 is lost; yet its square is finite."""
+    return 2.0**30 if z.real.dtype is F32 else 2.0**60
+
+
+def _in_range(z: Complex, degree: int = 2) -> tuple[Complex, Scalar]:
+    """z * s^degree, whose modulus neither overflows nor is subnormal, and s."""
+    size, huge = z.larger_part(), _huge(z)
+    scale = (size > huge).select(0.5, (size < 1 / huge).select(huge, size.like(1)))
+    return z.scaled(math.prod([scale] * (degree - 1), start=scale)), scale
+
+
+def _divide(x: Complex, y: Complex) -> Complex:
+    """Smith's method, and then C's rules for the infinities and zeros that it turns into NaN."""
+    steep = abs(y.real) < abs(y.imag)
+    (top, top_scale), (bottom, bottom_scale) = (_in_range(_select(steep, z.over_i(), z)) for z in (x, y))
+    ratio, scale = bottom.imag / bottom.real, bottom_scale / top_scale
+    norm = bottom.imag * ratio + bottom.real
+    plain = Complex(top.imag * ratio + top.real, top.imag - top.real * ratio).over(norm).scaled(scale * scale)
+
+    overflowed = x.is_infinite() & y.is_finite()
+    vanished = y.is_infinite() & x.is_finite()
+    limit = _select(overflowed, _direction(x), x) * _select(vanished, _direction(_conjugate(y)), _conjugate(y))
+    special = _select(overflowed | vanished, limit.scaled(overflowed.select(INF, ratio.like(0))), plain)
+    special = _select(y.is_zero(), x.scaled(ratio.like(INF).copy_sign(y.real)), special)
+    return _select(plain.real.is_nan() & plain.imag.is_nan(), special, plain)
+
+
+def _conjugate(z: Complex) -> Complex:
+    return Complex(z.real, -z.imag)
+
+
+def _direction(z: Complex) -> Complex:
+    """Of an infinite number: 1 for each infinite part and 0 for any other, with their signs."""
+    return Complex(*(abs(part).equal(INF).convert(part.dtype).copy_sign(part) for part in (z.real, z.imag)))
+
+
+def _sign(z: Complex) -> Complex:
+    scaled, _ = _in_range(z)
+    return _select(z.is_zero(), z, scaled.over(abs(scaled)))
+
+
+def _extremum(direction: str) -> Callable[[Complex, Complex], Complex]:
+    def rule(x: Complex, y: Complex) -> Complex:
+        dtype = C64 if x.real.dtype is F32 else C128
+        first = compare((x.real, x.imag), (y.real, y.imag), dtype, direction)
+        return _select((first & ~y.imag.is_nan()) | x.real.is_nan() | x.imag.is_nan(), x, y)
+
+    return rule
+
+
+def _sqrt(z: Complex) -> Complex:
+    scaled, scale = _in_range(z)
+    larger = ((abs(scaled.real) + abs(scaled)) * 0.5).op("sqrt") / scale
+    infinite = abs(z.imag).equal(INF)
+    smaller = infinite.select(INF, z.is_zero().select(0, abs(z.imag) / (larger + larger)))
+    larger = infinite.select(INF, larger)
+    left = z.real < 0
+    return Complex(left.select(smaller, larger), left.select(larger, smaller).copy_sign(z.imag))
+
+
+def _rsqrt(z: Complex) -> Complex:
+    root = _conjugate(_sqrt(z))
+    size = abs(root)
+    plain = root.over(size).over(size)
+    return _select(z.is_zero(), z.like(INF, math.nan), _select(z.is_infinite(), _direction(root).scaled(0), plain))
+
+
+def _cbrt(z: Complex) -> Complex:
+    scaled, scale = _in_range(z, 3)
+    size, angle = abs(scaled).op("cbrt") / scale, z.imag.op("atan2", z.real) / 3
+    return Complex(size * angle.op("cos"), _times(size, angle.op("sin")))
+
+
+def _times(size: Scalar, factor: Scalar) -> Scalar:
+    """A product in which an exact zero beats an infinity or a NaN, so that a real argument has a real result."""
+    return (factor.equal(0) & ~(abs(size) < INF)).select(factor, size * factor)
+
+
+def _grown(x: Scalar, size: Scalar, share: float, factor: Scalar) -> Scalar:
+    """size * factor, where a size that has overflowed stands for share * exp(x) and the product may yet be finite."""
+    half = (x * 0.5).op("exp")
+    overflowed = abs(size).equal(INF)
+    return _times(overflowed.select(half, 1), _times(overflowed.select((half * share).copy_sign(size), size), factor))
+
+
+def _polar(x: Scalar, size: Scalar, angle: Scalar) -> Complex:
+    """The number of modulus `size`, which is exp(x). For x = -inf it needs no angle."""
+    angle = (x.equal(-INF) & ~(abs(angle) < INF)).select(0, angle)
+    return Complex(_grown(x, size, 1, angle.op("cos")), _grown(x, size, 1, angle.op("sin")))
+
+
+def _exp(z: Complex) -> Complex:
+    return _polar(z.real, z.real.op("exp"), z.imag)
+
+
+def _expm1(z: Complex) -> Complex:
+    whole, half_sine = _exp(z), (z.imag * 0.5).op("sin")
+    near = z.real.op("expm1") * z.imag.op("cos") - half_sine * half_sine * 2
+    return Complex((abs(z.real) < 1).select(near, whole.real - 1), whole.imag)
+
+
+def _log_modulus(z: Complex, excess: Scalar) -> Scalar:
+    """log |z|, given |z|^2 - 1 for use near the unit circle."""
+    scaled, scale = _in_range(z)
+    far = abs(scaled).op("log") - scale.op("log") * 2
+    return (abs(excess) < 0.75).select(excess.op("log1p") * 0.5, far)
+
+
+def _log(z: Complex) -> Complex:
+    larger, smaller = z.larger_part(), abs(z.imag).at_most(abs(z.real))
+    excess = (larger - 1) * (larger + 1) + smaller * smaller
+    return Complex(_log_modulus(z, excess), z.imag.op("atan2", z.real))
+
+
+def _log1p(z: Complex) -> Complex:
+    excess = z.real * (z.real + 2) + z.imag * z.imag
+    return Complex(_log_modulus(z.shifted(1), excess), z.imag.op("atan2", z.real + 1))
+
+
+def _power(x: Complex, y: Complex) -> Complex:
+    """The larger part of x, which is exact, goes through the real `power`, so that a large logarithm costs nothing."""
+    larger, smaller = x.larger_part(), abs(x.imag).at_most(abs(x.real))
+    slope = (larger.equal(0) | larger.equal(INF)).select(0, smaller / larger)
+    beyond, angle = (slope * slope).op("log1p") * 0.5, x.imag.op("atan2", x.real)
+    logarithm, decay = larger.op("log") + beyond, _times(y.imag, angle)
+    rest, whole = _times(y.real, beyond) - decay, y.real * logarithm - decay
+    first, second = larger.op("power", y.real), rest.op("exp")
+    in_range = (first.at_most(second) >= float(larger.dtype.limits.smallest_normal)) & (first * second < INF)
+    length = (in_range | rest.equal(0)).select(first * second, whole.op("exp"))
+    turn = _times(y.real, angle) + _times(logarithm, y.imag)
+    plain = _polar(length.equal(0).select(-INF, whole), length, turn)
+    plain = _select(x.is_zero() & (y.real > 0), x.like(0), plain)
+    return _select(y.is_zero() | x.shifted(-1).is_zero(), x.like(1), plain)
+
+
+def _hyperbolic(z: Complex, along: str, across: str) -> Complex:
+    x, size = z.real, abs(z.real)
+    first, second = x.op(along), x.op(across)
+    real, imag = _grown(size, first, 0.5, z.imag.op("cos")), _grown(size, second, 0.5, z.imag.op("sin"))
+    return Complex(real, imag)
+
+
+def _sinh(z: Complex) -> Complex:
+    return _hyperbolic(z, "sinh", "cosh")
+
+
+def _cosh(z: Complex) -> Complex:
+    return _hyperbolic(z, "cosh", "sinh")
+
+
+def _tanh(z: Complex) -> Complex:
+    """(sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y), whose denominator cannot cancel."""
+    sinh, sin, cos = z.real.op("sinh"), z.imag.op("sin"), z.imag.op("cos")
+    norm = sinh * sinh + cos * cos
+    near = Complex(sinh * z.real.op("cosh") / norm, z.imag.equal(0).select(z.imag, sin * cos / norm))
+    decay = (-abs(z.real)).op("exp")
+    far = Complex(norm.like(1).copy_sign(z.real), _times(sin * cos * 4, decay) * decay)
+    return _select(abs(sinh) > _huge(z), far, near)
+
+
+def _logistic(z: Complex) -> Complex:
+    """With d = exp(-|x|), the denominator's squared modulus is (1 - d)^2 + 4 d cos^2(y / 2), which cannot cancel."""
+    decay, gap = (-abs(z.real)).op("exp"), -(-abs(z.real)).op("expm1")
+    angle = (abs(z.real).equal(INF) & ~(abs(z.imag) < INF)).select(0, z.imag)
+    half_cosine = (angle * 0.5).op("cos")
+    lift = half_cosine * half_cosine * 2  # 1 + cos y
+    norm = gap * gap + decay * lift * 2
+    left = (gap < 0.5).select(lift - gap, decay + angle.op("cos")) / norm * decay
+    return Complex((z.real < 0).select(left, (gap + decay * lift) / norm), angle.op("sin") / norm * decay)
+
+
+def _factored_sum(a: Complex, b: Complex) -> tuple[Complex, Scalar, Scalar]:
+    """a + b as a product: a number whose larger part is 1, a size, and 2 if the size alone would overflow or else 1."""
+    fits = (a + b).is_finite()
+    total = _select(fits, a + b, a.scaled(0.5) + b.scaled(0.5))
+    return total.over(total.larger_part()), total.larger_part(), fits.select(1, a.real.like(2))
+
+
+def _atan2(y: Complex, x: Complex) -> Complex:
+    """-i log(p / sqrt(p q)) for p, q = x +- iy. That is half the angle from q to p, or its opposite, + i/2 log |q / p|.
+
+    Where p and q are close, whatever would cancel between them is found from y instead.
+    """
+    (p, p_size, p_factor), (q, q_size, q_factor) = _factored_sum(x, y.times_i()), _factored_sum(x, y.over_i())
+    q_leads = p_size * (p_factor / q_factor) < q_size
+    size, factor = q_leads.select(q_size, p_size), q_leads.select(q_factor, p_factor)
+    least, least_size = _select(q_leads, p, q), q_leads.select(p_size, q_size)
+    x, y = (z.over(size).scaled(1 / factor) for z in (x, y))
+
+    doubled = Complex(p.dot(q), least.dot(y) * 2)
+    angle = doubled.imag.op("atan2", doubled.real) * 0.5
+    root = p * _conjugate(_sqrt(doubled))  # a multiple of sqrt(p q), which is negative if the angle is the wrong one
+    side = root.real.like(1).copy_sign(x.real * x.imag + y.real * y.imag)  # of the square root's cut
+    on_cut = abs(root.real) < 4 * float(size.dtype.limits.eps)
+    opposite = on_cut.select(root.imag * side, root.real) < 0
+    real = opposite.select(angle - angle.like(math.pi).copy_sign(angle), angle)
+
+    sign = q_leads.select(1, size.like(-1))
+    excess = x.dot(y.over_i()) * sign * 4 / least.dot(least)
+    factor /= q_leads.select(p_factor, q_factor)
+    ratio = size / least_size * factor
+    log_ratio = (ratio < INF).select(ratio.op("log"), size.op("log") - least_size.op("log") + factor.op("log"))
+    growth = (ratio < _huge(x)).select((excess * ratio * ratio).op("log1p"), excess.op("log") + log_ratio * 2)
+    return Complex(real, growth * sign * 0.25)
+
+
+def _arc_parts(z: Complex) -> tuple[Complex, Complex, Scalar]:
+    """sqrt(1 - z), sqrt(1 + z) and the imaginary part of asin z."""
+    below, above = _sqrt((-z).shifted(1)), _sqrt(z.shifted(1))
+    near = (below.real * above.imag - below.imag * above.real).op("asinh")
+    far = (abs(z.scaled(0.5)).op("log") + math.log(4)).copy_sign(z.imag)
+    return below, above, (z.larger_part() > _huge(z)).select(far, near)
+
+
+def _asin(z: Complex) -> Complex:
+    below, above, imag = _arc_parts(z)
+    run = (z.larger_part() > _huge(z)).select(abs(z.imag), below.real * above.real - below.imag * above.imag)
+    return Complex(z.real.op("atan2", run), imag)
+
+
+def _acos(z: Complex) -> Complex:
+    below, above, imag = _arc_parts(z)
+    far = abs(z.imag).op("atan2", z.real)
+    return Complex(z.is_infinite().select(far, below.real.op("atan2", above.real) * 2), -imag)
+
+
+def _acosh(z: Complex) -> Complex:
+    turned = _acos(z)
+    return Complex(abs(turned.imag), turned.real.copy_sign(z.imag))
+
+
+def _atanh(z: Complex) -> Complex:
+    x, y = abs(z.real), z.imag
+    gap = (1 - x).op("hypot", y)
+    beside_pole = ((1 + x).op("hypot", y).op("log") - gap.op("log")) * 0.5
+    real = (gap < 0.25).select(beside_pole, (x / gap / gap * 4).op("log1p") * 0.25)
+    imag = (y + y).op("atan2", (1 - x) * (1 + x) - y * y) * 0.5
+    far = z.larger_part() > _huge(z)
+    real = z.is_infinite().select(0, real)
+    return Complex(real.copy_sign(z.real), far.select(y.like(math.pi / 2).copy_sign(y), imag))
+
+
+RULES: dict[str, Callable[..., Complex | Scalar]] = {
+    "abs": Complex.__abs__,
+    "acos": _acos,
+    "acosh": _acosh,
+    "add": Complex.__add__,
+    "asin": _asin,
+    "asinh": lambda z: _asin(z.times_i()).over_i(),
+    "atan2": _atan2,
+    "atanh": _atanh,
+    "cbrt": _cbrt,
+    "cosh": _cosh,
+    "cosine": lambda z: _cosh(z.times_i()),
+    "divide": _divide,
+    "exponential": _exp,
+    "exponential-minus-one": _expm1,
+    "log": _log,
+    "log-plus-one": _log1p,
+    "logistic": _logistic,
+    "maximum": _extremum("GE"),
+    "minimum": _extremum("LE"),
+    "multiply": Complex.__mul__,
+    "negate": Complex.__neg__,
+    "power": _power,
+    "rsqrt": _rsqrt,
+    "sign": _sign,
+    "sine": lambda z: _sinh(z.times_i()).over_i(),
+    "sinh": _sinh,
+    "sqrt": _sqrt,
+    "subtract": Complex.__sub__,
+    "tan": lambda z: _tanh(z.times_i()).over_i(),
+    "tanh": _tanh,
+}

@@ -1,0 +1,325 @@
+"""The loops that compute a stored instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+
+from fusewright.ir.graph.dtypes import F32, F64, PRED, S32, DType
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.queries import scan_axis
+from fusewright.ir.indexing import ZERO, Index, linearize
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.builder import Builder, build_block
+from fusewright.ir.kernel.cloning import inline
+from fusewright.ir.kernel.combiners import identity, part_opcodes, plain_combiner, plain_opcode
+from fusewright.ir.kernel.ir import Block, Buffer, Value
+from fusewright.ir.kernel.pruning import prune
+from fusewright.matmul import non_contracting_dims
+from fusewright.passes.fusion.stages import Stage
+from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts, scalar_function
+from fusewright.passes.lower.elementwise import apply, literal, storage
+from fusewright.passes.lower.tidying import tidy
+
+# A running f32 total restarts from zero this often, so that its error grows with the root of the length.
+_SCAN_BLOCK = 256
+
+
+def lower_stage(
+    instruction: Instruction,
+    outputs: Sequence[Buffer],
+    buffers: Mapping[Instruction, Buffer],
+    contractible: Collection[Instruction],
+) -> Stage:
+    writer = _Writer(instruction, outputs, Elements(Builder(), buffers, contractible), instruction in contractible)
+    _RULES.get(instruction.opcode, _elementwise)(writer, instruction)
+    updated = instruction.operands if instruction.opcode in ("dynamic-update-slice", "scatter") else ()
+    updates = {output: buffers[old] for output, old in zip(outputs, updated)}
+    return Stage(instruction, prune(tidy(writer.builder.body), outputs), outputs, updates, writer.locals)
+
+
+class _Writer:
+    def __init__(
+        self, instruction: Instruction, outputs: Sequence[Buffer], elements: Elements, contracts: bool
+    ) -> None:
+        self.builder = elements.builder
+        self.elements = elements
+        self.outputs = outputs
+        self.shapes = list(instruction.shape.leaves())
+        self.dims = self.shapes[0].dims
+        self.contracts = contracts
+        self.locals: list[Buffer] = []
+
+    @contextmanager
+    def over(self, dims: Sequence[int]) -> Iterator[list[Index]]:
+        """A loop over every position in an array."""
+        axes = [ir.axis(size) for size in dims]
+        long = [axis for axis in axes if axis.extent > 1]
+        with self.builder.map(long) if long else nullcontext():
+            yield [axis.index for axis in axes]
+
+    def reduce(
+        self,
+        dims: Sequence[int],
+        inits: Sequence[Value],
+        combiner: Block,
+        values_at: Callable[[list[Index]], Sequence[Value]],
+    ) -> Sequence[Value]:
+        axes = [ir.axis(size) for size in dims]
+        position = [axis.index for axis in axes]
+        long = [axis for axis in axes if axis.extent > 1]
+        if not long:
+            return inline(self.builder, combiner, [*inits, *values_at(position)])
+        opcodes = part_opcodes(combiner)
+        with self.builder.map(long) as loop:
+            values = values_at(position)
+            if opcodes is None:
+                return self.builder.reduce(loop, inits, values, combiner)
+            return [
+                self.builder.reduce(loop, [init], [value], plain_combiner(opcode, init.dtype))[0]
+                for opcode, init, value in zip(opcodes, inits, values)
+            ]
+
+    def gather(self, operands: Sequence[Instruction], position: Sequence[Index] = ()) -> list[Value]:
+        return [part for operand in operands for part in self.elements.at(operand, position)]
+
+    def addresses(self, position: Sequence[Index]) -> list[tuple[Buffer, Index]]:
+        offset = linearize(position, self.dims)
+        pairs = zip(self.outputs, self.shapes)
+        return [(output, index) for output, shape in pairs for index in part_offsets(offset, shape.dtype)]
+
+    def store(self, position: Sequence[Index], values: Sequence[Value]) -> None:
+        for (output, index), value in zip(self.addresses(position), values):
+            self.builder.store(output, index, value)
+
+
+def _elementwise(writer: _Writer, op: Instruction) -> None:
+    with writer.over(writer.dims) as position:
+        writer.store(position, writer.elements.compute(op, position))
+
+
+def _concatenate(writer: _Writer, op: Instruction) -> None:
+    (axis,) = op.attrs["dimensions"]
+    with writer.over(writer.dims[:axis]) as outer:
+        start = 0
+        for part in op.operands:
+            with writer.over(part.shape.dims[axis:]) as (along, *inner):
+                writer.store([*outer, along + start, *inner], writer.elements.at(part, [*outer, along, *inner]))
+            start += part.shape.dims[axis]
+
+
+def _interleave(rank: int, *groups: tuple[Sequence[int], Sequence[Index]], rest: Sequence[Index] = ()) -> list[Index]:
+    """A position that has the groups' indices at their axes, and the rest in order at the others."""
+    given = {axis: index for axes, indices in groups for axis, index in zip(axes, indices)}
+    others = iter(rest)
+    return [given[axis] if axis in given else next(others) for axis in range(rank)]
+
+
+def _reduce(writer: _Writer, op: Instruction) -> None:
+    count = len(writer.outputs)
+    arrays, source = op.operands[:count], op.operands[0].shape
+    reduced = sorted(op.attrs["dimensions"])
+    with writer.over(writer.dims) as position:
+        totals = writer.reduce(
+            [source.dims[axis] for axis in reduced],
+            writer.gather(op.operands[count:]),
+            scalar_function(op.attrs["to_apply"]),
+            lambda inner: writer.gather(arrays, _interleave(source.rank, (reduced, inner), rest=position)),
+        )
+        writer.store(position, totals)
+
+
+def _reduce_window(writer: _Writer, op: Instruction) -> None:
+    count = len(writer.outputs)
+    arrays, window = op.operands[:count], op.attrs["window"]
+    inits, combiner = writer.gather(op.operands[count:]), scalar_function(op.attrs["to_apply"])
+    if scan := scan_axis(op):
+        _scan(writer, arrays, inits, combiner, *scan)
+        return
+    with writer.over(writer.dims) as position:
+
+        def values_at(taps: list[Index]) -> list[Value]:
+            source = [index * dim.stride + tap * dim.window_dilation for index, tap, dim in zip(position, taps, window)]
+            return writer.gather(arrays, source)
+
+        writer.store(position, writer.reduce([dim.size for dim in window], inits, combiner, values_at))
+
+
+def _scan(
+    writer: _Writer, arrays: Sequence[Instruction], inits: Sequence[Value], combiner: Block, axis: int, backwards: bool
+) -> None:
+    builder, length = writer.builder, writer.dims[axis]
+
+    def combine(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        return inline(builder, combiner, [*later, *earlier] if backwards else [*earlier, *later])
+
+    def run(outer: list[Index], first: Index, steps: int, start: Sequence[Value], base: Sequence[Value]) -> list[Value]:
+        with builder.loop(ir.axis(steps), start, limit=length - first) as loop:
+            step = first + loop.axis.index
+            position = [*outer[:axis], length - 1 - step if backwards else step, *outer[axis:]]
+            totals = combine([carry.current for carry in loop.carries], writer.gather(arrays, position))
+            writer.store(position, combine(base, totals) if base else totals)
+            for carry, total in zip(loop.carries, totals):
+                carry.next = total
+        return [carry.result for carry in loop.carries]
+
+    with writer.over([*writer.dims[:axis], *writer.dims[axis + 1 :]]) as outer:
+        if length <= _SCAN_BLOCK or inits[0].dtype is not F32 or plain_opcode(combiner) != "add":
+            run(outer, ZERO, length, inits, ())
+            return
+        with builder.loop(ir.axis(-(-length // _SCAN_BLOCK)), inits) as blocks:
+            (base,) = blocks.carries
+            sums = run(outer, blocks.axis.index * _SCAN_BLOCK, _SCAN_BLOCK, [identity("add", F32)], [base.current])
+            (base.next,) = combine([base.current], sums)
+
+
+def _sum_of_products(
+    writer: _Writer,
+    op: Instruction,
+    dims: Sequence[int],
+    positions: Callable[[list[Index]], Sequence[Sequence[Index]]],
+) -> Sequence[Value]:
+    dtype = op.shape.dtype
+
+    def product(inner: list[Index]) -> Sequence[Value]:
+        factors = [writer.elements.at(x, position) for x, position in zip(op.operands, positions(inner))]
+        contracts = writer.contracts and dtype in (F32, F64)
+        return apply(writer.builder, "multiply", {}, [dtype, dtype], dtype, factors, contracts)
+
+    if not dims:
+        return product([])
+    add = build_block(
+        [storage(dtype)] * 2, lambda b, pair: apply(b, "add", {}, [dtype] * 2, dtype, [pair[:1], pair[1:]])
+    )
+    return writer.reduce(dims, literal(dtype, np.zeros((), dtype.numpy)), add, product)
+
+
+def _dot(writer: _Writer, op: Instruction) -> None:
+    batch, summed = ([op.attrs[f"{side}_{role}_dims"] for side in ("lhs", "rhs")] for role in ("batch", "contracting"))
+    free = [non_contracting_dims(x.shape, *groups) for x, *groups in zip(op.operands, batch, summed)]
+    with writer.over(writer.dims) as position:
+        own = position[len(batch[0]) :], position[len(batch[0]) + len(free[0]) :]
+
+        def positions(inner: list[Index]) -> list[list[Index]]:
+            return [
+                _interleave(x.shape.rank, (batch[n], position), (summed[n], inner), (free[n], own[n]))
+                for n, x in enumerate(op.operands)
+            ]
+
+        depth = [op.operands[0].shape.dims[axis] for axis in summed[0]]
+        writer.store(position, _sum_of_products(writer, op, depth, positions))
+
+
+def _convolution(writer: _Writer, op: Instruction) -> None:
+    kernel = op.operands[1].shape
+    labels, window = op.attrs["dim_labels"], op.attrs["window"]
+    features_in, features_out = kernel.dims[labels.kernel_input], kernel.dims[labels.kernel_output]
+    summed = sorted([labels.kernel_input, *labels.kernel_spatial])
+    with writer.over(writer.dims) as position:
+        feature = position[labels.output_feature]
+        feature_group = feature // (features_out // op.attrs["feature_group_count"])
+        batch_group = feature // (features_out // op.attrs["batch_group_count"])
+        batch = batch_group * writer.dims[labels.output_batch] + position[labels.output_batch]
+
+        def positions(inner: list[Index]) -> tuple[list[Index], list[Index]]:
+            weight = _interleave(kernel.rank, (summed, inner), rest=[feature])
+            source = {labels.input_batch: batch}
+            source[labels.input_feature] = feature_group * features_in + weight[labels.kernel_input]
+            spatial = zip(window, labels.input_spatial, labels.kernel_spatial, labels.output_spatial)
+            for dim, axis, kernel_axis, output_axis in spatial:
+                tap = dim.size - 1 - weight[kernel_axis] if dim.reversed else weight[kernel_axis]
+                source[axis] = position[output_axis] * dim.stride + tap * dim.window_dilation
+            return [source[axis] for axis in range(kernel.rank)], weight
+
+        writer.store(position, _sum_of_products(writer, op, [kernel.dims[axis] for axis in summed], positions))
+
+
+def _dynamic_update_slice(writer: _Writer, op: Instruction) -> None:
+    _, update, *starts = op.operands
+    elements = writer.elements
+    corner = [
+        elements.clamp(elements.at(start), start.shape.dtype, whole - size)
+        for start, whole, size in zip(starts, writer.dims, update.shape.dims)
+    ]
+    with writer.over(update.shape.dims) as position:
+        writer.store([index + start for index, start in zip(position, corner)], elements.at(update, position))
+
+
+def _scatter(writer: _Writer, op: Instruction) -> None:
+    attrs, builder = op.attrs, writer.builder
+    indices, *updates = op.operands[len(writer.outputs) :]
+    shape, window_axes, vector_axis = updates[0].shape, attrs["update_window_dims"], attrs["index_vector_dim"]
+    dropped = (*attrs["inserted_window_dims"], *attrs["input_batching_dims"])
+    window = [shape.dims[axis] for axis in window_axes]
+    spans = dict(zip((axis for axis in range(len(writer.dims)) if axis not in dropped), window))
+    with writer.over([size for axis, size in enumerate(shape.dims) if axis not in window_axes]) as batch:
+        inside: Value = ir.const(PRED, True)
+        starts = []
+        for n, axis in enumerate(attrs["scatter_dims_to_operand_dims"]):
+            largest = writer.dims[axis] - spans.get(axis, 1)
+            element = writer.elements.at(indices, index_vector_position(batch, indices, vector_axis, n))
+            start = writer.elements.integer(element, indices.shape.dtype, largest)
+            for low, high in ((ir.const(start.dtype, 0), start), (start, ir.const(start.dtype, largest))):
+                inside = builder.op("and", PRED, inside, builder.op("less_equal", PRED, low, high))
+            starts.append((axis, start, largest))
+        with builder.when(inside), writer.over(window) as offsets:
+            target = _interleave(len(writer.dims), (dropped, [ZERO] * len(dropped)), rest=offsets)
+            for axis, paired in zip(attrs["input_batching_dims"], attrs["scatter_indices_batching_dims"]):
+                target[axis] = batch[paired - (paired > vector_axis)]
+            for axis, start, largest in starts:
+                target[axis] += builder.bind(start, 0, largest)
+            values = writer.gather(updates, _interleave(shape.rank, (window_axes, offsets), rest=batch))
+            outputs, places = zip(*writer.addresses(target))
+            builder.accumulate(outputs, places, values, scalar_function(attrs["to_apply"]))
+
+
+def _sort_rows(
+    writer: _Writer, axis: int, length: int, comparator: Block, row_at: Callable[[list[Index]], Sequence[Value]]
+) -> None:
+    builder = writer.builder
+    dtypes = [storage(shape.dtype) for shape in writer.shapes for _ in range(parts(shape.dtype))]
+    writer.locals = row = [Buffer(dtype, length) for dtype in dtypes]
+    with writer.over([*writer.dims[:axis], *writer.dims[axis + 1 :]]) as outer:
+        with writer.over([length]) as (index,):
+            for buffer, value in zip(row, row_at([*outer[:axis], index, *outer[axis:]])):
+                builder.store(buffer, index, value)
+        if length > 1:
+            builder.sort(row, comparator, keep=writer.dims[axis])
+        with writer.over([writer.dims[axis]]) as (index,):
+            writer.store([*outer[:axis], index, *outer[axis:]], [builder.load(buffer, index) for buffer in row])
+
+
+def _sort(writer: _Writer, op: Instruction) -> None:
+    (axis,) = op.attrs["dimensions"]
+    count = 2 * len(op.operands)
+    comparator = scalar_function(op.attrs["to_apply"], order=[*range(0, count, 2), *range(1, count, 2)])
+    _sort_rows(writer, axis, writer.dims[axis], comparator, lambda position: writer.gather(op.operands, position))
+
+
+def _top_k(writer: _Writer, op: Instruction) -> None:
+    (x,) = op.operands
+    dtype: DType = x.shape.dtype
+    order = {"direction": "GT" if op.attrs["largest"] else "LT", "type": "TOTALORDER" if dtype.is_float else None}
+    comparator = build_block(
+        [storage(dtype), S32] * 2, lambda b, p: apply(b, "compare", order, [dtype, dtype], PRED, [p[:1], p[2:3]])
+    )
+
+    def row_at(position: list[Index]) -> list[Value]:
+        return [*writer.elements.at(x, position), writer.builder.index_value(position[-1], S32)]
+
+    _sort_rows(writer, x.shape.rank - 1, x.shape.dims[-1], comparator, row_at)
+
+
+_RULES: dict[str, Callable[[_Writer, Instruction], None]] = {
+    "concatenate": _concatenate,
+    "reduce": _reduce,
+    "reduce-window": _reduce_window,
+    "dot": _dot,
+    "convolution": _convolution,
+    "dynamic-update-slice": _dynamic_update_slice,
+    "scatter": _scatter,
+    "sort": _sort,
+    "topk": _top_k,
+}

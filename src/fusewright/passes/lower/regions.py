@@ -1,0 +1,169 @@
+"""Lowers a module in normal form: places values, writes their stages, and groups those into kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.graph.dtypes import F32, F64, TOKEN, U8
+from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.queries import result_list
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.kernel.analysis import effects
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.program.steps import Launch
+from fusewright.passes.fusion.grouping import Group, group
+from fusewright.passes.fusion.merging import merge
+from fusewright.passes.fusion.ordering import readers_first
+from fusewright.passes.fusion.placement import is_stage, place
+from fusewright.passes.fusion.stages import Stage, Unit
+from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
+from fusewright.passes.lower.elements import parts
+from fusewright.passes.lower.elementwise import storage
+from fusewright.passes.lower.nests import lower_stage
+
+# A loop's state is worth ordering the body for, so that it is replaced in place, from this many bytes.
+_WORTH_NO_COPY = 1024
+
+
+def lower(module: Module, contract: bool) -> Dataflow:
+    lowering = _Lowering(contract)
+    parameters = [_new_buffer(parameter.shape, parameter.name) for parameter in module.entry.parameters]
+    entry = lowering.region(module.entry, parameters, result_list(module.entry))
+    return Dataflow(parameters, lowering.constants, entry)
+
+
+def _new_buffer(shape: Shape, name: str) -> Buffer:
+    if shape.dtype is TOKEN:
+        return Buffer(U8, 0, name)
+    return Buffer(storage(shape.dtype), shape.size * parts(shape.dtype), name)
+
+
+class _Lowering:
+    def __init__(self, contract: bool) -> None:
+        self._contract = contract
+        self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
+        self._constant_buffers: dict[
+            int, Buffer
+        ] = {}  # regions share a constant's array, which `constants` keeps alive
+
+    def region(
+        self,
+        computation: Computation,
+        given: Sequence[Buffer],
+        results: Sequence[Instruction],
+        replaced: Sequence[Buffer] = (),
+    ) -> Region:
+        """`given` are the parameters, or the elements of the one parameter. The results will replace `replaced`."""
+        stored = place(computation)
+        contractible = _contractible(computation, stored) if self._contract else set()
+        buffers: dict[Instruction, Buffer] = {}
+        tuples: dict[Instruction, Sequence[Buffer]] = {}
+        units: list[Unit] = []
+        for instruction in computation.instructions:
+            opcode, operands = instruction.opcode, instruction.operands
+            made: Sequence[Buffer]
+            if opcode == "parameter":
+                made = given if instruction.shape.is_tuple else [given[instruction.attrs["number"]]]
+            elif opcode == "get-tuple-element":
+                made = [tuples[operands[0]][instruction.attrs["index"]]]
+            elif opcode == "tuple" or (opcode == "reshape" and operands[0] in buffers):
+                made = [buffers[operand] for operand in operands]
+            elif opcode == "while":
+                made = self._loop(instruction, tuples[operands[0]], units)
+            elif opcode == "conditional":
+                cases = zip(instruction.attrs["branch_computations"], operands[1:])
+                regions = [self.region(case, tuples[operand], result_list(case)) for case, operand in cases]
+                units.append(BranchNode(instruction, buffers[operands[0]], regions))
+                made = units[-1].writes
+            elif opcode == "constant" and instruction in stored:
+                made = [self._constant(instruction)]
+            elif instruction in stored:
+                made = [_new_buffer(shape, instruction.name) for shape in instruction.shape.leaves()]
+                if is_stage(instruction):
+                    units.append(lower_stage(instruction, made, buffers, contractible))
+                elif opcode != "after-all":
+                    units.append(CallNode(instruction, [buffers[operand] for operand in operands], made))
+            else:
+                continue
+            if instruction.shape.is_tuple:
+                tuples[instruction] = made
+            else:
+                (buffers[instruction],) = made
+        wanted = [buffers[result] for result in results]
+        replaces = {new: old for new, old in zip(wanted, replaced) if old.byte_size >= _WORTH_NO_COPY}
+        for unit in units:
+            unit.overwrites += [replaces[buffer] for buffer in unit.writes if buffer in replaces]
+        return Region(_nodes(group(readers_first(units)), wanted), wanted)
+
+    def _constant(self, constant: Instruction) -> Buffer:
+        value = constant.attrs["value"]
+        if id(value) not in self._constant_buffers:
+            buffer = self._constant_buffers[id(value)] = _new_buffer(constant.shape, constant.name)
+            self.constants[buffer] = value
+        return self._constant_buffers[id(value)]
+
+    def _loop(self, loop: Instruction, start: Sequence[Buffer], units: list[Unit]) -> list[Buffer]:
+        test, body = loop.attrs["condition"], loop.attrs["body"]
+        results = result_list(body)
+        changing = [
+            n
+            for n, result in enumerate(results)
+            if result.operands != body.parameters or result.opcode != "get-tuple-element" or result.attrs["index"] != n
+        ]
+        carried = {n: Buffer(start[n].dtype, start[n].size, loop.name) for n in changing}
+        state = [carried.get(n, buffer) for n, buffer in enumerate(start)]
+        node = LoopNode(
+            loop,
+            [start[n] for n in changing],
+            list(carried.values()),
+            self.region(test, state, [test.root]),
+            self.region(body, state, [results[n] for n in changing], list(carried.values())),
+        )
+        units.append(node)
+        final = dict(zip(changing, node.writes))
+        return [final.get(n, buffer) for n, buffer in enumerate(start)]
+
+
+def _contractible(computation: Computation, stored: dict[Instruction, str]) -> set[Instruction]:
+    """Contractions, and the multiplies whose product nothing sees but one sum."""
+    uses = Counter(operand for instruction in computation.instructions for operand in instruction.operands)
+    found = set()
+    for user in computation.instructions:
+        if user.opcode in ("dot", "convolution"):
+            found.add(user)
+        elif user.opcode in ("add", "subtract", "reduce") and user.shape.dtype in (F32, F64):
+            found.update(x for x in user.operands if x.opcode == "multiply" and uses[x] == 1 and x not in stored)
+    return found
+
+
+def _nodes(groups: Sequence[Group], results: Sequence[Buffer]) -> list[Node]:
+    nodes: list[Node] = []
+    needed = set(results)
+    for found in reversed(groups):
+        first = found.units[0]
+        node = first if isinstance(first, Node) else _kernel(found, needed)
+        if node:
+            node.refusals = found.refusals
+            nodes.append(node)
+            needed.update(node.reads)
+    return nodes[::-1]
+
+
+def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
+    stages = [unit for unit in found.units if isinstance(unit, Stage)]
+    ties = {new: old for stage in stages for new, old in stage.updates.items()}
+    written = [buffer for stage in stages for buffer in stage.writes]
+    if needed.isdisjoint(written):
+        return None
+    outputs = [buffer for buffer in written if buffer in needed or buffer in ties]
+    statements = [statement for stage in stages for statement in stage.statements]
+    body = prune(merge(statements, set(written).difference(outputs), found.grain if len(stages) > 1 else 1), outputs)
+    outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
+    params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
+    computes = [stage.instruction for stage in stages]
+    return KernelNode(Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes), ties)

@@ -1,0 +1,129 @@
+"""Lays temporaries out in one block of memory, where those that are never needed at once overlap."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusewright.ir.kernel.ir import Buffer
+from fusewright.ir.program.steps import Loop, Program, Step, Swap, nested, own_buffers, walk
+from fusewright.runtime.binary import aligned_zeros
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Arena:
+    offsets: dict[Buffer, int]
+    size: int
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def one_after_another(buffers: Iterable[Buffer]) -> Arena:
+    offsets, size = {}, 0
+    for buffer in buffers:
+        offsets[buffer] = size
+        size += aligned(buffer.byte_size)
+    return Arena(offsets, size)
+
+
+def pack_constants(program: Program, layout: Arena) -> np.ndarray:
+    block = aligned_zeros(layout.size)
+    for buffer, offset in layout.offsets.items():
+        block[offset : offset + buffer.byte_size] = program.constants[buffer].reshape(-1).view(np.uint8)
+    return block
+
+
+def plan_arena(program: Program) -> Arena:
+    fixed = {*program.parameters, *program.results, *program.constants}
+    spans = [(span, buffer) for buffer, span in lifetimes(program.steps).items() if buffer not in fixed]
+    events = [(span[0], False, -buffer.byte_size, n) for n, (span, buffer) in enumerate(spans)]
+    events += [(span[1], True, 0, n) for n, (span, _) in enumerate(spans)]
+    heap = _Heap()
+    offsets: dict[Buffer, int] = {}
+    for _, ends, _, n in sorted(events):
+        buffer = spans[n][1]
+        if ends:
+            heap.release(offsets[buffer], aligned(buffer.byte_size))
+        else:
+            offsets[buffer] = heap.take(aligned(buffer.byte_size))
+    return Arena(offsets, heap.size)
+
+
+def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+    """The first and the last step at which each buffer needs its memory, counted in the order of `walk`."""
+    spans: dict[Buffer, list[int]] = {}
+    seen: list[Step] = []
+
+    def visit(body: list[Step]) -> list[Buffer]:
+        touched: list[Buffer] = []
+        for step in body:
+            start = len(seen)
+            seen.append(step)
+            inside = [buffer for inner in nested(step) if isinstance(step, Loop) for buffer in visit(inner)]
+            for buffer in own_buffers(step):
+                spans.setdefault(buffer, [start, start])[1] = start
+            if isinstance(step, Loop):  # what was there before a loop is needed in every trip
+                end = len(seen) - 1
+                for buffer in (step.condition, *(buffer for buffer in inside if spans[buffer][0] < start)):
+                    spans[buffer][1] = end
+            else:
+                inside = [buffer for inner in nested(step) for buffer in visit(inner)]
+            touched += [*own_buffers(step), *inside]
+        return touched
+
+    visit(steps)
+    # Buffers that exchange their memory all need it for as long as any of them does.
+    families: dict[Buffer, list[Buffer]] = {}
+    for step in walk(steps):
+        if isinstance(step, Swap):
+            first, second = (families.get(buffer, [buffer]) for buffer in (step.first, step.second))
+            family = first if first is second else first + second
+            span = [min(spans[buffer][0] for buffer in family), max(spans[buffer][1] for buffer in family)]
+            families.update(dict.fromkeys(family, family))
+            spans.update(dict.fromkeys(family, span))
+    return spans
+
+
+class _Heap:
+    """Best fit among the holes, or else at the end."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._by_size: list[tuple[int, int]] = []
+        self._sizes: dict[int, int] = {}  # by start
+        self._starts: dict[int, int] = {}  # by end
+
+    def take(self, size: int) -> int:
+        at = bisect.bisect_left(self._by_size, (size, 0))
+        if at < len(self._by_size):
+            start = self._by_size[at][1]
+            self.release(start + size, self._remove(start) - size)
+            return start
+        start = self._starts.get(self.size, self.size)
+        if start < self.size:
+            self._remove(start)
+        self.size = start + size
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        if not size:
+            return
+        if start + size in self._sizes:
+            size += self._remove(start + size)
+        if start in self._starts:
+            start = self._starts[start]
+            size += self._remove(start)
+        self._sizes[start], self._starts[start + size] = size, start
+        bisect.insort(self._by_size, (size, start))
+
+    def _remove(self, start: int) -> int:
+        size = self._sizes.pop(start)
+        del self._starts[start + size], self._by_size[bisect.bisect_left(self._by_size, (size, start))]
+        return size

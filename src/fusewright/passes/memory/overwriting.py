@@ -1,0 +1,48 @@
+"""Proves from a kernel's own loads and stores that a result may take the memory of an operand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects
+from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.passes.fusion.merging import Nest
+
+
+def can_overwrite(body: Sequence[Statement], old: Buffer, new: Buffer) -> bool:
+    if old.dtype is not new.dtype or old.size != new.size:
+        return False
+    # A schedule may repeat what stands before a loop in each thread, by when another thread may have written.
+    read_first = any(isinstance(statement, ir.Load) and statement.buffer is old for statement in body)
+    if read_first and new in effects(statement for statement in body if isinstance(statement, ir.Map)).writes:
+        return False
+    return _reads_come_first(body, old, new)
+
+
+def _reads_come_first(body: Sequence[Statement], old: Buffer, new: Buffer) -> bool:
+    has_written = False
+    for statement in body:
+        if isinstance(statement, ir.Op):
+            continue
+        done = effects([statement])
+        reads, writes = old in done.loads, new in done.writes
+        if reads and (has_written or (writes and not _keeps_to_itself(statement, old, new))):
+            return False
+        has_written = has_written or writes
+    return True
+
+
+def _keeps_to_itself(loop: Statement, old: Buffer, new: Buffer) -> bool:
+    """Does each iteration read only elements that it alone writes, and before it does?"""
+    if not isinstance(loop, ir.Map):
+        return False
+    nest = Nest(loop)
+    if new in nest.effects.updated:
+        return False
+    index, *others = {*nest.effects.loads[old], *nest.effects.stores[new]}
+    if others or not index.vars.isdisjoint(nest.effects.variables.difference(loop.axes)):
+        footprint = nest.footprint(new)
+        if footprint is None or nest.reading_grain(old, footprint) != nest.extent:
+            return False
+    return _reads_come_first(loop.body, old, new)

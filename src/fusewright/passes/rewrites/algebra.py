@@ -1,0 +1,143 @@
+"""Simplifications of elementwise ops. None changes a value, the sign of a zero or an overflow."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fusewright.ir.graph.dtypes import F32, F64
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.ops import OPS
+from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.shapes import Shape
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+
+_ELEMENTWISE = [opcode for opcode, op in OPS.items() if op.elementwise]
+
+
+@rule("clamp", "select")
+def broadcast_scalar_operands(graph: Graph, op: Instruction) -> Tree | None:
+    dims = op.shape.dims
+    if all(x.shape.dims == dims for x in op.operands):
+        return None
+    return graph.op(op.opcode, *(x if x.shape.dims == dims else graph.broadcast(x, dims, ()) for x in op.operands))
+
+
+@rule("convert", "bitcast-convert")
+def convert_to_same_type(graph: Graph, convert: Instruction) -> Tree | None:
+    return convert.operands[0] if convert.operands[0].shape == convert.shape else None
+
+
+@rule("convert")
+def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
+    (x,) = convert.operands
+    if x.opcode == "constant" and not x.shape.dims and x.shape.dtype.is_float and x.shape.dtype.bits < 32:
+        return graph.constant(F32, x.attrs["value"]) if convert.shape.dtype is F32 else None
+    return None
+
+
+@rule("select")
+def select_known(graph: Graph, select: Instruction) -> Tree | None:
+    condition, on_true, on_false = select.operands
+    if (known := splat(condition)) is not None:
+        return on_true if known else on_false
+    return on_true if on_true is on_false else None
+
+
+@rule("real", "imag")
+def part_of_complex(graph: Graph, part: Instruction) -> Tree | None:
+    (x,) = part.operands
+    return x.operands[part.opcode == "imag"] if x.opcode == "complex" else None
+
+
+@rule("add", "multiply", "and", "or")
+def drop_identity(graph: Graph, op: Instruction) -> Tree | None:
+    dtype = op.shape.dtype
+    for x, other in (op.operands, op.operands[::-1]):
+        if dtype.is_complex or (known := splat(other)) is None:
+            continue
+        if op.opcode == "multiply":
+            neutral = known == 1
+        elif op.opcode == "and":
+            neutral = known.dtype == bool and known
+        else:  # adding +0.0 would turn -0.0 into +0.0
+            neutral = known == 0 and (not dtype.is_float or math.copysign(1, float(known)) < 0)
+        if neutral:
+            return x
+    return None
+
+
+@rule("divide")
+def divide_by_power_of_two(graph: Graph, divide: Instruction) -> Tree | None:
+    x, divisor = divide.operands
+    if divide.shape.dtype not in (F32, F64) or (known := splat(divisor)) is None:
+        return None
+    fraction, exponent = math.frexp(float(known))
+    if abs(fraction) != 0.5 or abs(exponent) > 100:
+        return None
+    return graph.op("multiply", x, graph.full(divide.shape, 1 / float(known)))
+
+
+@rule("power")
+def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
+    """Only those for which one rounding gives the correctly rounded power."""
+    x, exponent = power.operands
+    if not power.shape.dtype.is_float or (known := splat(exponent)) is None:
+        return None
+    if known == 1:
+        return x
+    if known == 2:
+        return graph.op("multiply", x, x)
+    return graph.op("divide", graph.full(power.shape, 1), x) if known == -1 else None
+
+
+@rule(*_ELEMENTWISE)
+def compute_before_broadcasting(graph: Graph, op: Instruction) -> Tree | None:
+    widest = None
+    for x in op.operands:
+        if x.opcode != "broadcast" or x.shape.dims != op.shape.dims:
+            return None
+        if x.operands[0].shape.dims:
+            if widest and (widest.attrs, widest.operands[0].shape.dims) != (x.attrs, x.operands[0].shape.dims):
+                return None
+            widest = x
+    widest = widest or op.operands[0]
+    dims = widest.operands[0].shape.dims
+    sources = [x.operands[0] for x in op.operands]
+    operands = [x if x.shape.dims == dims else graph.broadcast(x, dims, ()) for x in sources]
+    small = graph.emit(op.opcode, Shape(op.shape.dtype, dims), operands, op.attrs)
+    assert isinstance(small, Instruction)
+    return graph.broadcast(small, op.shape.dims, widest.attrs["dimensions"])
+
+
+_EXACT_ON_INTEGERS = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+}
+
+
+@rule("add", "subtract", "multiply", "minimum", "maximum", "and", "or", "xor", "compare", "convert")
+def fold_integer_scalars(graph: Graph, op: Instruction) -> Tree | None:
+    """Turns arithmetic on constant starts into constants. Other constants are left to the code generator."""
+    if op.shape.dims or op.shape.dtype.is_float or op.shape.dtype.is_complex:
+        return None
+    if not all(x.opcode == "constant" and x.attrs["value"].dtype.kind in "iu" for x in op.operands):
+        return None
+    values = [x.attrs["value"].reshape(1) for x in op.operands]  # arrays wrap in silence, where scalars warn
+    if op.opcode == "convert":
+        return graph.constant(op.shape.dtype, values[0].astype(op.shape.dtype.numpy).reshape(()))
+    return graph.constant(op.shape.dtype, _EXACT_ON_INTEGERS[op.attrs.get("direction", op.opcode)](*values).reshape(()))

@@ -1,0 +1,184 @@
+"""Collectives as ordinary ops around exchanges, which only move bytes.
+
+An exchange is `all-gather` or `all-to-all` along the first axis of a matrix, `collective-permute`,
+`collective-broadcast` or `replica-id`. It has one operand, and names ranks as the replicas of a single partition.
+Sums are made by our own kernels, in the order of the group, so MPI's choices change no bit.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.graph.devices import rank_groups
+from fusewright.ir.graph.dtypes import F32, S32, U32
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.meshes import Groups
+from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.tensors import Tensor, constant, tensors
+from fusewright.passes.rewrites.graph import Graph, Tree, nest
+from fusewright.passes.rewrites.rules import rule
+
+# Ops that every processor rounds alike, so that each rank may apply them for itself.
+_EXACT = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+# To gather whole operands saves a round of messages, and is worth sending this many more bytes.
+_BYTES_FOR_A_ROUND = 1 << 16
+_ADDED_IN_TURN = 8  # more rows than this are first added in pairs
+
+
+@rule("replica-id", "partition-id")
+def device_id(graph: Graph, op: Instruction) -> Tree | None:
+    replicas, partitions, _ = graph.devices
+    if (replicas if op.opcode == "replica-id" else partitions) == 1:
+        return graph.full(op.shape, 0)
+    rank = _exchange(graph, "replica-id")
+    if min(replicas, partitions) == 1:
+        return rank.node
+    return (rank / partitions if op.opcode == "replica-id" else rank % partitions).node
+
+
+@rule("all-gather")
+def gather_rows(graph: Graph, op: Instruction) -> Tree | None:
+    groups, (axis,) = rank_groups(op, graph.devices), op.attrs["dimensions"]
+    return _each(graph, op, lambda x: _joined(_gather(graph, x, groups), x, axis))
+
+
+@rule("all-to-all")
+def transpose_rows(graph: Graph, op: Instruction) -> Tree | None:
+    groups = rank_groups(op, graph.devices)
+    if op.attrs["dimensions"]:
+        (axis,) = op.attrs["dimensions"]
+        return _each(graph, op, lambda x: _joined(_deal(graph, x, axis, groups), x, axis))
+    first, *rest = (x.reshape(1, -1) for x in tensors(graph, op.operands))
+    rows = _deal(graph, first.join(0, *rest), 0, groups)
+    return tuple(rows.slice(0, n, n + 1).reshape(*x.shape.dims).node for n, x in enumerate(op.operands))
+
+
+@rule("reduce-scatter")
+def reduce_own_row(graph: Graph, op: Instruction) -> Tree | None:
+    groups, (axis,) = rank_groups(op, graph.devices), op.attrs["dimensions"]
+    return _each(graph, op, lambda x: _fold(_deal(graph, x, axis, groups), op.attrs["to_apply"]))
+
+
+@rule("collective-permute")
+def permute_ranks(graph: Graph, op: Instruction) -> Tree | None:
+    pairs = rank_groups(op, graph.devices)
+    if not pairs:
+        return _each(graph, op, lambda x: x.like(0).spread(x.dims))
+    if graph.devices.size == 1:
+        return _each(graph, op, lambda x: x)
+    return _each(graph, op, lambda x: _exchange(graph, op.opcode, x, source_target_pairs=pairs))
+
+
+@rule("collective-broadcast")
+def broadcast_to_ranks(graph: Graph, op: Instruction) -> Tree | None:
+    groups = rank_groups(op, graph.devices)
+    if graph.devices.size == 1:
+        return _each(graph, op, lambda x: x)
+    return _each(graph, op, lambda x: _exchange(graph, op.opcode, x, replica_groups=groups))
+
+
+@rule("all-reduce")
+def reduce_among_ranks(graph: Graph, op: Instruction) -> Tree | None:
+    """It stays until its neighbours are known, and `expand_all_reduce` then takes over."""
+    groups, reducer = rank_groups(op, graph.devices), op.attrs["to_apply"]
+    if len(groups) == graph.devices.size:
+        return _each(graph, op, lambda x: x)
+    return _each(graph, op, lambda x: _exchange(graph, op.opcode, x, replica_groups=groups, to_apply=reducer))
+
+
+def expand_all_reduce(graph: Graph, op: Instruction) -> Tree | None:
+    """All of its operands travel as one."""
+    groups, reducer = op.attrs["replica_groups"], op.attrs["to_apply"]
+    first, *rest = (x.reshape(-1) for x in tensors(graph, op.operands))
+    x = first.join(0, *rest) if rest else first
+    count, (size,) = len(groups[0]), x.dims
+    is_exact = _only_op(reducer) in _EXACT and not x.dtype.is_complex
+    if any(len(group) != count for group in groups):
+        total = _exchange(
+            graph, "collective-broadcast", _reduce_uneven(graph, x, groups, reducer), replica_groups=groups
+        )
+    elif is_exact and (count - 2) * x.node.shape.byte_size <= _BYTES_FOR_A_ROUND:
+        total = _one_nan(_fold(_gather(graph, x, groups), reducer))
+    else:  # each element is reduced on one rank, and so has one value
+        own = _fold(_deal(graph, x.pad(0, 0, -size % count), 0, groups), reducer)
+        total = _gather(graph, own, groups).reshape(-1)
+    ends = itertools.pairwise(itertools.accumulate((x.shape.size for x in op.operands), initial=0))
+    return nest(op.shape, (total.slice(0, *at).reshape(*x.shape.dims).node for at, x in zip(ends, op.operands)))
+
+
+def _each(graph: Graph, op: Instruction, expand: Callable[[Tensor], Tensor]) -> Tree:
+    pairs = zip(tensors(graph, op.operands), op.shape.leaves())
+    return nest(op.shape, (expand(x).reshape(*to.dims).node if to.size else graph.nothing(to) for x, to in pairs))
+
+
+def _exchange(graph: Graph, opcode: str, *operands: Tensor, **given: Any) -> Tensor:
+    """No rule may see it, for they would take its ranks for the program's own numbering."""
+    shape, attrs = infer(opcode, [x.node.shape for x in operands], given)
+    if not shape.size:
+        return Tensor(graph, graph.nothing(shape))
+    return Tensor(graph, graph.add(graph.plain(opcode, shape, [x.node for x in operands], **attrs)))
+
+
+def _gather(graph: Graph, x: Tensor, groups: Groups) -> Tensor:
+    """A row for each member of the group, which is that member's whole operand."""
+    row = x.reshape(1, -1)
+    return _exchange(graph, "all-gather", row, replica_groups=groups, dimensions=(0,)) if groups[0][1:] else row
+
+
+def _deal(graph: Graph, x: Tensor, axis: int, groups: Groups) -> Tensor:
+    """A row for each member of the group, which is this rank's piece of that member's operand."""
+    count = len(groups[0])
+    rows = x.reshape(math.prod(x.dims[:axis]), count, -1).transpose(1, 0, 2).reshape(count, -1)
+    return _exchange(graph, "all-to-all", rows, replica_groups=groups, dimensions=(0,)) if count > 1 else rows
+
+
+def _joined(rows: Tensor, like: Tensor, axis: int) -> Tensor:
+    """The elements in the order that they have when the rows' pieces are joined along an axis."""
+    return rows.reshape(rows.dims[0], math.prod(like.dims[:axis]), -1).transpose(1, 0, 2)
+
+
+def _only_op(reducer: Computation) -> str | None:
+    return reducer.root.opcode if reducer.root.operands in (reducer.parameters, reducer.parameters[::-1]) else None
+
+
+def _combining(rows: Tensor, reducer: Computation) -> tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]:
+    """The rows in the type that they are reduced in, and how. Narrow floats are widened, so that they round once."""
+    opcode = _only_op(reducer)
+    if opcode in ("add", "multiply") and rows.dtype.is_float and rows.dtype.bits < 32 and rows.dims[0] > 1:
+        return rows.convert(F32), lambda x, y: x.op(opcode, y)
+    return rows, lambda x, y: x.apply("map", y, to_apply=reducer)
+
+
+def _fold(rows: Tensor, reducer: Computation) -> Tensor:
+    """Reduce the rows in their order. A reducer need have no identity, so this cannot be a `reduce`."""
+    wide, combine = _combining(rows, reducer)
+    parts = [wide.slice(0, n, n + 1).reshape(-1) for n in range(rows.dims[0])]
+    while len(parts) > _ADDED_IN_TURN:
+        parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) // 2 * 2 :]]
+    return functools.reduce(combine, parts).convert(rows.dtype)
+
+
+def _reduce_uneven(graph: Graph, x: Tensor, groups: Groups, reducer: Computation) -> Tensor:
+    """All ranks run the same code, so each gathers from all, and looks up which rows are its group's."""
+    count, longest = graph.devices.size, max(map(len, groups))
+    members = np.full((count, longest), -1)
+    for group in groups:
+        members[list(group), : len(group)] = group
+    rows, combine = _combining(_gather(graph, x, (tuple(range(count)),)), reducer)
+    own = constant(graph, S32, members).at(0, _exchange(graph, "replica-id").convert(S32))
+    first, *rest = (own.at(0, constant(graph, U32, n)) for n in range(longest))
+    total = rows.at(0, first)
+    for member in rest:
+        total = (member >= 0).select(combine(total, rows.at(0, member)), total)
+    return total.convert(x.dtype)
+
+
+def _one_nan(x: Tensor) -> Tensor:
+    """Processors differ in which NaN they give."""
+    return x.equal(x).select(x, math.nan) if x.dtype.is_float else x

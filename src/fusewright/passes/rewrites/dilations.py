@@ -1,0 +1,124 @@
+"""Convolutions of a dilated input, which is what a transposed one and the gradient of a strided one are.
+
+Most taps would meet the zeros between the input's elements. But results whose positions are equal modulo the dilation,
+a *phase*, all use the same taps. So the phases become features of a plain convolution, and are then interleaved.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fusewright.ir.graph.attributes import WindowDim
+from fusewright.ir.graph.dtypes import F32, F64, PRED
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import Tensor, constant, tensors
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+
+_LEAST_PRODUCTS = 1 << 20
+_MOST_PAIRS = 1 << 18  # of a phase and a tap
+
+
+class _Axis(NamedTuple):
+    """With the kernel reversed, the result at `dilation * q + phase` sums `x[q - s] * kernel[dilation * s + phase]`."""
+
+    dilation: int
+    size: int  # of the kernel
+    first: int  # the first position that is wanted
+    wanted: int
+
+    @property
+    def periods(self) -> range:
+        return range(self.first // self.dilation, (self.first + self.wanted - 1) // self.dilation + 1)
+
+    @property
+    def kinds(self) -> list[tuple[int, range]]:
+        """Each number of taps, and the phases that have so many."""
+        taps, longer = divmod(self.size, self.dilation)
+        return [kind for kind in ((taps + 1, range(longer)), (taps, range(longer, self.dilation))) if kind[1]]
+
+
+@rule("convolution")
+def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
+    if not _pays(convolution):
+        return None
+    labels, window = convolution.attrs["dim_labels"], convolution.attrs["window"]
+    x, kernel = tensors(graph, convolution.operands)
+    kernel = kernel.transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
+    wanted = [convolution.shape.dims[axis] for axis in labels.output_spatial]
+    axes = [_Axis(dim.base_dilation, dim.size, dim.size - 1 - dim.low, count) for dim, count in zip(window, wanted)]
+    rank = len(axes)
+    for n in (n for n, dim in enumerate(window) if not dim.reversed):
+        kernel = kernel.reverse(n)
+
+    parts = [_phases(convolution, x, kernel, axes, kinds) for kinds in itertools.product(*(a.kinds for a in axes))]
+    for n, axis in reversed(list(enumerate(axes))):
+        if len(axis.kinds) == 2:
+            parts = [first.join(1 + rank + n, second) for first, second in zip(parts[::2], parts[1::2])]
+    (whole,) = parts
+    whole += _products_of_zeros(kernel, axes)
+
+    whole = whole.transpose(0, *(1 + n + side for n in range(rank) for side in (0, rank)), 1 + 2 * rank)
+    whole = whole.reshape(whole.dims[0], *(len(axis.periods) * axis.dilation for axis in axes), whole.dims[-1])
+    for n, axis in enumerate(axes, 1):
+        whole = whole.slice(n, axis.first % axis.dilation, axis.first % axis.dilation + axis.wanted)
+    order = [labels.output_batch, *labels.output_spatial, labels.output_feature]
+    return whole.transpose(*map(order.index, range(whole.rank))).node
+
+
+def _pays(convolution: Instruction) -> bool:
+    attrs, kernel = convolution.attrs, convolution.operands[1].shape
+    window, phases = attrs["window"], math.prod(dim.base_dilation for dim in attrs["window"])
+    if phases == 1 or any(dim.stride > 1 or dim.window_dilation > 1 for dim in window):
+        return False
+    if attrs["feature_group_count"] * attrs["batch_group_count"] > 1:
+        return False
+    if {x.shape.dtype for x in (convolution, *convolution.operands)} not in ({F32}, {F64}):
+        return False
+    products = convolution.shape.size * kernel.size // kernel.dims[attrs["dim_labels"].kernel_output]
+    return bool(products >= _LEAST_PRODUCTS and phases * math.prod(dim.size for dim in window) <= _MOST_PAIRS)
+
+
+def _phases(
+    convolution: Instruction, x: Tensor, kernel: Tensor, axes: Sequence[_Axis], kinds: Sequence[tuple[int, range]]
+) -> Tensor:
+    """Those of one kind along each axis, as [batch, periods..., phases..., features]."""
+    labels, rank = convolution.attrs["dim_labels"], len(axes)
+    outer = (x.dims[labels.input_batch], *(len(axis.periods) for axis in axes))
+    features = (*(len(phases) for _, phases in kinds), kernel.dims[-1])
+    if not all(taps for taps, _ in kinds):
+        return x.like(0).spread((*outer, *features))
+    window = []
+    for n, (axis, (taps, phases)) in enumerate(zip(axes, kinds)):
+        # The axis becomes two, and so the next one is two further on.
+        kernel = kernel.slice(2 * n, phases.start, axis.size).pad(
+            2 * n, 0, taps * axis.dilation + phases.start - axis.size
+        )
+        kernel = kernel.reshape(*kernel.dims[: 2 * n], taps, axis.dilation, *kernel.dims[2 * n + 1 :])
+        kernel = kernel.slice(2 * n + 1, 0, len(phases))
+        low, high = taps - 1 - axis.periods.start, axis.periods.stop - x.dims[labels.input_spatial[n]]
+        window.append(WindowDim(taps, low=low, high=high, reversed=True))
+    kernel = kernel.transpose(*range(0, 2 * rank + 1, 2), *range(1, 2 * rank + 2, 2))
+    spatial = tuple(range(rank))
+    plain = labels._replace(kernel_spatial=spatial, kernel_input=rank, kernel_output=rank + 1)
+    plain = plain._replace(output_batch=0, output_spatial=tuple(n + 1 for n in spatial), output_feature=rank + 1)
+    attrs = {**convolution.attrs, "window": tuple(window), "dim_labels": plain}
+    shape = Shape(x.dtype, (*outer, math.prod(features)))
+    flat = x.apply("convolution", kernel.reshape(*kernel.dims[: rank + 1], -1), shape=shape, **attrs)
+    return flat.reshape(*outer, *features)
+
+
+def _products_of_zeros(kernel: Tensor, axes: Sequence[_Axis]) -> Tensor:
+    """What the taps that a phase leaves out would add to it: 0, or NaN if a weight is not finite."""
+    dilations, sizes = [axis.dilation for axis in axes], [axis.size for axis in axes]
+    phase_of_tap = np.ravel_multi_index(tuple(np.indices(sizes)), dilations, mode="wrap").ravel()
+    is_left_out = np.arange(math.prod(dilations))[:, None] != phase_of_tap
+    by_tap = (kernel * 0).reduce("add", 0, len(axes)).reshape(-1, kernel.dims[-1])
+    terms = constant(kernel.maker, PRED, is_left_out[..., None]).select(by_tap, 0)
+    return terms.reduce("add", 0, 1).reshape(*dilations, -1)

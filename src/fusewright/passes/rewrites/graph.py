@@ -1,0 +1,184 @@
+"""Builds computations one instruction at a time, applying the rules and sharing equal instructions on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.graph.dtypes import TOKEN, DType
+from fusewright.ir.graph.instructions import ONE_DEVICE, Computation, Devices, Instruction
+from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.queries import has_effects, live
+from fusewright.ir.graph.shapes import Shape
+
+Tree = Instruction | tuple["Tree", ...]
+Rule = Callable[["Graph", Instruction], Tree | None]
+Rules = Mapping[str, Sequence[Rule]]
+
+# An invariant larger than this, and than what it is made from, is recomputed in its loop and not kept.
+_HOISTED_ELEMENTS = 1 << 16
+_NEVER_HOISTED = frozenset({"parameter", "tuple", "while", "conditional", "custom-call"})
+
+
+class Region:
+    """The instructions of one computation while it is built. They may use those of the regions around it."""
+
+    def __init__(self, depth: int, floor: int) -> None:
+        self.depth = depth
+        self.floor = floor  # the shallowest region that an instruction may be hoisted to
+        self.instructions: list[Instruction] = []
+        self.shared: dict[Any, Instruction] = {}
+
+
+class Graph:
+    def __init__(self, rules: Rules, origin: Instruction, devices: Devices = ONE_DEVICE) -> None:
+        self.rules = rules
+        self.devices = devices
+        self.origin = origin  # gives new instructions their name, place and metadata
+        self._regions = [Region(0, 0)]
+        self._depths: dict[Instruction, int] = {}
+
+    def emit(self, opcode: str, shape: Shape, operands: Sequence[Instruction], attrs: Mapping[str, Any]) -> Tree:
+        """The value of an instruction that is known to be valid. One with several results gives a tuple of them."""
+        if shape.is_array and not shape.size and opcode not in ("constant", "custom-call"):
+            return self.nothing(shape)
+        candidate = self.plain(opcode, shape, operands, **attrs)
+        for rule in self.rules.get(opcode, ()):
+            if (simpler := rule(self, candidate)) is not None:
+                return simpler
+        return self.results(self.add(candidate))
+
+    def make(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Any:
+        """Like `emit`, with the shape inferred and the attributes' defaults filled in."""
+        inferred, filled = infer(opcode, [operand.shape for operand in operands], attrs, shape)
+        return self.emit(opcode, inferred, operands, filled)
+
+    def op(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Instruction:
+        result: Instruction = self.make(opcode, *operands, shape=shape, **attrs)
+        return result
+
+    def add(self, instruction: Instruction) -> Instruction:
+        """Take an instruction as it is, in the outermost loop that can compute it, unless an equal one is there."""
+        region = self._regions[self._home(instruction)]
+        key = (
+            None
+            if instruction.opcode == "parameter" or has_effects(instruction)
+            else _identity(instruction, instruction.operands)
+        )
+        if key is not None:
+            for visible in self._regions[: region.depth + 1]:
+                if key in visible.shared:
+                    return visible.shared[key]
+            region.shared[key] = instruction
+        region.instructions.append(instruction)
+        self._depths[instruction] = region.depth
+        return instruction
+
+    def plain(self, opcode: str, shape: Shape, operands: Iterable[Instruction] = (), **attrs: Any) -> Instruction:
+        """An instruction that no rule has seen and no region holds yet."""
+        origin = self.origin
+        return Instruction(origin.name, opcode, shape, tuple(operands), attrs, origin.place, origin.metadata)
+
+    def results(self, instruction: Instruction) -> Tree:
+        if not instruction.shape.is_tuple:
+            return instruction
+        return tuple(
+            self.results(self.add(self.plain("get-tuple-element", shape, [instruction], index=index)))
+            if shape.size
+            else self.nothing(shape)
+            for index, shape in enumerate(instruction.shape.elements)
+        )
+
+    def nothing(self, shape: Shape) -> Instruction:
+        """The one value of a token or of an empty array."""
+        if shape.dtype is TOKEN:
+            return self.add(self.plain("after-all", shape))
+        return self.constant(shape.dtype, np.empty(shape.dims))
+
+    def tuple_of(self, elements: Sequence[Instruction]) -> Instruction:
+        return self.add(self.plain("tuple", Shape.tuple_of(element.shape for element in elements), elements))
+
+    def constant(self, dtype: DType, value: Any) -> Instruction:
+        array = np.asarray(value, dtype.numpy, order="C")
+        result = self.emit("constant", Shape(dtype, array.shape), (), {"value": array})
+        assert isinstance(result, Instruction)
+        return result
+
+    def full(self, shape: Shape, value: Any) -> Instruction:
+        return self.broadcast(self.constant(shape.dtype, value), shape.dims, ())
+
+    def broadcast(self, x: Instruction, dims: Sequence[int], dimensions: Iterable[int]) -> Instruction:
+        return self.op("broadcast", x, shape=Shape(x.shape.dtype, dims), dimensions=tuple(dimensions))
+
+    def reshape(self, x: Instruction, dims: Iterable[int]) -> Instruction:
+        return self.op("reshape", x, shape=Shape(x.shape.dtype, dims))
+
+    def transpose(self, x: Instruction, order: Iterable[int]) -> Instruction:
+        return self.op("transpose", x, dimensions=tuple(order))
+
+    def convert(self, x: Instruction, dtype: DType) -> Instruction:
+        return self.op("convert", x, shape=Shape(dtype, x.shape.dims))
+
+    def iota(self, dtype: DType, dims: Sequence[int], dimension: int) -> Instruction:
+        return self.op("iota", shape=Shape(dtype, dims), iota_dimension=dimension)
+
+    def scalar_function(self, dtypes: Sequence[DType], write: Callable[..., Tree]) -> Computation:
+        """A combiner or comparator. `write` takes a new graph and the parameters."""
+        inner = Graph(self.rules, self.origin)
+        parameters = [inner.add(inner.plain("parameter", Shape(t), number=n)) for n, t in enumerate(dtypes)]
+        return inner.finish(self.origin.name, write(inner, *parameters))
+
+    @contextmanager
+    def region(self, repeats: bool) -> Iterator[Region]:
+        """Build the inside of a loop, from which invariants move out, or of a branch."""
+        depth = len(self._regions)
+        region = Region(depth, self._regions[-1].floor if repeats else depth)
+        self._regions.append(region)
+        yield region
+        self._regions.pop()
+
+    def is_invariant(self, value: Instruction) -> bool:
+        """Is a loop being built, before which something made from this value could be computed?"""
+        current = self._regions[-1]
+        return max(current.floor, self._depths[value]) < current.depth
+
+    def finish(self, name: str, result: Tree) -> Computation:
+        root = result if isinstance(result, Instruction) else self.tuple_of(leaves(result))
+        return Computation(name, live(self._regions[0].instructions, [root]), root)
+
+    def _home(self, instruction: Instruction) -> int:
+        current = self._regions[-1]
+        if current.floor == current.depth or instruction.opcode in _NEVER_HOISTED or has_effects(instruction):
+            return current.depth
+        sources = [x.operands[0] if x.opcode == "broadcast" else x for x in instruction.operands if x.opcode != "iota"]
+        grows = instruction.shape.size > max([_HOISTED_ELEMENTS, *(source.shape.size for source in sources)])
+        if grows and instruction.opcode not in ("broadcast", "iota", "constant", "get-tuple-element"):
+            return current.depth
+        return max([current.floor, *(self._depths[operand] for operand in instruction.operands)])
+
+
+def leaves(tree: Tree) -> list[Instruction]:
+    return [tree] if isinstance(tree, Instruction) else [leaf for element in tree for leaf in leaves(element)]
+
+
+def nest(shape: Shape, flat: Iterator[Instruction]) -> Tree:
+    return tuple(nest(element, flat) for element in shape.elements) if shape.is_tuple else next(flat)
+
+
+def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
+    if instruction.opcode == "constant":
+        return instruction.shape, instruction.attrs["value"].tobytes()
+    attrs = instruction.attrs
+    if attrs.get("to_apply"):  # a dump has a computation of its own for every sum
+        attrs = {**attrs, "to_apply": structure(attrs["to_apply"])}
+    return instruction.opcode, instruction.shape, operands, tuple(attrs.values())
+
+
+def structure(function: Computation) -> Any:
+    """Equal for functions that are written alike."""
+    numbers = {instruction: n for n, instruction in enumerate(function.instructions)}
+    parts = (_identity(part, tuple(numbers[operand] for operand in part.operands)) for part in function.instructions)
+    return numbers[function.root], *parts

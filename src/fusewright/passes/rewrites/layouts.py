@@ -1,0 +1,69 @@
+"""The two ops that look at how an array lies in memory."""
+
+from __future__ import annotations
+
+from fusewright.ir.graph.attributes import SliceDim
+from fusewright.ir.graph.dtypes import PRED, DType, unsigned
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+
+
+def expand_bitcast(graph: Graph, x: Instruction, source: Shape, target: Shape) -> Instruction:
+    """Read `x` in the physical order of `source`, and lay the elements out in that of `target`."""
+    flat = graph.transpose(x, source.layout[::-1])
+    if source.dtype is not target.dtype:
+        parts = target.dtype.bits // source.dtype.bits
+        flat = graph.reshape(flat, [target.size, parts] if parts > 1 else [source.size])
+        dims = [source.size, target.size // source.size] if target.size > source.size else [target.size]
+        flat = graph.op("bitcast-convert", flat, shape=Shape(target.dtype, dims))
+    physical = target.layout[::-1]
+    laid_out = graph.reshape(flat, (target.dims[axis] for axis in physical))
+    return graph.transpose(laid_out, (physical.index(axis) for axis in range(target.rank)))
+
+
+@rule("bitcast-convert")
+def change_width_by_shifts(graph: Graph, cast: Instruction) -> Tree | None:
+    """The narrower type has a last axis more, with the least significant part first."""
+    (x,) = cast.operands
+    source, target = x.shape.dtype, cast.shape.dtype
+    if source.is_complex and not target.is_complex:
+        column = [*x.shape.dims, 1]
+        halves = [graph.reshape(graph.op(part, x), column) for part in ("real", "imag")]
+        return _recast(graph, graph.op("concatenate", *halves, dimensions=(x.shape.rank,)), cast.shape)
+    if target.is_complex and source is not target:
+        return _pair_up(graph, _recast(graph, x, Shape(target.real, [*cast.shape.dims, 2])), cast.shape)
+    if source.bits == target.bits:
+        return None
+    if source.bits > target.bits:
+        wide, dims = unsigned(source.bits), cast.shape.dims
+        spread = graph.broadcast(_as(graph, x, wide), dims, range(x.shape.rank))
+        parts = graph.op("shift-right-logical", spread, _shifts(graph, wide, dims, target.bits))
+        if target is PRED:
+            return graph.convert(graph.op("and", parts, graph.full(parts.shape, 1)), PRED)
+        return _as(graph, graph.convert(parts, unsigned(target.bits)), target)
+    wide = unsigned(target.bits)
+    parts = graph.convert(x if source is PRED else _as(graph, x, unsigned(source.bits)), wide)
+    placed = graph.op("shift-left", parts, _shifts(graph, wide, x.shape.dims, source.bits))
+    join = graph.scalar_function([wide, wide], lambda inner, a, b: inner.op("or", a, b))
+    whole = graph.op("reduce", placed, graph.constant(wide, 0), dimensions=(cast.shape.rank,), to_apply=join)
+    return _as(graph, whole, target)
+
+
+def _as(graph: Graph, x: Instruction, dtype: DType) -> Instruction:
+    return graph.op("bitcast-convert", x, shape=Shape(dtype, x.shape.dims))
+
+
+def _recast(graph: Graph, x: Instruction, shape: Shape) -> Instruction:
+    return expand_bitcast(graph, x, x.shape, shape)
+
+
+def _pair_up(graph: Graph, parts: Instruction, shape: Shape) -> Instruction:
+    flat = graph.reshape(parts, [2 * shape.size])
+    real, imaginary = (graph.op("slice", flat, slice=(SliceDim(n, 2 * shape.size, 2),)) for n in (0, 1))
+    return graph.reshape(graph.op("complex", real, imaginary), shape.dims)
+
+
+def _shifts(graph: Graph, dtype: DType, dims: tuple[int, ...], bits: int) -> Instruction:
+    return graph.op("multiply", graph.iota(dtype, dims, len(dims) - 1), graph.full(Shape(dtype, dims), bits))

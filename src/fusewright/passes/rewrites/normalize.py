@@ -1,0 +1,240 @@
+"""The walk that inlines calls, flattens tuples, and hands every other instruction to the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusewright.errors import Error
+from fusewright.ir.definitions import define
+from fusewright.ir.graph.dtypes import TOKEN
+from fusewright.ir.graph.instructions import ONE_DEVICE, Computation, Devices, Instruction, Module
+from fusewright.ir.graph.metadata import Metadata, called_from
+from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.shapes import Shape
+from fusewright.passes.rewrites import closures
+from fusewright.passes.rewrites.batching import join_all_reduces
+from fusewright.passes.rewrites.collectives import expand_all_reduce
+from fusewright.passes.rewrites.graph import Graph, Rules, Tree, leaves, nest
+from fusewright.passes.rewrites.layouts import expand_bitcast
+from fusewright.passes.rewrites.rules import all_rules
+from fusewright.passes.rewrites.unrolling import trips_to_unroll
+from fusewright.runtime import custom_calls
+
+_CALLEE = {"call": "to_apply", "fusion": "calls"}
+_FEEDS = ("infeed", "outfeed")
+_IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
+
+
+def normalize(module: Module, target_rules: Rules | None = None) -> Module:
+    """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
+    devices = module.devices or ONE_DEVICE
+    module = define(module)
+    rules = dict(all_rules())
+    rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
+    walk = _Walk(rules, devices)
+    entry = walk.function(module.entry, always_tuple=True)
+    ranks = Devices(devices.size)  # as exchanges number them
+    if ranks.size > 1:
+        entry = join_all_reduces(Module(module.name, entry))
+        rules["all-reduce"] = [expand_all_reduce]
+    if walk.exposed_invariants or ranks.size > 1:
+        entry = _Walk(rules, ranks).function(entry, always_tuple=True)
+    return Module(module.name, entry, ranks if ranks.size > 1 else None)
+
+
+@dataclass
+class _Frame:
+    """A computation that is being inlined."""
+
+    computation: Computation
+    arguments: Sequence[Tree]
+    site: Metadata | None  # of the innermost call or loop around it that has a source line
+    caller: Instruction | None = None
+    label: str | None = None  # the name of the fusion that it is part of
+    values: dict[Instruction, Tree] = field(default_factory=dict)
+    remaining: Iterator[Instruction] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.remaining = iter(self.computation.instructions)
+
+
+class _Walk:
+    def __init__(self, rules: Rules, devices: Devices) -> None:
+        self._rules = rules
+        self._devices = devices
+        self._functions: dict[Computation, Computation] = {}
+        self.exposed_invariants = False  # some loop state turned out, once calls were inlined, never to change
+
+    def function(self, computation: Computation, always_tuple: bool = False) -> Computation:
+        """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
+        if computation not in self._functions:
+            graph = Graph(self._rules, computation.root, self._devices)
+            flat: list[Instruction] = []
+            arguments = []
+            for parameter in computation.parameters:
+                graph.origin = parameter
+                first = len(flat)
+                for shape in parameter.shape.logical().leaves():
+                    flat.append(graph.add(graph.plain("parameter", shape, number=len(flat))))
+                known = (
+                    leaf if closures.holds_data(leaf.shape) else graph.nothing(leaf.shape) for leaf in flat[first:]
+                )
+                arguments.append(nest(parameter.shape, known))
+            result = self._inline(graph, computation, arguments, None)
+            graph.origin = computation.root
+            self._functions[computation] = graph.finish(computation.name, (result,) if always_tuple else result)
+        return self._functions[computation]
+
+    def _inline(self, graph: Graph, computation: Computation, arguments: Sequence[Tree], site: Metadata | None) -> Tree:
+        stack = [_Frame(computation, arguments, site)]
+        while True:
+            frame = stack[-1]
+            values = frame.values
+            for instruction in frame.remaining:
+                operands = [values[operand] for operand in instruction.operands]
+                if instruction.opcode == "parameter":
+                    values[instruction] = frame.arguments[instruction.attrs["number"]]
+                elif attribute := _CALLEE.get(instruction.opcode):
+                    label = frame.label or (instruction.name if instruction.opcode == "fusion" else None)
+                    site = called_from(instruction.metadata, frame.site)
+                    stack.append(_Frame(instruction.attrs[attribute], operands, site, instruction, label))
+                    break
+                else:
+                    graph.origin = _origin(instruction, frame)
+                    values[instruction] = self._rewrite(graph, instruction, operands)
+            else:
+                stack.pop()
+                if frame.caller is None:
+                    return values[frame.computation.root]
+                stack[-1].values[frame.caller] = values[frame.computation.root]
+
+    def _rewrite(self, graph: Graph, instruction: Instruction, operands: list[Any]) -> Tree:
+        opcode, attrs = instruction.opcode, instruction.attrs
+        result: Tree
+        if opcode == "tuple":
+            result = tuple(operands)
+        elif opcode == "get-tuple-element":
+            result = operands[0][attrs["index"]]
+        elif opcode in _IDENTITIES or (opcode == "custom-call" and custom_calls.lookup(instruction).is_identity):
+            result = operands[0]
+        elif opcode == "copy-start":
+            result = (operands[0], operands[0], graph.full(instruction.shape.elements[2], 0))
+        elif opcode == "copy-done":
+            result = operands[0][0]
+        elif opcode == "after-all":
+            result = graph.nothing(instruction.shape)
+        elif opcode in _FEEDS:
+            result = _flat_feed(graph, instruction, operands)
+        elif opcode == "constant":
+            result = _literal(graph, instruction.shape, attrs["value"])
+        elif opcode == "bitcast":
+            result = expand_bitcast(graph, operands[0], instruction.operands[0].shape, instruction.shape)
+        elif opcode == "while":
+            result = self._loop(graph, instruction, operands[0])
+        elif opcode == "conditional":
+            result = self._conditional(graph, instruction, operands[0], operands[1:])
+        else:
+            if attrs and any(isinstance(value, Computation) for value in attrs.values()):
+                attrs = {key: self.function(v) if isinstance(v, Computation) else v for key, v in attrs.items()}
+                _refuse_feeds(instruction, attrs)
+            shape = instruction.shape.logical()
+            if not shape.is_tuple:
+                return graph.emit(opcode, shape, leaves(tuple(operands)), attrs)
+            flat = graph.emit(opcode, Shape.tuple_of(shape.leaves()), leaves(tuple(operands)), attrs)
+            result = nest(shape, iter(leaves(flat)))
+        return result
+
+    def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
+        origin = graph.origin
+        trips = trips_to_unroll(loop, leaves(start))
+        for _ in range(trips and trips + 1):
+            holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start], origin.metadata)))
+            if holds is None:
+                break
+            if not holds:
+                return start
+            start = self._inline(graph, loop.attrs["body"], [start], origin.metadata)
+        inits = leaves(start)
+        fixed = _passed_through(loop.attrs["body"])
+        changing = [n for n, init in enumerate(inits) if not fixed[n] and closures.holds_data(init.shape)]
+
+        def state(values: Sequence[Instruction]) -> Tree:
+            replaced = dict(zip(changing, values))
+            return nest(loop.shape, (replaced.get(n, init) for n, init in enumerate(inits)))
+
+        parts = []
+        for computation in (loop.attrs["condition"], loop.attrs["body"]):
+            with graph.region(repeats=True) as region:
+                graph.origin = origin
+                carried = closures.placeholders(graph, [inits[n].shape for n in changing])
+                results = leaves(self._inline(graph, computation, [state(carried)], origin.metadata))
+            parts.append(closures.Open(computation.name, region, carried, results))
+        condition, body = parts
+        body.results = [body.results[n] for n in changing]
+        self.exposed_invariants |= any(new is old for new, old in zip(body.results, body.carried))
+        graph.origin = origin
+        return state(closures.close_loop(graph, condition, body, [inits[n] for n in changing]))
+
+    def _conditional(self, graph: Graph, choice: Instruction, selector: Instruction, operands: list[Tree]) -> Tree:
+        origin = graph.origin
+        computations = choice.attrs["branch_computations"]
+        if (known := splat(selector)) is not None:
+            number = int(not known) if known.dtype == bool else int(known)
+            number = number if 0 <= number < len(computations) else -1
+            return self._inline(graph, computations[number], [operands[number]], origin.metadata)
+        branches = []
+        for computation, operand in zip(computations, operands):
+            with graph.region(repeats=False) as region:
+                results = leaves(self._inline(graph, computation, [operand], origin.metadata))
+            branches.append(closures.Open(computation.name, region, [], results))
+        graph.origin = origin
+        return nest(choice.shape, iter(closures.close_conditional(graph, selector, branches)))
+
+
+def _passed_through(body: Computation) -> list[bool]:
+    """For each leaf of a loop's state, whether the body plainly returns it unchanged."""
+    root, (parameter,) = body.root, body.parameters
+    if root.opcode != "tuple":
+        return [False for _ in root.shape.leaves()]
+    return [
+        element.opcode == "get-tuple-element" and element.operands[0] is parameter and element.attrs["index"] == n
+        for n, element in enumerate(root.operands)
+        for _ in element.shape.leaves()
+    ]
+
+
+def _flat_feed(graph: Graph, feed: Instruction, operands: list[Tree]) -> Tree:
+    token = graph.nothing(Shape(TOKEN))
+    if feed.opcode == "infeed":
+        entry = (feed.attrs["entry_shape"] or feed.shape.elements[0]).logical()
+        received = graph.make("infeed", shape=Shape.tuple_of(entry.leaves()), entry_shape=entry)
+        return nest(feed.shape, iter([*(leaf if leaf.shape.is_array else token for leaf in received), token]))
+    entry = (feed.attrs["entry_shape"] or feed.operands[0].shape).logical()
+    graph.make("outfeed", *leaves(tuple(operands) if feed.attrs["entry_shape"] else operands[0]), entry_shape=entry)
+    return nest(feed.shape, iter([token]))
+
+
+def _refuse_feeds(user: Instruction, attrs: dict[str, Any]) -> None:
+    """A combiner or a comparator runs in no fixed order, and no fixed number of times."""
+    for computation in attrs.values():
+        for inner in computation.instructions if isinstance(computation, Computation) else ():
+            if inner.opcode in _FEEDS:
+                cause = f"{inner.opcode} '{inner.name}' cannot be part of the function of {user.opcode} '{user.name}'"
+                raise Error(cause, inner.place)
+
+
+def _literal(graph: Graph, shape: Shape, value: Any) -> Tree:
+    if shape.is_tuple:
+        return tuple(_literal(graph, element, part) for element, part in zip(shape.elements, value))
+    return graph.constant(shape.dtype, value)
+
+
+def _origin(instruction: Instruction, frame: _Frame) -> Instruction:
+    """What gives its name, place and metadata to all that is made of the instruction."""
+    metadata = called_from(instruction.metadata, frame.site)
+    if not frame.label and metadata is instruction.metadata:
+        return instruction
+    name = frame.label or instruction.name
+    return Instruction(name, instruction.opcode, instruction.shape, (), {}, instruction.place, metadata)

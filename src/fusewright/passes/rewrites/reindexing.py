@@ -1,0 +1,189 @@
+"""Simplifications of the ops that only move elements."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from fusewright.ir.graph.attributes import SliceDim
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.queries import splat
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+
+_WIDEST_CONCATENATE = 32
+_LARGE_ELEMENTS = 1 << 16
+
+
+@rule("constant")
+def shrink_uniform_constant(graph: Graph, constant: Instruction) -> Tree | None:
+    value = constant.attrs["value"]
+    if not value.ndim or not value.size:
+        return None
+    raw = value.reshape(-1).view(np.uint8).reshape(value.size, -1)
+    uniform = (raw[0] == raw[-1]).all() and (raw == raw[0]).all()
+    return graph.full(constant.shape, value.reshape(-1)[0]) if uniform else None
+
+
+@rule("reshape", "transpose", "slice", "reverse", "dynamic-slice", "gather")
+def move_one_value(graph: Graph, move: Instruction) -> Tree | None:
+    x = move.operands[0]
+    if x.opcode == "broadcast" and not x.operands[0].shape.dims:
+        return graph.broadcast(x.operands[0], move.shape.dims, ())
+    return None
+
+
+@rule("reshape")
+def simplify_reshape(graph: Graph, reshape: Instruction) -> Tree | None:
+    (x,) = reshape.operands
+    dims = reshape.shape.dims
+    if x.shape.dims == dims:
+        return x
+    if x.opcode == "reshape":
+        return graph.reshape(x.operands[0], dims)
+    if x.opcode == "constant":
+        if x.shape.dims:
+            return graph.constant(x.shape.dtype, x.attrs["value"].reshape(dims))
+        return graph.broadcast(x, dims, ())
+    if x.opcode == "broadcast" and _long(x.shape.dims) == _long(dims):
+        moved = dict(zip(_long_axes(x.shape.dims), _long_axes(dims)))
+        (source,) = x.operands
+        dimensions = [moved[x.attrs["dimensions"][axis]] for axis in _long_axes(source.shape.dims)]
+        return graph.broadcast(graph.reshape(source, _long(source.shape.dims)), dims, dimensions)
+    return None
+
+
+@rule("broadcast")
+def simplify_broadcast(graph: Graph, broadcast: Instruction) -> Tree | None:
+    (x,) = broadcast.operands
+    dims, dimensions = broadcast.shape.dims, broadcast.attrs["dimensions"]
+    if x.opcode == "broadcast":
+        return graph.broadcast(x.operands[0], dims, (dimensions[axis] for axis in x.attrs["dimensions"]))
+    if x.opcode == "iota" and dims[axis := dimensions[x.attrs["iota_dimension"]]] == x.shape.size:
+        return graph.iota(x.shape.dtype, dims, axis)
+    if x.opcode == "constant" and not x.shape.dims and dims:
+        return None
+    if x.shape.size == broadcast.shape.size and list(dimensions) == sorted(dimensions):
+        return graph.reshape(x, dims)
+    if 1 in x.shape.dims:
+        kept = [dimensions[axis] for axis in _long_axes(x.shape.dims)]
+        return graph.broadcast(graph.reshape(x, _long(x.shape.dims)), dims, kept)
+    return None
+
+
+@rule("transpose")
+def simplify_transpose(graph: Graph, transpose: Instruction) -> Tree | None:
+    (x,) = transpose.operands
+    order = transpose.attrs["dimensions"]
+    long = [axis for axis in order if x.shape.dims[axis] > 1]
+    if long == sorted(long):
+        return graph.reshape(x, transpose.shape.dims)
+    if x.opcode == "transpose":
+        return graph.transpose(x.operands[0], (x.attrs["dimensions"][axis] for axis in order))
+    if x.opcode == "constant":
+        return graph.constant(x.shape.dtype, x.attrs["value"].transpose(order))
+    return None
+
+
+@rule("slice")
+def simplify_slice(graph: Graph, piece: Instruction) -> Tree | None:
+    (x,) = piece.operands
+    if x.shape.dims == piece.shape.dims:
+        return x
+    if x.opcode == "constant":
+        return graph.constant(x.shape.dtype, x.attrs["value"][tuple(slice(*dim) for dim in piece.attrs["slice"])])
+    if x.opcode == "concatenate":
+        (axis,) = x.attrs["dimensions"]
+        bounds = list(piece.attrs["slice"])
+        start, limit, stride = bounds[axis]
+        for part in x.operands:
+            if start >= 0 and limit <= part.shape.dims[axis]:
+                bounds[axis] = SliceDim(start, limit, stride)
+                return None if part.opcode == "concatenate" else graph.op("slice", part, slice=tuple(bounds))
+            start, limit = start - part.shape.dims[axis], limit - part.shape.dims[axis]
+    return None
+
+
+@rule("dynamic-slice")
+def slice_at_constant_starts(graph: Graph, piece: Instruction) -> Tree | None:
+    x, *starts = piece.operands
+    bounds = []
+    for start, size, whole in zip(starts, piece.shape.dims, x.shape.dims):
+        known = 0 if size == whole else splat(start)
+        if known is None:
+            return None
+        first = min(max(int(known), 0), whole - size)
+        bounds.append(SliceDim(first, first + size))
+    return graph.op("slice", x, slice=tuple(bounds))
+
+
+@rule("dynamic-update-slice")
+def update_everything(graph: Graph, update: Instruction) -> Tree | None:
+    x, new = update.operands[:2]
+    return new if new.shape.dims == x.shape.dims else None
+
+
+@rule("dynamic-update-slice")
+def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | None:
+    """A stencil reads what it replaces, so in place it takes two passes. Written afresh, it takes one."""
+    x, new, *starts = update.operands
+    known = [splat(start) for start in starts]
+    if x.shape.size < _LARGE_ELEMENTS or new.shape.size * 4 < x.shape.size * 3 or any(start is None for start in known):
+        return None
+    corner = [
+        min(max(int(start or 0), 0), whole - size) for start, whole, size in zip(known, x.shape.dims, new.shape.dims)
+    ]
+    bounds = [SliceDim(start, start + size) for start, size in zip(corner, new.shape.dims)]
+    for axis in reversed(range(x.shape.rank)):
+        before, after = (
+            graph.op("slice", x, slice=(*bounds[:axis], part, *bounds[axis + 1 :]))
+            for part in (SliceDim(0, bounds[axis].start), SliceDim(bounds[axis].limit, x.shape.dims[axis]))
+        )
+        new = graph.op("concatenate", before, new, after, dimensions=(axis,))
+        bounds[axis] = SliceDim(0, x.shape.dims[axis])
+    return new
+
+
+@rule("reverse")
+def reverse_nothing(graph: Graph, reverse: Instruction) -> Tree | None:
+    return None if any(reverse.shape.dims[axis] > 1 for axis in reverse.attrs["dimensions"]) else reverse.operands[0]
+
+
+@rule("pad")
+def pad_by_nothing(graph: Graph, pad: Instruction) -> Tree | None:
+    return None if any(any(dim) for dim in pad.attrs["padding"]) else pad.operands[0]
+
+
+@rule("concatenate")
+def simplify_concatenate(graph: Graph, join: Instruction) -> Tree | None:
+    if len(join.operands) == 1:
+        return join.operands[0]
+    values = [part.attrs["value"] if part.opcode == "constant" else splat(part) for part in join.operands]
+    if join.shape.size <= len(values) * 8 and all(value is not None for value in values):
+        whole = [np.broadcast_to(np.asarray(value), part.shape.dims) for value, part in zip(values, join.operands)]
+        return graph.constant(join.shape.dtype, np.concatenate(whole, join.attrs["dimensions"][0]))
+    return None
+
+
+@rule("concatenate")
+def join_in_groups(graph: Graph, join: Instruction) -> Tree | None:
+    """Bounds the size of a kernel, for which code generators need more than linear time."""
+    if len(join.operands) <= _WIDEST_CONCATENATE:
+        return None
+    parts = iter(join.operands)
+    groups = iter(lambda: tuple(itertools.islice(parts, _WIDEST_CONCATENATE)), ())
+    return graph.op("concatenate", *(graph.op("concatenate", *group, **join.attrs) for group in groups), **join.attrs)
+
+
+def _long_axes(dims: tuple[int, ...]) -> list[int]:
+    return [axis for axis, size in enumerate(dims) if size != 1]
+
+
+def _long(dims: tuple[int, ...]) -> list[int]:
+    return [size for size in dims if size != 1]
+
+
+@rule("get-dimension-size")
+def static_size(graph: Graph, op: Instruction) -> Tree | None:
+    return graph.full(op.shape, op.operands[0].shape.dims[op.attrs["dimensions"][0]])

@@ -1,0 +1,40 @@
+"""The schedule for CPUs. Afterwards every `Map` is bound to lanes or tasks, and nothing sorts or accumulates."""
+
+from __future__ import annotations
+
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects, walk, work
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.pruning import prune
+from fusewright.options import Target
+from fusewright.passes.schedule.cpu.guards import split_at_guards
+from fusewright.passes.schedule.cpu.partial_sums import split_long_reduction
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.separation import separate_loops
+from fusewright.passes.schedule.cpu.sorting import expand_sorts
+from fusewright.passes.schedule.cpu.streams import interleave_rows
+
+# From here on a kernel is worth waking other threads for.
+_LARGE_WORK = 1 << 18
+
+
+def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
+    """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
+    pieces = [kernel.body]
+    between: list[Buffer] = []
+    if work(kernel.body) >= _LARGE_WORK:
+        body = split_at_guards(kernel.body, kernel.params)
+        pieces, between = split_long_reduction(body) or (separate_loops(body, kernel.params, _LARGE_WORK), [])
+    kernels = []
+    visible = [*kernel.params, *between]
+    for piece in pieces:
+        is_large = work(piece) >= _LARGE_WORK
+        if is_large:
+            piece = interleave_rows(piece, target)
+        if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
+            piece = expand_sorts(piece)
+        body = prune(Scheduler(target, repeats).schedule(piece, in_parallel=is_large), visible)
+        done = effects(body)
+        touched = {*done.reads, *done.writes}
+        kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))
+    return kernels

@@ -1,0 +1,193 @@
+"""Tiles a contraction: a block of sums stays in registers while both factors stream past it.
+
+The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time, if it is
+reused or scattered. The other is read where it lies, an element for each row of a tile, unless its terms are far apart.
+Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
+
+Two kinds of product go in stages, between which the sums wait in a buffer: one that is too deep for its panels to fit
+the cache, and one with few rows, whose time goes on fetching the other factor. That is then streamed, a few of its rows
+at a time from end to end, which is an order that a prefetcher can follow. The sums are the same in every case.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fusewright.ir.indexing import ZERO, Index
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import code_size, extent, is_straight
+from fusewright.ir.kernel.contraction import Contraction
+from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.schedule.cpu.contractions.factors import Factors
+from fusewright.passes.schedule.cpu.contractions.orientations import Factor, orient
+from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
+from fusewright.passes.schedule.cpu.looping import in_last
+from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
+from fusewright.passes.schedule.serial import Serial, fold
+
+if TYPE_CHECKING:
+    from fusewright.passes.schedule.cpu.scheduler import Scheduler
+
+_LEAST_PRODUCTS = 2048
+_SHORT_EPILOGUE = 6
+
+
+def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
+    after = [statement for statement in loop.body if statement is not found.inner]
+    is_wide = loop.axes[-1].extent * found.total.dtype.itemsize >= 16 or len(found.columns) > 1 or found.is_tall
+    products = extent(loop.axes) * extent(found.inner.axes)
+    return is_straight(after) and is_wide and (is_hot or products >= _LEAST_PRODUCTS)
+
+
+def write(scheduler: Scheduler, loop: ir.Map, found: Contraction, outer: Serial) -> None:
+    _Tiling(scheduler, loop, found).write(outer)
+
+
+class _Task(NamedTuple):
+    """Some tiles' rows, against at most `limit` of some panels of one width that start at `column`."""
+
+    column: Index
+    panels: int
+    limit: Index
+    width: int
+    first_tile: Index
+    tiles: int
+
+
+class _Tile(NamedTuple):
+    panel: Index  # these two count within the task
+    number: Index
+    row: Index
+    top: Index
+    lane: Index
+    width: int
+
+
+class _Tiling:
+    def __init__(self, scheduler: Scheduler, loop: ir.Map, found: Contraction) -> None:
+        self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
+        self._found, self._dtype = found, found.total.dtype
+        self._chosen, self._depth = orient(loop, found, scheduler.target), dims_of(found.inner)
+        self._sizes = Sizes(self._chosen, self._depth, self._dtype.itemsize, scheduler.target)
+        self._factors = Factors(scheduler, self._chosen, self._depth, self._sizes)
+        self._init = Factor(found.inner.reductions[0].inits[0], loop, found.inner)
+        self._epilogue = [statement for statement in loop.body if statement is not found.inner]
+
+    def write(self, outer: Serial) -> None:
+        sizes, batch = self._sizes, self._chosen.batch
+        block, band = sizes.task(outer.wanted)
+        blocks = ceil_div(sizes.panels, block)
+        run = self._in_stages if sizes.stage else self._sweep
+        extents = [*(dim.extent for dim in batch), blocks, ceil_div(sizes.tiles, band)]
+        with outer.over(extents) as (*position, block_number, band_number):
+            self._scheduler.set(batch, position)
+            first = block_number * block
+            run(_Task(first * sizes.width, block, sizes.panels - first, sizes.width, band_number * band, band))
+            if sizes.rest:
+                with in_last(self._builder, block_number, blocks):
+                    run(_Task(ZERO + sizes.panels * sizes.width, 1, ZERO + 1, sizes.rest, band_number * band, band))
+
+    def _sweep(self, task: _Task) -> None:
+        height, packed = self._sizes.height, self._pack_columns(task)
+
+        def whole(tile: _Tile) -> None:
+            sums = self._advance(tile._replace(number=ZERO), self._inits(tile), packed, strip)
+            if tile.top is tile.row and not self._chosen.is_turned and code_size(self._epilogue) <= _SHORT_EPILOGUE:
+                for number, total in enumerate(sums):
+                    self._finish(tile.row + number, total)
+                return
+            kept = Buffer(self._dtype, height * task.width, "tile")
+            self._keep(kept, tile.lane, tile, sums)
+            self._finish_tile(kept, tile.lane, tile)
+
+        with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
+            packs = self._sizes.packs_rows and task.panels > 1
+            strip = self._factors.pack_rows(task.first_tile + number, 1) if packs else None
+            with self._serial.counting(task.panels, task.limit) as panel:
+                self._in_lanes(task, panel, number, whole)
+
+    def _in_stages(self, task: _Task) -> None:
+        builder, sizes, width = self._builder, self._sizes, task.width
+        sums = Buffer(self._dtype, task.panels * task.tiles * sizes.height * width, "sums")
+
+        def place(tile: _Tile) -> Index:
+            return (tile.panel * task.tiles + tile.number) * sizes.height * width + tile.lane
+
+        def each_tile(write: Callable[[_Tile], None]) -> None:
+            tiles = task.tiles, sizes.tiles - task.first_tile
+            with self._serial.counting(task.panels, task.limit) as panel, self._serial.counting(*tiles) as number:
+                self._in_lanes(task, panel, number, write)
+
+        def advance(tile: _Tile) -> None:
+            so_far = [builder.load(sums, place(tile) + number * width) for number in range(sizes.height)]
+            self._keep(sums, place(tile), tile, self._advance(tile, so_far, packed, strips))
+
+        each_tile(lambda tile: self._keep(sums, place(tile), tile, self._inits(tile)))
+        with builder.loop(ir.axis(ceil_div(self._depth[0].extent, sizes.stage)), through_memory=True) as loop:
+            self._factors.done = loop.axis.index * sizes.stage
+            packed = self._pack_columns(task)
+            packs = sizes.packs_rows and task.panels > 1
+            strips = self._factors.pack_rows(task.first_tile, task.tiles) if packs else None
+            each_tile(advance)
+        each_tile(lambda tile: self._finish_tile(sums, place(tile), tile))
+
+    def _pack_columns(self, task: _Task) -> Buffer | None:
+        if not self._sizes.packs_columns:
+            return None
+        return self._factors.pack_columns(task.column, task.panels, task.limit, task.width)
+
+    def _in_lanes(self, task: _Task, panel: Index, number: Index, write: Callable[[_Tile], None]) -> None:
+        row, top = self._factors.rows_of(task.first_tile + number)
+
+        def lanes(loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            self._factors.set_column(task.column + panel * task.width + lane)
+            write(_Tile(panel, number, row, top, lane, task.width))
+
+        self._scheduler.in_lanes(task.width, lanes)
+
+    def _inits(self, tile: _Tile) -> list[Value]:
+        inits = []
+        for number in range(self._sizes.height):
+            self._factors.set_row(tile.top + number)
+            inits.append(self._factors.read(self._init))
+        return inits
+
+    def _advance(self, tile: _Tile, sums: list[Value], packed: Buffer | None, strips: Buffer | None) -> list[Value]:
+        """The sums after all the terms of a stage."""
+        builder, factors, chosen = self._builder, self._factors, self._chosen
+
+        def accumulate(position: Sequence[Index], sums: list[Value]) -> list[Value]:
+            if len(position) < len(factors.extents):
+                unrolled = 3 if len(position) == len(factors.extents) - 1 else 1
+                limit = None if position else self._depth[0].extent - factors.done
+                count = factors.extents[len(position)]
+                return fold(builder, count, sums, lambda n, s: accumulate([*position, n], s), unrolled, limit)
+            term, added = factors.set_depth(position), []
+            offset = (tile.panel * factors.terms + term) * tile.width + tile.lane
+            along = builder.load(packed, offset) if packed else factors.read(chosen.along)
+            for number, total in enumerate(sums):
+                factors.set_row(tile.top + number)
+                offset = tile.number * factors.strip + term * len(sums) + number
+                across = builder.load(strips, offset) if strips else factors.read(chosen.across)
+                product = builder.op("multiply", self._dtype, across, along, detail=self._found.product.detail)
+                added.append(builder.op("add", self._dtype, total, product))
+            return added
+
+        return accumulate([], sums)
+
+    def _keep(self, buffer: Buffer, first: Index, tile: _Tile, sums: list[Value]) -> None:
+        for number, total in enumerate(sums):
+            self._builder.store(buffer, first + number * tile.width, total)
+
+    def _finish_tile(self, sums: Buffer, first: Index, tile: _Tile) -> None:
+        with self._serial.counting(self._sizes.height, volume(self._chosen.rows) - tile.row) as number:
+            self._finish(
+                tile.row + number, self._builder.load(sums, first + (tile.row - tile.top + number) * tile.width)
+            )
+
+    def _finish(self, row: Index, total: Value) -> None:
+        self._factors.set_row(row)
+        self._scheduler.values[self._found.total] = total
+        self._scheduler.run(self._epilogue)

@@ -1,0 +1,121 @@
+"""Reads a contraction's factors, where they lie or from copies that are packed in the order in which tiles use them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
+from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
+from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
+from fusewright.passes.schedule.dims import Dim, volume
+from fusewright.passes.schedule.serial import Serial
+
+if TYPE_CHECKING:
+    from fusewright.passes.schedule.cpu.scheduler import Scheduler
+
+
+class Factors:
+    """Positions in the depth count from the start of the stage, which is `done` steps of the outermost dim along."""
+
+    def __init__(self, scheduler: Scheduler, chosen: Orientation, depth: list[Dim], sizes: Sizes) -> None:
+        self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
+        self._chosen, self._depth, self._sizes = chosen, depth, sizes
+        self.extents = [sizes.stage or depth[0].extent, *(dim.extent for dim in depth[1:])]
+        self.terms = math.prod(self.extents)
+        self.strip = self.terms * sizes.height | sizes.lanes  # if a power of two, all would meet in the cache
+        self.done = ZERO
+
+    def rows_of(self, tile: Index) -> tuple[Index, Index]:
+        """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
+        row = tile * self._sizes.height
+        return row, moved_back(self._builder, row, self._sizes.height, volume(self._chosen.rows))
+
+    def set_row(self, row: Index) -> None:
+        self._scheduler.set(self._chosen.rows, delinearize(row, [dim.extent for dim in self._chosen.rows]))
+
+    def set_column(self, column: Index) -> None:
+        self._scheduler.set([self._chosen.columns], [column])
+
+    def set_depth(self, position: Sequence[Index]) -> Index:
+        """Gives the number of that term in its stage."""
+        self._scheduler.set(self._depth, [self.done + position[0], *position[1:]])
+        return linearize(position, self.extents)
+
+    def read(self, factor: Factor) -> Value:
+        self._scheduler.run(factor.statements)
+        return self._scheduler.value(factor.value)
+
+    def pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
+        """As [panel, term, column]."""
+        along, serial = self._chosen.along, self._serial
+        packed = Buffer(along.value.dtype, panels * self.terms * width, "panels")
+
+        def copy(panel: Index, position: Sequence[Index], loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            self.set_column(column + panel * width + lane)
+            offset = (panel * self.terms + self.set_depth(position)) * width + lane
+            self._builder.store(packed, offset, self.read(along))
+
+        # The inner loop is the one that reads on through memory.
+        if side := self._chosen.square(min(width, self.terms), self._sizes.lanes):
+            with serial.counting(panels, limit) as panel:
+                self._transpose_panel(packed, panel * self.terms * width, column + panel * width, width, side)
+        elif along.runs_along(self._chosen.columns):
+            with serial.over(self.extents) as position, serial.counting(panels, limit) as panel:
+                self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
+        else:
+            with serial.counting(panels, limit) as panel, serial.over(self.extents) as position:
+                self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
+        return packed
+
+    def _transpose_panel(self, packed: Buffer, start: Index, column: Index, width: int, side: int) -> None:
+        builder, along = self._builder, self._chosen.along
+        joined = along.depth[0].extent // self._depth[0].extent  # this factor may see fewer and longer dims
+        extents = [self.extents[0] * joined, *(dim.extent for dim in along.depth[1:])]
+
+        def square(loop: ir.Map) -> None:
+            lane, vectors = loop.axes[0].index, []
+            position = [*outer, near + lane]
+            self._scheduler.set(along.depth, [self.done * joined + position[0], *position[1:]])
+            for number in range(side):
+                self.set_column(column + left + number)
+                vectors.append(self.read(along))
+            for number, vector in enumerate(transposed(builder, vectors, lane)):
+                builder.store(packed, start + linearize([*outer, near + number], extents) * width + left + lane, vector)
+
+        with (
+            covering(builder, side, width) as left,
+            self._serial.over(extents[:-1]) as outer,
+            covering(builder, side, extents[-1]) as near,
+        ):
+            self._scheduler.in_lanes(side, square)
+
+    def pack_rows(self, first_tile: Index, tiles: int) -> Buffer:
+        """As [tile, term, row]."""
+        across, serial, height = self._chosen.across, self._serial, self._sizes.height
+        strips = Buffer(across.value.dtype, tiles * self.strip, "strips")
+        limit = self._sizes.tiles - first_tile
+
+        def copy(loop: ir.Map, tile: Index, position: Sequence[Index]) -> None:
+            offset = tile * self.strip + self.set_depth(position) * height + loop.axes[0].index
+            self._builder.store(strips, offset, self.read(across))
+
+        def row_by_row(loop: ir.Map) -> None:
+            with serial.over(self.extents) as position, serial.counting(tiles, limit) as tile:
+                self.set_row(self.rows_of(first_tile + tile)[1] + loop.axes[0].index)
+                copy(loop, tile, position)
+
+        def tile_by_tile(loop: ir.Map) -> None:
+            with serial.counting(tiles, limit) as tile, serial.over(self.extents) as position:
+                self.set_row(self.rows_of(first_tile + tile)[1] + loop.axes[0].index)
+                copy(loop, tile, position)
+
+        is_contiguous = len(self._chosen.rows) == 1 and across.runs_along(self._chosen.rows[0])
+        self._scheduler.in_lanes(height, row_by_row if is_contiguous else tile_by_tile)
+        return strips

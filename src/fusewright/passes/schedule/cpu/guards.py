@@ -1,0 +1,58 @@
+"""Cuts loops where a pad or a concatenate changes its mind, so that each piece computes one thing without masks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from fusewright.ir.indexing import Var
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import code_size, walk
+from fusewright.ir.kernel.cloning import Cloner
+from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.ir.kernel.pruning import prune
+
+_ROUNDS = 3
+_CODE_BUDGET = 1500
+
+
+def split_at_guards(body: list[Statement], params: Sequence[Buffer]) -> list[Statement]:
+    for _ in range(_ROUNDS):
+        if not any(isinstance(statement, ir.Map) and _first_cut(statement) for statement in walk(body)):
+            break
+        body = prune(_Splitter().run(body), params)
+    return body
+
+
+def _first_cut(loop: ir.Map) -> tuple[int, list[int]] | None:
+    """The outermost axis that some guard depends on alone, and the bounds of its pieces."""
+    guards = [statement for statement in walk(loop.body) if isinstance(statement, ir.Within)]
+    for number, axis in enumerate(loop.axes if guards and not loop.reductions else ()):
+        cuts = {cut for guard in guards for cut in _changes(guard, axis) if 0 < cut < axis.extent}
+        if cuts and (len(cuts) + 1) * code_size(loop.body) <= _CODE_BUDGET:
+            return number, [0, *sorted(cuts), axis.extent]
+    return None
+
+
+def _changes(guard: ir.Within, axis: Var) -> list[int]:
+    step = guard.index.terms.get(axis)
+    if step is None or len(guard.index.terms) > 1:
+        return []
+    distances = [bound - guard.index.const for bound in (0, guard.extent)]
+    return [-(-distance // step) if step > 0 else distance // step + 1 for distance in distances]
+
+
+class _Splitter(Cloner):
+    def map(self, old: ir.Map) -> None:
+        found = _first_cut(old)
+        if found is None:
+            super().map(old)
+            return
+        number, bounds = found
+        with self.builder.map(self.fresh(old.axes[:number])) if number else nullcontext():
+            for start, stop in itertools.pairwise(bounds):
+                piece = ir.axis(stop - start)
+                self.variables[old.axes[number]] = piece.index + start
+                axes = [piece, *self.fresh(old.axes[number + 1 :])]
+                self.map_over(old, [axis for axis in axes if axis.extent > 1])

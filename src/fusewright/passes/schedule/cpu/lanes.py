@@ -1,0 +1,132 @@
+"""Picks the axis of each loop nest that becomes vector lanes, by counting instructions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fusewright.ir.indexing import Index, Var
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, walk
+from fusewright.ir.kernel.combiners import regrouping
+from fusewright.ir.kernel.ir import Statement, Value
+from fusewright.options import Target
+from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
+
+_NEVER = float("inf")
+_CANDIDATES = 3
+_ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
+_LOOP_STEP = 1
+_INTERLEAVED = (2, 3, 4)
+
+
+@dataclass(frozen=True)
+class Choice:
+    dims: list[Dim]
+    cost: float
+    along: Dim | None = None  # with none, the loops inside choose for themselves
+    register_lanes: int = 1
+    has_scalar_work: bool = False  # something in it takes instructions for each lane, so that width costs code
+
+
+class LaneChooser:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._choices: dict[ir.Map, Choice] = {}
+
+    def choose(self, loop: ir.Map) -> Choice:
+        if loop not in self._choices:
+            dims = dims_of(loop)
+            options = [Choice(dims, volume(dims) * (self._cost(loop.body) + len(loop.reductions) + _LOOP_STEP))]
+            if all(regrouping(reduction.combiner) for reduction in loop.reductions):
+                longest = sorted(dims[:-1], key=lambda dim: -dim.extent)[: _CANDIDATES - 1]
+                options += [self.along(loop, dims, dim) for dim in (dims[-1], *longest)]
+            self._choices[loop] = min(options, key=lambda choice: choice.cost)
+        return self._choices[loop]
+
+    def along(self, loop: ir.Map, dims: list[Dim], dim: Dim) -> Choice:
+        varying = dependents(loop.body, [dim.axis])
+        widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
+        lanes = self._target.vector_bytes // widest
+        model = _VectorCost(dim.axis, varying, min(lanes, dim.extent))
+        invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
+        step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + _LOOP_STEP
+        row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
+        cost = volume(dims) // dim.extent * row + _ACROSS_LANES * len(loop.reductions)
+        return Choice(dims, cost, dim, lanes, model.has_scalar_work)
+
+    def _cost(self, statements: Iterable[Statement]) -> float:
+        cost = 0.0
+        for statement in statements:
+            if isinstance(statement, ir.Map):
+                cost += self.choose(statement).cost
+            elif isinstance(statement, ir.For):
+                cost += statement.axis.extent * (self._cost(statement.body) + _LOOP_STEP)
+            elif isinstance(statement, ir.Op):
+                cost += op_cost(statement)
+            else:
+                cost += 1 + sum(map(self._cost, bodies(statement)))
+        return cost
+
+
+@dataclass
+class _VectorCost:
+    """The cost of one register's worth of iterations, which is infinite if they cannot run in step."""
+
+    axis: Var
+    varying: Mapping[Value | Var, object]
+    lanes: int
+    has_scalar_work: bool = False
+
+    def cost(self, statements: Sequence[Statement]) -> float:
+        """Stores that fill the gaps between each other's lanes, as the parts of a complex number do, become one."""
+        places = {s: (s.buffer, s.index - s.index.const) for s in statements if isinstance(s, ir.Store)}
+        counts = Counter(places.values())
+        joined = {
+            s for s, place in places.items() if counts[place] in _INTERLEAVED and counts[place] == self._stride(s.index)
+        }
+        return sum(3 if statement in joined else self._statement(statement) for statement in statements)
+
+    def _stride(self, index: Index) -> int | None:
+        is_indirect = any(var in self.varying and var is not self.axis for var in index.vars)
+        return None if is_indirect else index.stride(self.axis)
+
+    def _statement(self, statement: Statement) -> float:
+        match statement:
+            case ir.Op():
+                divides = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
+                is_scalar = divides and statement in self.varying and not isinstance(statement.args[1], ir.Const)
+                return self._by_lane(op_cost(statement)) if is_scalar else op_cost(statement)
+            case ir.Load():
+                stride = self._stride(statement.index)
+                if stride is None:
+                    return self._by_lane(2) + 3 * len(statement.index.divisions())
+                return {0: 1, 1: 1, -1: 2, 2: 3}.get(stride) or self._by_lane(1) + 1
+            case ir.Store():
+                return self._store(statement.index)
+            case ir.Accumulate():
+                is_apart = all(self._stride(index) for index in statement.indices)
+                return 3 * sum(map(self._store, statement.indices)) if is_apart else _NEVER
+            case ir.Map():
+                # Lanes outside a loop that accumulates would change the order in which updates meet.
+                is_ordered = any(isinstance(inner, ir.Accumulate) for inner in walk(statement.body))
+                body = self.cost(statement.body) + len(statement.reductions) + _LOOP_STEP
+                return _NEVER if is_ordered else extent(statement.axes) * body
+            case ir.For():
+                if statement.through_memory or (statement.limit and self._stride(statement.limit) != 0):
+                    return _NEVER
+                return statement.axis.extent * (self.cost(statement.body) + _LOOP_STEP)
+            case ir.If() | ir.While() | ir.Sort():
+                return _NEVER
+        return 1
+
+    def _store(self, index: Index) -> float:
+        stride = self._stride(index)
+        if stride == 0:
+            return _NEVER  # a local, which each iteration wants for itself
+        return {1: 1, -1: 2}.get(stride or 0) or self._by_lane(2)
+
+    def _by_lane(self, cost: int) -> int:
+        self.has_scalar_work = True
+        return cost * self.lanes

@@ -1,0 +1,79 @@
+"""Reduces several distant rows at once, in a matrix that comes from memory.
+
+A prefetcher stops at the end of each page, so one stream of reads leaves a core waiting and several keep it busy.
+The rows of a matrix-vector product also share their loads of the vector.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+from fusewright.ir.graph.dtypes import S64
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import code_size, is_pure, is_straight
+from fusewright.ir.kernel.cloning import Cloner
+from fusewright.ir.kernel.contraction import find_contraction
+from fusewright.ir.kernel.ir import Statement
+from fusewright.options import Target
+from fusewright.passes.schedule.cpu.lanes import LaneChooser
+from fusewright.passes.schedule.dims import ceil_div, dims_of
+
+_STREAMS = 4
+_LEAST_ROWS = 64
+_LIGHT_CODE = 8  # a row that takes more than this for each element waits for arithmetic, and not for memory
+_SHORT_EPILOGUE = 64
+
+
+def interleave_rows(body: list[Statement], target: Target) -> list[Statement]:
+    *before, outer = body
+    if not isinstance(outer, ir.Map) or not (inner := _row_reduction(outer, target)):
+        return body
+    *others, rows = dims_of(outer)
+    apart = ceil_div(rows.extent, _STREAMS)
+    first = Cloner()
+    builder = first.builder
+    first.run(before)
+    axes = [*(ir.axis(dim.extent) for dim in others), ir.axis(apart)]
+    place = outer.body.index(inner)
+    with builder.map(axes):
+        streams = []
+        for number in range(_STREAMS):
+            stream = Cloner(builder)
+            stream.values, stream.variables = dict(first.values), dict(first.variables)
+            row = axes[-1].index + number * apart
+            exists = builder.within(row, rows.extent)
+            if not isinstance(exists, ir.Const):  # past the end, the last row is reduced again and nothing is stored
+                last = ir.const(S64, rows.extent - 1)
+                row = builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), last), row.lo, last.number)
+            for dim, index in zip([*others, rows], [*(axis.index for axis in axes[:-1]), row]):
+                stream.variables.update(dim.at(index))
+            stream.run(outer.body[:place])
+            streams.append((stream, exists))
+        along = [ir.axis(axis.extent) for axis in inner.axes]
+        with builder.map(along) as joined:
+            for stream, _ in streams:
+                stream.variables.update(zip(inner.axes, (axis.index for axis in along)))
+                stream.run(inner.body)
+                stream.add_reductions(inner, joined)
+        for stream, exists in streams:
+            with nullcontext() if isinstance(exists, ir.Const) else builder.when(exists):
+                stream.run(outer.body[place + 1 :])
+    return builder.body
+
+
+def _row_reduction(outer: ir.Map, target: Target) -> ir.Map | None:
+    """The loop's one inner loop, if that does little but read a row of one large matrix."""
+    inner = next((statement for statement in outer.body if not is_pure(statement)), None)
+    if outer.reductions or not isinstance(inner, ir.Map) or not all(map(is_pure, inner.body)):
+        return None
+    around = [statement for statement in outer.body if statement is not inner]
+    if not is_straight(around) or any(isinstance(statement, ir.Accumulate) for statement in around):
+        return None
+    if code_size(inner.body) > _LIGHT_CODE or code_size(around) > _SHORT_EPILOGUE or find_contraction(outer):
+        return None
+    rows = dims_of(outer)[-1]
+    streamed = [load for load in inner.body if isinstance(load, ir.Load) and rows.axis in load.index.vars]
+    if len(streamed) != 1 or streamed[0].buffer.byte_size <= target.level2_bytes or rows.extent < _LEAST_ROWS:
+        return None
+    reads_along = streamed[0].index.stride(inner.axes[-1]) == 1
+    return inner if reads_along and LaneChooser(target).choose(outer).along is None else None

@@ -1,0 +1,146 @@
+"""Transposes squares of values in registers, so that an array is read along one axis and used along another."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from fusewright.ir.graph.dtypes import S64
+from fusewright.ir.indexing import ZERO, Index
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import is_pure
+from fusewright.ir.kernel.builder import Builder
+from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.schedule.cpu.looping import in_last
+from fusewright.passes.schedule.dims import Dim, ceil_div, even_block
+from fusewright.passes.schedule.serial import Serial
+
+if TYPE_CHECKING:
+    from fusewright.passes.schedule.cpu.scheduler import Scheduler
+
+_SMALLEST_SIDE, _LARGEST_SIDE = 4, 16
+_CACHE_LINE = 64
+_RUN_BYTES = 128  # that a tile takes from each distant place
+_LARGE_BYTES = 1 << 15
+_CLOSE_STEPS = (1, 2)  # the parts of complex numbers alternate
+_MOST_LOADS = 4
+
+
+def square_side(*extents: int) -> int:
+    """That of the largest square that fits them all, or 0 if none would save anything."""
+    side = 1 << min(_LARGEST_SIDE, *extents).bit_length() - 1
+    return side if side >= _SMALLEST_SIDE else 0
+
+
+def transposed(builder: Builder, vectors: Sequence[Value], lane: Index) -> list[Value]:
+    """As many vectors as there are lanes. Each round swaps one bit of a vector's number with that bit of a lane's."""
+    vectors, dtype = list(vectors), vectors[0].dtype
+    for distance in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
+        stays = builder.within(lane % (2 * distance), distance)
+        for number in (number for number in range(len(vectors)) if not number & distance):
+            low, high = vectors[number], vectors[number + distance]
+            vectors[number] = builder.op("select", dtype, stays, low, builder.shuffle(high, distance))
+            vectors[number + distance] = builder.op("select", dtype, stays, builder.shuffle(low, distance), high)
+    return vectors
+
+
+def moved_back(builder: Builder, first: Index, size: int, extent: int) -> Index:
+    """Where a block that should begin at `first`, a multiple of its size, has to begin so as not to pass the end."""
+    if not extent % size:
+        return first
+    highest = ir.const(S64, extent - size)
+    return builder.bind(builder.op("minimum", S64, builder.index_value(first, S64), highest), 0, highest.number)
+
+
+@contextmanager
+def covering(builder: Builder, size: int, extent: int) -> Iterator[Index]:
+    """A loop over the starts of whole blocks, of which the last two may overlap."""
+    with Serial(builder).counting(ceil_div(extent, size)) as number:
+        yield moved_back(builder, number * size, size, extent)
+
+
+class Crossing(NamedTuple):
+    """A loop in which some access walks closely `down` one dim while its lanes, `along` another, are far apart.
+
+    It goes tile by tile. Each of `loads` is first transposed into a tile of its own, in squares of this `side`.
+    """
+
+    loop: ir.Map
+    along: Dim
+    down: Dim
+    side: int
+    loads: list[ir.Load]
+    height: int
+
+    def write(self, scheduler: Scheduler, others: Sequence[Dim], width: int, outer: Serial) -> None:
+        along, down, builder = self.along, self.down, scheduler.builder
+        steps, rest = divmod(along.extent, width)
+        extents = [ceil_div(dim.extent, self.height) if dim is down else dim.extent for dim in others]
+        each = even_block(steps, ceil_div(steps * math.prod(extents), outer.wanted))
+        with outer.over([*extents, ceil_div(steps, each)]) as (*position, block):
+            scheduler.set(others, position)
+            top = position[others.index(down)] * self.height
+            with Serial(builder).counting(each, steps - block * each) as step:
+                self._tile(scheduler, top, (block * each + step) * width, width)
+            if rest:
+                with in_last(builder, block, ceil_div(steps, each)):
+                    self._tile(scheduler, top, ZERO + steps * width, rest)
+
+    def _tile(self, scheduler: Scheduler, top: Index, left: Index, width: int) -> None:
+        builder, dims = scheduler.builder, [self.down, self.along]
+        start = moved_back(builder, top, self.height, self.down.extent)
+        tiles = {load: Buffer(load.dtype, self.height * width, "tile") for load in self.loads if width >= self.side}
+
+        def square(loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            for load, tile in tiles.items():
+                vectors = []
+                for number in range(self.side):
+                    scheduler.set(dims, [start + row + lane, left + column + number])
+                    vectors.append(builder.load(*scheduler.address(load.buffer, load.index)))
+                for number, vector in enumerate(transposed(builder, vectors, lane)):
+                    builder.store(tile, (row + number) * width + column + lane, vector)
+
+        def rows(loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            with Serial(builder).counting(self.height, self.down.extent - top) as number:
+                scheduler.set(dims, [top + number, left + lane])
+                for load, tile in tiles.items():
+                    scheduler.values[load] = builder.load(tile, (top - start + number) * width + lane)
+                scheduler.run(statement for statement in self.loop.body if statement not in tiles)
+
+        if tiles:
+            with covering(builder, self.side, width) as column, covering(builder, self.side, self.height) as row:
+                scheduler.in_lanes(self.side, square)
+        scheduler.in_lanes(width, rows, has_scalar_work=not tiles)
+
+    @property
+    def is_whole(self) -> bool:
+        """With the tiles in place, is every access a vector's?"""
+        accesses = [s for s in self.loop.body if isinstance(s, ir.Load | ir.Store) and s not in self.loads]
+        return all(access.index.stride(self.along.axis) in (0, *_CLOSE_STEPS) for access in accesses)
+
+
+def find_crossing(loop: ir.Map, along: Dim, others: Sequence[Dim], vector_bytes: int) -> Crossing | None:
+    if not all(is_pure(statement) or isinstance(statement, ir.Store) for statement in loop.body):
+        return None
+    far = [s for s in loop.body if isinstance(s, ir.Load | ir.Store) and _is_far(s, along)]
+    for access, down in itertools.product(far, others):
+        if access.index.stride(down.axis) in _CLOSE_STEPS:
+            unknown = {s.var for s in loop.body if isinstance(s, ir.Bind)}
+            written = {s.buffer for s in loop.body if isinstance(s, ir.Store)}
+            loads = [s for s in far if isinstance(s, ir.Load) and not s.guarded and s.buffer not in written]
+            loads = [s for s in loads if s.index.stride(down.axis) in _CLOSE_STEPS and unknown.isdisjoint(s.index.vars)]
+            itemsize = access.buffer.dtype.itemsize
+            side = square_side(along.extent, down.extent, vector_bytes // itemsize)
+            height = min(down.extent, _RUN_BYTES // itemsize)
+            return Crossing(loop, along, down, side, loads[:_MOST_LOADS] if side else [], height)
+    return None
+
+
+def _is_far(access: ir.Load | ir.Store, along: Dim) -> bool:
+    step = abs(access.index.stride(along.axis) or 0) * access.buffer.dtype.itemsize
+    return step >= _CACHE_LINE and access.buffer.byte_size > _LARGE_BYTES

@@ -1,0 +1,213 @@
+"""The ranks of one communicator, which take the same steps in the same order: each a compilation or a call.
+
+No wait is for ever. A rank that waits reads its notes, and raises if another has failed, exited or gone another way.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from fusewright.errors import Error
+from fusewright.runtime.mpi import ending
+from fusewright.runtime.mpi.cores import share_machine
+from fusewright.runtime.mpi.notes import Kind, Mailbox, Note
+
+T = TypeVar("T")
+
+LOOK_SECONDS = 0.02  # between looks at the notes
+_EAGER_SECONDS = 0.002  # after this, a rank that waits for another's compilation sleeps between tests
+_LONG_SECONDS = 1.0
+
+
+class Team:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        """All ranks make it together. It works on copies of the communicator, so the user's messages are safe."""
+        self.rank, self.size = comm.rank, comm.size
+        self.epoch = 0  # a failure may leave messages in flight, so each is followed by new communicators
+        self._lock = threading.RLock()
+        self.step, self._doing = 0, ""
+        self._met = 0  # the step in which the ranks last met
+        self._failure: str | None = None  # of this rank, since the ranks last met
+        self._broken: str | None = None
+        self._known: str | None = None
+        self._notes: list[Note] = []
+        self._slow: tuple[int, float] | None = None  # the step that was last seen waiting, and when to say so
+        self._unfinished: list[MPI.Request] = []  # they hold the buffers that MPI may yet write to
+        self._mailbox: Mailbox | None = None
+        ending.enrol(self)
+        self.comm, request = comm.Idup()
+        self.wait(request, in_call=False)
+        self.comm.Set_errhandler(MPI.ERRORS_RETURN)
+        self._mailbox = Mailbox(self.comm)
+        self.machine = share_machine(self.comm)
+
+    @staticmethod
+    def of(comm: MPI.Intracomm) -> Team:
+        if (team := comm.Get_attr(_keyval())) is None:
+            comm.Set_attr(_keyval(), team := Team(comm))
+        assert isinstance(team, Team)
+        return team
+
+    @contextmanager
+    def meeting(self, doing: str) -> Iterator[None]:
+        """A step in which the ranks only `share` values and come to an `agreement`."""
+        with self._lock:
+            self.step, self._doing = self.step + 1, doing
+            self._meet()
+            try:
+                yield
+            except BaseException as error:
+                if not isinstance(error, Exception):  # the others cannot know how far this rank had come
+                    self.break_off(error)
+                raise
+
+    @contextmanager
+    def agreement(self) -> Iterator[None]:
+        """If what is inside fails on any rank, it raises on all."""
+        try:
+            yield
+        except Exception as error:
+            self.share(ending.describe(error))
+            raise
+        for rank, failure in enumerate(self.share(None)):
+            if failure is not None:
+                raise self._relayed(f"rank {rank} failed: {failure}")
+
+    def share(self, value: Any) -> list[Any]:
+        """Every rank's value, as JSON carries it."""
+        own = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        sizes = np.empty(self.size, np.int64)
+        try:
+            self.wait(self.comm.Iallgather(np.array([own.size], np.int64), sizes), in_call=False)
+            joined = np.empty(sizes.sum(), np.uint8)
+            self.wait(self.comm.Iallgatherv(own, (joined, sizes.tolist())), in_call=False)
+        except BaseException as error:
+            self.break_off(error)
+            raise
+        return [json.loads(part.tobytes()) for part in np.split(joined, sizes.cumsum()[:-1])]
+
+    def call(self, doing: str, epoch: int, reconnect: Callable[[], None], function: Callable[..., T], *args: Any) -> T:
+        """A step in which a program runs. Unless a rank has failed since `epoch`, the ranks do not meet before it."""
+        with self._lock:
+            self.step, self._doing = self.step + 1, doing
+            if self._failure or self._broken or epoch != self.epoch:
+                self._meet()
+                reconnect()
+            try:
+                return function(*args)
+            except BaseException as error:
+                self._failure = ending.describe(error)
+                if not self.is_relayed(error):
+                    self._tell_all(Kind.FAILED, f"rank {self.rank} failed: {self._failure}")
+                raise
+
+    def wait(self, *requests: MPI.Request, in_call: bool = True) -> None:
+        start = looked = time.monotonic()
+        try:
+            while not MPI.Request.Testall(requests):
+                now = time.monotonic()
+                if in_call or now - start < _EAGER_SECONDS:
+                    os.sched_yield()
+                else:
+                    time.sleep(_EAGER_SECONDS)
+                if now - looked > LOOK_SECONDS:
+                    looked = now
+                    self.look(in_call)
+        except BaseException:
+            self._unfinished += requests
+            raise
+
+    def look(self, in_call: bool = True) -> None:
+        """Raise if the wait that this rank is in cannot end."""
+        if self._mailbox is None:
+            return
+        self._notes = [note for note in (*self._notes, *self._mailbox.collect()) if self._still_counts(note)]
+        for kind, rank, step, text in self._notes:
+            if kind is Kind.BROKEN:
+                self._broken = text
+                raise self._relayed(text)
+            if kind is Kind.FAILED and in_call and step == self.step:
+                raise self._relayed(text)
+            if kind is Kind.FAILED and in_call and step < self.step:  # this rank went on from a call that failed
+                self._give_up(text)
+            if kind is Kind.WAITING and step == self.step and text != self._doing:
+                self._give_up(_diverged((rank, text), (self.rank, self._doing)))
+        if (farewell := self._mailbox.farewell()) and farewell.steps < self.step:
+            self._give_up(f"rank {farewell.rank} has exited, while rank {self.rank} is {self._doing}")
+        now = time.monotonic()
+        if not self._slow or self._slow[0] != self.step:
+            self._slow = self.step, now + _LONG_SECONDS
+        elif now > self._slow[1]:
+            self._slow = self.step, float("inf")
+            self._mailbox.tell_next(Note(Kind.WAITING, self.rank, self.step, self._doing))
+
+    def break_off(self, error: BaseException) -> None:
+        """This rank takes no more steps, and so neither can the others."""
+        if self._broken is None:
+            self._broken = (
+                str(error) if self.is_relayed(error) else f"rank {self.rank} failed: {ending.describe(error)}"
+            )
+            self._tell_all(Kind.BROKEN, self._broken)
+
+    def leave(self) -> None:
+        if self._mailbox:
+            self._mailbox.close(self.step - bool(self._failure))
+            self._mailbox = None
+
+    def _still_counts(self, note: Note) -> bool:
+        if note.kind is Kind.FAILED:
+            return note.step >= self._met
+        return note.kind is Kind.BROKEN or note.step >= self.step
+
+    def _meet(self) -> None:
+        """Make sure that all ranks are at this step, and start afresh if one has failed."""
+        if self._broken:
+            raise self._relayed(f"the ranks can no longer work together, because {self._broken}")
+        states = self.share((self.step, self._doing, self._failure))
+        failures = [f"rank {rank} failed: {state[2]}" for rank, state in enumerate(states) if state[2]]
+        for rank, (step, doing, _) in enumerate(states):
+            if step != states[0][0]:
+                self._broken = ", since ".join(["the ranks have made different numbers of calls", *failures[:1]])
+            elif doing != states[0][1]:
+                self._broken = _diverged((0, states[0][1]), (rank, doing))
+            if self._broken:
+                raise self._relayed(self._broken)
+        self.epoch += bool(failures)
+        self._met, self._failure, self._known = self.step, None, None
+
+    def _give_up(self, cause: str) -> NoReturn:
+        self._broken = cause
+        self._tell_all(Kind.BROKEN, cause)
+        raise self._relayed(cause)
+
+    def _relayed(self, cause: str) -> Error:
+        """An error of which every rank has been told already."""
+        self._known = cause
+        return Error(cause)
+
+    def is_relayed(self, error: BaseException) -> bool:
+        return isinstance(error, Error) and error.cause == self._known
+
+    def _tell_all(self, kind: Kind, text: str) -> None:
+        if self._mailbox:
+            self._mailbox.tell_all(Note(kind, self.rank, self.step, text))
+
+
+def _diverged(*ranks: tuple[int, str]) -> str:
+    first, second = (f"rank {rank} is {doing}" for rank, doing in sorted(ranks))
+    return f"{first}, but {second}; all ranks must make the same calls, with arguments of the same shapes"
+
+
+@functools.cache
+def _keyval() -> int:
+    return MPI.Comm.Create_keyval()

@@ -1,0 +1,23 @@
+"""The list of commands, in the order of `--help`."""
+
+from __future__ import annotations
+
+import typer
+
+from fusewright.tools.cli import cache, devices, explain, export, programs, spirv
+
+app = typer.Typer(
+    help="Compile and run tensor programs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(programs.run)
+app.command("compile")(programs.compile_)
+app.command()(explain.explain)
+app.command()(programs.bench)
+app.command()(export.export)
+app.command()(devices.devices)
+app.add_typer(cache.app, name="cache")
+app.add_typer(spirv.app, name="spirv")

@@ -1,0 +1,54 @@
+"""The `explain` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fusewright.tools.cli.files import write_file
+from fusewright.tools.cli.parameters import (
+    CompileOptions,
+    File,
+    Inputs,
+    MoreInputs,
+    Seed,
+    compile_program,
+    input_files,
+    read_program,
+    with_compile_flags,
+)
+from fusewright.tools.cli.progress import progress
+
+
+@with_compile_flags
+def explain(
+    options: CompileOptions,
+    file: File,
+    more_inputs: MoreInputs = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Run the program, and time each kernel.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="OUT", help="Write a page in place of the tables.")] = None,
+    inputs: Inputs = None,
+    seed: Seed = 0,
+    donate: Annotated[list[int] | None, typer.Option(metavar="N", min=0, help="Donate argument N; repeatable.")] = None,
+) -> None:
+    """List a program's kernels, copies, refused fusions and memory."""
+    from fusewright.tools.cli import arrays
+
+    files = input_files(inputs, more_inputs)
+    if files and not profile:
+        raise typer.BadParameter("--input is for --profile, without which nothing runs")
+    if as_json and str(html) == "-":
+        raise typer.BadParameter("--json and --html - would both write to standard output")
+    module = read_program(file)
+    executable = compile_program(module, donate=donate or (), **options)
+    with progress("Timing" if profile else "Explaining"):
+        report = executable.profile(*arrays.arguments(module.entry, files, seed)) if profile else executable.explain()
+    if html:
+        with progress("Writing"):
+            page = report.to_html()
+        write_file(html, page.encode())
+    if as_json or not html:
+        print(report.to_json() if as_json else report)

@@ -1,0 +1,90 @@
+"""What the commands that take a tensor program have in common: their parameters, and compiling it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fusewright.tools.cli.progress import progress
+
+if TYPE_CHECKING:
+    from fusewright.api.executable import Executable
+    from fusewright.ir.graph.instructions import Module
+
+Command = Callable[..., None]
+CompileOptions = dict[str, Any]  # for `fw.compile`
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The program's text; - is standard input.")]
+MoreInputs = Annotated[list[Path] | None, typer.Argument(metavar="", hidden=True)]
+Inputs = Annotated[
+    list[Path] | None,
+    typer.Option("--input", "-i", metavar="A.npy|ALL.npz ...", help="The arguments, in order. Without, random ones."),
+]
+Seed = Annotated[int, typer.Option(min=0, help="For the random arguments.")]
+
+_TargetName = Annotated[str, typer.Option(help="cpu, cuda, cuda-sim, vulkan, or interpreter for the NumPy reference.")]
+_Arch = Annotated[str | None, typer.Option(help="An LLVM processor name, such as sm_90. Without, this machine.")]
+Ftz = Annotated[bool, typer.Option("--ftz", help="Flush subnormal floats to zero.")]
+Contract = Annotated[bool, typer.Option(help="Let a multiply and an add round once.")]
+_Threads = Annotated[int | None, typer.Option(min=1, help="Without, the cores that this process may use.")]
+_MaxUnroll = Annotated[
+    int | None, typer.Option(min=1, help="Most elements for one GPU thread. Without, 16 bytes' worth.")
+]
+_Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU's f32 dots use TF32.")]
+_Device = Annotated[int | None, typer.Option(min=0, help="Which GPU, as `fusewright devices` numbers them.")]
+_UseCache = Annotated[bool, typer.Option(help="Look for compiled code on disk, and keep it there.")]
+
+_FLAGS = {
+    "target": (_TargetName, "cpu"),
+    "arch": (_Arch, None),
+    "ftz": (Ftz, False),
+    "contract": (Contract, True),
+    "threads": (_Threads, None),
+    "max_unroll": (_MaxUnroll, None),
+    "tf32": (_Tf32, False),
+    "device": (_Device, None),
+    "cache": (_UseCache, True),
+}
+
+
+def with_compile_flags(command: Command) -> Command:
+    """Give the command a flag for each of the compiler's options. It gets them together, as its first argument."""
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    flags = [inspect.Parameter(name, keyword, annotation=kind, default=value) for name, (kind, value) in _FLAGS.items()]
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        command({name: given.pop(name) for name in _FLAGS}, **given)
+
+    gathering.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    return gathering
+
+
+def input_files(inputs: list[Path] | None, more: list[Path] | None) -> list[Path]:
+    """The parser gives an option one value, so those after the first of `--input` arrive as arguments."""
+    if more and len(inputs or ()) != 1:
+        raise typer.BadParameter(f"unexpected argument '{more[0]}'; arguments' files follow one --input")
+    return [*(inputs or ()), *(more or ())]
+
+
+def read_program(file: Path) -> Module:
+    from fusewright.frontend.parsing import parse_named
+
+    source, name = (sys.stdin.buffer.read(), "<stdin>") if str(file) == "-" else (file, None)
+    with progress("Reading"):
+        return parse_named(source, name)
+
+
+def compile_program(module: Module, **options: Any) -> Executable:
+    from fusewright.api.compiling import compile
+
+    with progress("Compiling"):
+        return compile(module, **options)

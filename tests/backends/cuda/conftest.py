@@ -1,0 +1,3 @@
+from backends.gpu.targets import CUDA, fixtures
+
+target, client = fixtures(CUDA)

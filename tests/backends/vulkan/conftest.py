@@ -1,0 +1,3 @@
+from backends.gpu.targets import VULKAN, fixtures
+
+target, client = fixtures(VULKAN)

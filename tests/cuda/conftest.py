@@ -1,3 +1,0 @@
-from gpu.targets import CUDA, fixtures
-
-target, client = fixtures(CUDA)

@@ -1,3 +1,0 @@
-from gpu.targets import CUDA, VULKAN, fixtures
-
-target, client = fixtures(CUDA + VULKAN)

@@ -1,0 +1,136 @@
+"""Exported code, called from C: on this machine, and for AArch64 under an emulator."""
+
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+from fusewright.ir.graph.dtypes import BY_NAME, TOKEN
+from fusewright.runtime.arguments import leaves_of
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+ROW_SUMS = """
+add { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT c = s32[] add(a, b) }
+ENTRY main {
+  x = s32[512,1024] parameter(0)
+  zero = s32[] constant(0)
+  ROOT sums = s32[512] reduce(x, zero), dimensions={1}, to_apply=add
+}
+"""
+
+
+def interpret(module, *args, **options):
+    return leaves_of([fw.compile(module, target="interpreter", **options)(*args)])
+
+
+def random_floats(module):
+    random = np.random.default_rng(0)
+    return [random.uniform(-1, 1, each.shape.dims).astype(each.shape.dtype.numpy) for each in module.entry.parameters]
+
+
+def test_the_example_program(machine):
+    module = fw.parse(EXAMPLES / "attention.hlo")
+    machine.export(module, "attention.o")
+    machine.build("-Wall", "-Wextra", "-Werror", "-I.", EXAMPLES / "call_attention.c", "attention.o", "-o", "example")
+    args = [np.sin(pace * np.arange(16 * 128 * 64)).astype("f4").reshape(16, 128, 64) for pace in (0.1, 0.11, 0.001)]
+    printed = np.array(machine.execute("example").split(), float)
+    np.testing.assert_allclose(printed, interpret(module, *args)[0][:, 0, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "threads"), [("mlp_train_step", 3), ("pendulum", 1)])
+def test_the_bits_are_those_of_a_call_from_python(native, name, threads):
+    module = fw.parse(EXAMPLES / f"{name}.hlo")
+    args = random_floats(module)
+    for got, want in zip(
+        native.run(module, args, threads=threads), leaves_of([fw.compile(module)(*args)]), strict=True
+    ):
+        assert got.tobytes() == want.tobytes()
+
+
+def test_every_type_converts_with_no_help_from_a_compilers_runtime(machine):
+    b, dtypes = fw.Builder("types"), [dtype.name for dtype in BY_NAME.values() if dtype is not TOKEN]
+    x, n = b.parameter("f64[19]"), b.parameter("u64[19]")
+    narrowed = [b.convert(x, dtype) for dtype in dtypes]
+    results = [*narrowed, *(b.convert(each, "f32") for each in narrowed), b.convert(n, "f16"), b.convert(n, "f32")]
+    results += [b.mulhi(n, n), b.divide(n, b.popcnt(n)), b.power(n, n), b.round_nearest_even(x), b.floor(x)]
+    module = b.build(b.tuple(*results))
+    args = [np.linspace(0.25, 6.5, 19), np.random.default_rng(0).integers(0, 2**64, 19, dtype="u8")]
+    for got, want in zip(machine.run(module, args, arch="generic"), interpret(module, *args), strict=True):
+        assert got.tobytes() == want.tobytes(), want.dtype
+
+
+def test_tuples_layouts_constants_tokens_and_empty_arrays(machine):
+    module = fw.parse("""
+        ENTRY main {
+          pair = (f32[2,3]{0,1}, (token[], s8[0])) parameter(0)
+          unused = pred[] parameter(1)
+          x = f32[2,3]{0,1} get-tuple-element(pair), index=0
+          rest = (token[], s8[0]) get-tuple-element(pair), index=1
+          weights = f32[2,3] constant({{1, 2, 3}, {4, 5, -0.0}})
+          y = f32[2,3]{0,1} multiply(x, weights)
+          ROOT all = (f32[2,3]{0,1}, (token[], s8[0]), f32[2,3]{0,1}, f32[2,3], f32[2,3]{0,1})
+            tuple(y, rest, x, weights, y)
+        }""")
+    x, nothing, weights = np.arange(6, dtype="f4").reshape(2, 3), np.empty(0, "i1"), np.array([[1, 2, 3], [4, 5, 0]])
+    got = machine.run(module, [x, nothing, nothing, np.array(True)])
+    for result, want in zip(got, [x * weights, nothing, nothing, x, weights, x * weights], strict=True):
+        np.testing.assert_array_equal(result, want)
+
+
+def test_large_constants(native):
+    b, weights = fw.Builder("weighted"), np.random.default_rng(0).integers(0, 256, (2, 1000003), dtype="u1")
+    module = b.build(b.xor(b.add(b.parameter("u8[1000003]"), b.constant(weights[0])), b.constant(weights[1])))
+    np.testing.assert_array_equal(native.run(module, [weights[1]])[0], (weights[1] + weights[0]) ^ weights[1])
+
+
+@pytest.mark.parametrize("ftz", [False, True])
+def test_subnormals_are_flushed_only_if_asked_and_on_every_thread(machine, ftz):
+    module = fw.parse("ENTRY m { x = f32[1000000] parameter(0)  ROOT y = f32[1000000] add(x, x) }")
+    x = np.full(1000000, 1e-40, "f4")
+    np.testing.assert_array_equal(machine.run(module, [x], ftz=ftz, threads=3)[0], 0 * x if ftz else x + x)
+
+
+@pytest.mark.parametrize("machine", ["aarch64"], indirect=True)
+@pytest.mark.parametrize(("arch", "cpu"), [(None, "cortex-a53"), ("neoverse-v2", "max")])
+def test_code_for_a_processor_runs_on_that_one(machine, arch, cpu):
+    if platform.machine() == "aarch64":
+        pytest.skip("only an emulator can be any processor")
+    module = fw.parse(EXAMPLES / "mlp_train_step.hlo")
+    args = random_floats(module)
+    for got, want in zip(machine.run(module, args, cpu, arch=arch, threads=2), interpret(module, *args), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("machine", "threads"), [(None, 1), (None, 4), ("aarch64", 4)], indirect=["machine"])
+def test_several_callers_unloading_fork_and_exit(machine, threads):
+    machine.export(fw.parse(ROW_SUMS), "model.so", threads=threads)
+    machine.build("-O1", "-I.", Path(__file__).with_name("lifetimes.c"), "-o", "lifetimes")
+    for use in ("callers", "unloading", "exit", *["fork"] * (not machine.emulator)):  # QEMU cannot fork with threads
+        machine.execute("lifetimes", use, machine.folder / "model.so", threads)
+
+
+@pytest.mark.parametrize("suffix", [".o", ".so"])
+def test_two_models_in_one_program_and_from_a_static_constructor(native, suffix):
+    for name, opcode in (("twice", "add"), ("square", "multiply")):
+        module = fw.parse(f"ENTRY m {{ x = f32[1000000] parameter(0)  ROOT y = f32[1000000] {opcode}(x, x) }}")
+        native.export(module, name + suffix, threads=2)
+    (native.folder / "both.c").write_text("""
+        #include <stdio.h>
+        #include "twice.h"
+        #include "square.h"
+        #include "twice.h"
+        static float x[twice_ARG0_ELEMENTS], y[twice_RESULT0_ELEMENTS];
+        static char scratch[twice_SCRATCH_BYTES + square_SCRATCH_BYTES];
+        static void step(void) {
+          if (twice_run(&(const void *){x}, &(void *){y}, scratch)) puts("failed");
+          if (square_run(&(const void *){y}, &(void *){x}, scratch + 1)) puts("failed");
+          printf("%g\\n", x[999999]);
+        }
+        __attribute__((constructor)) static void before(void) { x[999999] = 1; step(); }
+        __attribute__((destructor)) static void after(void) { step(); }
+        int main(void) { step(); }
+    """)
+    native.build("both.c", *(native.folder / (name + suffix) for name in ("twice", "square")), "-o", "both")
+    assert native.execute("both").split() == [b"4", b"64", b"16384"]

@@ -1,3 +1,0 @@
-from gpu.targets import VULKAN, fixtures
-
-target, client = fixtures(VULKAN)
