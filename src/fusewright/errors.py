@@ -65,6 +65,18 @@ class Error(Exception):
         return f"{message}\n{self.place.excerpt()}" if self.place.source.text else message
 
 
+class InternalError(Error):
+    """A bug in Fusewright, and nothing wrong with the program."""
+
+    def __init__(self, culprit: str, fault: str) -> None:
+        super().__init__(
+            f"internal error in the pass '{culprit}': {fault}\n"
+            "This is a bug in Fusewright. Please report it, with the program and the options."
+        )
+        self.args = culprit, fault  # from which it is unpickled
+        self.culprit = culprit
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A clause to end a message about a misspelt name, or nothing if no known name is close."""
     close = difflib.get_close_matches(word, list(known), n=1)

@@ -25,6 +25,7 @@ class Options:
     donate: tuple[int, ...] = ()
     device: int | None = None
     cache: bool = True
+    without: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("ftz", "contract", "tf32", "cache"):
@@ -38,6 +39,7 @@ class Options:
         if self.device is not None and (type(self.device) is not int or self.device < 0):
             raise Error(f"device must be the number of a GPU, counted from 0, not {self.device!r}")
         object.__setattr__(self, "donate", _positions(self.donate))
+        object.__setattr__(self, "without", _names(self.without))
 
 
 def _positions(donate: Any) -> tuple[int, ...]:
@@ -45,6 +47,13 @@ def _positions(donate: Any) -> tuple[int, ...]:
     if not all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 0 for n in listed):
         raise Error(f"donate must be the positions of arguments, counted from 0, not {donate!r}")
     return tuple(sorted(set(map(int, listed))))
+
+
+def _names(without: Any) -> tuple[str, ...]:
+    listed = list(without) if isinstance(without, Iterable) and not isinstance(without, str) else [without]
+    if not all(isinstance(name, str) for name in listed):
+        raise Error(f"without must be the names of passes, not {without!r}")
+    return tuple(sorted(set(listed)))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def compile(
     device: int | None = None,
     comm: Any = None,
     cache: bool = True,
+    without: str | Iterable[str] = (),
 ) -> Executable:
     """Compile a program, with the target's default client.
 
@@ -40,6 +41,7 @@ def compile(
     device: which GPU, counted from 0.
     comm: an mpi4py communicator, each rank of which is one device. All its ranks compile together.
     cache: look for the code on disk, and keep it there.
+    without: optional passes to leave out, by the names that `fusewright passes` lists, or "all".
     """
     expect_ranks(comm)
     client = Client.default(target)
@@ -55,4 +57,5 @@ def compile(
         device=device,
         comm=comm,
         cache=cache,
+        without=without,
     )

@@ -21,7 +21,8 @@ from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
     from fusewright.api.report.records import Report
-    from fusewright.backends.device import Compilation, Device
+    from fusewright.backends.device import Device
+    from fusewright.passes.pipeline import Compilation
 
 
 class Executable:

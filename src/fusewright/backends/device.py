@@ -7,30 +7,18 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from fusewright.ir.graph.instructions import Module
-    from fusewright.ir.program.steps import Program
-    from fusewright.passes.lower.dataflow import Dataflow
+    from fusewright.passes.driver import Watch
+    from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
     from fusewright.runtime.feeds import Feeds
-
-
-class Compilation(Protocol):
-    normalized: Module
-    dataflow: Dataflow
-    program: Program
-    arena_bytes: int
-
-    def emit(self, stage: str) -> str:
-        """The text of one of the device's own stages."""
-
-    def binary(self) -> Binary: ...
 
 
 class Device(Protocol):
     stages: tuple[str, ...]  # those after "hlo" and "loops"
     identity: str  # all that the code depends on, beside the program, the options and our own source
 
-    def compile(self, module: Module) -> Compilation: ...
+    def compile(self, module: Module, watch: Watch | None = None) -> Compilation: ...
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.

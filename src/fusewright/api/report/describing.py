@@ -14,7 +14,6 @@ from fusewright.api.report.refusals import refused_fusions
 from fusewright.api.report.sources import Sources
 from fusewright.api.report.traffic import Traffic, launch_traffic
 from fusewright.api.report.work import UNKNOWN, Work, gemm_sizes, node_work, statements_work
-from fusewright.backends.device import Compilation
 from fusewright.ir import lapack
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import splat
@@ -27,6 +26,7 @@ from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Sw
 from fusewright.passes.lower.dataflow import BranchNode, KernelNode, LoopNode, Node, Region
 from fusewright.passes.lower.outline import Outline
 from fusewright.passes.memory.copies import REASONS
+from fusewright.passes.pipeline import Compilation
 
 Writers = dict[Buffer, tuple[int, ...]]  # the steps that may have written each buffer last
 

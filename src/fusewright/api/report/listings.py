@@ -6,11 +6,11 @@ import re
 
 from fusewright.api.report.records import Listing
 from fusewright.api.report.work import does_work
-from fusewright.backends.device import Compilation
 from fusewright.ir.graph.instructions import Computation, Instruction, Module
 from fusewright.ir.kernel.printer import print_kernel
 from fusewright.ir.program.steps import HostCall, Launch, walk
 from fusewright.passes.lower.outline import Outline
+from fusewright.passes.pipeline import Compilation
 
 _LONGEST_LINE = 600  # a constant may have millions of elements
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from fusewright.api.report.records import Memory, Temporary
 from fusewright.api.report.work import does_work
-from fusewright.backends.device import Compilation
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.steps import walk
 from fusewright.passes.memory.arena import lifetimes, plan_arena
+from fusewright.passes.pipeline import Compilation
 
 
 def memory_plan(compilation: Compilation) -> Memory:

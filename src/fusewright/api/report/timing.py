@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from fusewright.api.report.records import Limits, Profile, Report, Step, Timing
 from fusewright.api.report.work import does_work
-from fusewright.backends.device import Compilation
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.program.steps import walk
+from fusewright.passes.pipeline import Compilation
 
 Run = Callable[[], list[tuple[float, int]]]  # runs the program once, as `Device.load_timed` says
 

@@ -1,4 +1,4 @@
-"""The passes that take a module to the CPU, in their order."""
+"""A module as LLVM IR and machine code."""
 
 from __future__ import annotations
 
@@ -8,33 +8,20 @@ from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.units import split
 from fusewright.ir.graph.instructions import Module
 from fusewright.options import Options
-from fusewright.passes.lower.regions import lower
+from fusewright.passes import pipeline
+from fusewright.passes.driver import Watch, run_passes
 from fusewright.passes.memory.arena import pack_constants
-from fusewright.passes.memory.assignment import assign
-from fusewright.passes.memory.copies import launch_large_copies
-from fusewright.passes.rewrites import normalize
-from fusewright.passes.schedule.cpu import schedule
-from fusewright.passes.schedule.launches import schedule_program
-from fusewright.passes.schedule.small_loops import fuse_small_loops
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.donation import donated_leaves
 
 
-class Compilation:
-    """Everything up to LLVM's text. It is large, so an executable makes it again when asked to explain itself."""
-
-    def __init__(self, module: Module, options: Options, processor: Processor) -> None:
-        self.module = module
+class Compilation(pipeline.Compilation):
+    def __init__(self, module: Module, options: Options, processor: Processor, watch: Watch | None = None) -> None:
+        super().__init__(module, options, processor.target)
         self.processor = processor
-        donated = donated_leaves(module.entry, options.donate)
-        self.normalized = normalize(module)
-        self.dataflow = lower(self.normalized, options.contract)
-        self.program = assign(self.dataflow, donated)
-        fuse_small_loops(self.program)
-        if processor.target.threads > 1:
-            launch_large_copies(self.program)
-        schedule_program(self.program, lambda kernel, repeats: schedule(kernel, processor.target, repeats))
-        self.native = write_module(self.program, processor, options.ftz)
+        run_passes(self, watch)
+
+    def write_code(self) -> None:
+        self.native = write_module(self.program, self.processor, self.options.ftz)
         self.arena_bytes = self.native.arena_bytes
 
     def emit(self, stage: str) -> str:

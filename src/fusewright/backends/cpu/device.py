@@ -17,6 +17,7 @@ from fusewright.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
     from fusewright.backends.cpu.compilation import Compilation
+    from fusewright.passes.driver import Watch
 
 
 class Cpu:
@@ -27,10 +28,10 @@ class Cpu:
         self._processor = find_processor(options)
         self.identity = describe(self._processor)
 
-    def compile(self, module: Module) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
         from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
 
-        return Compilation(module, self._options, self._processor)
+        return Compilation(module, self._options, self._processor, watch)
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         return self._refuse if self._processor.obstacle else load(binary, feeds, cache)

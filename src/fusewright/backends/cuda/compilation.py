@@ -9,24 +9,28 @@ from fusewright.backends.gpu.compilation import GpuCompilation
 from fusewright.ir.graph.instructions import Instruction, Module
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.options import Options
+from fusewright.passes.driver import Watch
 from fusewright.passes.schedule.gpu import GpuTarget
 
 _ANY_NVIDIA_GPU = GpuTarget(subgroup_threads=32, group_threads=1024, resident_threads=1 << 18, shared_bytes=48 << 10)
 
 
 class Compilation(GpuCompilation):
-    def __init__(self, module: Module, options: Options, arch: str) -> None:
+    def __init__(self, module: Module, options: Options, arch: str, watch: Watch | None = None) -> None:
         self._arch = arch
-        self._tf32 = options.tf32
-        super().__init__(module, options, _ANY_NVIDIA_GPU)
-        self._kernels = KernelModule(self.program, options)
+        self._gemms: dict[Instruction, Gemm] = {}
+        super().__init__(module, options, _ANY_NVIDIA_GPU, watch)
 
-    def call_libraries(self, normalized: Module) -> Module:
-        self._dots = DotsToCalls(normalized, self._tf32)
-        return self._dots.module
+    def call_libraries(self) -> None:
+        dots = DotsToCalls(self.normalized, self.options.tf32)
+        self.normalized, self._gemms = dots.module, dots.gemms
+
+    def write_code(self) -> None:
+        super().write_code()
+        self._kernels = KernelModule(self.program, self.options)
 
     def library_call(self, instruction: Instruction) -> Gemm | None:
-        return self._dots.gemms.get(instruction)
+        return self._gemms.get(instruction)
 
     def entry(self, kernel: Kernel) -> Entry:
         return self._kernels.entries[kernel]

@@ -15,6 +15,7 @@ from fusewright.options import Options
 
 if TYPE_CHECKING:
     from fusewright.backends.cuda.compilation import Compilation
+    from fusewright.passes.driver import Watch
 
 _NAME_BYTES = 256
 
@@ -51,7 +52,7 @@ class Cuda(GpuDevice):
             self._arch = arch_for(capability) if capability else BASELINE
         self.identity = f"{self._arch} llvmlite {llvmlite.__version__}"
 
-    def compile(self, module: Module) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
         from fusewright.backends.cuda.compilation import Compilation  # code from the cache needs none of the passes
 
-        return Compilation(module, self._options, self._arch)
+        return Compilation(module, self._options, self._arch, watch)

@@ -1,50 +1,35 @@
-"""The passes that take a module to kernels for a GPU, in their order, and the script of steps that runs those."""
+"""A module as kernels for a GPU, and the script of steps that runs those."""
 
 from __future__ import annotations
 
 import itertools
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
 from fusewright.ir.graph.instructions import Instruction, Module
-from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
 from fusewright.options import Options
-from fusewright.passes.lower.regions import lower
+from fusewright.passes.driver import Watch, run_passes
 from fusewright.passes.memory.arena import one_after_another, pack_constants, plan_arena
-from fusewright.passes.memory.assignment import assign
-from fusewright.passes.rewrites import normalize
-from fusewright.passes.schedule.gpu import GPU_RULES, GpuTarget, schedule_for_gpu
+from fusewright.passes.pipeline import Compilation
+from fusewright.passes.schedule.gpu import GpuTarget
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.donation import donated_leaves
 
 
-class GpuCompilation(ABC):
+class GpuCompilation(Compilation):
     """A back end adds its emitter. What it says of its code, kernels and calls must be JSON, which its `Gpu` gets."""
 
-    def __init__(self, module: Module, options: Options, target: GpuTarget) -> None:
-        self._module = module
-        donated = donated_leaves(module.entry, options.donate)
-        self.normalized = self.call_libraries(normalize(module, GPU_RULES))
-        self.dataflow = lower(self.normalized, options.contract)
-        self.program = assign(self.dataflow, donated)
-        loops = (step for step in walk(self.program.steps) if isinstance(step, Loop))
-        self.trip_counts = {loop: trip_count(loop.instruction) for loop in loops}  # a schedule adds loops of its own
-        schedule_for_gpu(self.program, replace(target, max_unroll=options.max_unroll))
-        self.fit_to_device()
+    def __init__(self, module: Module, options: Options, target: GpuTarget, watch: Watch | None) -> None:
+        super().__init__(module, options, replace(target, max_unroll=options.max_unroll))
+        run_passes(self, watch)
+
+    def write_code(self) -> None:
         self._arena = plan_arena(self.program)
         self.arena_bytes = self._arena.size
-
-    def call_libraries(self, normalized: Module) -> Module:
-        """The module, with custom calls in the place of what a library on the device does better."""
-        return normalized
-
-    def fit_to_device(self) -> None:  # noqa: B027
-        """May change the scheduled `program`, whose arena is not laid out yet."""
 
     def library_call(self, instruction: Instruction) -> Any:
         """The details of a call that `call_libraries` made, and None for any other."""
@@ -72,7 +57,7 @@ class GpuCompilation(ABC):
             "step_count": sum(1 for _ in walk(program.steps)),
         }
         code, packed = json.dumps(script).encode(), pack_constants(program, constants)
-        return Binary(self._module, code, "", packed, self.arena_bytes, encoder.host_calls, program.reused_parameters())
+        return Binary(self.module, code, "", packed, self.arena_bytes, encoder.host_calls, program.reused_parameters())
 
 
 class _Encoder:

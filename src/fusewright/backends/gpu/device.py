@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from fusewright.backends.gpu.running import Runner
 
 if TYPE_CHECKING:
-    from fusewright.backends.device import Compilation
     from fusewright.backends.gpu.interface import Gpu
     from fusewright.options import Options
+    from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
     from fusewright.runtime.feeds import Feeds

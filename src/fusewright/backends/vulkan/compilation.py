@@ -11,14 +11,19 @@ from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
 from fusewright.ir.graph.instructions import Module
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.options import Options
+from fusewright.passes.driver import Watch
 from fusewright.passes.schedule.gpu import GpuTarget
 from fusewright.passes.schedule.gpu.target import power_below
 
 
 class Compilation(GpuCompilation):
-    def __init__(self, module: Module, options: Options, features: Features) -> None:
-        super().__init__(module, options, _target(features))
-        self.kernels = Kernels(self.program, options, features)
+    def __init__(self, module: Module, options: Options, features: Features, watch: Watch | None = None) -> None:
+        self._features = features
+        super().__init__(module, options, _target(features), watch)
+
+    def write_code(self) -> None:
+        super().write_code()
+        self.kernels = Kernels(self.program, self.options, self._features)
 
     def entry(self, kernel: Kernel) -> Entry:
         return self.kernels.entries[kernel]

@@ -16,6 +16,7 @@ from fusewright.options import Options
 
 if TYPE_CHECKING:
     from fusewright.backends.vulkan.compilation import Compilation
+    from fusewright.passes.driver import Watch
 
 
 def open_device(options: Options) -> Gpu:
@@ -52,7 +53,7 @@ class Vulkan(GpuDevice):
         self._features = find_features(options)
         self.identity = repr(self._features)
 
-    def compile(self, module: Module) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
         from fusewright.backends.vulkan.compilation import Compilation  # code from the cache needs none of the passes
 
-        return Compilation(module, self._options, self._features)
+        return Compilation(module, self._options, self._features, watch)

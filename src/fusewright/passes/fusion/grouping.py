@@ -38,7 +38,9 @@ class Group:
     refusals: list[Refusal] = field(default_factory=list)  # for each value that it reads from another group
 
 
-def group(units: Sequence[Unit]) -> list[Group]:
+def group(units: Sequence[Unit], fuse: bool) -> list[Group]:
+    if not fuse:
+        return [Group([unit], position, 1) for position, unit in enumerate(units)]
     grouping = _Grouping()
     for unit in units:
         grouping.add(unit)

@@ -54,9 +54,9 @@ def under_reshapes(instruction: Instruction) -> Instruction:
     return instruction
 
 
-def place(computation: Computation) -> dict[Instruction, str]:
+def place(computation: Computation, inline: bool) -> dict[Instruction, str]:
     """The instructions that have a buffer, each with the reason."""
-    return _Placement(computation).stored
+    return _Placement(computation, inline).stored
 
 
 @dataclass(eq=False)
@@ -78,7 +78,8 @@ class _Reader:
 class _Placement:
     """Goes from results to operands, so that all the readers of a value are known when it is decided."""
 
-    def __init__(self, computation: Computation) -> None:
+    def __init__(self, computation: Computation, inline: bool) -> None:
+        self._inline = inline
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
         self._cheap = _worth_recomputing(computation)
@@ -112,6 +113,8 @@ class _Placement:
             if len(readers) > _VIEWED_TIMES or any(reader.tangles >= _TANGLING_RESHAPES for reader in readers):
                 return "its index would grow too long"
             return None
+        if not self._inline:
+            return "inline-producers is left out"
         if any(reader.stage[0] > _STAGE_INSTRUCTIONS for reader in readers):
             return "its reader is full"
         repeated = [reader for reader, count in readers.items() if count > size]

@@ -20,6 +20,7 @@ class Region:
 
     nodes: list[Node]
     results: list[Buffer]
+    stored: dict[Instruction, str]  # the instructions that have a buffer, each with the reason
 
     def free_buffers(self) -> list[Buffer]:
         defined = {buffer for node in self.nodes for buffer in node.writes}

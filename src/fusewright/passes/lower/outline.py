@@ -8,7 +8,7 @@ from typing import Any
 from fusewright.ir.graph.instructions import Computation, Instruction, Module
 from fusewright.ir.graph.queries import live
 from fusewright.ir.graph.shapes import Shape
-from fusewright.passes.fusion.placement import can_inline, place
+from fusewright.passes.fusion.placement import can_inline
 from fusewright.passes.lower.dataflow import BranchNode, Dataflow, KernelNode, LoopNode, Node, Region
 
 
@@ -34,13 +34,13 @@ class _Outliner:
     def __init__(self, original: Computation, outline: Outline) -> None:
         self._original = original
         self._outline = outline
-        self._stored = place(original)
-        outline.stored.update(self._stored)
         self._position = {instruction: n for n, instruction in enumerate(original.instructions)}
         self._instructions: list[Instruction] = []
         self._new: dict[Instruction, Instruction] = {}
 
     def computation(self, region: Region) -> Computation:
+        self._stored = region.stored
+        self._outline.stored.update(region.stored)
         for parameter in self._original.parameters:
             self._outside(parameter)
         for node in region.nodes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,8 @@ from fusewright.passes.lower.nests import lower_stage
 _WORTH_NO_COPY = 1024
 
 
-def lower(module: Module, contract: bool) -> Dataflow:
-    lowering = _Lowering(contract)
+def lower(module: Module, contract: bool, without: Collection[str] = ()) -> Dataflow:
+    lowering = _Lowering(contract, without)
     parameters = [_new_buffer(parameter.shape, parameter.name) for parameter in module.entry.parameters]
     entry = lowering.region(module.entry, parameters, result_list(module.entry))
     return Dataflow(parameters, lowering.constants, entry)
@@ -44,7 +44,8 @@ def _new_buffer(shape: Shape, name: str) -> Buffer:
 
 
 class _Lowering:
-    def __init__(self, contract: bool) -> None:
+    def __init__(self, contract: bool, without: Collection[str]) -> None:
+        self._without = without
         self._contract = contract
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
         self._constant_buffers: dict[
@@ -59,7 +60,7 @@ class _Lowering:
         replaced: Sequence[Buffer] = (),
     ) -> Region:
         """`given` are the parameters, or the elements of the one parameter. The results will replace `replaced`."""
-        stored = place(computation)
+        stored = place(computation, inline="inline-producers" not in self._without)
         contractible = _contractible(computation, stored) if self._contract else set()
         buffers: dict[Instruction, Buffer] = {}
         tuples: dict[Instruction, Sequence[Buffer]] = {}
@@ -98,7 +99,8 @@ class _Lowering:
         replaces = {new: old for new, old in zip(wanted, replaced) if old.byte_size >= _WORTH_NO_COPY}
         for unit in units:
             unit.overwrites += [replaces[buffer] for buffer in unit.writes if buffer in replaces]
-        return Region(_nodes(group(readers_first(units)), wanted), wanted)
+        groups = group(readers_first(units), fuse="fuse" not in self._without)
+        return Region(_nodes(groups, wanted), wanted, stored)
 
     def _constant(self, constant: Instruction) -> Buffer:
         value = constant.attrs["value"]

@@ -16,10 +16,10 @@ from fusewright.passes.memory.overwriting import can_overwrite
 _SWAPPED_BYTES = 8192
 
 
-def assign(flow: Dataflow, donated: Collection[int] = ()) -> Program:
+def assign(flow: Dataflow, donated: Collection[int] = (), without: Collection[str] = ()) -> Program:
     owned = [flow.parameters[n] for n in sorted(donated)]
     results = _result_buffers(flow.entry, owned)
-    steps = _Assignment(flow).region(flow.entry, results, owned)
+    steps = _Assignment(flow, without).region(flow.entry, results, owned)
     # The caller's arrays cannot change places with temporaries, so stand-ins do.
     swapped = {buffer for step in walk(steps) if isinstance(step, Swap) for buffer in (step.first, step.second)}
     stand_ins = {buffer: _like(buffer) for buffer in (*owned, *results) if buffer in swapped}
@@ -63,7 +63,9 @@ class _Chain:
 
 
 class _Assignment:
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: Dataflow, without: Collection[str]) -> None:
+        self._in_place = "in-place" not in without
+        self._swaps = "swap-buffers" not in without
         self._flow = flow
         self._homes: dict[Buffer, Buffer] = {}
         self._obstacles: dict[Buffer, str] = {}  # why a tied value did not take the buffer that it starts from
@@ -78,14 +80,14 @@ class _Assignment:
         chains = self._chains(region, owned)
         occupants = {self._home(value): chains[value] for value in owned}
         for result, destination in zip(region.results, destinations):
-            chain = chains.get(result)
+            chain = chains.get(result) if self._in_place else None
             if chain and chain.home is None and _fits_after(chain, occupants.get(destination), region.nodes):
                 chain.home = destination
         self._homes.update({value: chain.home or chain.first for value, chain in chains.items()})
         steps = [step for node in region.nodes for step in self._steps(node)]
         moves = {new: self._home(result) for result, new in zip(region.results, destinations) if new.size}
-        repeats = isinstance(owner, LoopNode)
-        spare = {self._home(result) for result in region.results if result in chains} if repeats else set()
+        swaps = self._swaps and isinstance(owner, LoopNode)
+        spare = {self._home(result) for result in region.results if result in chains} if swaps else set()
         last = _move_at_once(moves, spare)
         results = dict(zip(destinations, region.results))
         for copy in last:
@@ -113,7 +115,7 @@ class _Assignment:
             for new in node.writes:
                 old = node.ties.get(new)
                 chain = chains.get(old) if old else None
-                dies_here = bool(chain and chain.last is old and chain.end == n)
+                dies_here = bool(chain and chain.last is old and chain.end == n and self._in_place)
                 if not (old and chain and dies_here and _may_destroy(node, old, new)):
                     if old and chain:
                         self._obstacles[new] = "overlap" if last_use[old] == n else "needed"

@@ -30,7 +30,7 @@ def convert_to_same_type(graph: Graph, convert: Instruction) -> Tree | None:
     return convert.operands[0] if convert.operands[0].shape == convert.shape else None
 
 
-@rule("convert")
+@rule("convert", optional=True)
 def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
     (x,) = convert.operands
     if x.opcode == "constant" and not x.shape.dims and x.shape.dtype.is_float and x.shape.dtype.bits < 32:
@@ -38,7 +38,7 @@ def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
     return None
 
 
-@rule("select")
+@rule("select", optional=True)
 def select_known(graph: Graph, select: Instruction) -> Tree | None:
     condition, on_true, on_false = select.operands
     if (known := splat(condition)) is not None:
@@ -46,13 +46,13 @@ def select_known(graph: Graph, select: Instruction) -> Tree | None:
     return on_true if on_true is on_false else None
 
 
-@rule("real", "imag")
+@rule("real", "imag", optional=True)
 def part_of_complex(graph: Graph, part: Instruction) -> Tree | None:
     (x,) = part.operands
     return x.operands[part.opcode == "imag"] if x.opcode == "complex" else None
 
 
-@rule("add", "multiply", "and", "or")
+@rule("add", "multiply", "and", "or", optional=True)
 def drop_identity(graph: Graph, op: Instruction) -> Tree | None:
     dtype = op.shape.dtype
     for x, other in (op.operands, op.operands[::-1]):
@@ -69,7 +69,7 @@ def drop_identity(graph: Graph, op: Instruction) -> Tree | None:
     return None
 
 
-@rule("divide")
+@rule("divide", optional=True)
 def divide_by_power_of_two(graph: Graph, divide: Instruction) -> Tree | None:
     x, divisor = divide.operands
     if divide.shape.dtype not in (F32, F64) or (known := splat(divisor)) is None:
@@ -80,7 +80,7 @@ def divide_by_power_of_two(graph: Graph, divide: Instruction) -> Tree | None:
     return graph.op("multiply", x, graph.full(divide.shape, 1 / float(known)))
 
 
-@rule("power")
+@rule("power", optional=True)
 def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
     """Only those for which one rounding gives the correctly rounded power."""
     x, exponent = power.operands
@@ -93,7 +93,7 @@ def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
     return graph.op("divide", graph.full(power.shape, 1), x) if known == -1 else None
 
 
-@rule(*_ELEMENTWISE)
+@rule(*_ELEMENTWISE, optional=True)
 def compute_before_broadcasting(graph: Graph, op: Instruction) -> Tree | None:
     widest = None
     for x in op.operands:
@@ -130,7 +130,7 @@ _EXACT_ON_INTEGERS = {
 }
 
 
-@rule("add", "subtract", "multiply", "minimum", "maximum", "and", "or", "xor", "compare", "convert")
+@rule("add", "subtract", "multiply", "minimum", "maximum", "and", "or", "xor", "compare", "convert", optional=True)
 def fold_integer_scalars(graph: Graph, op: Instruction) -> Tree | None:
     """Turns arithmetic on constant starts into constants. Other constants are left to the code generator."""
     if op.shape.dims or op.shape.dtype.is_float or op.shape.dtype.is_complex:

@@ -59,7 +59,7 @@ def pad_before_convolving(graph: Graph, convolution: Instruction) -> Tree | None
     return graph.emit("convolution", convolution.shape, [padded, kernel], {**convolution.attrs, "window": bare})
 
 
-@rule("transpose")
+@rule("transpose", optional=True)
 def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
     """(a b)^T is b^T a^T, which is how JAX spells the gradient of a weight."""
     (dot,) = transpose.operands
@@ -74,7 +74,7 @@ def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
     return graph.emit("dot", transpose.shape, dot.operands[::-1], attrs)
 
 
-@rule("dot")
+@rule("dot", optional=True)
 def transpose_weights_once(graph: Graph, dot: Instruction) -> Tree | None:
     """A dot is quickest if the result's last axis is an operand's too. A constant or an invariant can be made so."""
     if not dot.shape.rank or dot.attrs["lhs_batch_dims"]:
@@ -101,7 +101,7 @@ def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
     return graph.convert(graph.op(reduce.opcode, *operands, **{**reduce.attrs, "to_apply": combiner}), dtype)
 
 
-@rule("reduce")
+@rule("reduce", optional=True)
 def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
     """A row, or a block of rows, can be reduced in the kernel that works on it, while it is in cache."""
     axes, combiner = sorted(reduce.attrs["dimensions"]), reduce.attrs["to_apply"]

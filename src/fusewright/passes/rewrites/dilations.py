@@ -44,7 +44,7 @@ class _Axis(NamedTuple):
         return [kind for kind in ((taps + 1, range(longer)), (taps, range(longer, self.dilation))) if kind[1]]
 
 
-@rule("convolution")
+@rule("convolution", optional=True)
 def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
     if not _pays(convolution):
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,8 @@ Rules = Mapping[str, Sequence[Rule]]
 # An invariant larger than this, and than what it is made from, is recomputed in its loop and not kept.
 _HOISTED_ELEMENTS = 1 << 16
 _NEVER_HOISTED = frozenset({"parameter", "tuple", "while", "conditional", "custom-call"})
+# A tuple is the list of operands of one loop or branch. It is no value, which a region could capture.
+_NEVER_SHARED = frozenset({"parameter", "tuple"})
 
 
 class Region:
@@ -34,7 +36,10 @@ class Region:
 
 
 class Graph:
-    def __init__(self, rules: Rules, origin: Instruction, devices: Devices = ONE_DEVICE) -> None:
+    def __init__(
+        self, rules: Rules, origin: Instruction, devices: Devices = ONE_DEVICE, without: Collection[str] = ()
+    ) -> None:
+        self._without = without
         self.rules = rules
         self.devices = devices
         self.origin = origin  # gives new instructions their name, place and metadata
@@ -63,12 +68,8 @@ class Graph:
     def add(self, instruction: Instruction) -> Instruction:
         """Take an instruction as it is, in the outermost loop that can compute it, unless an equal one is there."""
         region = self._regions[self._home(instruction)]
-        key = (
-            None
-            if instruction.opcode == "parameter" or has_effects(instruction)
-            else _identity(instruction, instruction.operands)
-        )
-        if key is not None:
+        if not (instruction.opcode in _NEVER_SHARED or has_effects(instruction) or "cse" in self._without):
+            key = _identity(instruction, instruction.operands)
             for visible in self._regions[: region.depth + 1]:
                 if key in visible.shared:
                     return visible.shared[key]
@@ -127,7 +128,7 @@ class Graph:
 
     def scalar_function(self, dtypes: Sequence[DType], write: Callable[..., Tree]) -> Computation:
         """A combiner or comparator. `write` takes a new graph and the parameters."""
-        inner = Graph(self.rules, self.origin)
+        inner = Graph(self.rules, self.origin, without=self._without)
         parameters = [inner.add(inner.plain("parameter", Shape(t), number=n)) for n, t in enumerate(dtypes)]
         return inner.finish(self.origin.name, write(inner, *parameters))
 
@@ -135,7 +136,7 @@ class Graph:
     def region(self, repeats: bool) -> Iterator[Region]:
         """Build the inside of a loop, from which invariants move out, or of a branch."""
         depth = len(self._regions)
-        region = Region(depth, self._regions[-1].floor if repeats else depth)
+        region = Region(depth, self._regions[-1].floor if repeats and "licm" not in self._without else depth)
         self._regions.append(region)
         yield region
         self._regions.pop()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from fusewright.passes.rewrites.batching import join_all_reduces
 from fusewright.passes.rewrites.collectives import expand_all_reduce
 from fusewright.passes.rewrites.graph import Graph, Rules, Tree, leaves, nest
 from fusewright.passes.rewrites.layouts import expand_bitcast
-from fusewright.passes.rewrites.rules import all_rules
+from fusewright.passes.rewrites.rules import rules_without
 from fusewright.passes.rewrites.unrolling import trips_to_unroll
 from fusewright.runtime import custom_calls
 
@@ -27,20 +27,20 @@ _FEEDS = ("infeed", "outfeed")
 _IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
 
 
-def normalize(module: Module, target_rules: Rules | None = None) -> Module:
+def normalize(module: Module, target_rules: Rules | None = None, without: Collection[str] = ()) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     devices = module.devices or ONE_DEVICE
     module = define(module)
-    rules = dict(all_rules())
+    rules = rules_without(without)
     rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
-    walk = _Walk(rules, devices)
+    walk = _Walk(rules, devices, without)
     entry = walk.function(module.entry, always_tuple=True)
     ranks = Devices(devices.size)  # as exchanges number them
     if ranks.size > 1:
         entry = join_all_reduces(Module(module.name, entry))
         rules["all-reduce"] = [expand_all_reduce]
     if walk.exposed_invariants or ranks.size > 1:
-        entry = _Walk(rules, ranks).function(entry, always_tuple=True)
+        entry = _Walk(rules, ranks, without).function(entry, always_tuple=True)
     return Module(module.name, entry, ranks if ranks.size > 1 else None)
 
 
@@ -61,7 +61,8 @@ class _Frame:
 
 
 class _Walk:
-    def __init__(self, rules: Rules, devices: Devices) -> None:
+    def __init__(self, rules: Rules, devices: Devices, without: Collection[str]) -> None:
+        self._without = without
         self._rules = rules
         self._devices = devices
         self._functions: dict[Computation, Computation] = {}
@@ -70,7 +71,7 @@ class _Walk:
     def function(self, computation: Computation, always_tuple: bool = False) -> Computation:
         """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
         if computation not in self._functions:
-            graph = Graph(self._rules, computation.root, self._devices)
+            graph = Graph(self._rules, computation.root, self._devices, self._without)
             flat: list[Instruction] = []
             arguments = []
             for parameter in computation.parameters:
@@ -148,7 +149,7 @@ class _Walk:
 
     def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
         origin = graph.origin
-        trips = trips_to_unroll(loop, leaves(start))
+        trips = 0 if "unroll" in self._without else trips_to_unroll(loop, leaves(start))
         for _ in range(trips and trips + 1):
             holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start], origin.metadata)))
             if holds is None:
@@ -180,7 +181,7 @@ class _Walk:
     def _conditional(self, graph: Graph, choice: Instruction, selector: Instruction, operands: list[Tree]) -> Tree:
         origin = graph.origin
         computations = choice.attrs["branch_computations"]
-        if (known := splat(selector)) is not None:
+        if (known := splat(selector)) is not None and "simplify" not in self._without:
             number = int(not known) if known.dtype == bool else int(known)
             number = number if 0 <= number < len(computations) else -1
             return self._inline(graph, computations[number], [operands[number]], origin.metadata)

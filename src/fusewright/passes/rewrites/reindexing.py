@@ -16,7 +16,7 @@ _WIDEST_CONCATENATE = 32
 _LARGE_ELEMENTS = 1 << 16
 
 
-@rule("constant")
+@rule("constant", optional=True)
 def shrink_uniform_constant(graph: Graph, constant: Instruction) -> Tree | None:
     value = constant.attrs["value"]
     if not value.ndim or not value.size:
@@ -26,7 +26,7 @@ def shrink_uniform_constant(graph: Graph, constant: Instruction) -> Tree | None:
     return graph.full(constant.shape, value.reshape(-1)[0]) if uniform else None
 
 
-@rule("reshape", "transpose", "slice", "reverse", "dynamic-slice", "gather")
+@rule("reshape", "transpose", "slice", "reverse", "dynamic-slice", "gather", optional=True)
 def move_one_value(graph: Graph, move: Instruction) -> Tree | None:
     x = move.operands[0]
     if x.opcode == "broadcast" and not x.operands[0].shape.dims:
@@ -34,7 +34,7 @@ def move_one_value(graph: Graph, move: Instruction) -> Tree | None:
     return None
 
 
-@rule("reshape")
+@rule("reshape", optional=True)
 def simplify_reshape(graph: Graph, reshape: Instruction) -> Tree | None:
     (x,) = reshape.operands
     dims = reshape.shape.dims
@@ -54,7 +54,7 @@ def simplify_reshape(graph: Graph, reshape: Instruction) -> Tree | None:
     return None
 
 
-@rule("broadcast")
+@rule("broadcast", optional=True)
 def simplify_broadcast(graph: Graph, broadcast: Instruction) -> Tree | None:
     (x,) = broadcast.operands
     dims, dimensions = broadcast.shape.dims, broadcast.attrs["dimensions"]
@@ -72,7 +72,7 @@ def simplify_broadcast(graph: Graph, broadcast: Instruction) -> Tree | None:
     return None
 
 
-@rule("transpose")
+@rule("transpose", optional=True)
 def simplify_transpose(graph: Graph, transpose: Instruction) -> Tree | None:
     (x,) = transpose.operands
     order = transpose.attrs["dimensions"]
@@ -86,7 +86,7 @@ def simplify_transpose(graph: Graph, transpose: Instruction) -> Tree | None:
     return None
 
 
-@rule("slice")
+@rule("slice", optional=True)
 def simplify_slice(graph: Graph, piece: Instruction) -> Tree | None:
     (x,) = piece.operands
     if x.shape.dims == piece.shape.dims:
@@ -105,7 +105,7 @@ def simplify_slice(graph: Graph, piece: Instruction) -> Tree | None:
     return None
 
 
-@rule("dynamic-slice")
+@rule("dynamic-slice", optional=True)
 def slice_at_constant_starts(graph: Graph, piece: Instruction) -> Tree | None:
     x, *starts = piece.operands
     bounds = []
@@ -118,13 +118,13 @@ def slice_at_constant_starts(graph: Graph, piece: Instruction) -> Tree | None:
     return graph.op("slice", x, slice=tuple(bounds))
 
 
-@rule("dynamic-update-slice")
+@rule("dynamic-update-slice", optional=True)
 def update_everything(graph: Graph, update: Instruction) -> Tree | None:
     x, new = update.operands[:2]
     return new if new.shape.dims == x.shape.dims else None
 
 
-@rule("dynamic-update-slice")
+@rule("dynamic-update-slice", optional=True)
 def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | None:
     """A stencil reads what it replaces, so in place it takes two passes. Written afresh, it takes one."""
     x, new, *starts = update.operands
@@ -145,17 +145,17 @@ def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | Non
     return new
 
 
-@rule("reverse")
+@rule("reverse", optional=True)
 def reverse_nothing(graph: Graph, reverse: Instruction) -> Tree | None:
     return None if any(reverse.shape.dims[axis] > 1 for axis in reverse.attrs["dimensions"]) else reverse.operands[0]
 
 
-@rule("pad")
+@rule("pad", optional=True)
 def pad_by_nothing(graph: Graph, pad: Instruction) -> Tree | None:
     return None if any(any(dim) for dim in pad.attrs["padding"]) else pad.operands[0]
 
 
-@rule("concatenate")
+@rule("concatenate", optional=True)
 def simplify_concatenate(graph: Graph, join: Instruction) -> Tree | None:
     if len(join.operands) == 1:
         return join.operands[0]

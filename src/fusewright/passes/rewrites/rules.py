@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
 from fusewright.passes.rewrites.graph import Rule, Rules
 
@@ -15,18 +15,35 @@ _MODULES = (
 )
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []
+_OPTIONAL: dict[Rule, str] = {}
 
 
-def rule(*opcodes: str) -> Callable[[Rule], Rule]:
+def rule(*opcodes: str, optional: bool = False) -> Callable[[Rule], Rule]:
+    """An `optional` rule only saves time or memory: the passes that follow can do without it."""
+
     def register(function: Rule) -> Rule:
         _TABLE.extend((opcode, function) for opcode in opcodes)
+        if optional:
+            _OPTIONAL[function] = function.__name__.replace("_", "-")
         return function
 
     return register
 
 
+def optional_rules() -> list[str]:
+    _all_rules()
+    return list(_OPTIONAL.values())
+
+
+def rules_without(names: Collection[str]) -> dict[str, Sequence[Rule]]:
+    """All but the optional rules that are named. "simplify" names every one."""
+    rules = _all_rules()
+    dropped = {function for function, name in _OPTIONAL.items() if name in names or "simplify" in names}
+    return {opcode: [function for function in row if function not in dropped] for opcode, row in rules.items()}
+
+
 @functools.cache
-def all_rules() -> Rules:
+def _all_rules() -> Rules:
     """For each opcode, the rules to try, in the order of the modules and then of their definitions."""
     order = {importlib.import_module(f"{__package__}.{name}").__name__: n for n, name in enumerate(_MODULES)}
     rules: dict[str, list[Rule]] = {}

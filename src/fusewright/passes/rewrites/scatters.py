@@ -10,7 +10,7 @@ from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
 
-@rule("scatter")
+@rule("scatter", optional=True)
 def update_one_window(graph: Graph, scatter: Instruction) -> Tree | None:
     """JAX spells x.at[i].set(y) as a scatter. As an update it is an ordinary loop, which can be split among threads."""
     attrs = scatter.attrs
@@ -44,7 +44,7 @@ def update_one_window(graph: Graph, scatter: Instruction) -> Tree | None:
     )
 
 
-@rule("map")
+@rule("map", optional=True)
 def map_one_op(graph: Graph, op: Instruction) -> Tree | None:
     function: Computation = op.attrs["to_apply"]
     root = function.root

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, walk, work
 from fusewright.ir.kernel.ir import Buffer, Kernel
@@ -18,22 +20,25 @@ from fusewright.passes.schedule.cpu.streams import interleave_rows
 _LARGE_WORK = 1 << 18
 
 
-def schedule(kernel: Kernel, target: Target, repeats: bool) -> list[Kernel]:
+def schedule(kernel: Kernel, target: Target, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
     pieces = [kernel.body]
     between: list[Buffer] = []
     if work(kernel.body) >= _LARGE_WORK:
-        body = split_at_guards(kernel.body, kernel.params)
-        pieces, between = split_long_reduction(body) or (separate_loops(body, kernel.params, _LARGE_WORK), [])
+        body = kernel.body if "split-guards" in without else split_at_guards(kernel.body, kernel.params)
+        if "split-sums" not in without and (split := split_long_reduction(body)):
+            pieces, between = split
+        else:
+            pieces = [body] if "separate-loops" in without else separate_loops(body, kernel.params, _LARGE_WORK)
     kernels = []
     visible = [*kernel.params, *between]
     for piece in pieces:
         is_large = work(piece) >= _LARGE_WORK
-        if is_large:
+        if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
         if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
             piece = expand_sorts(piece)
-        body = prune(Scheduler(target, repeats).schedule(piece, in_parallel=is_large), visible)
+        body = prune(Scheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
         done = effects(body)
         touched = {*done.reads, *done.writes}
         kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))

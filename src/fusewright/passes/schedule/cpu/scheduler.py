@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
@@ -28,11 +28,13 @@ _MOST_SCALAR_LANES = 16
 
 
 class Scheduler(Cloner):
-    def __init__(self, target: Target, repeats: bool) -> None:
+    def __init__(self, target: Target, repeats: bool, without: Collection[str] = ()) -> None:
         super().__init__()
         self.target = target
         self.chooser = LaneChooser(target)
         self._repeats = repeats
+        self._makes_tasks = target.threads > 1 and "tasks" not in without
+        self._makes_tiles = "register-tiles" not in without
         self._is_hot = False
         self._depth = 0
         self._lanes = 0  # of the vector being written, if any
@@ -40,7 +42,7 @@ class Scheduler(Cloner):
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
-        if in_parallel and self.target.threads > 1:
+        if in_parallel and self._makes_tasks:
             *before, last = body
             if (
                 isinstance(last, ir.Map)
@@ -117,9 +119,10 @@ class Scheduler(Cloner):
         choice = self.chooser.choose(old)
         if self._lanes:
             choice = Choice(choice.dims, choice.cost)
+        may_tile = self._makes_tiles and not self._lanes
         if old.reductions:
             reductions.write(self, old, choice)
-        elif not self._lanes and (found := find_contraction(old)) and contractions.pays(old, found, self._is_hot):
+        elif may_tile and (found := find_contraction(old)) and contractions.pays(old, found, self._is_hot):
             contractions.write(self, old, found, outer)
         elif choice.along:
             self._vectors(old, choice, choice.along, outer)

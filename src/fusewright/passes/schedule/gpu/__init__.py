@@ -9,27 +9,14 @@ from __future__ import annotations
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.kernel.pruning import prune
-from fusewright.ir.program.steps import Program
 from fusewright.passes.schedule.gpu.grids import write_grid
-from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
 from fusewright.passes.schedule.gpu.pieces import separate
 from fusewright.passes.schedule.gpu.scans import GPU_RULES
 from fusewright.passes.schedule.gpu.sorting import expand_sorts
 from fusewright.passes.schedule.gpu.target import GpuTarget
-from fusewright.passes.schedule.gpu.trips import bound_trips
 from fusewright.passes.schedule.gpu.widening import widen
-from fusewright.passes.schedule.launches import schedule_program
-from fusewright.passes.schedule.small_loops import fuse_small_loops
 
-__all__ = ["GPU_RULES", "GpuTarget", "schedule", "schedule_for_gpu"]
-
-
-def schedule_for_gpu(program: Program, target: GpuTarget) -> None:
-    fuse_small_loops(program, may_nest=False)
-    if target.loop_trips is None:  # otherwise every long loop pauses, and the user's among them
-        bound_trips(program.steps)
-    schedule_program(program, lambda kernel, _: schedule(kernel, target))
-    pause_long_kernels(program.steps, target, lambda kernel: schedule(kernel, target))
+__all__ = ["GPU_RULES", "GpuTarget", "schedule"]
 
 
 def schedule(kernel: Kernel, target: GpuTarget) -> list[Kernel]:

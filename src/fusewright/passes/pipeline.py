@@ -1,0 +1,152 @@
+"""The one list of passes, for all targets. Nothing else knows their order, and `driver` runs them."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.trip_counts import trip_count
+from fusewright.ir.program.steps import Loop, Program, walk
+from fusewright.options import Options, Target
+from fusewright.passes.lower.dataflow import Dataflow
+from fusewright.passes.lower.regions import lower
+from fusewright.passes.memory.assignment import assign
+from fusewright.passes.memory.copies import launch_large_copies
+from fusewright.passes.rewrites import normalize
+from fusewright.passes.schedule import cpu, gpu
+from fusewright.passes.schedule.gpu import GPU_RULES, GpuTarget
+from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
+from fusewright.passes.schedule.gpu.trips import bound_trips
+from fusewright.passes.schedule.launches import schedule_program
+from fusewright.passes.schedule.small_loops import fuse_small_loops
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.donation import donated_leaves
+
+
+class Compilation(ABC):
+    """A module at each level that the passes have taken it to. A back end adds the way to its code.
+
+    It is large, so an executable makes it again when asked to explain itself.
+    """
+
+    normalized: Module
+    dataflow: Dataflow
+    program: Program
+    arena_bytes: int
+
+    def __init__(self, module: Module, options: Options, target: Target | GpuTarget) -> None:
+        self.module = module
+        self.options = options
+        self.target = target
+        self.donated = donated_leaves(module.entry, options.donate)
+        self.without: frozenset[str] = frozenset()  # the passes, choices and rules that are left out
+        self.trip_counts: dict[Loop, int | None] = {}
+
+    def call_libraries(self) -> None:  # noqa: B027
+        """Put custom calls into `normalized`, in the place of what a library on the device does better."""
+
+    @abstractmethod
+    def write_code(self) -> None:
+        """Lay out the arena, and spell out the scheduled `program`."""
+
+    @abstractmethod
+    def emit(self, stage: str) -> str:
+        """The text of one of the device's own stages."""
+
+    @abstractmethod
+    def binary(self) -> Binary: ...
+
+
+class Level(enum.Enum):
+    """What a pass leaves, and so how that is verified, printed and run."""
+
+    GRAPH = "graph"
+    KERNELS = "kernels"
+    PROGRAM = "program"
+    CODE = "code"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`choices` name what it does only for speed. Each can be left out, as can a whole pass that is not `required`."""
+
+    name: str
+    run: Callable[[Compilation], None]
+    level: Level
+    required: bool = False
+    choices: tuple[str, ...] = ()
+    targets: tuple[type, ...] = (Target, GpuTarget)
+
+
+def _normalize(c: Compilation) -> None:
+    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
+
+
+def _lower(c: Compilation) -> None:
+    c.dataflow = lower(c.normalized, c.options.contract, c.without)
+
+
+def _assign_buffers(c: Compilation) -> None:
+    c.program = assign(c.dataflow, c.donated, c.without)
+
+
+def _count_trips(c: Compilation) -> None:
+    c.trip_counts = {step: trip_count(step.instruction) for step in walk(c.program.steps) if isinstance(step, Loop)}
+
+
+def _fuse_small_loops(c: Compilation) -> None:
+    fuse_small_loops(c.program, may_nest=isinstance(c.target, Target))
+
+
+def _share_copies(c: Compilation) -> None:
+    if isinstance(c.target, Target) and c.target.threads > 1:
+        launch_large_copies(c.program)
+
+
+def _bound_launches(c: Compilation) -> None:
+    if isinstance(c.target, GpuTarget) and c.target.loop_trips is None:  # otherwise every long loop pauses
+        bound_trips(c.program.steps)
+
+
+def _schedule_for_cpu(c: Compilation) -> None:
+    target = c.target
+    assert isinstance(target, Target)
+    schedule_program(c.program, lambda kernel, repeats: cpu.schedule(kernel, target, repeats, c.without))
+
+
+def _schedule_for_gpu(c: Compilation) -> None:
+    target = c.target
+    assert isinstance(target, GpuTarget)
+    schedule_program(c.program, lambda kernel, _: gpu.schedule(kernel, target))
+
+
+def _pause_long_kernels(c: Compilation) -> None:
+    target = c.target
+    assert isinstance(target, GpuTarget)
+    pause_long_kernels(c.program.steps, target, lambda kernel: gpu.schedule(kernel, target))
+
+
+_CPU, _GPU = (Target,), (GpuTarget,)
+_CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows", "tasks", "register-tiles")
+
+PASSES = (
+    # One walk makes all of these choices, since each uncovers work for the others and a walk is costly.
+    Pass("normalize", _normalize, Level.GRAPH, required=True, choices=("simplify", "cse", "licm", "unroll")),
+    Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
+    Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse")),
+    Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),
+    # Before any pass adds loops of its own, which no instruction describes.
+    Pass("count-trips", _count_trips, Level.PROGRAM, targets=_GPU),
+    # Before the schedule, so that such a loop is scheduled as a whole.
+    Pass("fuse-small-loops", _fuse_small_loops, Level.PROGRAM),
+    Pass("share-copies", _share_copies, Level.PROGRAM, targets=_CPU),
+    Pass("bound-launches", _bound_launches, Level.PROGRAM, required=True, targets=_GPU),
+    Pass("schedule", _schedule_for_cpu, Level.PROGRAM, required=True, choices=_CPU_CHOICES, targets=_CPU),
+    Pass("schedule", _schedule_for_gpu, Level.PROGRAM, required=True, targets=_GPU),
+    # After the schedule, which decides how many trips a thread takes.
+    Pass("pause-long-kernels", _pause_long_kernels, Level.PROGRAM, required=True, targets=_GPU),
+    Pass("write-code", lambda c: c.write_code(), Level.CODE, required=True),
+)
