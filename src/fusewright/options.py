@@ -1,4 +1,4 @@
-"""What the user asked for, and what a schedule knows of a machine. Both are frozen, and so can be keys."""
+"""What the user asked for. It is frozen, and so can be a key."""
 
 from __future__ import annotations
 
@@ -54,12 +54,3 @@ def _names(without: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"without must be the names of passes, not {without!r}")
     return tuple(sorted(set(listed)))
-
-
-@dataclass(frozen=True)
-class Target:
-    vector_bytes: int
-    vector_registers: int
-    level1_bytes: int
-    level2_bytes: int
-    threads: int

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from fusewright.ir.graph.instructions import Module
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.program.steps import Loop, Program, walk
-from fusewright.options import Options, Target
+from fusewright.ir.targets import CpuTarget, GpuTarget, Target
+from fusewright.options import Options
 from fusewright.passes.lower.dataflow import Dataflow
 from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
 from fusewright.passes.schedule import cpu, gpu
-from fusewright.passes.schedule.gpu import GPU_RULES, GpuTarget
+from fusewright.passes.schedule.gpu import GPU_RULES
 from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
 from fusewright.passes.schedule.gpu.trips import bound_trips
 from fusewright.passes.schedule.launches import schedule_program
@@ -37,7 +38,7 @@ class Compilation(ABC):
     program: Program
     arena_bytes: int
 
-    def __init__(self, module: Module, options: Options, target: Target | GpuTarget) -> None:
+    def __init__(self, module: Module, options: Options, target: Target) -> None:
         self.module = module
         self.options = options
         self.target = target
@@ -78,7 +79,7 @@ class Pass:
     level: Level
     required: bool = False
     choices: tuple[str, ...] = ()
-    targets: tuple[type, ...] = (Target, GpuTarget)
+    targets: tuple[type, ...] = (CpuTarget, GpuTarget)
 
 
 def _normalize(c: Compilation) -> None:
@@ -98,11 +99,11 @@ def _count_trips(c: Compilation) -> None:
 
 
 def _fuse_small_loops(c: Compilation) -> None:
-    fuse_small_loops(c.program, may_nest=isinstance(c.target, Target))
+    fuse_small_loops(c.program, may_nest=isinstance(c.target, CpuTarget))
 
 
 def _share_copies(c: Compilation) -> None:
-    if isinstance(c.target, Target) and c.target.threads > 1:
+    if isinstance(c.target, CpuTarget) and c.target.threads > 1:
         launch_large_copies(c.program)
 
 
@@ -113,7 +114,7 @@ def _bound_launches(c: Compilation) -> None:
 
 def _schedule_for_cpu(c: Compilation) -> None:
     target = c.target
-    assert isinstance(target, Target)
+    assert isinstance(target, CpuTarget)
     schedule_program(c.program, lambda kernel, repeats: cpu.schedule(kernel, target, repeats, c.without))
 
 
@@ -129,7 +130,7 @@ def _pause_long_kernels(c: Compilation) -> None:
     pause_long_kernels(c.program.steps, target, lambda kernel: gpu.schedule(kernel, target))
 
 
-_CPU, _GPU = (Target,), (GpuTarget,)
+_CPU, _GPU = (CpuTarget,), (GpuTarget,)
 _CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows", "tasks", "register-tiles")
 
 PASSES = (

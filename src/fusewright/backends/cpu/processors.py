@@ -12,7 +12,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from fusewright.errors import Error, suggestion
-from fusewright.options import Options, Target
+from fusewright.ir.targets import CpuTarget
+from fusewright.options import Options
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class _Family:
     level2_bytes: int
     names: str
 
-    def target(self, threads: int) -> Target:
-        return Target(self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes, threads)
+    def target(self, threads: int) -> CpuTarget:
+        return CpuTarget(self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes, threads)
 
 
 # Only names that LLVM knows may reach it: it ends the process on any other. The widest family of each ISA comes first.
@@ -67,7 +68,7 @@ class Processor:
     triple: str
     name: str
     features: str
-    target: Target
+    target: CpuTarget
     obstacle: str = ""  # why this machine cannot run its code
 
 
@@ -143,7 +144,7 @@ def _host() -> Processor:
     family, caches = fitting[0], _cache_sizes()
     levels = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
     listed = ",".join(f"{'+' if present else '-'}{feature}" for feature, present in sorted(features.items()))
-    target = Target(family.vector_bytes, family.vector_registers, *levels, threads=1)
+    target = CpuTarget(family.vector_bytes, family.vector_registers, *levels, threads=1)
     return Processor(isa, triple, llvm.get_host_cpu_name(), listed, target)
 
 

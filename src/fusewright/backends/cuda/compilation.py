@@ -8,9 +8,9 @@ from fusewright.backends.cuda.kernels import Entry, KernelModule
 from fusewright.backends.gpu.compilation import GpuCompilation
 from fusewright.ir.graph.instructions import Instruction, Module
 from fusewright.ir.kernel.ir import Kernel
+from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
 from fusewright.passes.driver import Watch
-from fusewright.passes.schedule.gpu import GpuTarget
 
 _ANY_NVIDIA_GPU = GpuTarget(subgroup_threads=32, group_threads=1024, resident_threads=1 << 18, shared_bytes=48 << 10)
 

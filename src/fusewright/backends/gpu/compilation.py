@@ -12,11 +12,11 @@ from fusewright.ir.graph.instructions import Instruction, Module
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
+from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
 from fusewright.passes.driver import Watch, run_passes
 from fusewright.passes.memory.arena import one_after_another, pack_constants, plan_arena
 from fusewright.passes.pipeline import Compilation
-from fusewright.passes.schedule.gpu import GpuTarget
 from fusewright.runtime.binary import Binary
 
 

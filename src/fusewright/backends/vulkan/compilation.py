@@ -10,9 +10,9 @@ from fusewright.backends.vulkan.spirv.kernels import Entry, Kernels
 from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
 from fusewright.ir.graph.instructions import Module
 from fusewright.ir.kernel.ir import Kernel
+from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
 from fusewright.passes.driver import Watch
-from fusewright.passes.schedule.gpu import GpuTarget
 from fusewright.passes.schedule.gpu.target import power_below
 
 

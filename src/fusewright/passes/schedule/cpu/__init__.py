@@ -8,7 +8,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, walk, work
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.guards import split_at_guards
 from fusewright.passes.schedule.cpu.partial_sums import split_long_reduction
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -20,7 +20,7 @@ from fusewright.passes.schedule.cpu.streams import interleave_rows
 _LARGE_WORK = 1 << 18
 
 
-def schedule(kernel: Kernel, target: Target, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
+def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
     pieces = [kernel.body]
     between: list[Buffer] = []

@@ -11,7 +11,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, walk
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Statement, Value
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
 _NEVER = float("inf")
@@ -31,7 +31,7 @@ class Choice:
 
 
 class LaneChooser:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self._target = target
         self._choices: dict[ir.Map, Choice] = {}
 

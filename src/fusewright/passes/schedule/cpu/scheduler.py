@@ -11,7 +11,7 @@ from fusewright.ir.kernel.analysis import code_size, extent, is_pure, is_straigh
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu import contractions, reductions
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last, lanes, vector_width
@@ -28,7 +28,7 @@ _MOST_SCALAR_LANES = 16
 
 
 class Scheduler(Cloner):
-    def __init__(self, target: Target, repeats: bool, without: Collection[str] = ()) -> None:
+    def __init__(self, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> None:
         super().__init__()
         self.target = target
         self.chooser = LaneChooser(target)

@@ -14,7 +14,7 @@ from fusewright.ir.kernel.analysis import code_size, is_pure, is_straight
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.lanes import LaneChooser
 from fusewright.passes.schedule.dims import ceil_div, dims_of
 
@@ -24,7 +24,7 @@ _LIGHT_CODE = 8  # a row that takes more than this for each element waits for ar
 _SHORT_EPILOGUE = 64
 
 
-def interleave_rows(body: list[Statement], target: Target) -> list[Statement]:
+def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]:
     *before, outer = body
     if not isinstance(outer, ir.Map) or not (inner := _row_reduction(outer, target)):
         return body
@@ -61,7 +61,7 @@ def interleave_rows(body: list[Statement], target: Target) -> list[Statement]:
     return builder.body
 
 
-def _row_reduction(outer: ir.Map, target: Target) -> ir.Map | None:
+def _row_reduction(outer: ir.Map, target: CpuTarget) -> ir.Map | None:
     """The loop's one inner loop, if that does little but read a row of one large matrix."""
     inner = next((statement for statement in outer.body if not is_pure(statement)), None)
     if outer.reductions or not isinstance(inner, ir.Map) or not all(map(is_pure, inner.body)):

@@ -9,14 +9,14 @@ from __future__ import annotations
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.gpu.grids import write_grid
 from fusewright.passes.schedule.gpu.pieces import separate
 from fusewright.passes.schedule.gpu.scans import GPU_RULES
 from fusewright.passes.schedule.gpu.sorting import expand_sorts
-from fusewright.passes.schedule.gpu.target import GpuTarget
 from fusewright.passes.schedule.gpu.widening import widen
 
-__all__ = ["GPU_RULES", "GpuTarget", "schedule"]
+__all__ = ["GPU_RULES", "schedule"]
 
 
 def schedule(kernel: Kernel, target: GpuTarget) -> list[Kernel]:

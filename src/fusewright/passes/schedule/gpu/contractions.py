@@ -17,8 +17,9 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import backward_slice, code_size, effects, extent
 from fusewright.ir.kernel.contraction import Contraction, find_contraction
 from fusewright.ir.kernel.ir import Binding, Buffer, Statement, Value
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
-from fusewright.passes.schedule.gpu.target import VECTOR_BYTES, GpuTarget, power_above, power_below
+from fusewright.passes.schedule.gpu.target import VECTOR_BYTES, power_above, power_below
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold

@@ -19,8 +19,8 @@ from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
 from fusewright.ir.program.steps import Launch, Loop, Step, nested
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.gpu.outlines import Outline, Region, Run, most_trips
-from fusewright.passes.schedule.gpu.target import GpuTarget
 from fusewright.passes.schedule.gpu.workgroups import Grid, Place
 from fusewright.passes.schedule.serial import Serial
 

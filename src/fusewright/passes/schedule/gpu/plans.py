@@ -12,8 +12,9 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, effects, extent, is_pure, results, walk, work
 from fusewright.ir.kernel.combiners import part_opcodes, regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.dims import ceil_div, dims_of
-from fusewright.passes.schedule.gpu.target import GROUP_THREADS, VECTOR_BYTES, GpuTarget, power_above, power_below
+from fusewright.passes.schedule.gpu.target import GROUP_THREADS, VECTOR_BYTES, power_above, power_below, usual_threads
 
 ROW_TEAM = GROUP_THREADS
 COLUMN_TEAM = 16
@@ -158,7 +159,9 @@ def team_for_point(loop: ir.Map, outside: Collection[Buffer], target: GpuTarget)
         ample = min(power_above(widest // _STEPS_ALONG_A_ROW), ROW_TEAM)
         size = min(max(ample, min(to_fill, power_above(widest // 2)), 4), target.group_threads)
         count = min(
-            target.usual_threads // size, power_above(points), power_below(target.shared_bytes // (2 * local_bytes + 1))
+            usual_threads(target) // size,
+            power_above(points),
+            power_below(target.shared_bytes // (2 * local_bytes + 1)),
         )
         team = Team(max(size, target.subgroup_threads // max(count, 1)), max(count, 1))
     else:

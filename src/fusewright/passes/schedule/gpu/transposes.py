@@ -11,8 +11,9 @@ from fusewright.ir.indexing import Index, delinearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, is_straight
 from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of
-from fusewright.passes.schedule.gpu.target import GpuTarget
+from fusewright.passes.schedule.gpu.target import usual_threads
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter, unrolled_steps
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
@@ -51,9 +52,9 @@ def find_transpose(loop: ir.Map, outside: Collection[Buffer]) -> Transpose | Non
 
 def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, target: GpuTarget) -> Grid:
     dims, across, loads = found
-    along, rows = dims[-1], target.usual_threads // _TILE
+    along, rows = dims[-1], usual_threads(target) // _TILE
     extents = [ceil_div(dim.extent, _TILE) if dim in (across, along) else dim.extent for dim in dims]
-    grid = Grid(math.prod(extents), target.usual_threads, target)
+    grid = Grid(math.prod(extents), usual_threads(target), target)
     builder, thread = grid.builder, ThreadWriter(grid)
     corner = dict(zip(dims, delinearize(grid.group.index, extents)))
     tiles = [grid.for_each_group(load.dtype, _TILE * _PITCH) for load in loads]

@@ -10,12 +10,13 @@ from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.blocks import BlockSplit
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.gpu.contractions import find_tiling
 from fusewright.passes.schedule.gpu.pieces import LARGE_WORK, separate
 from fusewright.passes.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
-from fusewright.passes.schedule.gpu.target import GpuTarget, power_above
+from fusewright.passes.schedule.gpu.target import power_above
 
 _STEPS_IN_A_BLOCK = 16  # for each thread, at least
 _FEWEST_BLOCKS = 4

@@ -8,7 +8,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, indices
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Statement, Value
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.transposes import square_side
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
@@ -54,7 +54,7 @@ class Orientation:
         return square_side(width, lanes, run.extent) if transposes else 0
 
 
-def orient(loop: ir.Map, found: Contraction, target: Target) -> Orientation:
+def orient(loop: ir.Map, found: Contraction, target: CpuTarget) -> Orientation:
     """Every choice adds the same terms in the same order."""
     dims = dims_of(loop)
     left, right = (Factor(value, loop, found.inner) for value in (found.across, found.along))

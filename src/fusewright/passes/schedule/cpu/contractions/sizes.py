@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fusewright.ir.kernel.analysis import code_size
-from fusewright.options import Target
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.contractions.orientations import Orientation
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
 
@@ -23,7 +23,7 @@ class Sizes:
     With a `stage`, all of a task's tiles advance together, by so many steps of the outermost depth at a time.
     """
 
-    def __init__(self, chosen: Orientation, depth: list[Dim], itemsize: int, target: Target) -> None:
+    def __init__(self, chosen: Orientation, depth: list[Dim], itemsize: int, target: CpuTarget) -> None:
         across, along = chosen.across, chosen.along
         self._batch, self._itemsize, self._target = volume(chosen.batch), itemsize, target
         self.lanes = target.vector_bytes // itemsize

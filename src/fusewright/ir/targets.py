@@ -1,0 +1,33 @@
+"""What the passes know of a machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    """`threads` decides only how work is shared out. Whatever decides the order of a sum leaves it aside."""
+
+    vector_bytes: int
+    vector_registers: int
+    level1_bytes: int
+    level2_bytes: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    """Numbers of threads are powers of two."""
+
+    subgroup_threads: int  # those that can shuffle values among themselves
+    group_threads: int  # the most in one workgroup
+    resident_threads: int  # about how many keep the whole device busy
+    shared_bytes: int  # for one workgroup
+    max_unroll: int | None = None  # the most elements for one thread at a time; None is one vector's worth
+    shared_itemsize: int = 1  # the fewest bytes that an element takes in shared memory
+    torn_itemsizes: tuple[int, ...] = ()  # two stores to one such element at once may leave a mixture of both
+    loop_trips: int | None = None  # how many a subgroup may take in one launch
+
+
+Target = CpuTarget | GpuTarget
