@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fusewright.frontend.builder import Builder
     from fusewright.frontend.hlo.parser import parse_shape
     from fusewright.frontend.parsing import parse
-    from fusewright.ir.graph.instructions import Module
+    from fusewright.ir.graph.modules import Module
     from fusewright.ir.graph.shapes import Shape
     from fusewright.jax.jitting import jit
     from fusewright.runtime.custom_calls import register_custom_call
@@ -38,7 +38,7 @@ _HOMES = {
     "Client": "api.client",
     "Error": "errors",
     "Executable": "api.executable",
-    "Module": "ir.graph.instructions",
+    "Module": "ir.graph.modules",
     "Shape": "ir.graph.shapes",
     "compile": "api.compiling",
     "jit": "jax.jitting",

@@ -14,7 +14,7 @@ from fusewright.api.ranks import compile_together, team_of
 from fusewright.api.targets import find_backend
 from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.arguments import nest, shape_and_leaves
 from fusewright.runtime.feeds import Entry, Timeout

@@ -9,7 +9,7 @@ from typing import Any
 from fusewright.api.client import Client
 from fusewright.api.executable import Executable
 from fusewright.api.ranks import expect_ranks
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 
 
 def compile(

@@ -10,7 +10,8 @@ import numpy as np
 
 from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given
-from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.arguments import Signature
 from fusewright.runtime.binary import Binary, decode, encode
@@ -20,7 +21,7 @@ from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
-    from fusewright.api.report.records import Report
+    from fusewright.api.report.report import Report
     from fusewright.backends.device import Device
     from fusewright.passes.pipeline import Compilation
 

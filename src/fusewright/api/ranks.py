@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from fusewright.api.executable import Executable
 from fusewright.errors import Error
 from fusewright.frontend.given import Given
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.peers import Peers
 
 if TYPE_CHECKING:
-    from fusewright.api.report.records import Report
+    from fusewright.api.report.report import Report
     from fusewright.runtime.mpi.exchanges import Links
     from fusewright.runtime.mpi.team import Team
 

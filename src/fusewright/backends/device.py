@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from fusewright.ir.graph.instructions import Module
+    from fusewright.ir.graph.modules import Module
     from fusewright.passes.driver import Watch
     from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary

@@ -10,7 +10,8 @@ import numpy as np
 
 from fusewright.errors import Source
 from fusewright.frontend.source import read_source
-from fusewright.ir.graph.instructions import Computation, Module
+from fusewright.ir.graph.instructions import Computation
+from fusewright.ir.graph.modules import Module
 
 
 class Given:

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusewright.errors import Error, Place, Source
-from fusewright.ir.graph.instructions import Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import AXIS_NAME, Mesh
+from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.shapes import Shape
 
 ENTER, LEAVE, CONSTRAIN = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape", "Sharding"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fusewright.frontend.hlo.parser import parse_module
 from fusewright.frontend.source import read_source
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.scanner import GAP, NAME, token
 
 # What MLIR's text can start with and HLO's cannot. HLO may have a computation that is named `module`.

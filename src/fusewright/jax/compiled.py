@@ -20,7 +20,7 @@ from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
 
 if TYPE_CHECKING:
-    from fusewright.api.report.records import Report
+    from fusewright.api.report.report import Report
 
 
 class Compiled(Executable):

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.program.steps import Loop, Program, walk
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target

@@ -9,7 +9,8 @@ import numpy as np
 
 from fusewright.errors import Place, Source
 from fusewright.ir.graph.dtypes import BY_NAME
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.shapes import Shape
 
 _ALIGNMENT = 64

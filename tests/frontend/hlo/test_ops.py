@@ -5,7 +5,8 @@ import pytest
 from fusewright.errors import Error
 from fusewright.frontend.hlo.parser import parse_module, parse_shape
 from fusewright.frontend.source import read_source
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.verifier import verify
 

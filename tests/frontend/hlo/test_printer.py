@@ -4,7 +4,8 @@ import pytest
 from fusewright.frontend.hlo.parser import parse_module
 from fusewright.frontend.source import read_source
 from fusewright.ir.graph.dtypes import BY_NUMPY, F32
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.shapes import Shape
 
 

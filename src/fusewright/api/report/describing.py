@@ -9,8 +9,9 @@ from typing import Any
 
 from fusewright.api.report.listings import list_steps
 from fusewright.api.report.memory import memory_plan
-from fusewright.api.report.records import Op, Reason, Report, Scope, Step
+from fusewright.api.report.records import Op, Reason, Scope, Step
 from fusewright.api.report.refusals import refused_fusions
+from fusewright.api.report.report import Report
 from fusewright.api.report.sources import Sources
 from fusewright.api.report.traffic import Traffic, launch_traffic
 from fusewright.api.report.work import UNKNOWN, Work, gemm_sizes, node_work, statements_work

@@ -6,7 +6,8 @@ import re
 
 from fusewright.api.report.records import Listing
 from fusewright.api.report.work import does_work
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.printer import print_kernel
 from fusewright.ir.program.steps import HostCall, Launch, walk
 from fusewright.passes.lower.outline import Outline

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -149,7 +147,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Report:
+class Findings:
     name: str
     target: str
     temporary_bytes: int
@@ -158,7 +156,6 @@ class Report:
     refusals: tuple[RefusedFusion, ...]
     memory: Memory
     profile: Profile | None
-    _listings: Callable[[], list[Listing]] = field(compare=False)  # one for each step; it generates the code again
 
     @property
     def kernels(self) -> tuple[Step, ...]:
@@ -167,27 +164,3 @@ class Report:
     @property
     def copies(self) -> tuple[Step, ...]:
         return tuple(step for step in self.steps if step.kind == "copy")
-
-    def to_json(self) -> str:
-        return json.dumps(self._plain(), indent=1)
-
-    def to_html(self) -> str:
-        """One page that needs no network."""
-        from fusewright.api.report.page import write_page
-
-        return write_page(self._plain(), self._listings())
-
-    def __str__(self) -> str:
-        from fusewright.api.report.text import write_text
-
-        return write_text(self)
-
-    __repr__ = __str__
-
-    def _plain(self) -> dict[str, Any]:
-        def plain(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return [plain(part) for part in value]
-            return value if value is None or isinstance(value, str | int) else asdict(value)
-
-        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.compare}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PureWindowsPath
 
-from fusewright.api.report.records import End, Op, Profile, Reason, Report, SourceLine, Step
+from fusewright.api.report.records import End, Findings, Op, Profile, Reason, SourceLine, Step
 from fusewright.api.report.units import duration
 
 _WIDTH = 120
@@ -15,13 +15,13 @@ _LARGEST_TEMPORARIES = 8
 _NO_SOURCES = "The program carries no Python source lines. From JAX, get its text with as_text(debug_info=True)."
 
 
-def write_text(report: Report) -> str:
+def write_text(report: Findings) -> str:
     sections = [_heading(report), _steps(report), _ops(report), _copies(report), _refusals(report), _memory(report)]
     blocks = ("\n".join(_printable(line).rstrip() for line in section) for section in sections)
     return "\n\n".join(filter(None, blocks))
 
 
-def _heading(report: Report) -> Iterator[str]:
+def _heading(report: Findings) -> Iterator[str]:
     kinds = Counter(step.kind for step in report.steps)
     yield f"{report.name}: {_count(kinds['kernel'], 'kernel')}, {report.temporary_bytes:,} temporary bytes"
     nouns = {"library": "library call", "host": "host call", "copy": "copy"}
@@ -41,7 +41,7 @@ def _conditions(profile: Profile) -> Iterator[str]:
         yield "These are the simulator's times, which say nothing of a GPU's."
 
 
-def _steps(report: Report) -> Iterable[str]:
+def _steps(report: Findings) -> Iterable[str]:
     measured = ["time", "share", "calls", "of bandwidth", "of peak"] if report.profile else []
     rows = [["#", "step", "ops", "bytes", "FLOPs", *measured, "schedule"]]
     opened: set[int] = set()
@@ -69,7 +69,7 @@ def _times(step: Step) -> list[str]:
     return [duration(timing.seconds), f"{timing.share:.1%}", f"{timing.calls:,}", *shares]
 
 
-def _ops(report: Report) -> Iterator[str]:
+def _ops(report: Findings) -> Iterator[str]:
     steps = [step for step in report.steps if step.kind != "copy"]
     has_sources = any(step.sources for step in steps)
     if steps:
@@ -95,7 +95,7 @@ def _opcodes(ops: Iterable[Op]) -> str:
     return ", ".join(f"{opcode}*{count}" if count > 1 else opcode for opcode, count in counts.items())
 
 
-def _copies(report: Report) -> Iterator[str]:
+def _copies(report: Findings) -> Iterator[str]:
     entries = []
     for step in report.copies:
         assert step.reason
@@ -104,7 +104,7 @@ def _copies(report: Report) -> Iterator[str]:
     return _by_reason("Copies", entries)
 
 
-def _refusals(report: Report) -> Iterator[str]:
+def _refusals(report: Findings) -> Iterator[str]:
     def side(end: End) -> str:
         return f"{end.op}{'' if end.step is None else f' in #{end.step}'}{_at(end.source)}"
 
@@ -127,7 +127,7 @@ def _by_reason(title: str, entries: Sequence[tuple[Reason, str]]) -> Iterator[st
         yield from _wrapped(f"Hint: {reason.advice}", 4, 10)
 
 
-def _memory(report: Report) -> Iterator[str]:
+def _memory(report: Findings) -> Iterator[str]:
     memory = report.memory
     apart = sum(temporary.bytes for temporary in memory.temporaries)
     sharing = f"{_count(len(memory.temporaries), 'buffer')} of {apart:,} bytes in all" if apart else ""

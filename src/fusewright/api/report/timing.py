@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from fusewright.api.report.records import Limits, Profile, Report, Step, Timing
+from fusewright.api.report.records import Limits, Profile, Step, Timing
+from fusewright.api.report.report import Report
 from fusewright.api.report.work import does_work
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.program.steps import walk

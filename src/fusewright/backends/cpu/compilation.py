@@ -6,7 +6,7 @@ from fusewright.backends.cpu.entry import ENTRY, write_module
 from fusewright.backends.cpu.machine_code import generate, translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.units import split
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.passes import pipeline
 from fusewright.passes.driver import Watch, run_passes

@@ -9,7 +9,7 @@ from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.errors import Error
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import Cache

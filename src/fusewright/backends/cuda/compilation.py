@@ -6,7 +6,8 @@ from fusewright.backends.cuda.dots import DotsToCalls
 from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.kernels import Entry, KernelModule
 from fusewright.backends.gpu.compilation import GpuCompilation
-from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options

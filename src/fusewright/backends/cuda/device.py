@@ -10,7 +10,7 @@ from fusewright.backends.cuda.architectures import BASELINE, arch_for, check_arc
 from fusewright.backends.cuda.driver import Driver, find_capability, open_gpu
 from fusewright.backends.gpu.device import GpuDevice
 from fusewright.backends.gpu.interface import Gpu
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 
 if TYPE_CHECKING:

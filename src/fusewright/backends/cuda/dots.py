@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from fusewright.backends.cuda.gemm import DATA_TYPES, Gemm
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import F32, F64, DType
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.queries import live
 from fusewright.ir.graph.shapes import Shape

@@ -8,7 +8,8 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk

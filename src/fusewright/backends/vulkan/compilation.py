@@ -8,7 +8,7 @@ from fusewright.backends.gpu.compilation import GpuCompilation
 from fusewright.backends.vulkan.features import Features
 from fusewright.backends.vulkan.spirv.kernels import Entry, Kernels
 from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options

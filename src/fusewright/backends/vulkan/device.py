@@ -11,7 +11,7 @@ from fusewright.backends.vulkan.discovery import physical_device, physical_devic
 from fusewright.backends.vulkan.driver import open_gpu
 from fusewright.backends.vulkan.features import BASELINE, Features
 from fusewright.errors import Error
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 
 if TYPE_CHECKING:

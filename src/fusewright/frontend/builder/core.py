@@ -15,7 +15,8 @@ from fusewright.frontend.builder.functions import Traced, add_with_functions
 from fusewright.frontend.builder.scopes import Scope
 from fusewright.frontend.builder.values import Operand, Value
 from fusewright.ir.graph import codecs, limits
-from fusewright.ir.graph.instructions import Instruction, Module
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import OPS, Op, infer
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.verifier import check_nesting

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,11 +14,18 @@ from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 
-if TYPE_CHECKING:
-    from fusewright.frontend.builder.core import Core
-
 Operand: TypeAlias = "Value | complex | np.ndarray | np.generic | Sequence[Operand]"
 _Binary = Callable[["Value", Operand], "Value"]
+
+
+class Owner(Protocol):
+    """What a value's operators need of the builder that made it."""
+
+    _scope: Scope
+
+    def _op(self, opcode: str, *operands: Any, **attrs: Any) -> Value: ...
+
+    def _instruction(self, opcode: str, given: Any, like: Shape | None = None) -> Instruction: ...
 
 
 def _both_ways(combine: Callable[[Value, Value], Value], name: str) -> tuple[_Binary, _Binary]:
@@ -104,7 +111,7 @@ class Value:
     __slots__ = ("_builder", "_instruction", "_scope")
     __array_ufunc__ = None  # so that NumPy leaves `array + value` to us
 
-    def __init__(self, builder: Core, scope: Scope, instruction: Instruction) -> None:
+    def __init__(self, builder: Owner, scope: Scope, instruction: Instruction) -> None:
         self._builder = builder
         self._scope = scope
         self._instruction = instruction

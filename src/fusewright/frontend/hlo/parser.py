@@ -14,10 +14,11 @@ from fusewright.frontend.manual import DeclaredMesh, for_each_device
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.codecs import Reader
-from fusewright.ir.graph.instructions import Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.literals import read_literal
 from fusewright.ir.graph.meshes import read_mesh
 from fusewright.ir.graph.metadata import Metadata, read_metadata, read_stack_frames
+from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.ops import Op, infer
 from fusewright.ir.graph.scanner import GAP, NAME, SHAPE_START, Scanner, token
 from fusewright.ir.graph.shapes import Shape

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fusewright.errors import Error, Place
 from fusewright.frontend.stablehlo.attributes import Attributes, Entry
+from fusewright.frontend.stablehlo.parser import Form, Parser
 from fusewright.frontend.stablehlo.tree import RETURNS, SIGNATURE_SPANS, Operation, Parameter, Value
 from fusewright.frontend.stablehlo.types import FunctionType
 from fusewright.frontend.stablehlo.values import QUOTED, SYMBOL, unquote
@@ -17,11 +17,7 @@ from fusewright.ir.graph.dtypes import BY_NUMPY
 from fusewright.ir.graph.scanner import GAP, token
 from fusewright.ir.graph.shapes import Shape
 
-if TYPE_CHECKING:
-    from fusewright.frontend.stablehlo.parser import Parser
-
-Form = Callable[["Parser", Operation], Sequence[Shape]]
-FORMS: dict[str, Form] = {}
+_FORMS: dict[str, Form] = {}
 
 _KEYWORD = token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
 _TIMES = token(r"x(?=\s*+\[)")
@@ -62,13 +58,17 @@ _KEYWORDS = {
 
 def _form(*names: str) -> Callable[[Form], Form]:
     def register(form: Form) -> Form:
-        FORMS.update(dict.fromkeys(names, form))
+        _FORMS.update(dict.fromkeys(names, form))
         return form
 
     return register
 
 
-def plain_form(parser: Parser, op: Operation) -> Sequence[Shape]:
+def read_short_form(parser: Parser, op: Operation) -> Sequence[Shape]:
+    return _FORMS.get(op.name, _plain_form)(parser, op)
+
+
+def _plain_form(parser: Parser, op: Operation) -> Sequence[Shape]:
     """`%a, %b, keyword = value {attributes} : types`."""
     op.operands = parser.operands()
     _keywords(parser, op)
@@ -259,7 +259,7 @@ def _reduce_precision(parser: Parser, op: Operation) -> Sequence[Shape]:
 
 @_form("stablehlo.dot_general")
 def _dot_general(parser: Parser, op: Operation) -> Sequence[Shape]:
-    shapes, numbers = plain_form(parser, op), Attributes()
+    shapes, numbers = _plain_form(parser, op), Attributes()
     for role in ("batching", "contracting"):
         if entry := op.attributes.entries.pop(f"{role}_dims", None):
             if type(entry.value) is not tuple:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
-from fusewright.frontend.stablehlo.forms import FORMS, plain_form
 from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Parameter, Region, Value
 from fusewright.frontend.stablehlo.types import FunctionType, spell
@@ -41,6 +40,8 @@ _REFUSED = {
 }
 _DEEPEST_REGION = limits.MAX_NESTING + 3  # inside the file, a module and a function
 
+Form = Callable[["Parser", Operation], Sequence[Shape]]  # reads what follows an op's name; gives its results' types
+
 
 class Signature(NamedTuple):
     inputs: tuple[Shape, ...]
@@ -48,8 +49,9 @@ class Signature(NamedTuple):
 
 
 class Parser(ValueReader):
-    def __init__(self, source: Source, known_ops: Collection[str]) -> None:
+    def __init__(self, source: Source, known_ops: Collection[str], short_form: Form) -> None:
         super().__init__(source)
+        self._short_form = short_form
         self.locations = Locations()
         self._known_ops = known_ops
         self._regions: list[Region] = []
@@ -155,7 +157,7 @@ class Parser(ValueReader):
         try:
             if op.name not in self._known_ops and op.name not in _STRUCTURE:
                 raise Error(self._why_unknown(op.name))
-            shapes = self._generic_form(op) if found[1][0] == '"' else FORMS.get(op.name, plain_form)(self, op)
+            shapes = self._generic_form(op) if found[1][0] == '"' else self._short_form(self, op)
             op.location = self.location()
             if names and (named := sum(count for _, _, count in names)) != len(shapes):
                 raise Error(

@@ -11,8 +11,9 @@ from fusewright.frontend.stablehlo.scope import Program, Scope
 from fusewright.frontend.stablehlo.tree import SIGNATURE_SPANS, NamedError, Operation, Region
 from fusewright.frontend.stablehlo.types import FunctionType, spell_all
 from fusewright.ir.graph import limits
-from fusewright.ir.graph.instructions import Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import read_mesh
+from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.verifier import check_nesting
 

@@ -8,7 +8,8 @@ from typing import Any
 from fusewright.errors import Error
 from fusewright.ir.definitions import random
 from fusewright.ir.definitions.targets import DEFINITIONS
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, tensors
 from fusewright.ir.graph.verifier import in_instruction

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from fusewright.errors import Error
 from fusewright.ir.graph import codecs
-from fusewright.ir.graph.instructions import Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import Groups
+from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.verifier import in_instruction
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fusewright.ir.graph import codecs
 from fusewright.ir.graph.dtypes import BY_NAME
-from fusewright.ir.graph.instructions import Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.literals import write_literal
 from fusewright.ir.graph.metadata import write_metadata
 from fusewright.ir.graph.ops import OPS
@@ -23,21 +23,14 @@ _RESERVED = re.compile(
 )
 
 
-def print_module(module: Module) -> str:
-    computations = module.computations()
+def print_module(name: str, header: str, computations: Sequence[Computation]) -> str:
+    """The entry is the last computation."""
     names = _unique_names(computations)
-    blocks = [f"HloModule {_legal(module.name)}{_counts(module.devices)}\n"]
+    blocks = [f"HloModule {_legal(name)}{header}\n"]
     for computation in computations:
-        lead = "ENTRY " if computation is module.entry else ""
+        lead = "ENTRY " if computation is computations[-1] else ""
         blocks.append(f"{lead}{names[computation]} {{\n{_body(computation, names)}}}\n")
     return "\n".join(blocks)
-
-
-def _counts(devices: Devices | None) -> str:
-    if devices is None:
-        return ""
-    replicas = f", replica_count={devices.replicas}" if devices.replicas > 1 else ""
-    return replicas + (f", num_partitions={devices.partitions}" if devices.partitions > 1 or not replicas else "")
 
 
 def _legal(name: str) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fusewright.errors import Error, Place
 from fusewright.ir.graph import limits
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import infer
 
 

@@ -35,7 +35,7 @@ from fusewright.runtime.arguments import TOKEN_VALUE
 from fusewright.runtime.custom_calls import Callback
 
 if TYPE_CHECKING:
-    from fusewright.api.report.records import Report
+    from fusewright.api.report.report import Report
 
 
 class Program(Loaded):

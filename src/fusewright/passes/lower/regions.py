@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.graph.dtypes import F32, F64, TOKEN, U8
-from fusewright.ir.graph.instructions import Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import result_list
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.kernel.analysis import effects

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.graph.dtypes import TOKEN, DType
-from fusewright.ir.graph.instructions import ONE_DEVICE, Computation, Devices, Instruction
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import ONE_DEVICE, Devices
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.queries import has_effects, live
 from fusewright.ir.graph.shapes import Shape

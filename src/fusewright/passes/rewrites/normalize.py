@@ -9,8 +9,9 @@ from typing import Any
 from fusewright.errors import Error
 from fusewright.ir.definitions import define
 from fusewright.ir.graph.dtypes import TOKEN
-from fusewright.ir.graph.instructions import ONE_DEVICE, Computation, Devices, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.metadata import Metadata, called_from
+from fusewright.ir.graph.modules import ONE_DEVICE, Devices, Module
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites import closures

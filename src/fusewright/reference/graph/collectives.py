@@ -7,7 +7,8 @@ import functools
 import numpy as np
 
 from fusewright.ir.graph.devices import rank_groups
-from fusewright.ir.graph.instructions import Devices, Instruction
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.modules import Devices
 from fusewright.reference.graph.combiners import Combiner
 from fusewright.reference.graph.rules import Machine, Value, rule
 from fusewright.runtime.arguments import nest

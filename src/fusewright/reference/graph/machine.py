@@ -11,7 +11,8 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.ir.definitions import define
 from fusewright.ir.graph.devices import COLLECTIVES
-from fusewright.ir.graph.instructions import ONE_DEVICE, Computation, Instruction, Module
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import ONE_DEVICE, Module
 from fusewright.ir.graph.ops import OPS
 from fusewright.reference.graph import (  # noqa: F401 (importing them fills RULES)
     collectives,

@@ -7,7 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fusewright.ir.graph.instructions import Computation, Devices
+from fusewright.ir.graph.instructions import Computation
+from fusewright.ir.graph.modules import Devices
 from fusewright.runtime.feeds import Feeds
 
 Value = Any  # an array, or nested tuples of arrays; never written to once it is made

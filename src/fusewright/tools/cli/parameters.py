@@ -15,7 +15,7 @@ from fusewright.tools.cli.progress import progress
 
 if TYPE_CHECKING:
     from fusewright.api.executable import Executable
-    from fusewright.ir.graph.instructions import Module
+    from fusewright.ir.graph.modules import Module
 
 Command = Callable[..., None]
 CompileOptions = dict[str, Any]  # for `fw.compile`

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fusewright.backends.cpu.compilation import Compilation
 from fusewright.backends.cpu.processors import find_deployment
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.tools.export.header import write_header
 from fusewright.tools.export.interface import Interface, name_of

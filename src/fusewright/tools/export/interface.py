@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusewright.errors import Error
-from fusewright.ir.graph.instructions import Module
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.shapes import Shape
 
 
