@@ -7,6 +7,9 @@ from ops.cases import TYPES, agreed, any_bits, epsilon, normal, pick, run, shape
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import BY_NAME
 from fusewright.ir.graph.ops import OPS, infer
+from fusewright.ir.graph.ops.traits import (
+    ELEMENTWISE,
+)
 from fusewright.ir.graph.shapes import Shape
 
 NARROW = [name for name in TYPES if BY_NAME[name].bits < 8 or name.startswith("f8")]
@@ -20,7 +23,7 @@ def plain_opcodes(name):
             infer(opcode, [Shape(BY_NAME[name])] * len(op.operands), {})
         except Error:
             continue
-        if op.elementwise:
+        if opcode in ELEMENTWISE:
             yield opcode
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import EXCHANGES
+from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.runtime import custom_calls
 from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.peers import HostFunction

@@ -15,7 +15,7 @@ class Peers(Protocol):
     def rank(self) -> int: ...
 
     def exchange(self, opcode: str, groups: tuple[tuple[int, ...], ...], byte_count: int) -> HostFunction:
-        """One of `queries.EXCHANGES`, among groups or pairs of ranks, for a contiguous operand of so many bytes.
+        """One of `traits.EXCHANGES`, among groups or pairs of ranks, for a contiguous operand of so many bytes.
 
         Ask for it while the program is compiled, because all ranks then make its communicator together.
         """

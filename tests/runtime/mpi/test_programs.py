@@ -7,7 +7,7 @@ import pytest
 
 import fusewright as fw
 from fusewright.ir.graph.devices import on_ranks
-from fusewright.ir.graph.queries import EXCHANGES
+from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.passes.rewrites import normalize
 
 USES = """add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT r = add(a, b) }

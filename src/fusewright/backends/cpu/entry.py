@@ -14,7 +14,7 @@ from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.ir import lapack
 from fusewright.ir.graph.dtypes import PRED
-from fusewright.ir.graph.queries import EXCHANGES
+from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
 from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena

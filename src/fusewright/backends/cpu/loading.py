@@ -12,7 +12,7 @@ from fusewright.backends.cpu import dispatch
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import EXCHANGES
+from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary

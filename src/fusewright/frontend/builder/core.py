@@ -18,6 +18,9 @@ from fusewright.ir.graph import codecs, limits
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import OPS, Op, infer
+from fusewright.ir.graph.ops.traits import (
+    ELEMENTWISE,
+)
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.verifier import check_nesting
 
@@ -91,7 +94,9 @@ class Core:
             for n, each in enumerate(known)
         ]
         _check_form(op, [operand.shape for operand in operands], named)
-        if op.elementwise and (dims := next((operand.shape.dims for operand in operands if operand.shape.dims), ())):
+        if op.name in ELEMENTWISE and (
+            dims := next((operand.shape.dims for operand in operands if operand.shape.dims), ())
+        ):
             operands = [operand if operand.shape.dims else self._fill(operand, dims) for operand in operands]
         attrs: dict[str, Any] = {"shape": declared}
         functions = {}

@@ -10,6 +10,9 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import BY_NUMPY, C64, F32, PRED, S32, DType
 from fusewright.ir.graph.ops import Op
+from fusewright.ir.graph.ops.traits import (
+    ELEMENTWISE,
+)
 from fusewright.ir.graph.shapes import Shape
 from fusewright.runtime.arguments import as_scalar, shape_and_leaves
 
@@ -64,7 +67,7 @@ def number_type(op: Op, position: int, operands: Sequence[Shape | None], declare
     elif op.name == "rng":
         partners = [declared]
     else:
-        partners = operands if op.elementwise or op.name in ("pad", "select-and-scatter") else ()
+        partners = operands if op.name in ELEMENTWISE or op.name in ("pad", "select-and-scatter") else ()
     return next((shape.dtype for shape in partners if shape and shape.is_array), None)
 
 

@@ -12,7 +12,9 @@ from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Region, Value
 from fusewright.frontend.stablehlo.types import spell, spell_all
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.ops import OPS
+from fusewright.ir.graph.ops.traits import (
+    EFFECTFUL,
+)
 from fusewright.ir.graph.scanner import quote
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, Tensor
@@ -122,7 +124,7 @@ class Scope(Composer):
         pending = [outer]
         while pending:
             each = pending[-1]
-            if each.opcode in ("parameter", "rng") or OPS[each.opcode].has_effects:
+            if each.opcode in ("parameter", "rng") or each.opcode in EFFECTFUL:
                 raise Error(
                     f"has a region that uses '{value.name}' from outside it, which is supported only for constants"
                 )

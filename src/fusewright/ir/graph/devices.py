@@ -8,10 +8,12 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import Groups
 from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.ops.traits import (
+    COLLECTIVES,
+)
 from fusewright.ir.graph.verifier import in_instruction
 
 _ACROSS_PARTITIONS = ("all-to-all", "collective-permute", "collective-broadcast")  # if they have a channel
-COLLECTIVES = frozenset({"all-reduce", "all-gather", "reduce-scatter", *_ACROSS_PARTITIONS})
 _BETWEEN_DEVICES = COLLECTIVES | {"replica-id", "partition-id"}
 _RUN_IN_ORDER = ("call", "fusion", "while", "conditional")
 _HOW_TO_RUN = "to run on several devices, start it with mpiexec, and give comm= or use run --mpi"

@@ -178,11 +178,16 @@ class Store:
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """A function of scalars: a combiner, a comparator, or a definition in the math library."""
+    """A function of scalars: a combiner, a comparator, or a definition in the math library.
+
+    Whoever makes a combiner says what is known of it. With nothing known, it is applied in order.
+    """
 
     params: tuple[Value, ...]
     body: list[Statement]
     results: tuple[Value, ...]
+    opcodes: tuple[str, ...] = ()  # if each result is a commutative core op on its own pair of parameters
+    order_free: Block | None = None  # if it picks one of its terms: a way to pick among terms in any order
 
 
 @dataclass(eq=False, slots=True)

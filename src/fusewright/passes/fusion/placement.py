@@ -6,21 +6,19 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.queries import EXCHANGES, POINTWISE, scan_axis, splat
-
-# These only change the index, and so cost nothing.
-_VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "dynamic-slice", "iota", "constant"})
-_CHOOSERS = frozenset({"pad", "concatenate", "gather"})
-_UPDATES = frozenset({"dynamic-update-slice", "scatter"})
-_NEED_BUFFERS = frozenset({"tuple", "while", "conditional", "custom-call", "infeed", "outfeed", *EXCHANGES})
-_GIVEN = frozenset({"parameter", "get-tuple-element", "after-all"})
-# fmt: off
-_CHEAP = frozenset({
-    "abs", "add", "and", "bitcast-convert", "clamp", "compare", "complex", "convert", "imag", "maximum", "minimum",
-    "multiply", "negate", "not", "or", "real", "select", "subtract", "xor",
-})
-# fmt: on
+from fusewright.ir.graph.ops.traits import (
+    CHEAP,
+    CHOOSERS,
+    GIVEN,
+    POINTWISE,
+    STEPS,
+    UPDATES,
+    VIEWS,
+    Trait,
+)
+from fusewright.ir.graph.queries import splat
 
 _STAGE_INSTRUCTIONS = 200
 _INLINE_CONCATENATE = 4
@@ -37,14 +35,14 @@ _SEARCHED_FOR_TARGET = 64
 
 def is_stage(instruction: Instruction) -> bool:
     """If stored, is it computed by loops? The rest come with a buffer, or are steps of the program."""
-    return instruction.opcode not in _NEED_BUFFERS and instruction.opcode not in ("constant", *_GIVEN)
+    return instruction.opcode not in STEPS and instruction.opcode not in ("constant", *GIVEN)
 
 
 def can_inline(instruction: Instruction) -> bool:
     opcode = instruction.opcode
     if opcode == "constant":
         return not instruction.shape.dims
-    return opcode in _VIEWS or opcode in _CHOOSERS or opcode in POINTWISE
+    return opcode in VIEWS or opcode in CHOOSERS or opcode in POINTWISE
 
 
 def under_reshapes(instruction: Instruction) -> Instruction:
@@ -87,7 +85,7 @@ class _Placement:
             self._require(computation.root, "it is a result")
         for instruction in reversed(computation.instructions):
             readers = self._readers.pop(instruction, {})
-            if instruction.opcode in _NEED_BUFFERS:
+            if instruction.opcode in STEPS:
                 what = "it is a result" if instruction is computation.root else f"{instruction.name} needs it in memory"
                 for operand in instruction.operands:
                     self._require(operand, what)
@@ -107,7 +105,7 @@ class _Placement:
         opcode, size = value.opcode, value.shape.size
         if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > _INLINE_CONCATENATE):
             return f"a {opcode} has loops of its own"
-        if opcode in _VIEWS:
+        if opcode in VIEWS:
             if opcode in ("reshape", "broadcast", "iota", "constant"):
                 return None
             if len(readers) > _VIEWED_TIMES or any(reader.tangles >= _TANGLING_RESHAPES for reader in readers):
@@ -134,7 +132,7 @@ class _Placement:
         if can_inline(stage):
             self._pass_on(stage, reader, stage.shape.size)
             return
-        if opcode in _UPDATES:
+        if opcode in UPDATES:
             targets = operands[: len(operands) // 2 if opcode == "scatter" else 1]
             operands = operands[len(targets) :]
             for target in targets:
@@ -187,13 +185,11 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
     return operand.shape.size
 
 
-def _recomputable(
-    computation: Computation, opcodes: frozenset[str], most_ops: int, most_read: float
-) -> set[Instruction]:
+def _recomputable(computation: Computation, opcodes: Trait, most_ops: int, most_read: float) -> set[Instruction]:
     """Values that take so many of these ops, on sources that come to at most that share of their own bytes."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
-        if value.opcode not in opcodes and not (value.opcode in _VIEWS and can_inline(value)):
+        if value.opcode not in opcodes and not (value.opcode in VIEWS and can_inline(value)):
             continue
         ops = int(value.opcode in opcodes)
         sources: frozenset[Instruction] = frozenset()
@@ -209,7 +205,7 @@ def _recomputable(
 
 def _worth_recomputing(computation: Computation) -> set[Instruction]:
     """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
-    found = _recomputable(computation, _CHEAP, _RECOMPUTED_OPS, 1.25)
+    found = _recomputable(computation, CHEAP, _RECOMPUTED_OPS, 1.25)
     if any(value.shape.size >= _HUGE for value in computation.instructions):
         pairwise = _recomputable(computation, POINTWISE, _PAIRWISE_OPS, 1 / 16)
         found.update(value for value in pairwise if value.shape.size >= _HUGE)

@@ -9,7 +9,8 @@ import numpy as np
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import PRED, S32, S64, U64, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.queries import POINTWISE, result_list
+from fusewright.ir.graph.ops.traits import POINTWISE
+from fusewright.ir.graph.queries import result_list
 from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block

@@ -7,18 +7,22 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
+from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.dtypes import F32, F64, PRED, S32, DType
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import scan_axis
+from fusewright.ir.graph.ops.traits import (
+    UPDATES,
+)
 from fusewright.ir.indexing import ZERO, Index, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
-from fusewright.ir.kernel.combiners import identity, part_opcodes, plain_combiner, plain_opcode
+from fusewright.ir.kernel.combiners import identity, plain_combiner, plain_opcode
 from fusewright.ir.kernel.ir import Block, Buffer, Value
 from fusewright.ir.kernel.pruning import prune
 from fusewright.matmul import non_contracting_dims
 from fusewright.passes.fusion.stages import Stage
+from fusewright.passes.lower.combiners import lower_combiner, lower_sum
 from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts, scalar_function
 from fusewright.passes.lower.elementwise import apply, literal, storage
 from fusewright.passes.lower.tidying import tidy
@@ -35,7 +39,7 @@ def lower_stage(
 ) -> Stage:
     writer = _Writer(instruction, outputs, Elements(Builder(), buffers, contractible), instruction in contractible)
     _RULES.get(instruction.opcode, _elementwise)(writer, instruction)
-    updated = instruction.operands if instruction.opcode in ("dynamic-update-slice", "scatter") else ()
+    updated = instruction.operands if instruction.opcode in UPDATES else ()
     updates = {output: buffers[old] for output, old in zip(outputs, updated)}
     return Stage(instruction, prune(tidy(writer.builder.body), outputs), outputs, updates, writer.locals)
 
@@ -72,14 +76,13 @@ class _Writer:
         long = [axis for axis in axes if axis.extent > 1]
         if not long:
             return inline(self.builder, combiner, [*inits, *values_at(position)])
-        opcodes = part_opcodes(combiner)
         with self.builder.map(long) as loop:
             values = values_at(position)
-            if opcodes is None:
+            if not combiner.opcodes:
                 return self.builder.reduce(loop, inits, values, combiner)
             return [
                 self.builder.reduce(loop, [init], [value], plain_combiner(opcode, init.dtype))[0]
-                for opcode, init, value in zip(opcodes, inits, values)
+                for opcode, init, value in zip(combiner.opcodes, inits, values)
             ]
 
     def gather(self, operands: Sequence[Instruction], position: Sequence[Index] = ()) -> list[Value]:
@@ -125,7 +128,7 @@ def _reduce(writer: _Writer, op: Instruction) -> None:
         totals = writer.reduce(
             [source.dims[axis] for axis in reduced],
             writer.gather(op.operands[count:]),
-            scalar_function(op.attrs["to_apply"]),
+            lower_combiner(op.attrs["to_apply"]),
             lambda inner: writer.gather(arrays, _interleave(source.rank, (reduced, inner), rest=position)),
         )
         writer.store(position, totals)
@@ -134,7 +137,7 @@ def _reduce(writer: _Writer, op: Instruction) -> None:
 def _reduce_window(writer: _Writer, op: Instruction) -> None:
     count = len(writer.outputs)
     arrays, window = op.operands[:count], op.attrs["window"]
-    inits, combiner = writer.gather(op.operands[count:]), scalar_function(op.attrs["to_apply"])
+    inits, combiner = writer.gather(op.operands[count:]), lower_combiner(op.attrs["to_apply"])
     if scan := scan_axis(op):
         _scan(writer, arrays, inits, combiner, *scan)
         return
@@ -190,10 +193,7 @@ def _sum_of_products(
 
     if not dims:
         return product([])
-    add = build_block(
-        [storage(dtype)] * 2, lambda b, pair: apply(b, "add", {}, [dtype] * 2, dtype, [pair[:1], pair[1:]])
-    )
-    return writer.reduce(dims, literal(dtype, np.zeros((), dtype.numpy)), add, product)
+    return writer.reduce(dims, literal(dtype, np.zeros((), dtype.numpy)), lower_sum(dtype), product)
 
 
 def _dot(writer: _Writer, op: Instruction) -> None:
@@ -272,7 +272,7 @@ def _scatter(writer: _Writer, op: Instruction) -> None:
                 target[axis] += builder.bind(start, 0, largest)
             values = writer.gather(updates, _interleave(shape.rank, (window_axes, offsets), rest=batch))
             outputs, places = zip(*writer.addresses(target))
-            builder.accumulate(outputs, places, values, scalar_function(attrs["to_apply"]))
+            builder.accumulate(outputs, places, values, lower_combiner(attrs["to_apply"]))
 
 
 def _sort_rows(

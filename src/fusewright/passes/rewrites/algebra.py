@@ -8,13 +8,13 @@ import numpy as np
 
 from fusewright.ir.graph.dtypes import F32, F64
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.ops import OPS
+from fusewright.ir.graph.ops.traits import (
+    ELEMENTWISE,
+)
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
-
-_ELEMENTWISE = [opcode for opcode, op in OPS.items() if op.elementwise]
 
 
 @rule("clamp", "select")
@@ -93,7 +93,7 @@ def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
     return graph.op("divide", graph.full(power.shape, 1), x) if known == -1 else None
 
 
-@rule(*_ELEMENTWISE, optional=True)
+@rule(*ELEMENTWISE, optional=True)
 def compute_before_broadcasting(graph: Graph, op: Instruction) -> Tree | None:
     widest = None
     for x in op.operands:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.devices import rank_groups
 from fusewright.ir.graph.dtypes import F32, S32, U32
 from fusewright.ir.graph.instructions import Computation, Instruction
@@ -24,8 +25,6 @@ from fusewright.ir.graph.tensors import Tensor, constant, tensors
 from fusewright.passes.rewrites.graph import Graph, Tree, nest
 from fusewright.passes.rewrites.rules import rule
 
-# Ops that every processor rounds alike, so that each rank may apply them for itself.
-_EXACT = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 # To gather whole operands saves a round of messages, and is worth sending this many more bytes.
 _BYTES_FOR_A_ROUND = 1 << 16
 _ADDED_IN_TURN = 8  # more rows than this are first added in pairs
@@ -98,7 +97,8 @@ def expand_all_reduce(graph: Graph, op: Instruction) -> Tree | None:
     first, *rest = (x.reshape(-1) for x in tensors(graph, op.operands))
     x = first.join(0, *rest) if rest else first
     count, (size,) = len(groups[0]), x.dims
-    is_exact = _only_op(reducer) in _EXACT and not x.dtype.is_complex
+    # Every processor rounds a plain op alike, so that each rank may apply it for itself.
+    is_exact = plain_opcode(reducer) is not None and not x.dtype.is_complex
     if any(len(group) != count for group in groups):
         total = _exchange(
             graph, "collective-broadcast", _reduce_uneven(graph, x, groups, reducer), replica_groups=groups
@@ -143,13 +143,9 @@ def _joined(rows: Tensor, like: Tensor, axis: int) -> Tensor:
     return rows.reshape(rows.dims[0], math.prod(like.dims[:axis]), -1).transpose(1, 0, 2)
 
 
-def _only_op(reducer: Computation) -> str | None:
-    return reducer.root.opcode if reducer.root.operands in (reducer.parameters, reducer.parameters[::-1]) else None
-
-
 def _combining(rows: Tensor, reducer: Computation) -> tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]:
     """The rows in the type that they are reduced in, and how. Narrow floats are widened, so that they round once."""
-    opcode = _only_op(reducer)
+    opcode = plain_opcode(reducer)
     if opcode in ("add", "multiply") and rows.dtype.is_float and rows.dtype.bits < 32 and rows.dims[0] > 1:
         return rows.convert(F32), lambda x, y: x.op(opcode, y)
     return rows, lambda x, y: x.apply("map", y, to_apply=reducer)

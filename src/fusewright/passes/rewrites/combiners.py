@@ -11,19 +11,18 @@ from collections.abc import Sequence
 from fusewright.ir.graph.attributes import PadDim
 from fusewright.ir.graph.dtypes import S64
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.queries import POINTWISE
+from fusewright.ir.graph.ops.traits import (
+    CHOOSERS,
+    POINTWISE,
+    VIEWS,
+)
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, constant, index_type, iota, tensors
 from fusewright.passes.rewrites.graph import Graph, Tree, nest
 from fusewright.passes.rewrites.repetition import call, repeat, replay
 from fusewright.passes.rewrites.rules import rule
 
-# fmt: off
-_IN_PLACE = POINTWISE | {
-    "parameter", "tuple", "broadcast", "reshape", "transpose", "slice", "reverse", "iota", "pad", "concatenate",
-    "dynamic-slice", "gather",
-}
-# fmt: on
+_IN_PLACE = POINTWISE | VIEWS | CHOOSERS | {"parameter", "tuple"}
 
 
 @rule("map", "reduce", "reduce-window", "scatter", "sort")
@@ -40,7 +39,7 @@ def call_for_each_element(graph: Graph, op: Instruction) -> Tree | None:
 
 
 def _is_in_place(op: Instruction) -> bool:
-    return op.opcode in _IN_PLACE or (op.opcode == "constant" and not op.shape.dims)
+    return op.opcode in _IN_PLACE and not (op.opcode == "constant" and op.shape.dims)
 
 
 def _only_branches(function: Computation) -> bool:

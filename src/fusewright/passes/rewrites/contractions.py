@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from fusewright.ir.graph.attributes import PadDim
+from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import F32, DType
-from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites.graph import Graph, Tree
@@ -93,8 +94,8 @@ def transpose_weights_once(graph: Graph, dot: Instruction) -> Tree | None:
 @rule("reduce", "reduce-window")
 def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
     dtype = reduce.shape.dtype
-    opcode = _plain_combiner(reduce.attrs["to_apply"])
-    if not _is_narrow(dtype) or opcode not in ("add", "multiply", "minimum", "maximum"):
+    opcode = plain_opcode(reduce.attrs["to_apply"])
+    if not _is_narrow(dtype) or opcode is None:
         return None
     combiner = graph.scalar_function([F32, F32], lambda inner, a, b: inner.op(opcode, a, b))
     operands = (graph.convert(x, F32) for x in reduce.operands)
@@ -105,7 +106,7 @@ def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
 def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
     """A row, or a block of rows, can be reduced in the kernel that works on it, while it is in cache."""
     axes, combiner = sorted(reduce.attrs["dimensions"]), reduce.attrs["to_apply"]
-    x, init, opcode = reduce.operands[0], reduce.operands[-1], _plain_combiner(combiner)
+    x, init, opcode = reduce.operands[0], reduce.operands[-1], plain_opcode(combiner)
     can_repeat_init = opcode in ("minimum", "maximum") or (opcode == "add" and splat(init) == 0)
     if not can_repeat_init or 0 not in axes or x.shape.size < _LARGE_ELEMENTS:
         return None
@@ -121,8 +122,3 @@ def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
     else:
         return None
     return graph.op("reduce", partial, init, dimensions=(0,), to_apply=combiner)
-
-
-def _plain_combiner(combiner: Computation) -> str | None:
-    root = combiner.root
-    return root.opcode if len(root.operands) == 2 and set(root.operands) == set(combiner.parameters) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fusewright.ir.graph.attributes import SliceDim
+from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import PRED, S32, S64
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.shapes import Shape
@@ -50,6 +51,6 @@ def map_one_op(graph: Graph, op: Instruction) -> Tree | None:
     root = function.root
     if root.opcode == "parameter":
         return op.operands[function.parameters.index(root)]
-    if root.opcode in ("add", "multiply", "minimum", "maximum") and all(x.opcode == "parameter" for x in root.operands):
+    if plain_opcode(function):
         return graph.op(root.opcode, *(op.operands[x.attrs["number"]] for x in root.operands))
     return None

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.queries import POINTWISE, splat
+from fusewright.ir.graph.ops.traits import POINTWISE
+from fusewright.ir.graph.queries import splat
 
 _MOST_TRIPS = 8
 _MOST_INSTRUCTIONS = 1000

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from fusewright.ir.graph.attributes import PadDim
+from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.dtypes import PRED, S32, S64
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import scan_axis
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.instructions import Computation
 from fusewright.reference.graph.numbers import convert, flush, order_key, widen
 from fusewright.reference.graph.rules import Machine
@@ -33,9 +34,8 @@ class Combiner:
     def __init__(self, machine: Machine, computation: Computation) -> None:
         self._machine = machine
         self._computation = computation
-        root, parameters = computation.root, computation.parameters
-        self.ufunc = _UFUNCS.get(root.opcode) if root.operands in (parameters, parameters[::-1]) else None
-        self._dtype = root.shape.dtype
+        self.ufunc = _UFUNCS.get(plain_opcode(computation) or "")
+        self._dtype = computation.root.shape.dtype
         # NumPy's maximum does not put -0 below +0, so floats are compared by their keys.
         self._by_key = self._dtype.is_float and self.ufunc in (np.maximum, np.minimum)
 

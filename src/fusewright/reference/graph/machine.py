@@ -10,10 +10,12 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.ir.definitions import define
-from fusewright.ir.graph.devices import COLLECTIVES
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Module
-from fusewright.ir.graph.ops import OPS
+from fusewright.ir.graph.ops.traits import (
+    COLLECTIVES,
+    ELEMENTWISE,
+)
 from fusewright.reference.graph import (  # noqa: F401 (importing them fills RULES)
     collectives,
     control,
@@ -138,7 +140,7 @@ class Interpreter:
     def _maps(self, instruction: Instruction) -> bool:
         opcode = instruction.opcode
         return (
-            (OPS[opcode].elementwise or opcode in _MAPS_AS_IT_IS or opcode in _KEEPS_A_SCALAR)
+            (opcode in ELEMENTWISE or opcode in _MAPS_AS_IT_IS or opcode in _KEEPS_A_SCALAR)
             and not any(leaf.dims for leaf in instruction.shape.leaves())
             and all(self._plans[callee].maps for callee in instruction.called())
         )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from fusewright.errors import Error
 from fusewright.ir import lapack
 from fusewright.ir.definitions import DEFINITIONS
-from fusewright.ir.graph.devices import COLLECTIVES, on_ranks
+from fusewright.ir.graph.devices import on_ranks
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Module
+from fusewright.ir.graph.ops.traits import COLLECTIVES
 from fusewright.runtime import custom_calls
 
 _LISTED = 8

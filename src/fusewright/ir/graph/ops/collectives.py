@@ -12,11 +12,18 @@ from fusewright.ir.graph.instructions import Computation
 from fusewright.ir.graph.meshes import Groups
 from fusewright.ir.graph.ops.checks import Axes, check_call, check_one_axis, check_same_type, one_or_tuple
 from fusewright.ir.graph.ops.table import AXES, COMPUTATION, FLAG, OPTIONAL_AXES, Attr, op, optional
+from fusewright.ir.graph.ops.traits import (
+    COLLECTIVES,
+    EFFECTFUL,
+    EXCHANGES,
+    STEPS,
+)
 from fusewright.ir.graph.shapes import Shape
 
+_COLLECTIVE = (COLLECTIVES, EFFECTFUL)  # its effect is on the other devices, which wait for it
+_EXCHANGE = (EXCHANGES, STEPS)
 _CHANNEL = optional(codecs.INTEGER)
 _GROUPED: dict[str, Any] = {
-    "has_effects": True,  # on the other devices, which wait for it
     "channel_id": _CHANNEL,
     "replica_groups": optional(codecs.GROUPS, ()),
     "constrain_layout": FLAG,
@@ -24,19 +31,20 @@ _GROUPED: dict[str, Any] = {
 _GLOBAL: dict[str, Any] = {**_GROUPED, "use_global_device_ids": FLAG}
 
 
-@op("partition-id replica-id")
+@op("partition-id")
+@op("replica-id", *_EXCHANGE)
 def device_id_shape() -> Shape:
     return Shape(U32)
 
 
-@op("all-reduce", **_GLOBAL, to_apply=COMPUTATION)
+@op("all-reduce", *_COLLECTIVE, **_GLOBAL, to_apply=COMPUTATION)
 def all_reduce_shape(first: Shape, *rest: Shape, to_apply: Computation, **attrs: Any) -> Shape:
     _check_groups(attrs["replica_groups"])
     _check_reducer(to_apply, first, rest)
     return one_or_tuple((first, *rest))
 
 
-@op("reduce-scatter", **_GLOBAL, dimensions=AXES, to_apply=COMPUTATION)
+@op("reduce-scatter", *_COLLECTIVE, **_GLOBAL, dimensions=AXES, to_apply=COMPUTATION)
 def reduce_scatter_shape(
     first: Shape, *rest: Shape, dimensions: Axes, to_apply: Computation, declared: Shape | None = None, **attrs: Any
 ) -> Shape:
@@ -45,7 +53,7 @@ def reduce_scatter_shape(
     return one_or_tuple([_resized(x, dimensions, _piece(x, dimensions, count)) for x in (first, *rest)])
 
 
-@op("all-gather", **_GLOBAL, dimensions=AXES)
+@op("all-gather", *_COLLECTIVE, *_EXCHANGE, **_GLOBAL, dimensions=AXES)
 def all_gather_shape(
     first: Shape, *rest: Shape, dimensions: Axes, declared: Shape | None = None, **attrs: Any
 ) -> Shape:
@@ -54,7 +62,7 @@ def all_gather_shape(
     return one_or_tuple([_resized(x, dimensions, size) for x, size in zip((first, *rest), sizes)])
 
 
-@op("all-to-all", **_GROUPED, dimensions=OPTIONAL_AXES)
+@op("all-to-all", *_COLLECTIVE, *_EXCHANGE, **_GROUPED, dimensions=OPTIONAL_AXES)
 def all_to_all_shape(first: Shape, *rest: Shape, dimensions: Axes, **attrs: Any) -> Shape:
     """With no axis to split, there is an operand for each device, and a tuple of as many results."""
     count = _group_size(attrs, spans_partitions=False)
@@ -71,13 +79,13 @@ def all_to_all_shape(first: Shape, *rest: Shape, dimensions: Axes, **attrs: Any)
     return Shape.tuple_of((first, *rest))
 
 
-@op("collective-broadcast", **_GROUPED)
+@op("collective-broadcast", *_COLLECTIVE, *_EXCHANGE, **_GROUPED)
 def collective_broadcast_shape(first: Shape, *rest: Shape, **attrs: Any) -> Shape:
     _check_groups(attrs["replica_groups"])
     return one_or_tuple((first, *rest))
 
 
-@op("collective-permute", has_effects=True, channel_id=_CHANNEL, source_target_pairs=Attr(codecs.GROUPS, ()))
+@op("collective-permute", *_COLLECTIVE, *_EXCHANGE, channel_id=_CHANNEL, source_target_pairs=Attr(codecs.GROUPS, ()))
 def collective_permute_shape(first: Shape, *rest: Shape, channel_id: int | None, source_target_pairs: Groups) -> Shape:
     if any(len(pair) != 2 for pair in source_target_pairs):
         raise Error(f"needs pairs, but has source_target_pairs={codecs.GROUPS.write(source_target_pairs)}")

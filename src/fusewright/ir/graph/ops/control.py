@@ -10,15 +10,20 @@ from fusewright.ir.graph.dtypes import PRED, S32, TOKEN, U32
 from fusewright.ir.graph.instructions import Computation
 from fusewright.ir.graph.ops.checks import check_call, check_operand
 from fusewright.ir.graph.ops.table import COMPUTATION, FLAG, INTEGER, Attr, op, optional
+from fusewright.ir.graph.ops.traits import (
+    EFFECTFUL,
+    GIVEN,
+    STEPS,
+)
 from fusewright.ir.graph.shapes import Shape
 
 
-@op("tuple", arrays_only=False)
+@op("tuple", STEPS, arrays_only=False)
 def tuple_shape(*elements: Shape) -> Shape:
     return Shape.tuple_of(elements)
 
 
-@op("get-tuple-element", arrays_only=False, index=INTEGER)
+@op("get-tuple-element", GIVEN, arrays_only=False, index=INTEGER)
 def get_tuple_element_shape(x: Shape, *, index: int) -> Shape:
     if not x.is_tuple:
         raise Error(f"takes a tuple, but got {x}")
@@ -49,7 +54,7 @@ def copy_done_shape(started: Shape) -> Shape:
     return started.elements[0]
 
 
-@op("after-all", arrays_only=False)
+@op("after-all", GIVEN, arrays_only=False)
 def after_all_shape(*predecessors: Shape) -> Shape:
     return Shape(TOKEN)
 
@@ -76,14 +81,14 @@ def fusion_shape(*arguments: Shape, kind: str, calls: Computation) -> Shape:
     return calls.root.shape
 
 
-@op("while", arrays_only=False, condition=COMPUTATION, body=COMPUTATION)
+@op("while", STEPS, arrays_only=False, condition=COMPUTATION, body=COMPUTATION)
 def while_shape(state: Shape, *, condition: Computation, body: Computation) -> Shape:
     check_call(condition, [state], Shape(PRED))
     check_call(body, [state], state)
     return state
 
 
-@op("conditional", arrays_only=False, branch_computations=Attr(codecs.COMPUTATIONS))
+@op("conditional", STEPS, arrays_only=False, branch_computations=Attr(codecs.COMPUTATIONS))
 def conditional_shape(selector: Shape, *arguments: Shape, branch_computations: tuple[Computation, ...]) -> Shape:
     count = len(branch_computations)
     if not count or len(arguments) != count:
@@ -97,8 +102,9 @@ def conditional_shape(selector: Shape, *arguments: Shape, branch_computations: t
 
 @op(
     "custom-call",
+    STEPS,
+    EFFECTFUL,
     arrays_only=False,
-    has_effects=True,
     custom_call_target=Attr(codecs.STRING),
     operand_layout_constraints=optional(codecs.SHAPES),
     custom_call_has_side_effect=FLAG,

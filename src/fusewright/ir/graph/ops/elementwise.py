@@ -10,6 +10,13 @@ from fusewright.ir.graph import codecs
 from fusewright.ir.graph.dtypes import C64, C128, F32, F64, PRED, DType, Kind
 from fusewright.ir.graph.ops.checks import check_array
 from fusewright.ir.graph.ops.table import INTEGER, Attr, op, optional
+from fusewright.ir.graph.ops.traits import (
+    CHEAP,
+    COMMUTATIVE,
+    ELEMENTWISE,
+    POINTWISE,
+    Trait,
+)
 from fusewright.ir.graph.shapes import Shape
 
 _INTEGERS = (Kind.SIGNED, Kind.UNSIGNED)
@@ -18,6 +25,7 @@ _FLOATS = (Kind.FLOAT,)
 _INEXACT = (Kind.FLOAT, Kind.COMPLEX)
 _NUMBERS = (*_INTEGERS, *_INEXACT)
 _ALL = (Kind.PRED, *_NUMBERS)
+_ELEMENTWISE = (ELEMENTWISE, POINTWISE)
 _ORDERS = {
     "FLOAT": _INEXACT,
     "TOTALORDER": _FLOATS,
@@ -37,56 +45,58 @@ def _check_same(x: Shape, y: Shape) -> None:
         raise Error(f"needs operands of one shape, but got {x} and {y}{hint}")
 
 
-def _unary(names: str, kinds: tuple[Kind, ...]) -> None:
-    @op(names, elementwise=True)
+def _unary(names: str, kinds: tuple[Kind, ...], *traits: Trait) -> None:
+    @op(names, *_ELEMENTWISE, *traits)
     def rule(x: Shape) -> Shape:
         _check_kind(x, kinds)
         return x
 
 
 def _function(names: str, kinds: tuple[Kind, ...]) -> None:
-    @op(names, elementwise=True, result_accuracy=optional(codecs.OPAQUE))
+    @op(names, *_ELEMENTWISE, result_accuracy=optional(codecs.OPAQUE))
     def rule(x: Shape, *, result_accuracy: str | None) -> Shape:
         _check_kind(x, kinds)
         return x
 
 
-def _binary(names: str, kinds: tuple[Kind, ...]) -> None:
-    @op(names, elementwise=True)
+def _binary(names: str, kinds: tuple[Kind, ...], *traits: Trait) -> None:
+    @op(names, *_ELEMENTWISE, *traits)
     def rule(x: Shape, y: Shape) -> Shape:
         _check_same(x, y)
         _check_kind(x, kinds)
         return x
 
 
-_unary("negate sign", _NUMBERS)
-_unary("not", _BITS)
+_unary("negate", _NUMBERS, CHEAP)
+_unary("sign", _NUMBERS)
+_unary("not", _BITS, CHEAP)
 _unary("popcnt count-leading-zeros", _INTEGERS)
 _unary("floor ceil round-nearest-afz round-nearest-even", _FLOATS)
 _function("erf", _FLOATS)
 _function("exponential exponential-minus-one log log-plus-one logistic sqrt rsqrt cbrt", _INEXACT)
 _function("sine cosine tan asin acos sinh cosh tanh asinh acosh atanh", _INEXACT)
-_binary("add multiply maximum minimum", _ALL)
-_binary("subtract divide power", _NUMBERS)
+_binary("add multiply maximum minimum", _ALL, CHEAP, COMMUTATIVE)
+_binary("subtract", _NUMBERS, CHEAP)
+_binary("divide power", _NUMBERS)
 _binary("remainder", (*_INTEGERS, Kind.FLOAT))
 _binary("atan2", _INEXACT)
-_binary("and or xor", _BITS)
+_binary("and or xor", _BITS, CHEAP, COMMUTATIVE)
 _binary("shift-left shift-right-arithmetic shift-right-logical mulhi", _INTEGERS)
 
 
-@op("abs", elementwise=True)
+@op("abs", *_ELEMENTWISE, CHEAP)
 def abs_shape(x: Shape) -> Shape:
     _check_kind(x, _NUMBERS)
     return Shape(x.dtype.real, x.dims) if x.dtype.is_complex else x
 
 
-@op("real imag", elementwise=True)
+@op("real imag", *_ELEMENTWISE, CHEAP)
 def part_shape(x: Shape) -> Shape:
     _check_kind(x, _INEXACT)
     return Shape(x.dtype.real, x.dims)
 
 
-@op("complex", elementwise=True)
+@op("complex", *_ELEMENTWISE, CHEAP)
 def complex_shape(real: Shape, imag: Shape) -> Shape:
     _check_same(real, imag)
     if real.dtype not in (F32, F64):
@@ -94,7 +104,7 @@ def complex_shape(real: Shape, imag: Shape) -> Shape:
     return Shape(C64 if real.dtype is F32 else C128, real.dims)
 
 
-@op("is-finite", elementwise=True)
+@op("is-finite", *_ELEMENTWISE)
 def is_finite_shape(x: Shape) -> Shape:
     _check_kind(x, _FLOATS)
     return Shape(PRED, x.dims)
@@ -102,7 +112,8 @@ def is_finite_shape(x: Shape) -> Shape:
 
 @op(
     "compare",
-    elementwise=True,
+    *_ELEMENTWISE,
+    CHEAP,
     direction=Attr(codecs.one_of("EQ", "NE", "LT", "LE", "GT", "GE")),
     type=optional(codecs.one_of(*_ORDERS)),
     order=optional(codecs.one_of("PARTIAL", "TOTAL")),  # what newer XLA writes in place of `type`
@@ -123,7 +134,7 @@ def is_total_order(attrs: Mapping[str, Any], dtype: DType) -> bool:
     return dtype.is_float and (attrs.get("type") == "TOTALORDER" or attrs.get("order") == "TOTAL")
 
 
-@op("select", elementwise=True)
+@op("select", *_ELEMENTWISE, CHEAP)
 def select_shape(predicate: Shape, on_true: Shape, on_false: Shape) -> Shape:
     _check_same(on_true, on_false)
     if predicate.dtype is not PRED or predicate.dims not in ((), on_true.dims):
@@ -131,7 +142,7 @@ def select_shape(predicate: Shape, on_true: Shape, on_false: Shape) -> Shape:
     return on_true
 
 
-@op("clamp", elementwise=True)
+@op("clamp", *_ELEMENTWISE, CHEAP)
 def clamp_shape(low: Shape, x: Shape, high: Shape) -> Shape:
     for bound in (low, high):
         if bound.dtype is not x.dtype or bound.dims not in ((), x.dims):
@@ -139,13 +150,13 @@ def clamp_shape(low: Shape, x: Shape, high: Shape) -> Shape:
     return x
 
 
-@op("convert", elementwise=True)
+@op("convert", *_ELEMENTWISE, CHEAP)
 def convert_shape(x: Shape, *, declared: Shape) -> Shape:
     check_array(declared)
     return declared if declared.dims == x.dims else Shape(declared.dtype, x.dims)
 
 
-@op("reduce-precision", elementwise=True, exponent_bits=INTEGER, mantissa_bits=INTEGER)
+@op("reduce-precision", *_ELEMENTWISE, exponent_bits=INTEGER, mantissa_bits=INTEGER)
 def reduce_precision_shape(x: Shape, *, exponent_bits: int, mantissa_bits: int) -> Shape:
     _check_kind(x, _FLOATS)
     if exponent_bits < 1 or mantissa_bits < 0:

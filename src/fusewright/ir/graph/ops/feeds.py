@@ -10,6 +10,10 @@ from fusewright.errors import Error
 from fusewright.ir.graph import codecs
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.ops.table import op, optional
+from fusewright.ir.graph.ops.traits import (
+    EFFECTFUL,
+    STEPS,
+)
 from fusewright.ir.graph.scanner import Scanner
 from fusewright.ir.graph.shapes import Shape
 
@@ -17,7 +21,7 @@ _SHAPE = optional(codecs.Codec(Scanner.shape, str))
 _CONFIG = optional(codecs.STRING, "")
 
 
-@op("infeed", arrays_only=False, has_effects=True, infeed_config=_CONFIG, entry_shape=_SHAPE)
+@op("infeed", STEPS, EFFECTFUL, arrays_only=False, infeed_config=_CONFIG, entry_shape=_SHAPE)
 def infeed_shape(*operands: Shape, declared: Shape, infeed_config: str, entry_shape: Shape | None) -> Shape:
     given = Shape.tuple_of(operands)
     if entry_shape is not None:
@@ -31,7 +35,7 @@ def infeed_shape(*operands: Shape, declared: Shape, infeed_config: str, entry_sh
     return declared
 
 
-@op("outfeed", arrays_only=False, has_effects=True, outfeed_shape=_SHAPE, outfeed_config=_CONFIG, entry_shape=_SHAPE)
+@op("outfeed", STEPS, EFFECTFUL, arrays_only=False, outfeed_shape=_SHAPE, outfeed_config=_CONFIG, entry_shape=_SHAPE)
 def outfeed_shape(
     *operands: Shape, outfeed_shape: Shape | None, outfeed_config: str, entry_shape: Shape | None
 ) -> Shape:

@@ -16,6 +16,10 @@ from fusewright.ir.graph.ops.checks import (
     one_or_tuple,
 )
 from fusewright.ir.graph.ops.table import AXES, COMPUTATION, FLAG, INTEGER, OPTIONAL_AXES, op
+from fusewright.ir.graph.ops.traits import (
+    CHOOSERS,
+    UPDATES,
+)
 from fusewright.ir.graph.shapes import Shape
 
 
@@ -52,6 +56,7 @@ def _check_indexing(x: Shape, indices: Shape, vector_axis: int, **named: Axes) -
 
 @op(
     "gather",
+    CHOOSERS,
     offset_dims=AXES,
     collapsed_slice_dims=AXES,
     start_index_map=AXES,
@@ -97,6 +102,7 @@ def gather_shape(
 
 @op(
     "scatter",
+    UPDATES,
     update_window_dims=AXES,
     inserted_window_dims=AXES,
     scatter_dims_to_operand_dims=AXES,

@@ -20,17 +20,25 @@ from fusewright.ir.graph.ops.checks import (
     check_same_type,
 )
 from fusewright.ir.graph.ops.table import AXES, INTEGER, OPTIONAL_AXES, Attr, op, optional
+from fusewright.ir.graph.ops.traits import (
+    CHEAP,
+    CHOOSERS,
+    GIVEN,
+    POINTWISE,
+    UPDATES,
+    VIEWS,
+)
 from fusewright.ir.graph.shapes import Shape
 
 
-@op("parameter", number=Attr(None))
+@op("parameter", GIVEN, number=Attr(None))
 def parameter_shape(*, number: int, declared: Shape) -> Shape:
     if number < 0:
         raise Error(f"cannot have the negative number {number}")
     return declared
 
 
-@op("constant", value=Attr(None))
+@op("constant", VIEWS, value=Attr(None))
 def constant_shape(*, value: Any, declared: Shape) -> Shape:
     if not _holds(declared, value):
         raise Error(f"has a value that is not {declared}")
@@ -43,7 +51,7 @@ def _holds(shape: Shape, value: Any) -> bool:
     return shape.is_array and bool(value.dtype == shape.dtype.numpy and value.shape == shape.dims)
 
 
-@op("iota", iota_dimension=INTEGER)
+@op("iota", VIEWS, iota_dimension=INTEGER)
 def iota_shape(*, iota_dimension: int, declared: Shape) -> Shape:
     check_array(declared)
     check_axes("iota_dimension", (iota_dimension,), declared)
@@ -57,7 +65,7 @@ def get_dimension_size_shape(x: Shape, *, dimensions: Axes) -> Shape:
     return Shape(S32)
 
 
-@op("broadcast", dimensions=OPTIONAL_AXES)
+@op("broadcast", VIEWS, dimensions=OPTIONAL_AXES)
 def broadcast_shape(x: Shape, *, dimensions: Axes, declared: Shape) -> Shape:
     check_array(declared)
     check_per_axis("dimensions", dimensions, x)
@@ -68,7 +76,7 @@ def broadcast_shape(x: Shape, *, dimensions: Axes, declared: Shape) -> Shape:
     return declared if declared.dtype is x.dtype else Shape(x.dtype, declared.dims)
 
 
-@op("reshape")
+@op("reshape", VIEWS)
 def reshape_shape(x: Shape, *, declared: Shape) -> Shape:
     check_array(declared)
     if x.size != declared.size:
@@ -86,7 +94,7 @@ def bitcast_shape(x: Shape, *, declared: Shape) -> Shape:
     return declared
 
 
-@op("bitcast-convert")
+@op("bitcast-convert", POINTWISE, CHEAP)
 def bitcast_convert_shape(x: Shape, *, declared: Shape) -> Shape:
     check_array(declared)
     old, new = x.dtype, declared.dtype
@@ -99,20 +107,20 @@ def bitcast_convert_shape(x: Shape, *, declared: Shape) -> Shape:
     return Shape(new, x.dims[:-1])
 
 
-@op("transpose", dimensions=AXES)
+@op("transpose", VIEWS, dimensions=AXES)
 def transpose_shape(x: Shape, *, dimensions: Axes) -> Shape:
     if sorted(dimensions) != list(range(x.rank)):
         raise Error(f"needs dimensions={braces(dimensions)} to be a permutation of the axes of {x}")
     return Shape(x.dtype, [x.dims[axis] for axis in dimensions])
 
 
-@op("reverse", dimensions=AXES)
+@op("reverse", VIEWS, dimensions=AXES)
 def reverse_shape(x: Shape, *, dimensions: Axes) -> Shape:
     check_axes("dimensions", dimensions, x)
     return x
 
 
-@op("slice", slice=Attr(codecs.RANGES, ()))
+@op("slice", VIEWS, slice=Attr(codecs.RANGES, ()))
 def slice_shape(x: Shape, *, slice: tuple[SliceDim, ...]) -> Shape:
     check_per_axis("slice", slice, x)
     for axis, (start, limit, stride) in enumerate(slice):
@@ -123,7 +131,7 @@ def slice_shape(x: Shape, *, slice: tuple[SliceDim, ...]) -> Shape:
     return Shape(x.dtype, [len(range(*dim)) for dim in slice])
 
 
-@op("pad", padding=optional(codecs.PADDING, ()))
+@op("pad", CHOOSERS, padding=optional(codecs.PADDING, ()))
 def pad_shape(x: Shape, value: Shape, *, padding: tuple[PadDim, ...]) -> Shape:
     check_operand("its padding value", value, Shape(x.dtype))
     check_per_axis("padding", padding, x)
@@ -137,7 +145,7 @@ def pad_shape(x: Shape, value: Shape, *, padding: tuple[PadDim, ...]) -> Shape:
     return Shape(x.dtype, dims)
 
 
-@op("concatenate", dimensions=AXES)
+@op("concatenate", CHOOSERS, dimensions=AXES)
 def concatenate_shape(first: Shape, *rest: Shape, dimensions: Axes) -> Shape:
     axis = check_one_axis(dimensions, first)
     before, after = first.dims[:axis], first.dims[axis + 1 :]
@@ -159,14 +167,14 @@ def _check_window(x: Shape, starts: Sequence[Shape], sizes: Sequence[int]) -> No
         raise Error(f"cannot fit {Shape(x.dtype, sizes)} in {x}")
 
 
-@op("dynamic-slice", dynamic_slice_sizes=AXES)
+@op("dynamic-slice", VIEWS, dynamic_slice_sizes=AXES)
 def dynamic_slice_shape(x: Shape, *starts: Shape, dynamic_slice_sizes: Axes) -> Shape:
     check_per_axis("dynamic_slice_sizes", dynamic_slice_sizes, x)
     _check_window(x, starts, dynamic_slice_sizes)
     return Shape(x.dtype, dynamic_slice_sizes)
 
 
-@op("dynamic-update-slice")
+@op("dynamic-update-slice", UPDATES)
 def dynamic_update_slice_shape(x: Shape, update: Shape, *starts: Shape) -> Shape:
     check_same_type(x, update)
     _check_window(x, starts, update.dims)

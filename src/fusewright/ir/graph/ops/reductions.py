@@ -23,6 +23,9 @@ from fusewright.ir.graph.ops.checks import (
     windowed_dims,
 )
 from fusewright.ir.graph.ops.table import AXES, COMPUTATION, FLAG, INTEGER, OPTIONAL_AXES, Attr, op, optional
+from fusewright.ir.graph.ops.traits import (
+    POINTWISE,
+)
 from fusewright.ir.graph.shapes import Shape
 
 _WINDOW = optional(codecs.WINDOW, ())
@@ -68,7 +71,7 @@ def select_and_scatter_shape(
     return x
 
 
-@op("map", dimensions=OPTIONAL_AXES, to_apply=COMPUTATION)
+@op("map", POINTWISE, dimensions=OPTIONAL_AXES, to_apply=COMPUTATION)
 def map_shape(first: Shape, *rest: Shape, dimensions: Axes, to_apply: Computation) -> Shape:
     check_same_dims((first, *rest))
     if dimensions not in ((), tuple(range(first.rank))):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from fusewright.errors import Error, suggestion
 from fusewright.ir.graph import codecs, limits
 from fusewright.ir.graph.codecs import Codec
+from fusewright.ir.graph.ops.traits import Trait
 from fusewright.ir.graph.shapes import Shape
 
 Rule = TypeVar("Rule", bound=Callable[..., Shape])
@@ -56,18 +57,14 @@ class Op:
     defaults: Mapping[str, Any]
     rule: Callable[..., Shape]
     declared: Declared
-    elementwise: bool  # each element of the result comes from the operands' elements at the same index
-    has_effects: bool  # it may have to run though its result is unused
     arrays_only: bool  # no operand is a tuple or a token
 
 
 OPS: dict[str, Op] = {}
 
 
-def op(
-    names: str, *, elementwise: bool = False, has_effects: bool = False, arrays_only: bool = True, **attrs: Attr
-) -> Callable[[Rule], Rule]:
-    """Enter opcodes in the table, with the rule for their result's shape.
+def op(names: str, *traits: Trait, arrays_only: bool = True, **attrs: Attr) -> Callable[[Rule], Rule]:
+    """Enter opcodes in the table, with their traits and the rule for their result's shape.
 
     The rule takes operand shapes by position and attributes by keyword, and its signature gives the op's arity.
     It gets the declared shape if it has a parameter `declared`. Its errors read on from the opcode: "needs ...".
@@ -82,9 +79,9 @@ def op(
             declared = Declared.OPTIONAL if parameters["declared"].default is None else Declared.REQUIRED
         defaults = {name: attr.default for name, attr in attrs.items() if attr.default is not NO_DEFAULT}
         for name in names.split():
-            OPS[name] = Op(
-                name, operands, variadic, attrs, defaults, rule, declared, elementwise, has_effects, arrays_only
-            )
+            OPS[name] = Op(name, operands, variadic, attrs, defaults, rule, declared, arrays_only)
+        for trait in traits:
+            trait.update(names.split())
         return rule
 
     return register

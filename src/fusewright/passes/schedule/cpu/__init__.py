@@ -10,8 +10,8 @@ from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.guards import split_at_guards
+from fusewright.passes.schedule.cpu.nests import NestScheduler
 from fusewright.passes.schedule.cpu.partial_sums import split_long_reduction
-from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.separation import separate_loops
 from fusewright.passes.schedule.cpu.sorting import expand_sorts
 from fusewright.passes.schedule.cpu.streams import interleave_rows
@@ -38,7 +38,7 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
             piece = interleave_rows(piece, target)
         if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
             piece = expand_sorts(piece)
-        body = prune(Scheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
+        body = prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
         done = effects(body)
         touched = {*done.reads, *done.writes}
         kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))

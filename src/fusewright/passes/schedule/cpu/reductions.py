@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
@@ -13,11 +12,9 @@ from fusewright.ir.kernel.cloning import inline
 from fusewright.ir.kernel.combiners import Regrouping, plain_opcode, regrouping
 from fusewright.ir.kernel.ir import Block, Value
 from fusewright.passes.schedule.cpu.lanes import Choice
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import fold
-
-if TYPE_CHECKING:
-    from fusewright.passes.schedule.cpu.scheduler import Scheduler
 
 # A floating-point sum of more terms than this is made of sums of blocks, which keeps its error small.
 _LONGEST_RUN = 1024

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import S64
 from fusewright.ir.indexing import ZERO, Index
@@ -15,11 +15,9 @@ from fusewright.ir.kernel.analysis import is_pure
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.passes.schedule.cpu.looping import in_last
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block
 from fusewright.passes.schedule.serial import Serial
-
-if TYPE_CHECKING:
-    from fusewright.passes.schedule.cpu.scheduler import Scheduler
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 4, 16
 _CACHE_LINE = 64

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, effects, extent, is_pure, results, walk, work
-from fusewright.ir.kernel.combiners import part_opcodes, regrouping
+from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.dims import ceil_div, dims_of
@@ -45,7 +45,7 @@ class Role(enum.Enum):
 def can_spread(loop: ir.Map) -> bool:
     """Updates of several buffers by one combiner cannot be atomic, and an unknown reduction keeps its order."""
     updates = (s for s in walk(loop.body) if isinstance(s, ir.Accumulate) and len(s.buffers) > 1)
-    is_atomic = all(part_opcodes(update.combiner) for update in updates)
+    is_atomic = all(update.combiner.opcodes for update in updates)
     return is_atomic and all(regrouping(reduction.combiner) for reduction in loop.reductions)
 
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from fusewright.ir.graph.attributes import PadDim, SliceDim, WindowDim
+from fusewright.ir.graph.combiners import plain_opcode, scan_axis
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import scan_axis
 from fusewright.passes.rewrites.graph import Graph, Rules, Tree
 
 _BLOCK = 32
 _LONG = 512
 _ENOUGH_ROWS = 1 << 15
-_ASSOCIATIVE = ("add", "multiply", "minimum", "maximum", "and", "or", "xor")
 
 
 def scan_in_blocks(graph: Graph, op: Instruction) -> Tree | None:
     """Total each block on its own, and then add to it the total of all the blocks before."""
     scan, combiner = scan_axis(op), op.attrs["to_apply"]
-    is_plain = combiner.root.opcode in _ASSOCIATIVE and set(combiner.root.operands) == set(combiner.parameters)
-    if scan is None or not is_plain:
+    if scan is None or not plain_opcode(combiner):
         return None
     (axis, backwards), (x, init), dims = scan, op.operands, op.shape.dims
     length, blocks = dims[axis], -(-dims[axis] // _BLOCK)

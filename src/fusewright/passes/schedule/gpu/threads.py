@@ -8,7 +8,7 @@ from fusewright.ir.indexing import Index, delinearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, effects, is_straight
 from fusewright.ir.kernel.cloning import Cloner, inline
-from fusewright.ir.kernel.combiners import part_opcodes, plain_combiner
+from fusewright.ir.kernel.combiners import plain_combiner
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
 from fusewright.passes.schedule.dims import Dim, dims_of
@@ -113,9 +113,8 @@ class ThreadWriter(Cloner):
         if not self.has_rivals or self._private.issuperset(buffers):
             update_in_turn(builder, buffers, indices, values, combiner)
         elif len(buffers) > 1:
-            opcodes = part_opcodes(combiner)
-            assert opcodes, "threads share an update that cannot be atomic"
-            for buffer, index, value, opcode in zip(buffers, indices, values, opcodes):
+            assert combiner.opcodes, "threads share an update that cannot be atomic"
+            for buffer, index, value, opcode in zip(buffers, indices, values, combiner.opcodes):
                 builder.accumulate([buffer], [index], [value], plain_combiner(opcode, buffer.dtype))
         elif combiner.results == combiner.params[1:] and self._stores_whole(buffers[0]):
             builder.store(buffers[0], indices[0], values[0])

@@ -12,7 +12,7 @@ at a time from end to end, which is an order that a prefetcher can follow. The s
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
@@ -23,11 +23,9 @@ from fusewright.passes.schedule.cpu.contractions.factors import Factors
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, orient
 from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
 from fusewright.passes.schedule.cpu.looping import in_last
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.serial import Serial, fold
-
-if TYPE_CHECKING:
-    from fusewright.passes.schedule.cpu.scheduler import Scheduler
 
 _LEAST_PRODUCTS = 2048
 _SHORT_EPILOGUE = 6

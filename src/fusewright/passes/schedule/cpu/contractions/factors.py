@@ -5,19 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
 from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
 from fusewright.passes.schedule.dims import Dim, volume
 from fusewright.passes.schedule.serial import Serial
-
-if TYPE_CHECKING:
-    from fusewright.passes.schedule.cpu.scheduler import Scheduler
 
 
 class Factors:

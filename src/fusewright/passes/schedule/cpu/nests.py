@@ -1,0 +1,109 @@
+"""Clones a kernel, turning each `Map` into serial loops, vectors and tasks."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from fusewright.ir.indexing import Index
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import is_pure, walk, work
+from fusewright.ir.kernel.contraction import find_contraction
+from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
+from fusewright.ir.targets import CpuTarget
+from fusewright.passes.schedule.cpu import contractions, reductions
+from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
+from fusewright.passes.schedule.cpu.looping import Tasks, in_last
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.transposes import find_crossing
+from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
+from fusewright.passes.schedule.serial import Serial, fold, update_in_turn
+
+# A nest that does less than this in all is not worth more code, which takes time to compile.
+_HOT_WORK = 1 << 16
+_ASSUMED_REPEATS = 64
+
+
+class NestScheduler(Scheduler):
+    def __init__(self, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> None:
+        super().__init__(target)
+        self.chooser = LaneChooser(target)
+        self._repeats = repeats
+        self._makes_tasks = target.threads > 1 and "tasks" not in without
+        self._makes_tiles = "register-tiles" not in without
+        self._depth = 0
+
+    def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
+        self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
+        if in_parallel and self._makes_tasks:
+            *before, last = body
+            if (
+                isinstance(last, ir.Map)
+                and not last.reductions
+                and not _accumulates(last)
+                and all(map(is_pure, before))
+            ):
+                self._nest(last, Tasks(self.builder, self.target.threads, lambda: self.run(before)))
+                return self.builder.body
+        return self.run(body)
+
+    def map(self, old: ir.Map) -> None:
+        self._nest(old, Serial(self.builder, _accumulates(old)))
+
+    def accumulate(
+        self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
+    ) -> None:
+        update_in_turn(self.builder, buffers, indices, values, combiner)
+
+    def _nest(self, old: ir.Map, outer: Serial) -> None:
+        if not self._depth:
+            self.is_hot = work([old]) * (_ASSUMED_REPEATS if self._repeats else 1) >= _HOT_WORK
+        self._depth += 1
+        choice = self.chooser.choose(old)
+        if self.lanes:
+            choice = Choice(choice.dims, choice.cost)
+        may_tile = self._makes_tiles and not self.lanes
+        if old.reductions:
+            reductions.write(self, old, choice)
+        elif may_tile and (found := find_contraction(old)) and contractions.pays(old, found, self.is_hot):
+            contractions.write(self, old, found, outer)
+        elif choice.along:
+            self._vectors(old, choice, choice.along, outer)
+        else:
+            with outer.over([dim.extent for dim in choice.dims]) as position:
+                self.set(choice.dims, position)
+                self.run(old.body)
+        self._depth -= 1
+
+    def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
+        builder = self.builder
+        others = [dim for dim in choice.dims if dim is not along]
+        if crossing := find_crossing(old, along, others, self.target.vector_bytes):
+            choice = dataclasses.replace(choice, has_scalar_work=not crossing.is_whole)
+            crossing.write(self, others, self.width(old, choice, along), outer)
+            return
+        width = self.width(old, choice, along)
+        steps, rest = divmod(along.extent, width)
+        each = even_block(steps, ceil_div(steps * volume(others), outer.wanted))
+        with outer.over([*(dim.extent for dim in others), ceil_div(steps, each)]) as (*position, block):
+            self.set(others, position)
+
+            def body(index: Index) -> None:
+                self.set([along], [index])
+                self.run(old.body)
+
+            def whole_vectors(loop: ir.Map) -> None:
+                def step(number: Index, _: list[Value]) -> list[Value]:
+                    body((block * each + number) * width + loop.axes[0].index)
+                    return []
+
+                fold(builder, each, [], step, min(2, self.unrolled_steps(old.body)), steps - block * each)
+
+            self.in_lanes(width, whole_vectors, choice.has_scalar_work)
+            if rest:
+                with in_last(builder, block, ceil_div(steps, each)):
+                    self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width), choice.has_scalar_work)
+
+
+def _accumulates(loop: ir.Map) -> bool:
+    return any(isinstance(statement, ir.Accumulate) for statement in walk(loop.body))
