@@ -136,3 +136,10 @@ def test_the_example_in_the_docs():
     page = (Path(__file__).parents[2] / "docs" / "custom-calls.md").read_text()
     exec(page.partition("```python")[2].partition("```")[0])
     assert "scaled_sum" in custom_calls._REGISTERED
+
+
+@on_each_target
+def test_a_python_function_gets_bytes_but_no_token(target):
+    fw.register_custom_call("mine", lambda x: x + 1)
+    text = 'x = u8[2] parameter(0)\nr = u8[2] custom-call(after-all(), x), custom_call_target="mine"'
+    np.testing.assert_array_equal(fw.compile(text, target=target)(np.uint8([1, 2])), [2, 3])

@@ -34,10 +34,15 @@ def passes_of(compilation: Compilation) -> list[Pass]:
     return [row for row in PASSES if isinstance(compilation.target, row.targets)]
 
 
+def optional_names() -> list[str]:
+    """The passes and choices that can be left out."""
+    return [*(row.name for row in PASSES if not row.required), *(name for row in PASSES for name in row.choices)]
+
+
 def _left_out(names: Collection[str]) -> frozenset[str]:
     if not names:
         return frozenset()
-    optional = [*(row.name for row in PASSES if not row.required), *(name for row in PASSES for name in row.choices)]
+    optional = optional_names()
     known = [EVERYTHING, *optional, *optional_rules()]
     for name in names:
         if any(row.name == name and row.required for row in PASSES):

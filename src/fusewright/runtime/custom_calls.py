@@ -105,8 +105,9 @@ def _config(call: Instruction) -> dict[str, Any]:
 def _call_python(function: Callable[..., Any], call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
     """The function gets copies, which it may keep or change."""
     config = _config(call)
+    given = (leaf for operand in call.operands for leaf in operand.shape.leaves())
     try:
-        returned = function(*(np.array(x) for x in operands if x.dtype != TOKEN_VALUE.dtype), **config)
+        returned = function(*(np.array(x) for x, leaf in zip(operands, given) if leaf.is_array), **config)
     except Exception as error:
         raise _error(call, f"raised {type(error).__name__}: {error}") from error
     shapes = [shape for shape in call.shape.leaves() if shape.is_array]

@@ -1,73 +1,31 @@
-"""Random HLO programs whose values stay small whole numbers, so that every order of summing gives the same result."""
+"""The ops on arrays. Each makes a value of the current `dtype`, between -6 and 6, from an `x` of that type."""
 
-import itertools
 import math
+from typing import NamedTuple
 
-import numpy as np
-
-from fusewright.ir.graph.dtypes import BY_NAME
-
-SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 31, 33, 64, 70]
-LARGE_SIZES = [128, 250, 257, 512, 1030, 4096, 40_000]
-MOST_ELEMENTS = 400_000
-
-
-def listed(numbers):
-    return "{" + ",".join(map(str, numbers)) + "}"
-
-
-class Array:
-    def __init__(self, name, dims):
-        self.name, self.dims = name, tuple(dims)
-        self.rank, self.size = len(self.dims), math.prod(self.dims)
+from random_programs.values import (
+    COMPLEX,
+    LARGE_SIZES,
+    MOST_ELEMENTS,
+    NARROW_FLOATS,
+    SIZES,
+    UNSIGNED,
+    WIDE,
+    Array,
+    listed,
+    shape_of,
+    tuple_shape,
+)
 
 
-class Program:
-    """`text` and `args`, made by the choices of a `random.Random`."""
-
-    def __init__(self, random):
-        self.random = random
-        self.dtype = random.choice(["f32", "f32", "f32", "s32", "s32", "f64", "s64", "s16", "s8"])
-        self.is_large = random.random() < 0.3
-        self.names = (f"v{number}" for number in itertools.count())
-        self.computations = []
-        for opcode in ("add", "maximum", "minimum"):
-            self.scalar_function(opcode, f"{self.dtype}[] {opcode}(a, b)")
-        self.scalar_function("second", f"{self.dtype}[] copy(b)")
-        self.scalar_function("less", "pred[] compare(a, b), direction=LT")
-        self.scalar_function("at_least", "pred[] compare(a, b), direction=GE")
-        entry = Body(self, depth=0)
-        self.args = []
-        for number in range(random.randint(1, 3)):
-            dims = self.dims()
-            entry.values.append(entry.emit(dims, f"parameter({number})"))
-            values = np.random.default_rng(random.getrandbits(16)).integers(-4, 5, dims)
-            self.args.append(np.asarray(values, BY_NAME[self.dtype].numpy))
-        entry.grow(random.randint(2, 14))
-        results = [entry.values[-1], *random.choices(entry.values, k=random.randint(0, 3))]
-        self.text = "\n".join([*self.computations, entry.close("ENTRY main", results)])
-
-    def scalar_function(self, name, root):
-        parameters = f"a = {self.dtype}[] parameter(0)\n  b = {self.dtype}[] parameter(1)"
-        self.computations.append(f"{name} {{\n  {parameters}\n  ROOT r = {root}\n}}")
-
-    def size(self, room=MOST_ELEMENTS):
-        sizes = LARGE_SIZES if self.is_large and self.random.random() < 0.5 else SIZES
-        return self.random.choice([size for size in sizes if size <= room] or [1])
-
-    def dims(self):
-        dims = []
-        for _ in range(self.random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])):
-            dims.append(self.size((MOST_ELEMENTS if self.is_large else 3000) // math.prod(dims)))
-        return dims
-
-    def shape(self, dims, dtype=None):
-        return f"{dtype or self.dtype}[{','.join(map(str, dims))}]"
+class Tuple(NamedTuple):
+    name: str
+    shape: str
 
 
-class Body:
-    def __init__(self, program, depth):
-        self.program, self.random, self.depth = program, program.random, depth
+class ArrayOps:
+    def __init__(self, program):
+        self.program, self.random, self.dtype = program, program.random, program.dtype
         self.lines, self.values = [], []
         self.counter = None
 
@@ -77,36 +35,71 @@ class Body:
         return name
 
     def emit(self, dims, text, dtype=None):
-        return Array(self.line(self.program.shape(dims, dtype), text), dims)
+        dtype = dtype or self.dtype
+        return Array(self.line(shape_of(dims, dtype), text), dims, dtype)
 
-    def tuple_shape(self, arrays, *first):
-        return f"({', '.join([*first, *(self.program.shape(array.dims) for array in arrays)])})"
+    def tuple_of(self, arrays):
+        shape = tuple_shape(x.shape for x in arrays)
+        return Tuple(self.line(shape, f"tuple({', '.join(x.name for x in arrays)})"), shape)
 
-    def close(self, title, results, counter=None):
-        names = ", ".join([*([counter] if counter else []), *(result.name for result in results)])
-        root = f"  ROOT result = {self.tuple_shape(results, *(['s32[]'] if counter else []))} tuple({names})"
-        return "\n".join([f"{title} {{", *self.lines, root, "}"])
+    def element(self, whole, index, like):
+        return self.emit(like.dims, f"get-tuple-element({whole}), index={index}", like.dtype)
 
-    def grow(self, steps):
-        makers = [self.elementwise] * 5 + [self.reduce, self.update, self.normalize] * 2
-        makers += [self.transpose, self.reshape, self.slice, self.reverse, self.broadcast, self.pad, self.concatenate]
-        makers += [self.dynamic_slice, self.dot, self.dot, self.convolve, self.window, self.running, self.sort]
-        makers += [self.gather, self.scatter, self.pool_gradient] + [self.loop, self.conditional] * (self.depth < 2)
-        for _ in range(steps):
-            if made := self.random.choice(makers)(self.pick()):
-                self.values.append(made)
+    def unpack(self, whole, likes, first=0):
+        *parts, last = (self.element(whole, index, like) for index, like in enumerate(likes, first))
+        self.values += parts
+        return last
 
-    def pick(self):
-        return self.values[-1] if self.random.random() < 0.5 else self.random.choice(self.values)
+    def close(self, root, prefix=""):
+        """The name of the computation."""
+        name = next(self.program.names)
+        lines = [f"  ROOT{line[1:]}" if line.startswith(f"  {root.name} =") else line for line in self.lines]
+        self.program.computations[name] = "\n".join([f"{prefix}{name} {{", *lines, "}"])
+        return name
+
+    def function_named(self, opcode):
+        return self.program.scalar_function(opcode, self.dtype)
+
+    def pick(self, dtype=None):
+        return self.convert(self.values[-1] if self.random.random() < 0.5 else self.random.choice(self.values), dtype)
+
+    def convert(self, x, dtype=None):
+        dtype = dtype or self.dtype
+        if x.dtype == dtype:
+            return x
+        if x.dtype in COMPLEX and dtype not in COMPLEX:
+            part = self.random.choice(["real", "imag"])
+            return self.convert(self.emit(x.dims, f"{part}({x.name})", COMPLEX[x.dtype]), dtype)
+        if dtype in COMPLEX and x.dtype not in COMPLEX:
+            real = self.convert(x, COMPLEX[dtype])
+            imag = self.emit(x.dims, f"abs({real.name})", real.dtype)
+            return self.emit(x.dims, f"complex({real.name}, {imag.name})", dtype)
+        if dtype in UNSIGNED and x.dtype not in ("pred", *UNSIGNED):
+            x = self.emit(x.dims, f"abs({x.name})", x.dtype)
+        return self.emit(x.dims, f"convert({x.name})", dtype)
 
     def scalar(self, value, dtype=None):
-        return self.emit((), f"constant({value})", dtype)
+        dtype = dtype or self.dtype
+        value = max(value, 0) if dtype in ("pred", *UNSIGNED) else value
+        text = str(bool(value)).lower() if dtype == "pred" else f"({value}, 0)" if dtype in COMPLEX else value
+        return self.emit((), f"constant({text})", dtype)
 
-    def full(self, dims, value):
-        return self.emit(dims, f"broadcast({self.scalar(value).name}), dimensions={{}}")
+    def full(self, dims, value, dtype=None):
+        return self.emit(dims, f"broadcast({self.scalar(value, dtype).name}), dimensions={{}}", dtype)
+
+    def compare(self, x, y, direction):
+        return self.emit(x.dims, f"compare({x.name}, {y.name}), direction={direction}", "pred")
+
+    def select(self, taken, x, y):
+        return self.emit(x.dims, f"select({taken.name}, {x.name}, {y.name})")
 
     def small(self, x):
-        return self.emit(x.dims, f"remainder({x.name}, {self.full(x.dims, 7).name})")
+        if x.dtype in COMPLEX:
+            parts = (self.emit(x.dims, f"{part}({x.name})", COMPLEX[x.dtype]) for part in ("real", "imag"))
+            return self.emit(x.dims, f"complex({', '.join(self.small(part).name for part in parts)})", x.dtype)
+        if x.dtype == "pred":
+            return x
+        return self.emit(x.dims, f"remainder({x.name}, {self.full(x.dims, 7, x.dtype).name})", x.dtype)
 
     def fit(self, x, dims):
         """Something of that shape, made from x."""
@@ -116,18 +109,22 @@ class Body:
         if x.rank == len(dims) and all(have >= want for have, want in zip(x.dims, dims)):
             starts = [self.random.randint(0, have - want) for have, want in zip(x.dims, dims)]
             bounds = listed(f"[{start}:{start + want}]" for start, want in zip(starts, dims))
-            return self.emit(dims, f"slice({x.name}), slice={bounds}")
+            return self.emit(dims, f"slice({x.name}), slice={bounds}", x.dtype)
         copies = -(-size // x.size)
-        x = self.emit((copies, *x.dims), f"broadcast({x.name}), dimensions={listed(range(1, x.rank + 1))}")
-        x = self.emit((x.size,), f"reshape({x.name})")
-        x = self.emit((size,), f"slice({x.name}), slice={{[0:{size}]}}")
-        return self.emit(dims, f"reshape({x.name})")
+        x = self.emit((copies, *x.dims), f"broadcast({x.name}), dimensions={listed(range(1, x.rank + 1))}", x.dtype)
+        x = self.emit((x.size,), f"reshape({x.name})", x.dtype)
+        x = self.emit((size,), f"slice({x.name}), slice={{[0:{size}]}}", x.dtype)
+        return self.emit(dims, f"reshape({x.name})", x.dtype)
 
     def other(self, dims):
         alike = [value for value in self.values if value.dims == tuple(dims)]
         if dims and self.random.random() < 0.1:
-            return self.small(self.emit(dims, f"iota(), iota_dimension={self.random.randrange(len(dims))}"))
-        return self.random.choice(alike) if alike and self.random.random() < 0.8 else self.fit(self.pick(), dims)
+            dtype = self.dtype if self.dtype in WIDE else "s32"
+            iota = self.emit(dims, f"iota(), iota_dimension={self.random.randrange(len(dims))}", dtype)
+            return self.convert(self.small(iota))
+        if alike and self.random.random() < 0.8:
+            return self.convert(self.random.choice(alike))
+        return self.fit(self.pick(), dims)
 
     def start(self):
         kind = self.random.random()
@@ -136,19 +133,20 @@ class Body:
         return self.scalar(self.random.randint(-1, 4), "s32").name if kind < 0.75 else self.integers(()).name
 
     def integers(self, dims):
-        return self.emit(dims, f"convert({self.fit(self.pick(), dims).name})", "s32")
+        return self.fit(self.pick("s32"), dims)
 
     def elementwise(self, x):
-        opcode = self.random.choice(["add", "subtract", "multiply", "maximum", "minimum", "select", "negate"])
-        if opcode == "negate":
-            return self.emit(x.dims, f"negate({x.name})")
         y = self.other(x.dims)
-        if opcode == "select":
-            less = self.emit(x.dims, f"compare({x.name}, {y.name}), direction=LT", "pred")
-            return self.emit(x.dims, f"select({less.name}, {self.other(x.dims).name}, {x.name})")
-        made = self.emit(x.dims, f"{opcode}({x.name}, {y.name})")
-        if opcode in ("maximum", "minimum"):
+        if self.random.random() < 0.15:
+            return self.select(self.compare(x, y, "NE" if x.dtype in COMPLEX else "LT"), self.other(x.dims), x)
+        if x.dtype == "pred":
+            return self.emit(x.dims, f"{self.random.choice(['and', 'or', 'xor'])}({x.name}, {y.name})")
+        opcode = self.random.choice(["add", "subtract", "multiply", "maximum", "minimum", "negate"])
+        made = self.emit(x.dims, f"negate({x.name})" if opcode == "negate" else f"{opcode}({x.name}, {y.name})")
+        if opcode in ("maximum", "minimum") or (opcode == "negate" and x.dtype not in UNSIGNED):
             return made
+        if x.dtype in COMPLEX:
+            return self.small(made)
         return self.emit(x.dims, f"clamp({self.scalar(-6).name}, {made.name}, {self.scalar(6).name})")
 
     def transpose(self, x):
@@ -220,8 +218,12 @@ class Body:
         return self.emit(x.dims, f"dynamic-update-slice({', '.join([x.name, new.name, *starts])})")
 
     def combiner(self):
-        opcode = self.random.choice(["add", "add", "maximum", "minimum"])
-        return opcode, self.scalar({"add": 0, "maximum": -100, "minimum": 100}[opcode]).name
+        """A sum of narrow floats would round, and so depend on its order."""
+        opcodes = ["maximum", "minimum", *["add"] * 2 * (self.dtype not in NARROW_FLOATS)]
+        opcode = self.random.choice(
+            ["or", "and"] if self.dtype == "pred" else ["add"] if self.dtype in COMPLEX else opcodes
+        )
+        return self.function_named(opcode), self.scalar({"maximum": -6, "minimum": 6, "and": 1}.get(opcode, 0)).name
 
     def reduce(self, x, axes=None):
         axes = self.some_axes(x) if axes is None else axes
@@ -235,7 +237,7 @@ class Body:
         self.values.append(total := self.reduce(x, axes))
         kept = listed(axis for axis in range(x.rank) if axis not in axes)
         spread = self.emit(x.dims, f"broadcast({total.name}), dimensions={kept}")
-        return self.small(self.emit(x.dims, f"subtract({x.name}, {spread.name})"))
+        return self.small(self.emit(x.dims, f"{'xor' if x.dtype == 'pred' else 'subtract'}({x.name}, {spread.name})"))
 
     def dot(self, x):
         axes = self.random.sample(range(x.rank), x.rank)
@@ -292,9 +294,8 @@ class Body:
             return None
         window, _, counts = self.windows(x.dims, dilates=False)
         operands = f"{x.name}, {self.other(counts).name}, {self.scalar(0).name}"
-        return self.small(
-            self.emit(x.dims, f"select-and-scatter({operands}), window={window}, select=at_least, scatter=add")
-        )
+        functions = f"select={self.function_named('at_least')}, scatter={self.function_named('add')}"
+        return self.small(self.emit(x.dims, f"select-and-scatter({operands}), window={window}, {functions}"))
 
     def running(self, x):
         if not x.rank:
@@ -309,13 +310,14 @@ class Body:
         if not x.rank or x.size > 50_000:
             return None
         if self.random.random() < 0.5:
-            return self.emit(x.dims, f"sort({x.name}), dimensions={{{self.random.randrange(x.rank)}}}, to_apply=less")
+            axis, less = self.random.randrange(x.rank), self.function_named("less")
+            return self.emit(x.dims, f"sort({x.name}), dimensions={{{axis}}}, to_apply={less}")
         dims = [*x.dims[:-1], self.random.randint(1, min(x.dims[-1], 9))]
         x = self.emit(x.dims, f"add({x.name}, {self.full(x.dims, 0).name})")  # top-k tells the zeros apart
-        shapes = f"({self.program.shape(dims)}, {self.program.shape(dims, 's32')})"
+        shapes = tuple_shape([shape_of(dims, x.dtype), shape_of(dims, "s32")])
         both = self.line(shapes, f"topk({x.name}), k={dims[-1]}, largest={self.random.choice(['true', 'false'])}")
         positions = self.emit(dims, f"get-tuple-element({both}), index=1", "s32")
-        return self.small(self.emit(dims, f"convert({positions.name})"))
+        return self.convert(self.small(positions))
 
     def rows(self, x):
         """An axis of x, indices into it, and the shape of the rows that they name."""
@@ -336,56 +338,9 @@ class Body:
         if not x.rank:
             return None
         axis, indices, dims = self.rows(x)
-        opcode = self.random.choice(["add", "maximum", *["second"] * (indices.size == 1)])
+        opcode = (
+            self.function_named("second") if indices.size == 1 and self.random.random() < 0.4 else self.combiner()[0]
+        )
         attrs = f"update_window_dims={listed(n for n in range(x.rank) if n != axis)}, inserted_window_dims={{{axis}}}, "
         attrs += f"scatter_dims_to_operand_dims={{{axis}}}, index_vector_dim=1, to_apply={opcode}"
         return self.small(self.emit(x.dims, f"scatter({x.name}, {indices.name}, {self.other(dims).name}), {attrs}"))
-
-    def inner(self, state, has_counter):
-        """A computation from the state to another of its shape, which often passes values on or moves them."""
-        body, name = Body(self.program, self.depth + 1), next(self.program.names)
-        parameter = body.line(self.tuple_shape(state, *["s32[]"] * has_counter), "parameter(0)")
-        for index, old in enumerate(state, has_counter):
-            body.values.append(body.emit(old.dims, f"get-tuple-element({parameter}), index={index}"))
-        given, following = list(body.values), None
-        if has_counter:
-            body.counter = body.line("s32[]", f"get-tuple-element({parameter}), index=0")
-            following = body.line("s32[]", f"add({body.counter}, {body.scalar(1, 's32').name})")
-        body.grow(self.random.randint(0, 4))
-        changes = [lambda old: old, body.update, body.update, body.elementwise, lambda old: body.other(old.dims)]
-        changes += [lambda old: body.fit(body.values[-1], old.dims)]
-        self.program.computations.append(
-            body.close(name, [self.random.choice(changes)(old) for old in given], following)
-        )
-        return name
-
-    def unpack(self, whole, state, first):
-        parts = [self.emit(old.dims, f"get-tuple-element({whole}), index={n}") for n, old in enumerate(state, first)]
-        self.values += parts[1:]
-        return parts[0]
-
-    def state(self, x):
-        return [
-            x,
-            *(self.random.choice([x, self.pick(), self.other(x.dims)]) for _ in range(self.random.randint(0, 2))),
-        ]
-
-    def loop(self, x):
-        state = self.state(x)
-        shape, test = self.tuple_shape(state, "s32[]"), next(self.program.names)
-        self.program.computations.append(
-            f"{test} {{\n  s = {shape} parameter(0)\n  i = s32[] get-tuple-element(s), index=0\n"
-            f"  n = s32[] constant({self.random.randint(0, 3)})\n  ROOT r = pred[] compare(i, n), direction=LT\n}}"
-        )
-        start = self.line(shape, f"tuple({self.scalar(0, 's32').name}, {', '.join(value.name for value in state)})")
-        return self.unpack(
-            self.line(shape, f"while({start}), condition={test}, body={self.inner(state, True)}"), state, 1
-        )
-
-    def conditional(self, x):
-        state = self.state(x)
-        given = self.line(self.tuple_shape(state), f"tuple({', '.join(value.name for value in state)})")
-        cases = [self.inner(state, False) for _ in range(self.random.randint(1, 3))]
-        operands = ", ".join([self.start(), *[given] * len(cases)])
-        whole = self.line(self.tuple_shape(state), f"conditional({operands}), branch_computations={listed(cases)}")
-        return self.unpack(whole, state, 0)
