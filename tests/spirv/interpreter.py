@@ -12,6 +12,7 @@ BINARY = {
     "OpBitwiseAnd": operator.and_,
     "OpBitwiseXor": operator.xor,
     "OpShiftLeftLogical": operator.lshift,
+    "OpShiftRightLogical": lambda x, y: x % 2**32 >> y,
     "OpSLessThan": operator.lt,
     "OpSLessThanEqual": operator.le,
     "OpSGreaterThan": operator.gt,

@@ -157,6 +157,8 @@ class Compiler:
                 return self.value(OPERATORS[type(op)], "%bool", self.expression(left), self.expression(right))
             case ast.Call(ast.Name("min" | "max" as name), operands):
                 return self.value(f"OpExtInst %int %glsl S{name.title()}", *map(self.expression, operands))
+            case ast.Call(ast.Name("shift"), operands):
+                return self.value("OpShiftRightLogical %int", *map(self.expression, operands))
             case ast.Call(ast.Name("atomic_add"), [place, amount, *order]):
                 semantics = self.constant(order[0].value if order else 0)
                 operands = self.pointer(place), self.constant(1), semantics, self.expression(amount)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.errors import Error, Place
+from fusewright.spirv.opcodes import BRANCHES, LABELLING, MERGES
 
 
 class Id(int):
@@ -26,9 +27,6 @@ class Unknown(int):
 
 NO_ID = Id(0)
 UNKNOWN_OP = "unknown opcode"  # the first operand of such an instruction is its opcode
-BRANCHES = frozenset(("OpBranch", "OpBranchConditional", "OpSwitch"))
-MERGES = frozenset(("OpLoopMerge", "OpSelectionMerge"))
-LABELLING = frozenset(("OpName", "OpDecorate", "OpDecorateId", "OpDecorateString"))  # of their first operand
 
 
 @dataclass(eq=False, slots=True)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-from fusewright.spirv.grammar import EXTENDED_SETS, enumerant
-from fusewright.spirv.module import Id, Instruction, Module
+from fusewright.spirv.grammar import EXTENDED_SETS, OPCODES, enumerant
+from fusewright.spirv.module import NO_ID, Id, Instruction, Module
 from fusewright.spirv.text.numbers import integer_value
 
 DEBUG_INFO = "NonSemantic.Shader.DebugInfo.100"
+_SCALAR_CONSTANTS = {f"Op{kind}Constant{value}" for kind in ("", "Spec") for value in ("", "True", "False")}
 
 
 class Declarations:
@@ -68,6 +70,52 @@ class Declarations:
         if constant and constant.op in ("OpConstant", "OpConstantNull") and (width := self.width(constant.type)):
             return integer_value(constant.operands, width, signed=True)
         return None
+
+    def default(self, result: Id) -> int:
+        """The value of an integer specialization constant unless it is given another; 0 for anything else."""
+        constant = self.definitions[result]
+        width = self.width(constant.type) if constant.op == "OpSpecConstant" else None
+        return integer_value(constant.operands, width, signed=True) if width else 0
+
+    def identity(self, result: Id) -> Hashable:
+        """A key that scalar constants share if they always have one value."""
+        declaration = self.definitions[result]
+        if declaration.op not in _SCALAR_CONSTANTS:
+            return result
+        setting = self.decorations(result).get("SpecId", [])
+        return declaration.op, self.width(declaration.type) or declaration.type, *setting, *declaration.operands
+
+    def operation(self, result: Id) -> Instruction | None:
+        """A constant that is made of others, as the instruction that would compute it in a function."""
+        match self.definitions.get(result):
+            case Instruction("OpSpecConstantOp", [opcode, *operands], type_id) as found if found.is_understood:
+                return Instruction(OPCODES.by_value[opcode].name, operands, type_id, result)
+            case Instruction("OpConstantComposite" | "OpSpecConstantComposite", parts, type_id):
+                return Instruction("OpCompositeConstruct", parts, type_id, result)
+        return None
+
+    def precision(self, result: Id) -> frozenset[str]:
+        """The decorations of a result, which may change how it is rounded."""
+        return frozenset(self.decorations(result))
+
+    def declare(self, op: str, operands: Sequence[Any] = (), type_id: Id = NO_ID) -> Id:
+        """The id of a type, constant or undefined value, which is added to the module if it lacks one."""
+        key = op, type_id, *operands
+        if key not in self._declared:
+            declaration = Instruction(op, list(operands), type_id, self.module.new_id())
+            self.module.globals.append(declaration)
+            self.definitions[declaration.id] = declaration
+            self._declared[key] = declaration.id
+        return self._declared[key]
+
+    def zero(self) -> Id:
+        """A 32-bit integer constant."""
+        is_signed = ("OpTypeInt", NO_ID, 32, 0) not in self._declared
+        return self.declare("OpConstant", [0], self.declare("OpTypeInt", [32, int(is_signed)]))
+
+    @cached_property
+    def _declared(self) -> dict[Hashable, Id]:
+        return {(each.op, each.type, *each.operands): each.id for each in reversed(self.module.globals) if each.id}
 
     def pointer(self, type_id: Id) -> tuple[str, Id] | None:
         """A pointer type's storage class and pointee."""

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fusewright.ir.indexing import ZERO, Index, Var, constant, may_meet, may_overtake
-from fusewright.spirv.analysis.evolution import Evolution, Trips
+from fusewright.spirv.analysis.counters import Trips
 from fusewright.spirv.analysis.memory import Access, Region
+from fusewright.spirv.analysis.symbols import Symbols
 
 Subscripts = tuple[Index | None, ...]
-SubscriptTest = Callable[[Index, Index], bool]
+SubscriptTest = Callable[[Index, Index, int], bool]
 
 _MOST_COMPARISONS = 100  # for one access; more would make a long chain of loops take quadratic time
 
@@ -22,6 +23,7 @@ class Reference(NamedTuple):
 
     access: Access
     subscripts: Subscripts
+    bits: int  # the subscripts hold modulo 2**bits
 
 
 class Conflict(NamedTuple):
@@ -31,25 +33,39 @@ class Conflict(NamedTuple):
 
 
 class Tests:
-    """The tests on one pair of subscripts, for loops at `depth` that run as `trips` says."""
+    """The tests on one pair of subscripts, for loops at `depth` that run as `trips` says.
 
-    def __init__(self, evolution: Evolution, depth: int, trips: Trips) -> None:
-        self._evolution, self._depth, self._trips = evolution, depth, trips
+    Subscripts are compared as integers, which proves nothing if they may differ by a multiple of 2**bits.
+    """
 
-    def meet(self, first: Index, second: Index) -> bool:
+    def __init__(self, symbols: Symbols, depth: int, trips: Trips) -> None:
+        self._symbols, self._depth, self._trips = symbols, depth, trips
+
+    def meet(self, first: Index, second: Index, bits: int) -> bool:
         """Can they be equal, in any two iterations?"""
-        return may_meet(first, second, self._varying(first))
+        return self._may_wrap(first, second, bits) or may_meet(first, second, self._varying(first))
 
-    def overtake(self, first: Index, second: Index) -> bool:
+    def overtake(self, first: Index, second: Index, bits: int) -> bool:
         """Can `second` name what `first` names in a later iteration?"""
         axis = self._trips.axis
-        private = [symbol for symbol in self._varying(first) if symbol is not axis]
+        if self._may_wrap(first, second, bits):
+            return True
         if self._keep_to_rows(first, second):
             return False
-        return may_overtake(first, second, axis, private, self._evolution.extents.get(axis))
+        private = [symbol for symbol in self._varying(first) if symbol is not axis]
+        return may_overtake(first, second, axis, private, self._symbols.extents.get(axis))
+
+    def _may_wrap(self, first: Index, second: Index, bits: int) -> bool:
+        """Whether their difference, in any two iterations, can be a multiple of 2**bits other than 0."""
+        moving = Index({a: f for a, f in first.terms.items() if self._varying(Index({a: 1}, 0))}, 0)
+        rest = first - moving - second
+        if rest.const % math.gcd(1 << bits, *moving.terms.values(), *rest.terms.values()):
+            return False  # their low bits always differ
+        (lo, hi), (rest_lo, rest_hi) = self._symbols.usual_range(moving), self._symbols.usual_range(rest)
+        return lo + rest_lo <= -1 << bits or hi + rest_hi >= 1 << bits
 
     def _varying(self, index: Index) -> list[Var]:
-        return [symbol for symbol in index.vars if self._evolution.symbol_levels.get(symbol, 0) >= self._depth]
+        return [symbol for symbol in index.vars if self._symbols.levels.get(symbol, 0) >= self._depth]
 
     def _keep_to_rows(self, first: Index, second: Index) -> bool:
         """Whether both are `origin + k * pitch + column` with a run-time pitch, and no column leaves its row."""
@@ -64,7 +80,7 @@ class Tests:
         return atom in step.terms and pitch * step.terms[atom] == step * factor
 
     def _stays_below(self, column: Index, pitch: Index) -> bool:
-        extents = (self._evolution.extents.get(axis) for axis in column.vars if axis.index == column)
+        extents = (self._symbols.extents.get(axis) for axis in column.vars if axis.index == column)
         return any(extent is not None and (pitch - extent).lo >= 0 for extent in extents)
 
     def _as_row(self, index: Index) -> tuple[Index, Index, Index]:
@@ -72,7 +88,7 @@ class Tests:
         origin, pitch, column = constant(index.const), ZERO, ZERO
         for atom, factor in index.terms.items():
             term = Index({atom: factor}, 0)
-            pair = self._evolution.factors.get(atom, ()) if isinstance(atom, Var) else ()
+            pair = self._symbols.factors.get(atom, ()) if isinstance(atom, Var) else ()
             others = [symbol for symbol in pair if symbol is not axis]
             if atom is axis:
                 pitch += factor
@@ -90,11 +106,13 @@ class _Family:
 
     def __init__(self, first: Reference) -> None:
         self.members = {first.subscripts: first}
+        self.bits = first.bits
         self._first = first.subscripts
         self._offsets = [(0, 0, 0)] * len(first.subscripts)  # least, greatest and GCD, from the first's
 
     def add(self, reference: Reference) -> None:
         self.members.setdefault(reference.subscripts, reference)
+        self.bits = min(self.bits, reference.bits)
         for dimension, (base, index) in enumerate(zip(self._first, reference.subscripts)):
             if base is not None and index is not None:
                 (lo, hi, unit), offset = self._offsets[dimension], index.const - base.const
@@ -138,13 +156,16 @@ class Footprint:
         return None
 
     def _compare(self, later: Reference, writes: bool, test: SubscriptTest) -> Iterator[tuple[Access, bool]]:
-        def is_apart(subscripts: Subscripts) -> bool:
-            pairs = zip(subscripts, later.subscripts)
-            return any(first is not None and second is not None and not test(first, second) for first, second in pairs)
+        def is_apart(subscripts: Subscripts, family: _Family) -> bool:
+            bits = min(family.bits, later.bits)
+            return any(
+                first is not None and second is not None and not test(first, second, bits)
+                for first, second in zip(subscripts, later.subscripts)
+            )
 
         for family in self._families.get((later.access.region, writes), {}).values():
             members = family.members.values()
-            if len(members) > 1 and is_apart(family.hull()):
+            if len(members) > 1 and is_apart(family.hull(), family):
                 yield next(iter(members)).access, True
             else:
-                yield from ((member.access, is_apart(member.subscripts)) for member in members)
+                yield from ((member.access, is_apart(member.subscripts, family)) for member in members)

@@ -7,7 +7,7 @@ from functools import cached_property
 from fusewright.spirv.analysis.control_flow import ControlFlow
 from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.analysis.dependence import Reference
-from fusewright.spirv.analysis.evolution import Evolution
+from fusewright.spirv.analysis.evolution import EXACT, Evolution
 from fusewright.spirv.analysis.loops import Loop, LoopNest
 from fusewright.spirv.analysis.memory import Access, Memory
 from fusewright.spirv.analysis.values import Values
@@ -74,16 +74,15 @@ class Analysis:
         loop = self.nest.innermost[block]
         # A loop's head also runs after the last iteration, where the expressions that vary no longer hold.
         too_deep = loop.depth if loop and block in loop.head else None
-        return [
-            Reference(
-                access,
-                tuple(
-                    evolution.subscript(index, loop) if index and evolution.level(index, loop) != too_deep else None
-                    for index in access.path
-                ),
-            )
-            for access in accesses
-        ]
+        references = []
+        for access in accesses:
+            subscripts = [
+                evolution.subscript(index, loop) if index and evolution.level(index, loop) != too_deep else None
+                for index in access.path
+            ]
+            bits = min((each.bits for each in subscripts if each), default=EXACT)
+            references.append(Reference(access, tuple(each.value if each else None for each in subscripts), bits))
+        return references
 
 
 def analyse(module: Module, function: Function, *, assume_no_aliasing: bool = False) -> Analysis:

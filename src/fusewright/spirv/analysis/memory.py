@@ -10,17 +10,19 @@ from typing import NamedTuple
 from fusewright.spirv.analysis.declarations import DEBUG_INFO, Declarations
 from fusewright.spirv.grammar import family
 from fusewright.spirv.module import NO_ID, Function, Id, Instruction
-
-ACCESS_CHAINS = ("OpAccessChain", "OpInBoundsAccessChain")
+from fusewright.spirv.opcodes import ACCESS_CHAINS
 
 _PURE_FAMILIES = frozenset(("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical"))
-_PURE_OPS = frozenset((*ACCESS_CHAINS, "OpArrayLength"))
-# These touch no memory, but their results depend on more than their operands.
-_INERT_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
+_PURE_OPS = ACCESS_CHAINS | {
+    *("OpArrayLength", "OpImage", "OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels"),
+    "OpImageQuerySamples",
+}
+_COLLECTIVE_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
+# These touch no memory, but cannot be repeated or moved at will.
 _INERT_OPS = frozenset(
     (
         *("OpPhi", "OpLoopMerge", "OpSelectionMerge", "OpBranch", "OpBranchConditional", "OpSwitch", "OpReturn"),
-        *("OpReturnValue", "OpUnreachable", "OpVariable", "OpUndef", "OpNop", "OpSampledImage", "OpImage"),
+        *("OpReturnValue", "OpUnreachable", "OpVariable", "OpUndef", "OpNop", "OpSampledImage"),
         "OpImageTexelPointer",
     )
 )
@@ -46,6 +48,7 @@ class Region:
 EVERYTHING = Region("all memory")  # written by whatever no access may cross: barriers, and all that is not understood
 _IMAGES = Region("an image", _DEVICE, is_coherent=True)
 _ADDRESSED = Region("a buffer reference", _DEVICE, is_coherent=True)
+NEIGHBOURS = Region("other invocations", is_coherent=True)  # read by derivatives and subgroup operations
 _PRINTED = Region("the debug output")
 
 
@@ -74,7 +77,8 @@ class Memory:
         if instruction.op == "OpExtInst":
             imported, name = self.declarations.extended(instruction)
             return imported == "GLSL.std.450" and name not in ("", *_GLSL_STORES)
-        return instruction.op in _PURE_OPS or family(instruction.op) in _PURE_FAMILIES
+        op = instruction.op
+        return op in _PURE_OPS or (family(op) in _PURE_FAMILIES and "Coop" not in op)  # a subgroup shares those
 
     def accesses(self, instruction: Instruction, definitions: Mapping[Id, Instruction]) -> list[Access]:
         """What an instruction reads and writes, given the definitions in its function."""
@@ -121,7 +125,9 @@ class Memory:
                 else:
                     argument, prefix = self._locate(operands[1 + region.parameter], definitions)
                     yield argument, prefix + path, writes
-        elif imported != DEBUG_INFO and kind not in _INERT_FAMILIES:
+        elif kind in _COLLECTIVE_FAMILIES:
+            yield NEIGHBOURS, (), False
+        elif imported != DEBUG_INFO:
             yield EVERYTHING, (), True
 
     def _is_relaxed(self, atomic: Instruction) -> bool:

@@ -53,7 +53,7 @@ def find_gap(analysis: Analysis, first: Loop, second: Loop) -> Gap | Refusal:
     for loop in (first, second):
         if reason := _shape_fault(analysis, loop):
             return Refusal(f"{loop} {reason}")
-    trips = analysis.evolution.trips
+    trips = analysis.evolution.counters.trips
     if trips[first].axis is not trips[second].axis:
         counts = trips[first].total, trips[second].total
         if bool(first.head) != bool(second.head):
@@ -87,8 +87,8 @@ def _shape_fault(analysis: Analysis, loop: Loop) -> str | None:
             successors = flow.successors[block]
             if not successors or any(successor not in loop for successor in successors):
                 return f"may end early, at {block}"
-    if loop not in analysis.evolution.trips:
-        return "has no counter that steps evenly towards a fixed bound"
+    if loop not in analysis.evolution.counters.trips:
+        return "has no counter: its condition depends on what its body computes"
     if loop.test is not loop.header and len(flow.successors[loop.header]) > 1:
         return "branches in its header"
     return None

@@ -118,20 +118,20 @@ class _Surgery:
     def merge_phis(self, loops: Sequence[Loop], entry: Block) -> None:
         """Gather all phis in the first header, with the counter last. Equal induction variables become one."""
         first, last = loops[0], loops[-1]
-        evolution = self.analysis.evolution
+        counters = self.analysis.evolution.counters
         kept: dict[object, Instruction] = {}
         for loop in loops:
             for phi in loop.header.phis():
                 incoming = {label: value for value, label in phi.incoming()}
                 following = incoming.pop(loop.latch.id)
                 phi.operands = [*incoming.values(), entry.id, following, last.latch.id]
-                twin = kept.setdefault((phi.type, evolution.inductions.get(phi.id, phi.id)), phi)
+                twin = kept.setdefault(counters.sequence(phi), phi)
                 if twin is not phi:
                     self.replacements[phi.id] = twin.id
                     self.perhaps_dead.append(following)
             loop.header.instructions = [each for each in loop.header.instructions if each.op != "OpPhi"]
-        counter = evolution.trips[first].counter
-        first.header.instructions[:0] = sorted(kept.values(), key=lambda phi: phi is counter)
+        counter = counters.trips[first].counter
+        first.header.instructions[:0] = sorted(kept.values(), key=lambda phi: phi.id == counter)
 
     def open_body(self, loop: Loop, first: Loop) -> Block:
         """Strip a later loop of its test, moving its head to the first's. Returns the block that enters its body."""
@@ -156,7 +156,7 @@ class _Surgery:
     def wrap_in_switch(self, loop: Loop, gate: Block) -> None:
         """Put a body in a switch that has only a default, so that each `continue` becomes a `break` out of it."""
         body = self.blocks[next(label for label in gate.targets() if label != loop.merge.id)]
-        selector = self.analysis.evolution.trips[loop].counter.id
+        selector = self.analysis.declarations.zero()
         merge = Instruction("OpSelectionMerge", [loop.continue_target.id, 0])
         header = self.add(self.module.new_block(merge, Instruction("OpSwitch", [selector, body.id])))
         gate.terminator.replace_ids({body.id: header.id})

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from fusewright.spirv.analysis.control_flow import ControlFlow
 from fusewright.spirv.analysis.declarations import DEBUG_INFO, Declarations
-from fusewright.spirv.analysis.memory import ACCESS_CHAINS
 from fusewright.spirv.analysis.values import Values
 from fusewright.spirv.grammar import EXTENDED_SETS
 from fusewright.spirv.module import Block, Function, Id, Instruction, Module
+from fusewright.spirv.opcodes import ACCESS_CHAINS
 
 _DEBUG_VALUE = EXTENDED_SETS[DEBUG_INFO].by_name["DebugValue"].value
 _VOLATILE = 0x1

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fusewright.spirv.grammar import EXTENSIONS, OPCODES, enumerant, family
-from fusewright.spirv.module import BRANCHES, LABELLING, MERGES, UNKNOWN_OP, Function, Id, Instruction, Module, Unknown
+from fusewright.spirv.module import UNKNOWN_OP, Function, Id, Instruction, Module, Unknown
+from fusewright.spirv.opcodes import LABELLING, MERGES, TERMINATORS
 
 _SECTIONS = (
     ("capabilities", "OpCapability"),
@@ -22,10 +23,6 @@ _SECTIONS = (
 )
 _SECTION_OF = {op: position for position, (_, *ops) in enumerate(_SECTIONS) for op in ops}
 _DECLARATIONS = len(_SECTIONS) - 1
-_TERMINATORS = BRANCHES | {
-    *("OpReturn", "OpReturnValue", "OpKill", "OpUnreachable", "OpTerminateInvocation"),
-    *("OpIgnoreIntersectionKHR", "OpTerminateRayKHR", "OpEmitMeshTasksEXT"),
-}
 _VENDOR_FAMILIES = ("", "@exclude")  # the grammar does not say where these belong
 _MAX_BOUND = 0x3FFFFF
 
@@ -79,7 +76,7 @@ def _check_function(module: Module, function: Function) -> None:
         if instruction.op not in ("OpExtInst", "OpLine", "OpNoLine", UNKNOWN_OP):
             raise module.error(f"{instruction} cannot follow an OpFunctionEnd", instruction.origin)
     for block in function.blocks:
-        if not block.instructions or block.terminator.op not in (*_TERMINATORS, UNKNOWN_OP):
+        if not block.instructions or block.terminator.op not in (*TERMINATORS, UNKNOWN_OP):
             last = (block.instructions or [block.label])[-1]
             raise module.error(f"{block} does not end in a branch or a return", last.origin)
         opening = "OpVariable" if block is function.blocks[0] else "OpPhi"
@@ -92,7 +89,7 @@ def _check_function(module: Module, function: Function) -> None:
 
 def _misplacement(instruction: Instruction, following: Instruction, opening: str | None) -> str | None:
     op = instruction.op
-    if op in _TERMINATORS:
+    if op in TERMINATORS:
         return "must be the last instruction of its block"
     if (_is_global(op) and family(op) not in _VENDOR_FAMILIES) or op == "OpFunctionParameter":
         return "cannot be inside a block"

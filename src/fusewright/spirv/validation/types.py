@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from fusewright.spirv.analysis.declarations import Declarations
-from fusewright.spirv.analysis.trips import COMPARISONS
 from fusewright.spirv.grammar import OPCODES, enumerant, family
 from fusewright.spirv.module import NO_ID, Function, Id, Instruction
+from fusewright.spirv.opcodes import INTEGER_COMPARISONS
 
 _SCALARS = {"OpTypeInt": "integer", "OpTypeFloat": "float", "OpTypeBool": "boolean"}
 _CHECKED_TYPES = {
@@ -376,9 +376,9 @@ def _shift(check: _Checker, base: Id, amount: Id) -> None:
     check.numeric(check.type_of(amount), "integer", check.numeric(check.result).lanes)
 
 
-@_rule(" ".join(op[2:] for op in OPCODES.by_name if op in COMPARISONS or op.startswith(("OpFOrd", "OpFUnord"))))
+@_rule(" ".join(op[2:] for op in OPCODES.by_name if op in INTEGER_COMPARISONS or op.startswith(("OpFOrd", "OpFUnord"))))
 def _comparison(check: _Checker, *operands: Id) -> None:
-    kind = "integer" if check.instruction.op in COMPARISONS else "float"
+    kind = "integer" if check.instruction.op in INTEGER_COMPARISONS else "float"
     lanes = check.numeric(check.result, "boolean").lanes
     left, right = (check.numeric(check.type_of(operand), kind, lanes) for operand in operands)
     check.require(left == right, f"it compares {left.width} bits with {right.width}")
