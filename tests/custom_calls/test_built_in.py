@@ -52,7 +52,7 @@ def test_emitted_and_cached_programs_give_the_same_factor():
         ("76", "999", "but it is 999"),
         ("uplo", "side", "'uplo' in its backend_config"),
         (": ui8", ": ,", "cannot be read"),
-        ("lapack_spotrf_ffi", "fusewright.ir.lapack.sgetrf", "gives (f32[3,3], s32[3], s32[])"),
+        ("lapack_spotrf_ffi", "fusewright.lapack.sgetrf", "gives (f32[3,3], s32[3], s32[])"),
     ],
 )
 def test_a_call_that_does_not_suit_its_routine_is_refused(target, old, new, cause):

@@ -59,3 +59,15 @@ def in_new_process(script, *args, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0 and not done.stderr, done.stderr
     return done.stdout
+
+
+def through_a_temporary(size):
+    """The sum is stored, since each element of the result needs two of its elements."""
+    return f"""
+        add {{ a = s32[] parameter(0) b = s32[] parameter(1) r = add(a, b) }}
+        ENTRY main {{
+          x = s32[{size}] parameter(0)
+          sums = reduce-window(x, s32[] constant(0)), window={{size=9 pad=4_4}}, to_apply=add
+          flipped = reverse(sums), dimensions={{0}}
+          r = multiply(sums, flipped)
+        }}"""

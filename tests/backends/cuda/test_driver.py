@@ -11,11 +11,11 @@ import types
 import numpy as np
 import pytest
 from programs import arguments, checked, program
-from runtime.programs import SCALE, echo
+from runtime.programs import SCALE, echo, through_a_temporary
 
 import fusewright as fw
 from fusewright.backends.cuda import cublas, driver
-from fusewright.backends.cuda.blocks import Blocks
+from fusewright.backends.cuda.chunks import Chunks
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
 from fusewright.backends.gpu import arrays
@@ -197,11 +197,11 @@ def test_kernels_and_cublas_share_one_stream_and_free_what_they_took(mock, t):
     del executable
     gc.collect()
     free_dropped()
-    driver.open_gpu(0)._blocks.trim()
+    driver.open_gpu(0)._chunks.trim()
     assert len(mock.memory.regions) == 1 and mock.count("cuModuleUnload") == 1  # what stays is cuBLAS's workspace
 
 
-def test_a_batch_becomes_a_graph_once_its_addresses_recur(mock):
+def test_a_command_list_becomes_a_graph_once_its_addresses_recur(mock):
     text = program(DOT.format(t="f32"))
     executable, (a, b) = fw.compile(text, target="cuda"), arguments(text, whole=True)
     for n in range(4):
@@ -239,11 +239,11 @@ def test_spare_memory_goes_back_when_the_device_is_full():
         held.add(size)
         return size
 
-    blocks = Blocks(allocate, held.remove, 1 << 30)
-    blocks.give_back(blocks.take(16))
-    assert (blocks.take(32), held) == (32, {32})
+    chunks = Chunks(allocate, held.remove, 1 << 30)
+    chunks.give_back(chunks.take(16))
+    assert (chunks.take(32), held) == (32, {32})
     with pytest.raises(fw.Error, match="full"):
-        blocks.take(16)
+        chunks.take(16)
 
 
 def test_spare_memory_makes_room_for_infeed(mock, monkeypatch):
@@ -369,3 +369,10 @@ def test_what_is_missing_is_said_at_the_first_call(module, cause):
         assert ".target sm_90" in square.emit("ptx")
         with pytest.raises(fw.Error, match=cause):
             square(X)
+
+
+def test_programs_of_nearly_one_size_take_turns_with_the_same_memory(mock):
+    executables = {size: fw.compile(through_a_temporary(size), target="cuda") for size in range(4200, 4600, 100)}
+    for size, executable in executables.items():
+        assert executable(np.ones(size, np.int32))[size // 2] == 81
+    assert mock.count("cuMemAllocFromPoolAsync") == 3  # an argument, a result and an arena

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from programs import counted_loop, program
-from runtime.programs import SCALE
+from runtime.programs import SCALE, through_a_temporary
 
 import fusewright as fw
 from fusewright.backends.gpu import arrays
+from fusewright.backends.gpu.interface import free_dropped
 
 X = np.float32([1, 2, 3, 4])
 FLIP_AND_ADD = "a = f32[4] parameter(0)\nb = f32[4] parameter(1)\nf = reverse(b), dimensions={0}\nROOT r = add(a, f)"
@@ -95,3 +96,23 @@ def test_a_device_that_is_not_there(target):
         fw.compile(SCALE, target=target, device=99)(X)
     with pytest.raises(fw.Error, match="there is no device 99"):
         fw.Client(target, device=99).put(X)
+
+
+def test_an_idle_executable_holds_no_temporaries(client, monkeypatch):
+    executable, x = client.compile(through_a_temporary(3000)), np.ones(3000, np.int32)
+    executable(x)
+    free_dropped()
+    gpu, held = type(client.put(x).allocation.gpu), {}
+    free_dropped()
+    allocate, free = gpu.allocate, gpu.free
+
+    def noting(gpu, size):
+        held[address := allocate(gpu, size)] = size
+        return address
+
+    monkeypatch.setattr(gpu, "allocate", noting)
+    monkeypatch.setattr(gpu, "free", lambda gpu, address, was: (held.pop(address), free(gpu, address, was)))
+    executable(x)
+    assert sorted(held.values()) == [x.nbytes] * 2 and executable.explain().temporary_bytes >= x.nbytes
+    free_dropped()
+    assert not held

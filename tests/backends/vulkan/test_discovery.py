@@ -70,7 +70,7 @@ def test_what_a_device_lacks_is_named(target, monkeypatch, function, spoil, obst
     assert obstacle in discovery.PhysicalDevice(real.api, real.handle).obstacle
 
 
-def test_shuffles_need_the_least_size_of_a_subgroup(target, monkeypatch):
+def test_shuffles_need_full_subgroups(target, monkeypatch):
     real, listed = discovery.physical_device(0), discovery.listed
 
     def without_control(*args):

@@ -1,5 +1,7 @@
 """Values where a device lacks something, or its driver has a trap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backends.gpu.targets import need_subnormals
@@ -8,8 +10,12 @@ from programs import checked, counted_loop, kernel_count, program, steps
 
 import fusewright as fw
 from fusewright.backends.vulkan.compilation import Compilation
+from fusewright.backends.vulkan.discovery import physical_device
 from fusewright.backends.vulkan.features import BASELINE
+from fusewright.backends.vulkan.spirv import kernels
+from fusewright.ir.graph.dtypes import U32
 from fusewright.options import Options
+from fusewright.spirv import disassemble, read
 
 
 def elementwise(shape, *calls):
@@ -229,3 +235,49 @@ def test_a_sort_pauses_inside_its_loops_and_branches(target, monkeypatch):
     reduce_features(monkeypatch, loop_trips=15)
     text = program("x = s32[3,50] parameter(0)\nr = sort(x), dimensions={1}, to_apply=lt_s32")
     assert "unfinished" in steps(checked(text, target=target))
+
+
+@pytest.fixture
+def scattered_subgroups(monkeypatch):
+    """As a driver may have it: no subgroup is a run of invocations, and the subgroups come in another order."""
+    real = kernels._built_in
+
+    def built_in(code, name, count):
+        values, word = real(code, name, count), code.type(U32)
+        if name == "LocalInvocationId":  # bits 0 and 4 change places
+            (number, *_), one = values, code.word(1)
+            differ = code.pure(
+                "OpBitwiseXor", word, number, code.pure("OpShiftRightLogical", word, number, code.word(4))
+            )
+            both = code.pure("OpIMul", word, code.pure("OpBitwiseAnd", word, differ, one), code.word(17))
+            values[0] = code.pure("OpBitwiseXor", word, number, both)
+        if name == "SubgroupId":
+            last = code.pure("OpISub", word, real(code, "NumSubgroups", 1)[0], code.word(1))
+            values[0] = code.pure("OpISub", word, last, values[0])
+        return values
+
+    monkeypatch.setattr(kernels, "_built_in", built_in)
+
+
+@pytest.mark.parametrize(("shape", "dimensions"), [("s32[64,1024]", "1"), ("s32[2048,2]", "0"), ("s64[4096]", "0")])
+def test_a_subgroup_may_be_any_threads_of_its_workgroup(target, scattered_subgroups, shape, dimensions):
+    assert "Shuffle" in checked(reduction(shape, dimensions, "add"), target=target, cache=False).emit("spirv")
+
+
+def test_scattered_subgroups_spoil_a_kernel_that_goes_by_invocations(target, scattered_subgroups, monkeypatch):
+    if physical_device(0).features.shuffle_threads > 16:
+        pytest.skip("this GPU's subgroups hold both of the bits that change places")
+    monkeypatch.setattr(kernels, "_shuffles", lambda kernel: False)
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        checked(reduction("s32[64,1024]", "1", "add"), target=target, cache=False)
+
+
+@pytest.mark.parametrize("size", [4, 32, 128])
+@pytest.mark.parametrize(("shape", "dimensions"), [("f32[3,200]", "1"), ("f32[300,3]", "0"), ("f32[9,70,5]", "1")])
+def test_a_kernel_that_shuffles_has_whole_subgroups_and_asks_for_full_ones(size, shape, dimensions):
+    module = fw.parse(reduction(shape, dimensions, "add"))
+    made = Compilation(module, Options(target="vulkan"), replace(BASELINE, shuffle_threads=size)).kernels
+    threads = {launch.kernel: launch.threads for launch in made.entries.values()}
+    for shader in made.shaders.values():
+        assert shader.needs_full_subgroups == ("Shuffle" in disassemble(read(shader.spirv)))
+        assert not shader.needs_full_subgroups or threads[shader.name] % size == 0

@@ -22,13 +22,13 @@ def pool(target):
 
 
 def held(pool):
-    return sum(slab.block_bytes * slab.blocks for slab in pool.slabs)
+    return sum(slab.chunk_bytes * slab.chunks for slab in pool.slabs)
 
 
-def test_many_blocks_take_few_slabs_and_little_more_than_their_size(pool):
+def test_many_chunks_take_few_slabs_and_little_more_than_their_size(pool):
     sizes = [16, 300, 1000, 5000] * 3000
-    blocks = sorted((pool.allocate(size), size) for size in sizes)
-    assert all(start % 16 == 0 and start + size <= after for (start, size), (after, _) in itertools.pairwise(blocks))
+    chunks = sorted((pool.allocate(size), size) for size in sizes)
+    assert all(start % 16 == 0 and start + size <= after for (start, size), (after, _) in itertools.pairwise(chunks))
     assert len(pool.slabs) < 40 and held(pool) < 2 * sum(sizes)
 
 

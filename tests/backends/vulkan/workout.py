@@ -10,8 +10,9 @@ from random_programs import Program
 from runtime.programs import echo
 
 import fusewright as fw
-from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import free_dropped
+from fusewright.backends.gpu.script import Command, Copy
 from fusewright.backends.vulkan.commands import Recording
 from fusewright.backends.vulkan.driver import open_gpu
 
@@ -19,9 +20,9 @@ from fusewright.backends.vulkan.driver import open_gpu
 def dependent_copies():
     gpu, x = open_gpu(0), np.arange(64, dtype=np.uint8)
     arrays = [fw.Client("vulkan").put(x * n) for n in (1, 2, 3)]
-    works = [Work("copy", 64, (n + 1, n), (n + 1,), n) for n in range(2)]
-    batch = Batch(works, None, [[(n, n + 1)] for n in range(3)])
-    gpu.prepare(gpu.load({}), batch)(tuple(array.allocation.address for array in arrays))
+    commands = [Command(Copy(64), (n + 1, n), (n + 1,), n) for n in range(2)]
+    listed = CommandList(commands, None, [[(n, n + 1)] for n in range(3)])
+    gpu.prepare(gpu.load([]), listed)(tuple(array.allocation.address for array in arrays))
     gpu.synchronize()
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from fusewright.backends.cuda.dots import DotsToCalls
 from fusewright.backends.cuda.gemm import Gemm
-from fusewright.backends.cuda.kernels import Entry, KernelModule
+from fusewright.backends.cuda.kernels import KernelModule
 from fusewright.backends.gpu.compilation import GpuCompilation
+from fusewright.backends.gpu.script import Launch
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.ir import Kernel
@@ -33,7 +34,7 @@ class Compilation(GpuCompilation):
     def library_call(self, instruction: Instruction) -> Gemm | None:
         return self._gemms.get(instruction)
 
-    def entry(self, kernel: Kernel) -> Entry:
+    def entry(self, kernel: Kernel) -> Launch:
         return self._kernels.entries[kernel]
 
     def code(self) -> str:

@@ -15,11 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.blocks import Blocks
+from fusewright.backends.cuda.chunks import Chunks
 from fusewright.backends.cuda.cublas import INSTALL, Cublas
-from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.graphs import Replays, Start
-from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import (
     Addresses,
     HostBytes,
@@ -29,6 +28,8 @@ from fusewright.backends.gpu.interface import (
     read_decision,
     when_dropped,
 )
+from fusewright.backends.gpu.script import Command, Copy, Launch
+from fusewright.backends.gpu.size_classes import size_class
 from fusewright.errors import Error
 
 _DLPACK_CUDA = 2
@@ -121,12 +122,12 @@ class DriverGpu:
         # Otherwise each wait for the stream would hand all free memory back to the system.
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self._call("cuMemPoolSetAttribute", self._pool, threshold, api.cuuint64_t((1 << 64) - 1))
-        self._blocks = Blocks(
+        self._chunks = Chunks(
             lambda size: self._from_pool(size, self._stream),
             lambda address: self._release(("cuMemFreeAsync", address, self._stream)),
             _SPARE_BYTES,
         )
-        self._pinned = Blocks(
+        self._pinned = Chunks(
             lambda size: int(self._call("cuMemHostAlloc", size, api.CU_MEMHOSTALLOC_PORTABLE)),
             lambda address: self._release(("cuMemFreeHost", address)),
             _SPARE_PINNED_BYTES,
@@ -165,13 +166,13 @@ class DriverGpu:
         return int(self._call("cuMemAllocFromPoolAsync", size, self._pool, stream))
 
     def allocate(self, size: int) -> int:
-        return self._blocks.take(size)
+        return self._chunks.take(size_class(size))
 
     def free(self, address: int, was_exported: bool) -> None:
         """Another library may still have work on a stream of its own."""
         if was_exported:
             self._release(("cuCtxSynchronize",))
-        self._blocks.give_back(address)
+        self._chunks.give_back(address)
 
     def upload(self, transfers: Transfers) -> None:
         for address, array in transfers:
@@ -183,8 +184,8 @@ class DriverGpu:
             self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
         self.synchronize()
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync", destination, source, size, self._stream)
 
     def load(self, ptx: str) -> _Module:
         option, log = self._driver.api.CUjit_option, bytearray(_LOG_BYTES)
@@ -200,19 +201,19 @@ class DriverGpu:
         when_dropped(module, self._release, *unload)
         return module
 
-    def prepare(self, module: _Module, batch: Batch) -> Prepared:
+    def prepare(self, module: _Module, listed: CommandList) -> Prepared:
         def launch(addresses: Addresses, stream: Any = self._stream) -> None:
-            for work in batch.works:
-                self._start(module, work, addresses, stream)
+            for command in listed.commands:
+                self._start(module, command, addresses, stream)
 
         def capture(addresses: Addresses) -> Start:
             return self._capture(functools.partial(launch, addresses))
 
-        start: Callable[[Addresses], None] = Replays(launch, capture) if len(batch.works) > 1 else launch
+        start: Callable[[Addresses], None] = Replays(launch, capture) if len(listed.commands) > 1 else launch
 
         def run(addresses: Addresses) -> int:
             start(addresses)
-            return read_decision(self, batch, addresses)
+            return read_decision(self, listed, addresses)
 
         return run
 
@@ -236,34 +237,34 @@ class DriverGpu:
         when_dropped(start, self._release, ("cuGraphExecDestroy", instance))
         return start
 
-    def measure(self, module: _Module, batch: Batch, addresses: Addresses) -> list[float]:
+    def measure(self, module: _Module, listed: CommandList, addresses: Addresses) -> list[float]:
         events = []
         try:
-            for _ in range(len(batch.works) + 1):
+            for _ in range(len(listed.commands) + 1):
                 events.append(self._call("cuEventCreate", 0))
             self._call("cuEventRecord", events[0], self._stream)
-            for work, event in zip(batch.works, events[1:]):
-                self._start(module, work, addresses, self._stream)
+            for command, event in zip(listed.commands, events[1:]):
+                self._start(module, command, addresses, self._stream)
                 self._call("cuEventRecord", event, self._stream)
             self.synchronize()
             return [self._call("cuEventElapsedTime", *pair) / 1e3 for pair in itertools.pairwise(events)]
         finally:
             self._release(*[("cuEventDestroy", event) for event in events])
 
-    def _start(self, module: _Module, work: Work, addresses: Addresses, stream: Any) -> None:
-        args = tuple([addresses[n] for n in work.args])
-        if work.kind == "launch":
-            name, groups, threads = work.details
-            if name not in module.functions:
-                module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
-            params = args, (ctypes.c_void_p,) * len(args)
-            self._call("cuLaunchKernel", module.functions[name], groups, 1, 1, threads, 1, 1, 0, stream, params, 0)
-        elif work.kind == "copy":
-            self._call("cuMemcpyDtoDAsync", *args, work.details, stream)
-        else:
-            with _OPENING, self.current():
-                self._cublas = self._cublas or Cublas(self.allocate)
-                self._cublas.gemm(int(stream), Gemm.from_json(work.details).arguments(*args))
+    def _start(self, module: _Module, command: Command, addresses: Addresses, stream: Any) -> None:
+        args = tuple([addresses[n] for n in command.buffers])
+        match command.operation:
+            case Launch(name, groups, threads):
+                if name not in module.functions:
+                    module.functions[name] = self._call("cuModuleGetFunction", module.handle, name.encode())
+                params = args, (ctypes.c_void_p,) * len(args)
+                self._call("cuLaunchKernel", module.functions[name], *groups, threads, 1, 1, 0, stream, params, 0)
+            case Copy(byte_count):
+                self._call("cuMemcpyDtoDAsync", *args, byte_count, stream)
+            case gemm:
+                with _OPENING, self.current():
+                    self._cublas = self._cublas or Cublas(self.allocate)
+                    self._cublas.gemm(int(stream), gemm.arguments(*args))
 
     def synchronize(self) -> None:
         self._call("cuStreamSynchronize", self._stream)
@@ -278,9 +279,9 @@ class DriverGpu:
         return np.asarray(memory)
 
     def feed_in(self, pinned: np.ndarray) -> int:
-        """A spare block will not do, since kernels that are under way may still use it."""
+        """A spare chunk will not do, since kernels that are under way may still use it."""
         with self.current():
-            address = self._blocks.making_room(lambda: self._from_pool(pinned.nbytes, self._feed_stream))
+            address = self._chunks.making_room(lambda: self._from_pool(pinned.nbytes, self._feed_stream))
             self._call("cuMemcpyHtoDAsync", address, pinned.ctypes.data, pinned.nbytes, self._feed_stream)
             self._call("cuStreamSynchronize", self._feed_stream)
         return address

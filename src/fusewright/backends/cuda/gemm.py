@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.matmul import GemmPlan
@@ -28,13 +27,9 @@ class Gemm(NamedTuple):
         compute = COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
         return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES["f32"], compute)
 
-    @staticmethod
-    def from_json(fields: Sequence[Any]) -> Gemm:
-        return Gemm(GemmPlan(*fields[0]), *fields[1:])
-
-    def arguments(self, lhs: int, rhs: int, result: int) -> tuple[int | bytes, ...]:
+    def arguments(self, *addresses: int) -> tuple[int | bytes, ...]:
         """Those after the handle. Alpha and beta are the bytes that their pointers lead to."""
-        plan = self.plan
+        plan, (lhs, rhs, result) = self.plan, addresses
         a, b = (rhs, lhs) if plan.swapped else (lhs, rhs)
         one, zero = (struct.pack("d" if self.compute_type == COMPUTE_64F else "f", x) for x in (1, 0))
         return (

@@ -1,4 +1,4 @@
-"""Replays a batch as a CUDA graph, which costs the host one call however many kernels it has."""
+"""Replays a command list as a CUDA graph, which costs the host one call however many kernels it has."""
 
 from __future__ import annotations
 

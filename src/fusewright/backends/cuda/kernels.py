@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import NamedTuple
 
 from fusewright.backends.cuda.architectures import PTX_VERSIONS
 from fusewright.backends.cuda.statements import GpuWriter
+from fusewright.backends.gpu.script import Launch
 from fusewright.backends.llvm.compiler import optimised
 from fusewright.backends.llvm.statements import SlowPaths, stack_array
 from fusewright.backends.llvm.text import Body, symbol
@@ -24,21 +24,13 @@ _MOST_GROUPS = (1 << 31) - 1
 _RESERVED_WORDS = ("WARP_SZ", "function_name", "inlined_at")
 
 
-class Entry(NamedTuple):
-    """How a kernel is launched."""
-
-    symbol: str
-    groups: int
-    threads: int
-
-
 class KernelModule:
     def __init__(self, program: steps.Program, options: Options) -> None:
         self._options = options
         self._slow_paths = SlowPaths()
         self._taken = Counter(_RESERVED_WORDS)
         self._definitions: list[str] = []
-        self.entries: dict[ir.Kernel, Entry] = {}
+        self.entries: dict[ir.Kernel, Launch] = {}
         for step in steps.walk(program.steps):
             if isinstance(step, steps.Launch) and step.kernel not in self.entries:
                 self.entries[step.kernel] = self._write(step)
@@ -60,13 +52,14 @@ class KernelModule:
         self._taken[wanted] = 1
         return wanted
 
-    def _write(self, launch: steps.Launch) -> Entry:
+    def _write(self, launch: steps.Launch) -> Launch:
         kernel, body = launch.kernel, Body()
         statements = walk(kernel.body)
         sizes = {s.binding: s.axes[0].extent for s in statements if isinstance(s, ir.Map)}
-        entry = Entry(self._symbol(launch.name), sizes[ir.Binding.GROUPS], sizes[ir.Binding.THREADS])
-        if len(kernel.params) > _MOST_PARAMETERS or entry.groups > _MOST_GROUPS:
-            cause = f"'{launch.name}' needs {len(kernel.params):,} arrays and {entry.groups:,} blocks in one kernel"
+        groups = sizes[ir.Binding.GROUPS]
+        entry = Launch(self._symbol(launch.name), (groups, 1, 1), sizes[ir.Binding.THREADS])
+        if len(kernel.params) > _MOST_PARAMETERS or groups > _MOST_GROUPS:
+            cause = f"'{launch.name}' needs {len(kernel.params):,} arrays and {groups:,} blocks in one kernel"
             raise Error(f"{cause}, which is more than CUDA allows", launch.computes[-1].place)
         done = effects(kernel.body)
         pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
@@ -84,7 +77,7 @@ class KernelModule:
             f"ptr {written if buffer in writes else 'noalias readonly '}align {VECTOR_BYTES} {pointers[buffer]}"
             for buffer in kernel.params
         )
-        header = f'define ptx_kernel void @{entry.symbol}({params}) #0 "nvvm.reqntid"="{entry.threads}"'
+        header = f'define ptx_kernel void @{entry.kernel}({params}) #0 "nvvm.reqntid"="{entry.threads}"'
         self._definitions.append(body.text(header))
         return entry
 

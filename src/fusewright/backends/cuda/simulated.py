@@ -6,15 +6,14 @@ import functools
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
-from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, bytes_of, one_by_one
+from fusewright.backends.gpu.script import Command, Copy, Launch
 from fusewright.errors import Error
 
 _DLPACK_CPU = 1
@@ -52,33 +51,32 @@ class SimulatedGpu:
         for address, array in transfers:
             bytes_of(array)[:] = self.memory.view(address, array.nbytes)
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        self.memory.view(target, size)[:] = self.memory.view(source, size)
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.memory.view(destination, size)[:] = self.memory.view(source, size)
 
     def load(self, ptx: str) -> PtxModule:
         return PtxModule(ptx)
 
-    def prepare(self, module: PtxModule, batch: Batch) -> Prepared:
-        return one_by_one(self, batch, functools.partial(self._do, module))
+    def prepare(self, module: PtxModule, listed: CommandList) -> Prepared:
+        return one_by_one(self, listed, functools.partial(self._do, module))
 
-    def measure(self, module: PtxModule, batch: Batch, addresses: Addresses) -> list[float]:
+    def measure(self, module: PtxModule, listed: CommandList, addresses: Addresses) -> list[float]:
         times = []
-        for work in batch.works:
+        for command in listed.commands:
             start = time.perf_counter()
-            self._do(module, work, [addresses[n] for n in work.args])
+            self._do(module, command, [addresses[n] for n in command.buffers])
             times.append(time.perf_counter() - start)
         return times
 
-    def _do(self, module: PtxModule, work: Work, args: list[int]) -> None:
-        if work.kind == "launch":
-            name, groups, threads = work.details
-            with self._stream:
-                module.launch(name, groups, threads, args, self.memory)
-        elif work.kind == "copy":
-            self.copy(args[0], args[1], work.details)
-        else:
-            arguments: tuple[Any, ...] = Gemm.from_json(work.details).arguments(*args)
-            gemm_strided_batched_ex(self.memory, *arguments)
+    def _do(self, module: PtxModule, command: Command, args: list[int]) -> None:
+        match command.operation:
+            case Launch(name, (groups, _, _), threads):
+                with self._stream:
+                    module.launch(name, groups, threads, args, self.memory)
+            case Copy(byte_count):
+                self.copy(args[0], args[1], byte_count)
+            case gemm:
+                gemm_strided_batched_ex(self.memory, *gemm.arguments(*args))
 
     def synchronize(self) -> None:
         """Everything has finished by the time that it returns."""

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.leftovers import Leftovers
+from fusewright.backends.gpu.script import Command
 
 Addresses = tuple[int, ...]
-Prepared = Callable[[Addresses], int]  # starts a batch; if that has a decision, it waits and returns it
+Prepared = Callable[[Addresses], int]  # starts a command list; if that has a decision, it waits and returns it
 Transfers = Sequence[tuple[int, np.ndarray]]  # an address on the device, and an array on the host
 
 # An atomic takes a whole word, and a compiler may widen an aligned load to a whole vector.
@@ -23,7 +24,7 @@ when_dropped, free_dropped = _LEFTOVERS.watch, _LEFTOVERS.sweep
 
 
 class Gpu(Protocol):
-    """Memory, copies and batches take effect in the order asked for. Arrays are contiguous and not empty."""
+    """Memory, copies and command lists take effect in the order asked for. Arrays are contiguous and not empty."""
 
     name: str
     dlpack_device: tuple[int, int]
@@ -41,16 +42,16 @@ class Gpu(Protocol):
     def download(self, transfers: Transfers) -> None:
         """Waits for all earlier work, even with nothing to transfer."""
 
-    def copy(self, target: int, source: int, size: int) -> None: ...
+    def copy(self, destination: int, source: int, size: int) -> None: ...
 
     def load(self, code: Any) -> Any:
         """A module, whose kernels stay for as long as it does."""
 
-    def prepare(self, module: Any, batch: Batch) -> Prepared:
-        """Called once for each batch. Several threads may run the result at once."""
+    def prepare(self, module: Any, listed: CommandList) -> Prepared:
+        """Called once for each command list. Several threads may run the result at once."""
 
-    def measure(self, module: Any, batch: Batch, addresses: Addresses) -> list[float]:
-        """Runs the works one at a time, and gives the seconds that each took on the device."""
+    def measure(self, module: Any, listed: CommandList, addresses: Addresses) -> list[float]:
+        """Runs the commands one at a time, and gives the seconds that each took on the device."""
 
     def synchronize(self) -> None: ...
 
@@ -109,22 +110,22 @@ class HostBytes:
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
 
 
-def one_by_one(gpu: Gpu, batch: Batch, start: Callable[[Work, list[int]], None]) -> Prepared:
-    """For a GPU with nothing to prepare. `start` takes a work and the addresses of its args."""
+def one_by_one(gpu: Gpu, listed: CommandList, start: Callable[[Command, list[int]], None]) -> Prepared:
+    """For a GPU with nothing to prepare. `start` takes a command and the addresses of its buffers."""
 
     def run(addresses: Addresses) -> int:
-        for work in batch.works:
-            start(work, [addresses[n] for n in work.args])
-        return read_decision(gpu, batch, addresses)
+        for command in listed.commands:
+            start(command, [addresses[n] for n in command.buffers])
+        return read_decision(gpu, listed, addresses)
 
     return run
 
 
-def read_decision(gpu: Gpu, batch: Batch, addresses: Addresses) -> int:
-    if not batch.decision:
+def read_decision(gpu: Gpu, listed: CommandList, addresses: Addresses) -> int:
+    if not listed.decision:
         return 0
-    value = np.empty((), f"i{batch.decision.size}")
-    gpu.download([(addresses[batch.decision.buffer], value)])
+    value = np.empty((), f"i{listed.decision.byte_count}")
+    gpu.download([(addresses[listed.decision.buffer], value)])
     return int(value)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import threading
 import time
 from collections import Counter
@@ -14,7 +13,7 @@ import numpy as np
 
 from fusewright.backends.gpu.actions import Action, Actions, HostStep, possible_extents
 from fusewright.backends.gpu.arrays import DeviceArray
-from fusewright.backends.gpu.batches import Batch
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.feeds import infeed, outfeed
 from fusewright.backends.gpu.interface import (
     Addresses,
@@ -25,6 +24,7 @@ from fusewright.backends.gpu.interface import (
     free_dropped,
     read_decision,
 )
+from fusewright.backends.gpu.script import HostCall, Script
 from fusewright.errors import Error
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
@@ -60,10 +60,10 @@ class Runner:
     def time_steps(self, *leaves: Leaf) -> list[tuple[float, int]]:
         """Runs the program with its steps apart. A host call's time is the host's, and any other's the device's."""
         loaded = self._load()
-        times = [(0.0, 0)] * loaded.step_count
+        times = [(0.0, 0)] * loaded.position_count
 
-        def note(place: int, seconds: float) -> None:
-            times[place] = times[place][0] + seconds, times[place][1] + 1
+        def note(position: int, seconds: float) -> None:
+            times[position] = times[position][0] + seconds, times[position][1] + 1
 
         self._run(loaded, loaded.timed_action(note), leaves)
         return times
@@ -124,21 +124,21 @@ class _Loaded:
     def __init__(
         self, binary: Binary, calls: Sequence[tuple[Instruction, HostFunction]], feeds: Feeds, gpu: Gpu
     ) -> None:
-        script = json.loads(binary.code)
+        script: Script = binary.code
         self.gpu = gpu
-        self._module = gpu.load(script["code"])
+        self._module = gpu.load(script.code)
         self._constants = Allocation.holding(gpu, binary.constants)
-        self._constant_addresses = [self._constants.address + offset for offset in script["constants"]]
-        self._offsets = [offset for offset, _ in script["temporaries"]]
+        self._constant_addresses = [self._constants.address + offset for offset in script.constant_offsets]
+        self._offsets = [offset for offset, _ in script.temporaries]
         self._last_addresses: tuple[int, list[int]] = (-1, [])
         self._host_steps = [_host_step(gpu, feeds, *call) for call in calls]
-        self._steps = script["steps"]
-        self.step_count: int = script["step_count"]
+        self._steps = script.steps
+        self.position_count = script.position_count
         entry = binary.module.entry
         given = sum(1 for value in (*entry.parameters, entry.root) for _ in value.shape.leaves())
-        self._extents = possible_extents(self._steps, given + len(script["constants"]), script["temporaries"])
+        self._extents = possible_extents(self._steps, given + len(script.constant_offsets), script.temporaries)
         actions = Actions(
-            self._extents, lambda batch: gpu.prepare(self._module, batch), lambda n, _: self._host_steps[n]
+            self._extents, lambda listed: gpu.prepare(self._module, listed), lambda call: self._host_steps[call.number]
         )
         self.action = actions.sequence(self._steps)
 
@@ -150,19 +150,19 @@ class _Loaded:
         return last[1]
 
     def timed_action(self, note: Callable[[int, float], None]) -> Action:
-        def prepare(batch: Batch) -> Prepared:
+        def prepare(listed: CommandList) -> Prepared:
             def run(addresses: Addresses) -> int:
-                for work, seconds in zip(batch.works, self.gpu.measure(self._module, batch, addresses)):
-                    note(work.step, seconds)
-                return read_decision(self.gpu, batch, addresses)
+                for command, seconds in zip(listed.commands, self.gpu.measure(self._module, listed, addresses)):
+                    note(command.position, seconds)
+                return read_decision(self.gpu, listed, addresses)
 
             return run
 
-        def host(number: int, place: int) -> HostStep:
+        def host(call: HostCall) -> HostStep:
             def run(inputs: list[int], outputs: list[int]) -> None:
                 start = time.perf_counter()
-                self._host_steps[number](inputs, outputs)
-                note(place, time.perf_counter() - start)
+                self._host_steps[call.number](inputs, outputs)
+                note(call.position, time.perf_counter() - start)
 
             return run
 

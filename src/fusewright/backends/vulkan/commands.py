@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import ctypes
 import os
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import byref
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +16,7 @@ from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.api import made
 from fusewright.backends.vulkan.queue import Queue
+from fusewright.backends.vulkan.shaders import Shader
 from fusewright.errors import Error
 
 Key = TypeVar("Key", bound=Hashable)
@@ -40,20 +40,23 @@ def create_layout(queue: Queue) -> int:
 
 
 class Pipelines:
-    """A program's kernels, from their SPIR-V in base 64. Drivers keep what they compile on disk by themselves."""
+    """A program's kernels. Drivers keep what they compile on disk by themselves."""
 
-    def __init__(self, queue: Queue, layout: int, modules: Mapping[str, str]) -> None:
+    def __init__(self, queue: Queue, layout: int, shaders: Sequence[Shader]) -> None:
         self.handles: dict[str, int] = {}
         self._queue, self._layout = queue, layout
         queue.release_after(self, _destroy_pipelines, queue, self.handles)
         queue.collect()
-        _in_parallel(self._create, deque(modules.items()))
+        _in_parallel(self._create, deque(shaders))
 
-    def _create(self, name: str, encoded: str) -> None:
-        queue, code = self._queue, base64.b64decode(encoded)
+    def _create(self, shader: Shader) -> None:
+        queue, name, code = self._queue, shader.name, shader.spirv
         words = (ctypes.c_uint32 * (len(code) // 4)).from_buffer_copy(code)
         module = queue.create("ShaderModule", vk.ShaderModuleCreateInfo(codeSize=len(code), pCode=words))
-        stage = vk.PipelineShaderStageCreateInfo(stage=api.SHADER_STAGE_COMPUTE_BIT, module=module, pName=b"main")
+        flags = api.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * shader.needs_full_subgroups
+        stage = vk.PipelineShaderStageCreateInfo(
+            flags=flags, stage=api.SHADER_STAGE_COMPUTE_BIT, module=module, pName=b"main"
+        )
         info = vk.ComputePipelineCreateInfo(stage=stage, layout=self._layout)
         try:
             self.handles[name] = made(queue.api.CreateComputePipelines, queue.device, 0, 1, info, None)
@@ -63,7 +66,7 @@ class Pipelines:
             queue.api.DestroyShaderModule(queue.device, module, None)
 
 
-def _in_parallel(function: Callable[..., None], jobs: deque[tuple[Any, ...]]) -> None:
+def _in_parallel(function: Callable[[Shader], None], jobs: deque[Shader]) -> None:
     """This thread works too, since Python starts no other once it has begun to exit."""
     failures: list[Error] = []
 
@@ -71,7 +74,7 @@ def _in_parallel(function: Callable[..., None], jobs: deque[tuple[Any, ...]]) ->
         try:
             with contextlib.suppress(IndexError):
                 while True:
-                    function(*jobs.popleft())
+                    function(jobs.popleft())
         except Error as error:
             failures.append(error)
         finally:
@@ -118,9 +121,11 @@ class Recording:
         host = api.PIPELINE_STAGE_HOST_BIT
         self._api.CmdPipelineBarrier(self.handle, _STAGES, host, 0, 1, _FOR_THE_HOST, 0, None, 0, None)
 
-    def copy(self, target: tuple[int, int], source: tuple[int, int], size: int) -> None:
+    def copy(self, destination: tuple[int, int], source: tuple[int, int], size: int) -> None:
         """Each place is a buffer and an offset."""
-        self._api.CmdCopyBuffer(self.handle, source[0], target[0], 1, struct.pack("3Q", source[1], target[1], size))
+        self._api.CmdCopyBuffer(
+            self.handle, source[0], destination[0], 1, struct.pack("3Q", source[1], destination[1], size)
+        )
 
     def dispatch(self, pipeline: int, layout: int, addresses: Sequence[int], groups: Sequence[int]) -> None:
         constants = struct.pack(f"{len(addresses)}Q", *addresses)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-
 from fusewright.backends.gpu.compilation import GpuCompilation
+from fusewright.backends.gpu.script import Launch
 from fusewright.backends.vulkan.features import Features
-from fusewright.backends.vulkan.spirv.kernels import Entry, Kernels
+from fusewright.backends.vulkan.shaders import Shader
+from fusewright.backends.vulkan.spirv.kernels import Kernels
 from fusewright.backends.vulkan.spirv.memory import WORD_BYTES
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.ir import Kernel
@@ -25,11 +25,11 @@ class Compilation(GpuCompilation):
         super().write_code()
         self.kernels = Kernels(self.program, self.options, self._features)
 
-    def entry(self, kernel: Kernel) -> Entry:
+    def entry(self, kernel: Kernel) -> Launch:
         return self.kernels.entries[kernel]
 
-    def code(self) -> dict[str, str]:
-        return {name: base64.b64encode(data).decode() for data, name in self.kernels.first_names.items()}
+    def code(self) -> list[Shader]:
+        return list(self.kernels.shaders.values())
 
     def emit(self, stage: str) -> str:
         return self.kernels.disassembly()

@@ -19,7 +19,7 @@ from fusewright.errors import Error
 
 # By VkPhysicalDeviceType, with the most wanted first.
 _KINDS = {2: "discrete GPU", 1: "integrated GPU", 3: "virtual GPU", 0: "other", 4: "CPU"}
-_ATOMIC_FLOAT = b"VK_EXT_shader_atomic_float"
+_ATOMIC_FLOAT, _SUBGROUP_CONTROL = b"VK_EXT_shader_atomic_float", b"VK_EXT_subgroup_size_control"
 _INSTALL_DRIVER = "install your GPU's: mesa-vulkan-drivers for AMD and Intel, which has one for CPUs too, or NVIDIA's"
 
 _finding = threading.Lock()
@@ -54,15 +54,12 @@ class PhysicalDevice:
     def _query(self, limits: Any) -> None:
         offered = listed(self.api.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, self.handle, None)
         names = {extension.extensionName for extension in offered}
-        self.extensions = [_ATOMIC_FLOAT] * (_ATOMIC_FLOAT in names)
+        self.extensions = [name for name in (_ATOMIC_FLOAT, _SUBGROUP_CONTROL) if name in names]
 
         core, driver = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceDriverProperties()
         floats = vk.PhysicalDeviceFloatControlsProperties()
-        subgroups = vk.PhysicalDeviceSubgroupSizeControlProperties()
         buffers = vk.PhysicalDeviceMaintenance4Properties()
-        optional = [subgroups] * (b"VK_EXT_subgroup_size_control" in names) + [buffers] * (
-            b"VK_KHR_maintenance4" in names
-        )
+        optional = [buffers] * (b"VK_KHR_maintenance4" in names)
         properties = chain([vk.PhysicalDeviceProperties2(), core, driver, floats, *optional])
         self.api.GetPhysicalDeviceProperties2(self.handle, byref(properties))
         self.driver = f"{driver.driverName.decode(errors='replace')} {driver.driverInfo.decode(errors='replace')}"
@@ -78,7 +75,8 @@ class PhysicalDevice:
 
         first, eleven = vk.PhysicalDeviceFeatures2(), vk.PhysicalDeviceVulkan11Features()
         twelve, atomics = vk.PhysicalDeviceVulkan12Features(), vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT()
-        chained = chain([first, eleven, twelve, *[atomics] * len(self.extensions)])
+        subgroups = vk.PhysicalDeviceSubgroupSizeControlFeatures()
+        chained = chain([first, eleven, twelve, *self._of_extensions(atomics, subgroups)])
         self.api.GetPhysicalDeviceFeatures2(self.handle, byref(chained))
         if not twelve.bufferDeviceAddress:
             self.obstacle = "it lacks the feature bufferDeviceAddress"
@@ -89,6 +87,7 @@ class PhysicalDevice:
         shuffles = (
             core.subgroupSupportedStages & api.SHADER_STAGE_COMPUTE_BIT
             and core.subgroupSupportedOperations & api.SUBGROUP_FEATURE_SHUFFLE_BIT
+            and subgroups.computeFullSubgroups  # or else a driver may leave any lanes of a subgroup inactive
         )
         self.features = Features(
             name=self.name,
@@ -104,8 +103,7 @@ class PhysicalDevice:
             flushes_subnormals=widths("DenormFlushToZero"),
             rounds_to_even=widths("RoundingModeRTE"),
             independent_subnormals=floats.denormBehaviorIndependence != api.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
-            # `subgroupSize` is no bound: a driver may start smaller subgroups, and call the other lanes inactive.
-            shuffle_threads=max(subgroups.minSubgroupSize, 1) if shuffles else 1,
+            shuffle_threads=core.subgroupSize if shuffles else 1,
             group_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
             group_counts=tuple(limits.maxComputeWorkGroupCount),
             shared_bytes=limits.maxComputeSharedMemorySize,
@@ -120,6 +118,7 @@ class PhysicalDevice:
             shaderBufferFloat32AtomicAdd=granted.float32_atomic_add,
             shaderBufferFloat64AtomicAdd=granted.float64_atomic_add,
         )
+        subgroups = vk.PhysicalDeviceSubgroupSizeControlFeatures(computeFullSubgroups=granted.shuffle_threads > 1)
         return [
             vk.PhysicalDeviceFeatures2(features=numbers),
             vk.PhysicalDeviceVulkan11Features(storageBuffer16BitAccess=granted.storage16),
@@ -130,8 +129,12 @@ class PhysicalDevice:
                 timelineSemaphore=True,
                 bufferDeviceAddress=True,
             ),
-            *[atomics] * len(self.extensions),
+            *self._of_extensions(atomics, subgroups),
         ]
+
+    def _of_extensions(self, atomics: Any, subgroups: Any) -> list[Any]:
+        """Those of the structures whose extensions the device has."""
+        return [{_ATOMIC_FLOAT: atomics, _SUBGROUP_CONTROL: subgroups}[name] for name in self.extensions]
 
 
 def chain(structures: Sequence[Any]) -> Any:

@@ -8,23 +8,25 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fusewright.backends.gpu.batches import Batch, Work
+from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import Addresses, Allocation, Prepared, Transfers
+from fusewright.backends.gpu.script import Command, Copy, Launch
 from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.commands import Pipelines, Recording, Recordings, create_layout
 from fusewright.backends.vulkan.discovery import physical_device
 from fusewright.backends.vulkan.memory import Pool
 from fusewright.backends.vulkan.queue import Queue
+from fusewright.backends.vulkan.shaders import Shader
 from fusewright.backends.vulkan.staging import Staging
 from fusewright.errors import Error
 
-Tables = dict[tuple[int, ...], int]  # by the args of a work
+Tables = dict[tuple[int, ...], int]  # by the buffers of a command
 
 _DLPACK_VULKAN = 7
 _NO_CONTEXT = contextlib.nullcontext()
@@ -70,27 +72,27 @@ class VulkanGpu:
     def download(self, transfers: Transfers) -> None:
         self._staging.download(transfers)
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        self._staging.start(self._staging.within, (target, source, size))
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self._staging.start(self._staging.within, (destination, source, size))
 
-    def load(self, code: Mapping[str, str]) -> Pipelines:
+    def load(self, code: Sequence[Shader]) -> Pipelines:
         return Pipelines(self.queue, self._layout, code)
 
-    def prepare(self, module: Pipelines, batch: Batch) -> Prepared:
-        waves, decision, submit = batch.waves(), batch.decision, self.queue.submit
+    def prepare(self, module: Pipelines, listed: CommandList) -> Prepared:
+        waves, decision, submit = listed.waves(), listed.decision, self.queue.submit
 
         def record(recording: Recording, addresses: Addresses) -> None:
-            tables = self._tables(recording, batch, addresses)
+            tables = self._tables(recording, listed, addresses)
             for n, wave in enumerate(waves):
                 if n:
                     recording.barrier()
-                for work in wave:
-                    self._record(recording, module, work, addresses, tables)
+                for command in wave:
+                    self._record(recording, module, command, addresses, tables)
             if decision:
-                recording.kept.append(answer := self.pinned(decision.size))
+                recording.kept.append(answer := self.pinned(decision.byte_count))
                 recording.barrier()
                 source = self.memory.locate(addresses[decision.buffer])
-                recording.copy(self._host.locate(answer.ctypes.data), source, decision.size)
+                recording.copy(self._host.locate(answer.ctypes.data), source, decision.byte_count)
                 recording.show_to_host()
 
         recordings = Recordings(self.queue, record)
@@ -107,18 +109,18 @@ class VulkanGpu:
 
         return start
 
-    def measure(self, module: Pipelines, batch: Batch, addresses: Addresses) -> list[float]:
-        queue, count = self.queue, len(batch.works) + 1
+    def measure(self, module: Pipelines, listed: CommandList, addresses: Addresses) -> list[float]:
+        queue, count = self.queue, len(listed.commands) + 1
         if not queue.physical.timestamp_bits:
             raise Error(f"{self.name} has no timestamps, so its kernels cannot be timed")
         pool = queue.create("QueryPool", vk.QueryPoolCreateInfo(queryType=api.QUERY_TYPE_TIMESTAMP, queryCount=count))
 
         def record(recording: Recording) -> None:
-            tables = self._tables(recording, batch, addresses)
+            tables = self._tables(recording, listed, addresses)
             recording.reset_timestamps(pool, count)
             recording.timestamp(pool, 0)
-            for n, work in enumerate(batch.works, 1):
-                self._record(recording, module, work, addresses, tables)
+            for n, command in enumerate(listed.commands, 1):
+                self._record(recording, module, command, addresses, tables)
                 recording.barrier()
                 recording.timestamp(pool, n)
 
@@ -130,9 +132,13 @@ class VulkanGpu:
         period = 1 << queue.physical.timestamp_bits
         return [(end - start) % period * queue.physical.tick_seconds for start, end in itertools.pairwise(ticks)]
 
-    def _tables(self, recording: Recording, batch: Batch, addresses: Addresses) -> Tables:
+    def _tables(self, recording: Recording, listed: CommandList, addresses: Addresses) -> Tables:
         """For each launch with more addresses than push constants hold, where they are on the device."""
-        wide = dict.fromkeys(work.args for work in batch.works if work.kind == "launch" and work.details[2])
+        wide = dict.fromkeys(
+            buffers
+            for operation, buffers, _, _ in listed.commands
+            if isinstance(operation, Launch) and operation.by_table
+        )
         if not wide:
             return {}
         table = Allocation.holding(self, np.array([addresses[n] for args in wide for n in args], np.uint64))
@@ -140,14 +146,15 @@ class VulkanGpu:
         return dict(zip(wide, itertools.accumulate((8 * len(args) for args in wide), initial=table.address)))
 
     def _record(
-        self, recording: Recording, module: Pipelines, work: Work, addresses: Addresses, tables: Tables
+        self, recording: Recording, module: Pipelines, command: Command, addresses: Addresses, tables: Tables
     ) -> None:
-        args = [addresses[n] for n in work.args]
-        if work.kind == "copy":
-            recording.copy(self.memory.locate(args[0]), self.memory.locate(args[1]), work.details)
-        else:
-            name, groups, by_table = work.details
-            recording.dispatch(module.handles[name], self._layout, [tables[work.args]] if by_table else args, groups)
+        args = [addresses[n] for n in command.buffers]
+        match command.operation:
+            case Copy(byte_count):
+                recording.copy(self.memory.locate(args[0]), self.memory.locate(args[1]), byte_count)
+            case Launch(name, groups, _, by_table):
+                pushed = [tables[command.buffers]] if by_table else args
+                recording.dispatch(module.handles[name], self._layout, pushed, groups)
 
     def _forget_recordings(self) -> None:
         for recordings in list(self._recordings):

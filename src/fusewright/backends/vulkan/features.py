@@ -30,7 +30,7 @@ class Features:
     rounds_to_even: tuple[int, ...] = ()  # shaderRoundingModeRTE
     independent_subnormals: bool = False  # denormBehaviorIndependence is not NONE
 
-    shuffle_threads: int = 1  # the least subgroup size, or 1 if it is unknown or compute shaders cannot shuffle
+    shuffle_threads: int = 1  # subgroupSize, or 1 without computeFullSubgroups or shuffles in compute shaders
     group_threads: int = 128  # the lesser of maxComputeWorkGroupInvocations and maxComputeWorkGroupSize[0]
     group_counts: tuple[int, int, int] = (65535, 65535, 65535)  # maxComputeWorkGroupCount
     shared_bytes: int = 16384  # maxComputeSharedMemorySize
@@ -73,7 +73,7 @@ BASELINE = Features(
     int64_atomics=True,
     preserves_specials=(32, 64),
     rounds_to_even=(32, 64),
-    shuffle_threads=8,
+    shuffle_threads=32,
     group_threads=1024,
     shared_bytes=32768,
 )

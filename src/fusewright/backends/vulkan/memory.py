@@ -1,23 +1,21 @@
-"""Pools of memory. A driver is slow to allocate, and may do so only 4,096 times, so each slab holds many blocks."""
+"""Pools of memory. A driver is slow to allocate, and may do so only 4,096 times, so each slab holds many chunks."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
-import functools
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from ctypes import byref
 from typing import NamedTuple
 
+from fusewright.backends.gpu.size_classes import ALIGNMENT, size_class
 from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.api import OutOfMemory, made
 from fusewright.backends.vulkan.queue import Queue
 
-_ALIGNMENT = 256
-_SIZES_PER_DOUBLING = 8
 _LEAST_SLAB, _LARGEST_SHARED_SLAB = 64 << 10, 64 << 20
 _IDLE_BYTES = 256 << 20
 _TRANSFERS = api.BUFFER_USAGE_TRANSFER_SRC_BIT | api.BUFFER_USAGE_TRANSFER_DST_BIT
@@ -27,19 +25,19 @@ _PLAIN_FLAGS = 0xF  # memory with any other is protected, lazy or uncached
 
 
 class Slab(NamedTuple):
-    """Blocks of one size, in one buffer."""
+    """Chunks of one size, in one buffer."""
 
     address: int
     buffer: int
     memory: int
-    block_bytes: int
-    blocks: int
+    chunk_bytes: int
+    chunks: int
 
 
 class Pool:
     """On the device, whose addresses it gives, or else on the host, whose pointers it gives.
 
-    The lowest free block is always taken, so a loop that frees what it took sees the same few addresses again.
+    The lowest free chunk is always taken, so a loop that frees what it took sees the same few addresses again.
     `forget` is called when slabs go, since commands that name their buffers can then no longer be run.
     """
 
@@ -47,16 +45,16 @@ class Pool:
         self._queue, self._name, self._is_on_device, self._forget = queue, name, is_on_device, forget
         self._usage = _TRANSFERS | _KERNELS * is_on_device
         self.slabs: list[Slab] = []  # in order, and replaced whole, so that any thread may read it
-        self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of block
-        self._homes: dict[int, list[int]] = {}  # for each block in use, its heap
+        self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of chunk
+        self._homes: dict[int, list[int]] = {}  # for each chunk in use, its heap
         self._idle_limit = _IDLE_BYTES  # with more than this free, empty slabs go back before a new one is taken
-        self._given_back: set[int] = set()  # sizes of block
+        self._given_back: set[int] = set()  # sizes of chunk
         self._type = self._choose_type()
         self._heap_bytes = queue.physical.memory_types[self._type][1]
         self._largest = min(self._heap_bytes, queue.physical.largest_buffer)
 
     def allocate(self, size: int) -> int:
-        heap = self._free[_block_bytes(size)]
+        heap = self._free[size_class(size)]
         while True:
             try:
                 address = heapq.heappop(heap)
@@ -79,28 +77,28 @@ class Pool:
         return slabs[bisect.bisect(slabs, (address + 1,)) - 1]
 
     def _grow(self, size: int) -> None:
-        block = _block_bytes(size)
-        if block > self._largest:
+        chunk = size_class(size)
+        if chunk > self._largest:
             raise OutOfMemory(f"{self._name} cannot hold {size:,} bytes in one piece; its limit is {self._largest:,}")
-        if block in self._given_back:  # which was a mistake, and a loop would repeat it
-            self._given_back.discard(block)
-            self._idle_limit = min(self._idle_limit + block, self._heap_bytes // 2)
+        if chunk in self._given_back:  # which was a mistake, and a loop would repeat it
+            self._given_back.discard(chunk)
+            self._idle_limit = min(self._idle_limit + chunk, self._heap_bytes // 2)
         if sum(each * len(heap) for each, heap in list(self._free.items())) > self._idle_limit:
             self._trim()
-        held = sum(slab.blocks for slab in self.slabs if slab.block_bytes == block)
+        held = sum(slab.chunks for slab in self.slabs if slab.chunk_bytes == chunk)
         with contextlib.suppress(OutOfMemory):
-            return self._add_slab(block, max(1, _LEAST_SLAB // block, min(held, _LARGEST_SHARED_SLAB // block)))
+            return self._add_slab(chunk, max(1, _LEAST_SLAB // chunk, min(held, _LARGEST_SHARED_SLAB // chunk)))
         self._trim()
         try:
-            return self._add_slab(block, 1)
+            return self._add_slab(chunk, 1)
         except OutOfMemory as error:
-            taken = sum(slab.block_bytes * slab.blocks for slab in self.slabs)
+            taken = sum(slab.chunk_bytes * slab.chunks for slab in self.slabs)
             raise OutOfMemory(
                 f"{self._name} is out of memory for {size:,} bytes, with {taken:,} held: {error}"
             ) from None
 
-    def _add_slab(self, block: int, count: int) -> None:
-        queue, size = self._queue, block * count
+    def _add_slab(self, chunk: int, count: int) -> None:
+        queue, size = self._queue, chunk * count
         with queue.locked(), contextlib.ExitStack() as undo:
             buffer = queue.create("Buffer", vk.BufferCreateInfo(size=size, usage=self._usage))
             undo.callback(queue.api.DestroyBuffer, queue.device, buffer, None)
@@ -116,9 +114,9 @@ class Pool:
             else:
                 address = made(queue.api.MapMemory, queue.device, memory, 0, size, 0)
             undo.pop_all()
-            self.slabs = sorted([*self.slabs, Slab(address, buffer, memory, block, count)])
-            for start in range(address, address + size, block):
-                heapq.heappush(self._free[block], start)
+            self.slabs = sorted([*self.slabs, Slab(address, buffer, memory, chunk, count)])
+            for start in range(address, address + size, chunk):
+                heapq.heappush(self._free[chunk], start)
 
     def _trim(self) -> None:
         """Gives empty slabs back to the driver."""
@@ -127,20 +125,20 @@ class Pool:
         with queue.locked():
             idle = []
             for heap in list(self._free.values()):
-                with contextlib.suppress(IndexError):  # one at a time, since other threads take blocks too
+                with contextlib.suppress(IndexError):  # one at a time, since other threads take chunks too
                     while True:
                         idle.append(heapq.heappop(heap))
             counts = Counter(map(self._slab_of, idle))
-            empty = [slab for slab, count in counts.items() if count == slab.blocks]
+            empty = [slab for slab, count in counts.items() if count == slab.chunks]
             for address in idle:
-                if counts[slab := self._slab_of(address)] < slab.blocks:
-                    heapq.heappush(self._free[slab.block_bytes], address)
+                if counts[slab := self._slab_of(address)] < slab.chunks:
+                    heapq.heappush(self._free[slab.chunk_bytes], address)
             if empty:
                 queue.synchronize()
                 self._forget()
-                self.slabs = [slab for slab in self.slabs if counts[slab] < slab.blocks]
+                self.slabs = [slab for slab in self.slabs if counts[slab] < slab.chunks]
             for slab in empty:
-                self._given_back.add(slab.block_bytes)
+                self._given_back.add(slab.chunk_bytes)
                 queue.api.DestroyBuffer(queue.device, slab.buffer, None)
                 queue.api.FreeMemory(queue.device, slab.memory, None)
 
@@ -151,7 +149,7 @@ class Pool:
 
     def _choose_type(self) -> int:
         queue = self._queue
-        sample = queue.create("Buffer", vk.BufferCreateInfo(size=_ALIGNMENT, usage=self._usage))
+        sample = queue.create("Buffer", vk.BufferCreateInfo(size=ALIGNMENT, usage=self._usage))
         allowed = self._needs(sample)[1]
         queue.api.DestroyBuffer(queue.device, sample, None)
         return best_type(queue.physical.memory_types, allowed, self._is_on_device)
@@ -168,9 +166,3 @@ def best_type(types: list[tuple[int, int]], allowed: int, is_on_device: bool) ->
         return flags & _MAPPABLE == _MAPPABLE, is_plain, flags & api.MEMORY_PROPERTY_HOST_CACHED_BIT, not is_local
 
     return max((n for n in range(len(types)) if allowed >> n & 1), key=merit)
-
-
-@functools.lru_cache(maxsize=4096)
-def _block_bytes(size: int) -> int:
-    step = max(_ALIGNMENT, (1 << (size - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING))
-    return size + -size % step

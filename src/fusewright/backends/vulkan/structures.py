@@ -77,9 +77,6 @@ PhysicalDeviceFloatControlsProperties = _structure(
     },
     _toward_zero=u32 * 3,
 )
-PhysicalDeviceSubgroupSizeControlProperties = _structure(
-    "PhysicalDeviceSubgroupSizeControlProperties", 1000225000, **_words("minSubgroupSize 3")
-)
 PhysicalDeviceMaintenance4Properties = _structure("PhysicalDeviceMaintenance4Properties", 1000413001, maxBufferSize=u64)
 
 PhysicalDeviceFeatures = _structure("PhysicalDeviceFeatures", **_words("39 shaderFloat64 shaderInt64 14"))
@@ -91,6 +88,9 @@ PhysicalDeviceVulkan12Features = _structure(
     "PhysicalDeviceVulkan12Features", 51,
     **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics 30"),
     timelineSemaphore=u32, bufferDeviceAddress=u32, _rest=u32 * 8,
+)
+PhysicalDeviceSubgroupSizeControlFeatures = _structure(
+    "PhysicalDeviceSubgroupSizeControlFeatures", 1000225002, **_words("1 computeFullSubgroups")
 )
 PhysicalDeviceShaderAtomicFloatFeaturesEXT = _structure(
     "PhysicalDeviceShaderAtomicFloatFeaturesEXT", 1000260000,

@@ -15,7 +15,7 @@ from fusewright.ir.lapack.plans import Part, Plan
 from fusewright.ir.lapack.pointers import invoke
 from fusewright.ir.lapack.routines import NAMES, plan_call
 
-PREFIX = "fusewright.ir.lapack."
+PREFIX = "fusewright.lapack."
 
 
 def transposed(shapes: Iterable[Shape], rank: int) -> list[Shape]:

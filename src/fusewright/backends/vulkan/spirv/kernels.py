@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from contextlib import nullcontext
-from typing import NamedTuple
 
+from fusewright.backends.gpu.script import Launch
 from fusewright.backends.vulkan.features import Features
+from fusewright.backends.vulkan.shaders import Shader
 from fusewright.backends.vulkan.spirv.code import Code, Lacking, named
 from fusewright.backends.vulkan.spirv.statements import KernelContext, StatementWriter
 from fusewright.errors import Error
@@ -24,21 +25,13 @@ _MOST_GROUPS = (1 << 31) - 1
 _LONGEST_NAME = 100
 
 
-class Entry(NamedTuple):
-    """How a kernel is launched."""
-
-    name: str  # of the first kernel with the same code
-    groups: tuple[int, int, int]
-    by_table: bool  # the one push constant is the address of a table of the arguments' addresses
-
-
 class Kernels:
     def __init__(self, program: steps.Program, options: Options, features: Features) -> None:
         self._options, self._features = options, features
         self._taken: Counter[str] = Counter()
-        self.entries: dict[ir.Kernel, Entry] = {}
+        self.entries: dict[ir.Kernel, Launch] = {}
         self.modules: dict[str, bytes] = {}  # by a name that is fit for a file, even where case is ignored
-        self.first_names: dict[bytes, str] = {}
+        self.shaders: dict[bytes, Shader] = {}  # each under the name of the first kernel that has its code
         for step in steps.walk(program.steps):
             if isinstance(step, steps.Launch) and step.kernel not in self.entries:
                 try:
@@ -59,7 +52,7 @@ class Kernels:
         self._taken[wanted.lower()] = 1
         return wanted
 
-    def _write(self, kernel: ir.Kernel, name: str) -> Entry:
+    def _write(self, kernel: ir.Kernel, name: str) -> Launch:
         axes = {s.binding: s.axes[0] for s in walk(kernel.body) if isinstance(s, ir.Map)}
         group, thread = axes[ir.Binding.GROUPS], axes[ir.Binding.THREADS]
         rows = ceil_div(group.extent, self._features.group_counts[0])
@@ -73,21 +66,21 @@ class Kernels:
         context.floats.set_controls()
         module = code.finish(main, name)
         data = self.modules[name] = write(module)
-        if data not in self.first_names:
+        if data not in self.shaders:
             validate(module)
-            self.first_names[data] = name
-        return Entry(self.first_names[data], (columns, rows, 1), context.parameters.by_table)
+            self.shaders[data] = Shader(name, data, needs_full_subgroups=_shuffles(kernel))
+        return Launch(self.shaders[data].name, (columns, rows, 1), thread.extent, context.parameters.by_table)
 
 
 def _write_main(context: KernelContext, kernel: ir.Kernel, group: Var, thread: Var, columns: int) -> None:
     """Workgroups that are too many for one row come in several, the last of which may have some to spare."""
     code, writer = context.code, StatementWriter(context, kernel.body)
     word = code.type(U32)
-    number, row, _ = _built_in(code, "WorkgroupId")
+    number, row, _ = _built_in(code, "WorkgroupId", 3)
     if columns < group.extent:
         number = code.pure("OpIAdd", word, code.pure("OpIMul", word, row, code.word(columns)), number)
     writer.indices.define(group, number, U32)
-    writer.indices.define(thread, _built_in(code, "LocalInvocationId")[0], U32)
+    writer.indices.define(thread, _thread_number(code, _shuffles(kernel)), U32)
     has_spare = group.extent % columns
     with (
         code.when(code.pure("OpULessThan", code.type(PRED), number, code.word(group.extent)))
@@ -97,8 +90,26 @@ def _write_main(context: KernelContext, kernel: ir.Kernel, group: Var, thread: V
         writer.write(kernel.body)
 
 
-def _built_in(code: Code, name: str) -> list[Id]:
-    variable = code.variable("Input", code.type(U32, 3))
+def _shuffles(kernel: ir.Kernel) -> bool:
+    return any(isinstance(statement, ir.Shuffle) for statement in walk(kernel.body))
+
+
+def _thread_number(code: Code, shuffles: bool) -> Id:
+    """A shuffle is between neighbouring numbers, but Vulkan may make a subgroup of any of a workgroup's invocations.
+
+    So a kernel that shuffles counts its threads subgroup by subgroup, which leaves no gap since those are all full.
+    """
+    if not shuffles:
+        return _built_in(code, "LocalInvocationId", 3)[0]
+    code.enable("GroupNonUniform")
+    (subgroup,), (size,), (lane,) = (
+        _built_in(code, name, 1) for name in ("SubgroupId", "SubgroupSize", "SubgroupLocalInvocationId")
+    )
+    return code.pure("OpIAdd", code.type(U32), code.pure("OpIMul", code.type(U32), subgroup, size), lane)
+
+
+def _built_in(code: Code, name: str, count: int) -> list[Id]:
+    variable = code.variable("Input", code.type(U32, count))
     code.decorate(variable, "BuiltIn", named("BuiltIn", name))
-    vector = code.make("OpLoad", code.type(U32, 3), variable)
-    return [code.pure("OpCompositeExtract", code.type(U32), vector, n) for n in range(3)]
+    value = code.make("OpLoad", code.type(U32, count), variable)
+    return [code.pure("OpCompositeExtract", code.type(U32), value, n) for n in range(count)] if count > 1 else [value]

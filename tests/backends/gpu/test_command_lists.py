@@ -1,4 +1,4 @@
-"""How steps are cut into batches, and which steps of a batch may run together."""
+"""How steps are cut into command lists, and which steps of a command list may run together."""
 
 import itertools
 import random
@@ -12,16 +12,18 @@ from random_programs import Program
 
 import fusewright as fw
 from fusewright.backends.cuda.simulated import SimulatedGpu
+from fusewright.backends.gpu import script
 from fusewright.backends.gpu.actions import Actions, possible_extents
-from fusewright.backends.gpu.batches import Batch, Decision, Work
+from fusewright.backends.gpu.command_lists import CommandList
+from fusewright.backends.gpu.script import Command, Decision
 from fusewright.ir.program.steps import Loop, Swap, walk
 
 
-def launch(place, reads, writes):
-    return ["launch", None, [*reads, *writes], writes, place]
+def launch(position, reads, writes):
+    return Command(None, (*reads, *writes), tuple(writes), position)
 
 
-def batches(steps, temporaries):
+def lists(steps, temporaries):
     found = []
     Actions(possible_extents(steps, 2, temporaries), found.append, lambda *_: None).sequence(steps)
     return found
@@ -29,8 +31,8 @@ def batches(steps, temporaries):
 
 def waves(steps, temporaries=()):
     """Buffers 0 and 1 are the caller's."""
-    (batch,) = batches(steps, temporaries)
-    return [[work.step for work in wave] for wave in batch.waves()]
+    (listed,) = lists(steps, temporaries)
+    return [[command.position for command in wave] for wave in listed.waves()]
 
 
 APART, OVERLAPPING = [(0, 64), (64, 64), (128, 64)], [(0, 64), (64, 64), (32, 16)]
@@ -44,9 +46,9 @@ APART, OVERLAPPING = [(0, 64), (64, 64), (128, 64)], [(0, 64), (64, 64), (32, 16
         ([launch(0, [2], [1]), launch(1, [0], [2])], APART, [[0], [1]]),
         ([launch(0, [0], [2]), launch(1, [2], [1]), launch(2, [0], [4])], APART, [[0, 2], [1]]),
         ([launch(0, [0], [2]), launch(1, [2], [1]), launch(2, [0], [4])], OVERLAPPING, [[0], [1], [2]]),
-        ([launch(0, [0], [2]), ["swap", 2, 3], launch(1, [3], [1])], APART, [[0], [1]]),
+        ([launch(0, [0], [2]), script.Swap(2, 3), launch(1, [3], [1])], APART, [[0], [1]]),
         # From one trip to the next, buffer 3 has the memory of buffer 2, which buffer 4 overlaps.
-        ([launch(0, [3], [1]), launch(1, [0], [4]), ["swap", 2, 3]], OVERLAPPING, [[0], [1]]),
+        ([launch(0, [3], [1]), launch(1, [0], [4]), script.Swap(2, 3)], OVERLAPPING, [[0], [1]]),
         ([launch(0, [3], [1]), launch(1, [0], [4])], OVERLAPPING, [[0, 1]]),
     ],
 )
@@ -59,32 +61,38 @@ BUFFERS = st.lists(st.integers(0, 5), max_size=2)
 
 
 @given(st.lists(EXTENTS, min_size=6, max_size=6), st.lists(st.tuples(BUFFERS, BUFFERS), max_size=8))
-def test_each_work_is_in_the_first_wave_after_all_that_it_depends_on(extents, uses):
-    works = [Work("launch", None, (*reads, *writes), tuple(writes), n) for n, (reads, writes) in enumerate(uses)]
-    wave_of = {work.step: n for n, wave in enumerate(Batch(works, None, extents).waves()) for work in wave}
+def test_each_command_is_in_the_first_wave_after_all_that_it_depends_on(extents, uses):
+    commands = [launch(n, reads, writes) for n, (reads, writes) in enumerate(uses)]
+    wave_of = {
+        command.position: n for n, wave in enumerate(CommandList(commands, None, extents).waves()) for command in wave
+    }
 
     def meet(first, second):
         pairs = itertools.product(*([extent for n in buffers for extent in extents[n]] for buffers in (first, second)))
         return any(max(a[0], b[0]) < min(a[1], b[1]) for a, b in pairs)
 
-    for n, work in enumerate(works):
-        needed = [old for old in works[:n] if meet(old.writes, work.args) or meet(old.args, work.writes)]
-        assert wave_of[n] == max((wave_of[old.step] + 1 for old in needed), default=0)
+    for n, command in enumerate(commands):
+        needed = [old for old in commands[:n] if meet(old.writes, command.buffers) or meet(old.buffers, command.writes)]
+        assert wave_of[n] == max((wave_of[old.position] + 1 for old in needed), default=0)
 
 
-def test_a_trip_of_a_loop_is_one_batch_with_its_decision():
-    steps = [launch(0, [0], [2]), ["loop", [launch(2, [2], [3])], 3, [launch(3, [2], [2])]], launch(4, [2], [1])]
-    found = [([work.step for work in batch.works], batch.decision) for batch in batches(steps, APART)]
+def test_a_trip_of_a_loop_is_one_command_list_with_its_decision():
+    steps = [
+        launch(0, [0], [2]),
+        script.Loop([launch(2, [2], [3])], Decision(3, 1), [launch(3, [2], [2])]),
+        launch(4, [2], [1]),
+    ]
+    found = [([command.position for command in listed.commands], listed.decision) for listed in lists(steps, APART)]
     assert found == [([0, 2], Decision(2, 1)), ([3, 2], Decision(1, 1)), ([4], None)]
 
 
 def test_programs_are_right_with_each_wave_run_backwards(monkeypatch):
     plain, moved = SimulatedGpu.prepare, []
 
-    def prepare(gpu, module, batch):
-        works = [work for wave in batch.waves() for work in reversed(wave)]
-        moved.append(works != batch.works)
-        return plain(gpu, module, batch._replace(works=works))
+    def prepare(gpu, module, listed):
+        commands = [command for wave in listed.waves() for command in reversed(wave)]
+        moved.append(commands != listed.commands)
+        return plain(gpu, module, listed._replace(commands=commands))
 
     monkeypatch.setattr(SimulatedGpu, "prepare", prepare)
     for seed in range(100, 112):

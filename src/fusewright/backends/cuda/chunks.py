@@ -9,7 +9,7 @@ from collections.abc import Callable
 from fusewright.errors import Error
 
 
-class Blocks:
+class Chunks:
     """With more than `spare_bytes` idle, they go back before new memory is taken. Each change is one atomic step."""
 
     def __init__(self, allocate: Callable[[int], int], free: Callable[[int], None], spare_bytes: int) -> None:
@@ -29,7 +29,7 @@ class Blocks:
         return address
 
     def making_room(self, allocate: Callable[[], int]) -> int:
-        """A block that is not from `take` is freed, and not kept, when it is given back."""
+        """A chunk that is not from `take` is freed, and not kept, when it is given back."""
         try:
             return allocate()
         except Error:
