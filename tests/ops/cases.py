@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import fusewright as fw
+from fusewright.ir.definitions import with_fixed_draws
 from fusewright.ir.graph.dtypes import BY_NAME, BY_NUMPY
 from fusewright.runtime.arguments import leaves_of
 
@@ -55,7 +56,8 @@ def text_of(operation, uses="", **arrays):
 
 
 def run(operation, uses="", target="cpu", **arrays):
-    return leaves_of([fw.compile(text_of(operation, uses, **arrays), target=target, cache=False)(*arrays.values())])
+    module = with_fixed_draws(fw.parse(text_of(operation, uses, **arrays)))
+    return leaves_of([fw.compile(module, target=target, cache=False)(*arrays.values())])
 
 
 def agreed(operation, uses="", tolerance=0.0, floor=0.0, **arrays):

@@ -10,6 +10,7 @@ from ops.cases import TYPES, text_of, whole
 from programs import program
 
 import fusewright as fw
+from fusewright.ir.definitions import with_fixed_draws
 from fusewright.ir.graph.dtypes import BY_NAME
 from fusewright.ir.graph.ops import OPS
 from fusewright.runtime.arguments import leaves_of
@@ -117,7 +118,7 @@ def check_against_interpreter(text, args, target):
     def results(target):
         with fw.Client(available(STAND_INS.get(target, target))) as client:
             client.transfer_to_infeed(np.float32([5, 6]))
-            leaves = leaves_of([client.compile(text)(*args)])
+            leaves = leaves_of([client.compile(with_fixed_draws(fw.parse(text)))(*args)])
             sent = [client.transfer_from_outfeed(timeout=5)] if "outfeed" in text else []
         return [x.astype(np.complex128) for x in leaves + sent]
 

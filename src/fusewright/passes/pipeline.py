@@ -17,6 +17,7 @@ from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
+from fusewright.passes.rewrites.rules import rules_that_skip_flush
 from fusewright.passes.schedule import cpu, gpu
 from fusewright.passes.schedule.gpu import GPU_RULES
 from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
@@ -83,7 +84,8 @@ class Pass:
 
 
 def _normalize(c: Compilation) -> None:
-    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
+    without = c.without.union(rules_that_skip_flush() if c.options.ftz else ())
+    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, without)
 
 
 def _lower(c: Compilation) -> None:

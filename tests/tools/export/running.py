@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fusewright.ir.definitions import with_fixed_draws
 from fusewright.options import Options
 from fusewright.runtime.arguments import array_type
 from fusewright.tools.export import export
 
 # All that an object may need from outside. In particular, nothing of a compiler's own runtime.
-ALLOWED = re.compile(r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|pthread_\w+|sched_yield")
+ALLOWED = re.compile(r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|pthread_\w+|sched_yield|getentropy")
 
 
 class Machine:
@@ -37,6 +38,11 @@ class Machine:
 
     def run(self, module, leaves, cpu=None, **options):
         """The leaves of the result."""
+        first, second = self.run_twice(with_fixed_draws(module), leaves, cpu, **options)
+        assert [x.tobytes() for x in first] == [x.tobytes() for x in second], "a second call gave other bits"
+        return first
+
+    def run_twice(self, module, leaves, cpu=None, **options):
         if not (self.folder / "runner").exists():
             self.build(Path(__file__).with_name("runner.c"), "-o", "runner")
         self.export(module, "model.o", **options)
@@ -50,9 +56,11 @@ class Machine:
         sizes = [*(leaf.nbytes for leaf in leaves), *(shape.byte_size for shape in shapes)]
         arguments = self.folder / "model.so", "model_run", scratch, len(leaves), *sizes
         output = self.execute("runner", *arguments, given=b"".join(leaf.tobytes() for leaf in leaves), cpu=cpu)
-        assert output[: len(output) // 2] == output[len(output) // 2 :], "a second call gave other bits"
-        starts = np.cumsum([0, *sizes[len(leaves) :]])
-        return [np.ndarray(dims, dtype, output, start) for (dtype, dims), start in zip(map(array_type, shapes), starts)]
+        starts, types = np.cumsum([0, *sizes[len(leaves) :]]), list(map(array_type, shapes))
+        return [
+            [np.ndarray(dims, dtype, output, half + start) for (dtype, dims), start in zip(types, starts)]
+            for half in (0, len(output) // 2)
+        ]
 
 
 def call(*command, **options):

@@ -134,3 +134,9 @@ def test_two_models_in_one_program_and_from_a_static_constructor(native, suffix)
     """)
     native.build("both.c", *(native.folder / (name + suffix) for name in ("twice", "square")), "-o", "both")
     assert native.execute("both").split() == [b"4", b"64", b"16384"]
+
+
+def test_each_call_and_each_process_draws_new_numbers(machine):
+    module = fw.parse("ENTRY e { r = f64[4] rng(f64[] constant(0), f64[] constant(1)), distribution=rng_uniform }")
+    drawn = [machine.run_twice(module, []) for _ in range(2)]
+    assert np.unique(drawn).size == 16

@@ -14,6 +14,7 @@ from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.ir import lapack
 from fusewright.ir.graph.dtypes import PRED
+from fusewright.ir.graph.ops.random import SEED
 from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
@@ -65,7 +66,7 @@ class _Writer:
         self.constants = one_after_another(program.constants)
         self.scratch_start = aligned(self._arena.size + 8 * len(swapped))
         self.scratch_bytes = 0
-        self.slow_paths = SlowPaths()
+        self.slow_paths = SlowPaths(ftz=bool(flush_bits))
         self.functions: list[str] = []
         self.host_calls: list[HostCall] = []
 
@@ -126,6 +127,8 @@ class _Writer:
                     pointers_now = [self._pointer(body, buffer) for buffer in (step.first, step.second)]
                     for pointer, buffer in zip(pointers_now, (step.second, step.first)):
                         body.line(f"store ptr {pointer}, ptr {_offset(body, Slot.ARENA, self._moving[buffer])}")
+                case HostCall() if step.instruction.opcode == SEED:
+                    self._seed(body, *step.outputs)
                 case HostCall():
                     self._host_call(body, step)
                 case Loop():
@@ -166,6 +169,12 @@ class _Writer:
         status = body.define(f"call i32 @{function.name}({''.join(f'ptr {arg}, ' for arg in args)}{rest})")
         if function.can_stop:
             stop_unless_zero(body, status)
+
+    def _seed(self, body: Body, seed: Buffer) -> None:
+        """From the C library and not from Python, so that exported code has it too. A program takes one at most."""
+        self.functions.append("declare i32 @getentropy(ptr, i64)")
+        given = f"ptr {self._pointer(body, seed)}, i64 {seed.byte_size}"
+        stop_unless_zero(body, body.define(f"call i32 @getentropy({given})"))
 
     def _host_call(self, body: Body, call: HostCall) -> None:
         number, buffers = len(self.host_calls), [*call.inputs, *call.outputs]

@@ -50,7 +50,7 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, flush_bits
     )
 
     polls = _Polls(body)
-    StatementWriter(body, pointers, slow_paths, polls.write).write(kernel.body)
+    StatementWriter(body, pointers, slow_paths, bool(flush_bits), polls.write).write(kernel.body)
     last = kernel.body[-1] if kernel.body else None
     tasks = last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
     text = finish_function(body, name, len(kernel.params), tasks, scratch.size, flush_bits)

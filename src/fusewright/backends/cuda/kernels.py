@@ -27,7 +27,7 @@ _RESERVED_WORDS = ("WARP_SZ", "function_name", "inlined_at")
 class KernelModule:
     def __init__(self, program: steps.Program, options: Options) -> None:
         self._options = options
-        self._slow_paths = SlowPaths()
+        self._slow_paths = SlowPaths(options.ftz)
         self._taken = Counter(_RESERVED_WORDS)
         self._definitions: list[str] = []
         self.entries: dict[ir.Kernel, Launch] = {}

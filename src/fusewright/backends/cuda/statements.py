@@ -27,7 +27,7 @@ class GpuWriter(StatementWriter):
     _memory: ThreadAddressing
 
     def __init__(self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, options: Options) -> None:
-        super().__init__(body, pointers, slow_paths)
+        super().__init__(body, pointers, slow_paths, options.ftz)
         self._options = options
 
     def _define(self, expression: str) -> Operand:

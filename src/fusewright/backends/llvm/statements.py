@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F32, F64
+from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.analysis import effects, is_pure
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
@@ -16,7 +16,8 @@ from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
 class SlowPaths:
     """The rare functions of the math library that a module calls, each written once."""
 
-    def __init__(self) -> None:
+    def __init__(self, ftz: bool) -> None:
+        self._ftz = ftz
         self.functions: list[str] = []
         self._names: dict[tuple[Block, int], str] = {}
 
@@ -33,7 +34,7 @@ class SlowPaths:
 
     def _scalar(self, body: Body, block: Block) -> str:
         done = effects(block.body)
-        writer = StatementWriter(body, {buffer: stack_array(body, buffer) for buffer in done.writes}, self)
+        writer = StatementWriter(body, {buffer: stack_array(body, buffer) for buffer in done.writes}, self, self._ftz)
         return writer.inline(block, [Operand(f"%a{n}") for n in range(len(block.params))])[0].text
 
     def _by_lane(self, body: Body, opcode: str, block: Block, lanes: int) -> str:
@@ -75,11 +76,13 @@ class StatementWriter:
         body: Body,
         pointers: dict[Buffer, str],
         slow_paths: SlowPaths,
+        ftz: bool,
         poll: Callable[[ir.While], None] | None = None,
     ) -> None:
         self._body = body
         self._memory = self.addressing(body, pointers)
         self._slow_paths = slow_paths
+        self._ftz = ftz
         self._poll = poll
         self._values: dict[Value, Operand] = {}
 
@@ -127,8 +130,16 @@ class StatementWriter:
         known = self._values.get(value)
         if known is None:
             assert isinstance(value, ir.Const), "a value is used where it is not defined"
-            known = self._values[value] = Operand(literal(value))
+            known = self._values[value] = self._hidden(Operand(literal(value)), value.dtype)
         return known
+
+    def _hidden(self, operand: Operand, dtype: DType) -> Operand:
+        """For a float that LLVM may know. It folds as if subnormals were kept, so with `ftz` it must know none."""
+        if not (self._ftz and dtype.is_float):
+            return operand
+        typed = vector_type(scalar_type(dtype), operand.lanes)
+        fence = f"call {typed} @llvm.arithmetic.fence.{overload(dtype, operand.lanes)}({typed} {operand.text})"
+        return operand._replace(text=self._body.once(fence, operand.depth))
 
     def _spread(self, value: Value, lanes: int) -> str:
         return self._memory.splat(self._operand(value), scalar_type(value.dtype), lanes)
@@ -144,7 +155,8 @@ class StatementWriter:
         texts = [arg.text if arg.lanes == lanes else self._spread(value, lanes) for arg, value in zip(args, op.args)]
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
         text = self._body.define(spelling.format(*texts))
-        return Operand(self._fence(text, op, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth)
+        made = Operand(self._fence(text, op, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth)
+        return self._hidden(made, op.dtype) if op.opcode in ("convert", "bitcast") else made
 
     def _fence(self, text: str, op: ir.Op, lanes: int) -> str:
         """The same value, at no cost, but nothing that uses it can become part of the instruction that makes it."""

@@ -3,7 +3,7 @@
 They are the stateful random numbers, and the custom calls that JAX leaves to its own runtime.
 """
 
-from fusewright.ir.definitions.substitution import define
+from fusewright.ir.definitions.substitution import define, with_fixed_draws
 from fusewright.ir.definitions.targets import DEFINITIONS
 
-__all__ = ["DEFINITIONS", "define"]
+__all__ = ["DEFINITIONS", "define", "with_fixed_draws"]

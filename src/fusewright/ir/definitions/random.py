@@ -1,6 +1,7 @@
-"""`rng` with no hidden state. A key is handed down through calls, branches and trips, and changed at each step.
+"""`rng` from one seed for each run. A key is handed down through calls, branches and trips, and changed at each step.
 
-So each draw differs from every other in a run, and every run, on every target, makes the same draws.
+So each draw differs from every other in a run. The seed comes from the operating system, and no state is kept that
+threads could race for, or that a fork or the cache could copy.
 """
 
 from __future__ import annotations
@@ -11,19 +12,22 @@ from collections.abc import Collection, Sequence
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import F32, F64, U32, U64, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.ops.random import SEED
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, Tensor, constant, tensors
 
-OPCODES = frozenset({"rng", "rng-get-and-update-state"})
+OPCODES = frozenset({"rng", SEED})
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # odd, so that multiplying loses no bits
 _KEY = Shape(U64)
 
 
-def first_key(composer: Composer, parameter_number: int | None) -> Tensor:
-    if parameter_number is None:
-        return constant(composer, U64, _GOLDEN_RATIO)
-    return Tensor(composer, composer.add("parameter", shape=_KEY, number=parameter_number))
+def first_key(composer: Composer, parameter_number: int | None, seed: int | None) -> Tensor:
+    if parameter_number is not None:
+        return Tensor(composer, composer.add("parameter", shape=_KEY, number=parameter_number))
+    if seed is not None:
+        return constant(composer, U64, seed)
+    return Tensor(composer, composer.add(SEED, delta=0)).slice(0, 0, 1).reshape()
 
 
 def derive(key: Tensor, number: int) -> Tensor:

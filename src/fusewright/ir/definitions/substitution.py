@@ -15,14 +15,20 @@ from fusewright.ir.graph.tensors import Composer, tensors
 from fusewright.ir.graph.verifier import in_instruction
 
 
-def define(module: Module) -> Module:
-    """A module with nothing to define is returned as it is."""
+def define(module: Module, seed: int | None = None) -> Module:
+    """A module with nothing to define is returned as it is. With no `seed`, each run takes a new one."""
     new: dict[Computation, Computation] = {}
     keyed: set[Computation] = set()  # the new computations that take a random key as their last parameter
     for old in module.computations():
         if any(_is_defined(each) or (new and any(map(new.__contains__, each.called()))) for each in old.instructions):
-            new[old] = _copy(old, new, keyed, is_entry=old is module.entry)
-    return Module(module.name, new[module.entry]) if new else module
+            new[old] = _copy(old, new, keyed, old is module.entry, seed)
+    return Module(module.name, new[module.entry], module.devices) if new else module
+
+
+def with_fixed_draws(module: Module) -> Module:
+    """A module whose every run, on every target, draws the same random numbers, so that two can be compared."""
+    draws = any(op.opcode in random.OPCODES for part in module.computations() for op in part.instructions)
+    return define(module, seed=0) if draws else module
 
 
 def _is_defined(instruction: Instruction) -> bool:
@@ -32,7 +38,7 @@ def _is_defined(instruction: Instruction) -> bool:
 
 
 def _copy(
-    old: Computation, new: Mapping[Computation, Computation], keyed: set[Computation], is_entry: bool
+    old: Computation, new: Mapping[Computation, Computation], keyed: set[Computation], is_entry: bool, seed: int | None
 ) -> Computation:
     composer = Composer(old.root)
     values: dict[Instruction, Instruction] = {}
@@ -46,7 +52,7 @@ def _copy(
         composer.origin = op
         try:
             if op.opcode in random.OPCODES or not keyed.isdisjoint(op.called()):
-                key = key or random.first_key(composer, None if is_entry else len(old.parameters))
+                key = key or random.first_key(composer, None if is_entry else len(old.parameters), seed)
                 op = random.with_key(composer, op, random.derive(key, position), keyed)
             elif _is_defined(op):
                 op = _custom_call(composer, op)

@@ -47,7 +47,7 @@ class Elements:
 
     def compute(self, instruction: Instruction, position: Sequence[Index]) -> Element:
         """The element of a stored instruction, from its operands."""
-        return self._finish(self._rule(instruction, tuple(position)))
+        return self._finish(self._rule(instruction, tuple(position), is_stored=True))
 
     def _finish(self, steps: Steps) -> Element:
         stack: list[tuple[Steps, Request | None]] = [(steps, None)]
@@ -79,14 +79,14 @@ class Elements:
             return tuple(self.builder.load(buffer, index, guarded=True) for index in part_offsets(offset, dtype))
         return None
 
-    def _rule(self, instruction: Instruction, position: Position) -> Steps:
+    def _rule(self, instruction: Instruction, position: Position, is_stored: bool = False) -> Steps:
         rule = _RULES.get(instruction.opcode)
         if rule is None and instruction.opcode not in POINTWISE:
             cause = "is not supported inside a combiner or comparator" if not self._buffers else "is not supported"
             raise Error(f"{instruction.opcode} '{instruction.name}' {cause}", instruction.place)
-        return rule(self, instruction, position) if rule else self._elementwise(instruction, position)
+        return rule(self, instruction, position) if rule else self._elementwise(instruction, position, is_stored)
 
-    def _elementwise(self, instruction: Instruction, position: Position) -> Steps:
+    def _elementwise(self, instruction: Instruction, position: Position, is_stored: bool) -> Steps:
         operands = []
         for operand in instruction.operands:
             operands.append((yield operand, position))
@@ -97,7 +97,7 @@ class Elements:
             [operand.shape.dtype for operand in instruction.operands],
             instruction.shape.dtype,
             operands,
-            instruction in self._contractible,
+            instruction in self._contractible and not is_stored,
         )
 
     def choose(self, condition: Value, on_true: Element, on_false: Element) -> Element:

@@ -188,7 +188,7 @@ def _sum_of_products(
 
     def product(inner: list[Index]) -> Sequence[Value]:
         factors = [writer.elements.at(x, position) for x, position in zip(op.operands, positions(inner))]
-        contracts = writer.contracts and dtype in (F32, F64)
+        contracts = writer.contracts and bool(dims) and dtype in (F32, F64)
         return apply(writer.builder, "multiply", {}, [dtype, dtype], dtype, factors, contracts)
 
     if not dims:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from fusewright.ir.graph.dtypes import F32, F64, TOKEN, U8
+from fusewright.ir.graph.dtypes import TOKEN, U8
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import result_list
@@ -25,6 +24,7 @@ from fusewright.passes.fusion.stages import Stage, Unit
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
 from fusewright.passes.lower.elements import parts
 from fusewright.passes.lower.elementwise import storage
+from fusewright.passes.lower.multiply_adds import contractible
 from fusewright.passes.lower.nests import lower_stage
 
 # A loop's state is worth ordering the body for, so that it is replaced in place, from this many bytes.
@@ -32,7 +32,7 @@ _WORTH_NO_COPY = 1024
 
 
 def lower(module: Module, contract: bool, without: Collection[str] = ()) -> Dataflow:
-    lowering = _Lowering(contract, without)
+    lowering = _Lowering(contractible(module.entry) if contract else set(), without)
     parameters = [_new_buffer(parameter.shape, parameter.name) for parameter in module.entry.parameters]
     entry = lowering.region(module.entry, parameters, result_list(module.entry))
     return Dataflow(parameters, lowering.constants, entry)
@@ -45,9 +45,9 @@ def _new_buffer(shape: Shape, name: str) -> Buffer:
 
 
 class _Lowering:
-    def __init__(self, contract: bool, without: Collection[str]) -> None:
+    def __init__(self, contractible: set[Instruction], without: Collection[str]) -> None:
         self._without = without
-        self._contract = contract
+        self._contractible = contractible
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
         self._constant_buffers: dict[
             int, Buffer
@@ -62,7 +62,6 @@ class _Lowering:
     ) -> Region:
         """`given` are the parameters, or the elements of the one parameter. The results will replace `replaced`."""
         stored = place(computation, inline="inline-producers" not in self._without)
-        contractible = _contractible(computation, stored) if self._contract else set()
         buffers: dict[Instruction, Buffer] = {}
         tuples: dict[Instruction, Sequence[Buffer]] = {}
         units: list[Unit] = []
@@ -87,7 +86,7 @@ class _Lowering:
             elif instruction in stored:
                 made = [_new_buffer(shape, instruction.name) for shape in instruction.shape.leaves()]
                 if is_stage(instruction):
-                    units.append(lower_stage(instruction, made, buffers, contractible))
+                    units.append(lower_stage(instruction, made, buffers, self._contractible))
                 elif opcode != "after-all":
                     units.append(CallNode(instruction, [buffers[operand] for operand in operands], made))
             else:
@@ -130,18 +129,6 @@ class _Lowering:
         units.append(node)
         final = dict(zip(changing, node.writes))
         return [final.get(n, buffer) for n, buffer in enumerate(start)]
-
-
-def _contractible(computation: Computation, stored: dict[Instruction, str]) -> set[Instruction]:
-    """Contractions, and the multiplies whose product nothing sees but one sum."""
-    uses = Counter(operand for instruction in computation.instructions for operand in instruction.operands)
-    found = set()
-    for user in computation.instructions:
-        if user.opcode in ("dot", "convolution"):
-            found.add(user)
-        elif user.opcode in ("add", "subtract", "reduce") and user.shape.dtype in (F32, F64):
-            found.update(x for x in user.operands if x.opcode == "multiply" and uses[x] == 1 and x not in stored)
-    return found
 
 
 def _nodes(groups: Sequence[Group], results: Sequence[Buffer]) -> list[Node]:

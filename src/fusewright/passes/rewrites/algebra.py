@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from fusewright.ir.graph.combiners import neutral
 from fusewright.ir.graph.dtypes import F32, F64
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import (
@@ -53,19 +54,22 @@ def part_of_complex(graph: Graph, part: Instruction) -> Tree | None:
 
 
 @rule("add", "multiply", "and", "or", optional=True)
-def drop_identity(graph: Graph, op: Instruction) -> Tree | None:
-    dtype = op.shape.dtype
+def drop_integer_identity(graph: Graph, op: Instruction) -> Tree | None:
+    return None if op.shape.dtype.is_float or op.shape.dtype.is_complex else _without_identity(op)
+
+
+@rule("add", "multiply", optional=True, skips_flush=True)
+def drop_float_identity(graph: Graph, op: Instruction) -> Tree | None:
+    return _without_identity(op) if op.shape.dtype.is_float else None
+
+
+def _without_identity(op: Instruction) -> Instruction | None:
+    """Signs count, since adding +0.0 would turn -0.0 into +0.0."""
     for x, other in (op.operands, op.operands[::-1]):
-        if dtype.is_complex or (known := splat(other)) is None:
-            continue
-        if op.opcode == "multiply":
-            neutral = known == 1
-        elif op.opcode == "and":
-            neutral = known.dtype == bool and known
-        else:  # adding +0.0 would turn -0.0 into +0.0
-            neutral = known == 0 and (not dtype.is_float or math.copysign(1, float(known)) < 0)
-        if neutral:
-            return x
+        if (known := splat(other)) is not None:
+            identity, given = neutral(op.opcode, op.shape.dtype), known.item()
+            if given == identity and math.copysign(1, given) == math.copysign(1, identity):
+                return x
     return None
 
 
@@ -87,7 +91,7 @@ def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
     if not power.shape.dtype.is_float or (known := splat(exponent)) is None:
         return None
     if known == 1:
-        return x
+        return graph.op("multiply", x, exponent)
     if known == 2:
         return graph.op("multiply", x, x)
     return graph.op("divide", graph.full(power.shape, 1), x) if known == -1 else None

@@ -16,15 +16,21 @@ _MODULES = (
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []
 _OPTIONAL: dict[Rule, str] = {}
+_SKIP_FLUSH: list[str] = []
 
 
-def rule(*opcodes: str, optional: bool = False) -> Callable[[Rule], Rule]:
-    """An `optional` rule only saves time or memory: the passes that follow can do without it."""
+def rule(*opcodes: str, optional: bool = False, skips_flush: bool = False) -> Callable[[Rule], Rule]:
+    """An `optional` rule only saves time or memory: the passes that follow can do without it.
+
+    One that `skips_flush` removes arithmetic that under `ftz` would turn a subnormal into zero.
+    """
 
     def register(function: Rule) -> Rule:
         _TABLE.extend((opcode, function) for opcode in opcodes)
         if optional:
             _OPTIONAL[function] = function.__name__.replace("_", "-")
+        if skips_flush:
+            _SKIP_FLUSH.append(_OPTIONAL[function])
         return function
 
     return register
@@ -33,6 +39,11 @@ def rule(*opcodes: str, optional: bool = False) -> Callable[[Rule], Rule]:
 def optional_rules() -> list[str]:
     _all_rules()
     return list(_OPTIONAL.values())
+
+
+def rules_that_skip_flush() -> list[str]:
+    _all_rules()
+    return _SKIP_FLUSH
 
 
 def rules_without(names: Collection[str]) -> dict[str, Sequence[Rule]]:

@@ -59,6 +59,7 @@ _FLOAT: dict[str, Function] = _INEXACT | {
 _COMPLEX: dict[str, Function] = {
     **_INEXACT,
     **_ORDERED,
+    "multiply": functions.complex_multiply,
     "sign": functions.complex_sign,
     "power": functions.complex_power,
     "divide": functions.complex_divide,

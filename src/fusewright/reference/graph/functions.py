@@ -62,6 +62,11 @@ def complex_sign(z: Array) -> Array:
     return np.where(size == 0, z, make_complex(z.real / size, z.imag / size))
 
 
+def complex_multiply(x: Array, y: Array) -> Array:
+    """NumPy's own may round one of two products and not the other."""
+    return make_complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+
+
 def complex_divide(x: Array, y: Array) -> Array:
     top, bottom = _exponent(x), _exponent(y)
     return _ldexp(_ldexp(x, -top) / _ldexp(y, -bottom), top - bottom)

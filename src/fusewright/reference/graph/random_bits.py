@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 
 import numpy as np
 
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.ops.random import SEED
 from fusewright.reference.graph.numbers import convert, dtype_of, widen
 from fusewright.reference.graph.rules import Machine, Value, rule
 
@@ -23,6 +25,11 @@ def rng_bit_generator(machine: Machine, instruction: Instruction, state: np.ndar
     generate = _threefry_bits if instruction.attrs["algorithm"] == "rng_three_fry" else _philox_bits
     words, bits = generate(state.tolist(), shape.dims, shape.dtype.bits == 64)
     return np.array(words, np.uint64), bits.astype(f"u{shape.dtype.itemsize}").view(shape.dtype.numpy)
+
+
+@rule(SEED)
+def seed(machine: Machine, instruction: Instruction) -> Value:
+    return np.frombuffer(os.urandom(instruction.shape.byte_size), np.uint64)
 
 
 @rule("stochastic-convert")

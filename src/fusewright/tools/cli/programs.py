@@ -40,12 +40,14 @@ def run(
     ] = False,
 ) -> None:
     """Run a program, and summarise its results."""
+    from fusewright.ir.definitions import with_fixed_draws
     from fusewright.tools.cli import arrays
     from fusewright.tools.cli.ranks import as_rank
 
     files = input_files(inputs, more_inputs)
     with as_rank(mpi) as rank:
         module = read_program(rank.own(file))
+        module = with_fixed_draws(module) if check else module
         executable = compile_program(module, **options, comm=rank.comm)
         args = arrays.arguments(module.entry, list(map(rank.own, files)), seed)
         with progress("Running"):

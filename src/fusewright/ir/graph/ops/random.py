@@ -7,7 +7,11 @@ from fusewright.ir.graph import codecs
 from fusewright.ir.graph.dtypes import PRED, U64, unsigned
 from fusewright.ir.graph.ops.checks import check_array, check_operand
 from fusewright.ir.graph.ops.table import INTEGER, Attr, op
+from fusewright.ir.graph.ops.traits import EFFECTFUL, STEPS
 from fusewright.ir.graph.shapes import Shape
+
+# All that is left of the ops with hidden state once they are defined: fresh bits from the operating system.
+SEED = "rng-get-and-update-state"
 
 
 @op(
@@ -35,7 +39,7 @@ def rng_shape(a: Shape, b: Shape, *, distribution: str, declared: Shape) -> Shap
     return declared
 
 
-@op("rng-get-and-update-state", delta=INTEGER)
+@op(SEED, STEPS, EFFECTFUL, delta=INTEGER)
 def rng_state_shape(*, delta: int) -> Shape:
     return Shape(U64, (2,))
 

@@ -1,0 +1,3 @@
+from backends.gpu.targets import CUDA, VULKAN, fixtures
+
+target, client = fixtures(["cpu", *CUDA, *VULKAN])

@@ -1,0 +1,77 @@
+"""Where both operands of an add are products, both are rounded, so that equal ones cancel."""
+
+import numpy as np
+import pytest
+from programs import counted_loop, program
+
+import fusewright as fw
+
+OUTER = "lhs_batch_dims={0}, rhs_batch_dims={0}"
+DIFFERENCES = [
+    "subtract(multiply(a, a), multiply(b, b))",
+    "add(multiply(a, c), multiply(negate(b), c))",
+    "add(multiply(a, d), negate(multiply(b, d)))",
+    "add(negate(multiply(c, a)), multiply(c, b))",
+    "subtract(multiply(d, a), turned)",
+    "subtract(multiply(a, e), abs(multiply(b, e)))",
+    "subtract(multiply(e, a), maximum(multiply(e, b), negate(a)))",
+    "subtract(multiply(a, f), seen)",
+    "subtract(power(c, two), multiply(d, d))",
+    "subtract(multiply(a, b), spread)",
+    "subtract(first_dot, second_dot)",
+]
+
+
+def cancelling(t):
+    names = " ".join(f"{name} = {t}[40] parameter({n})" for n, name in enumerate("abcdef"))
+    lines = [
+        f"{names} s = {t}[] parameter(6) two = {t}[40] broadcast({t}[] constant(2)) seen = multiply(b, f)",
+        f"spread = {t}[40] broadcast(multiply(s, s)) turned = reverse(multiply(d, b)), dimensions={{0}}",
+        f"first_dot = dot(e, f), {OUTER} second_dot = dot(f, c), {OUTER}",
+        *(f"r{n} = {each}" for n, each in enumerate(DIFFERENCES)),
+    ]
+    return program("\n".join([*lines, f"r = tuple({', '.join(f'r{n}' for n in range(len(DIFFERENCES)))}, seen)"]))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f32", np.float32), ("f64", np.float64)])
+def test_equal_products_cancel(target, name, dtype):
+    *results, _ = fw.compile(cancelling(name), target=target)(*[np.full(40, 0.3, dtype)] * 6, dtype(0.3))
+    assert [each for each, result in zip(DIFFERENCES, results) if result.any()] == []
+
+
+def test_a_product_that_leaves_a_loop_is_still_one(target):
+    body = """a = get-tuple-element(s), index=1  b = get-tuple-element(s), index=2
+      total = get-tuple-element(s), index=3
+      r = tuple(next, abs(a), b, add(total, subtract(multiply(a, a), multiply(b, b))))"""
+    entry = """a = f32[8] parameter(0) b = f32[8] parameter(1)
+      loop = while(tuple(s32[] constant(0), a, b, subtract(a, b))), condition=test, body=body
+      r = get-tuple-element(loop), index=3"""
+    x = np.full(8, 0.3, np.float32)
+    assert not fw.compile(program(entry, counted_loop("f32[8], f32[8], f32[8]", 20, body)), target=target)(x, x).any()
+
+
+def times_conjugate(name, dtype, target):
+    text = program(f"x = {name}[999] parameter(0) y = {name}[999] parameter(1) r = multiply(x, y)")
+    z = np.random.default_rng(0).normal(size=(999, 2)).view(complex).ravel().astype(dtype)
+    return fw.compile(text, target=target)(z, z.conj())
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("c64", np.complex64), ("c128", np.complex128)])
+def test_a_number_times_its_conjugate_is_real(target, name, dtype):
+    assert not times_conjugate(name, dtype, target).imag.any()
+    assert not times_conjugate(name, dtype, "interpreter").imag.any()
+
+
+@pytest.mark.parametrize(
+    ("root", "is_fused"),
+    [
+        ("add(multiply(x, y), x)", True),
+        ("add(multiply(x, y), multiply(x, x))", False),
+        ("dot(x, y), lhs_contracting_dims={0}, rhs_contracting_dims={0}", True),
+        ("reduce(multiply(x, y), f32[] constant(0)), dimensions={0}, to_apply=add_f32", True),
+    ],
+)
+def test_other_products_keep_their_fused_instructions(root, is_fused):
+    text = program(f"x = f32[999] parameter(0) y = f32[999] parameter(1) r = {root}")
+    assert ("vfmadd" in fw.compile(text, arch="x86-64-v3").emit("asm")) == is_fused
+    assert ("fma.rn" in fw.compile(text, target="cuda-sim").emit("ptx")) == is_fused
