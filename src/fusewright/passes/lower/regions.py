@@ -21,6 +21,7 @@ from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.ordering import readers_first
 from fusewright.passes.fusion.placement import is_stage, place
 from fusewright.passes.fusion.stages import Stage, Unit
+from fusewright.passes.lower.barriers import between_barriers
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
 from fusewright.passes.lower.elements import parts
 from fusewright.passes.lower.elementwise import storage
@@ -74,6 +75,8 @@ class _Lowering:
                 made = [tuples[operands[0]][instruction.attrs["index"]]]
             elif opcode == "tuple" or (opcode == "reshape" and operands[0] in buffers):
                 made = [buffers[operand] for operand in operands]
+            elif opcode == "opt-barrier":
+                made = tuples[operands[0]]
             elif opcode == "while":
                 made = self._loop(instruction, tuples[operands[0]], units)
             elif opcode == "conditional":
@@ -99,7 +102,8 @@ class _Lowering:
         replaces = {new: old for new, old in zip(wanted, replaced) if old.byte_size >= _WORTH_NO_COPY}
         for unit in units:
             unit.overwrites += [replaces[buffer] for buffer in unit.writes if buffer in replaces]
-        groups = group(readers_first(units), fuse="fuse" not in self._without)
+        fuse = "fuse" not in self._without
+        groups = [found for run in between_barriers(computation, units) for found in group(readers_first(run), fuse)]
         return Region(_nodes(groups, wanted), wanted, stored)
 
     def _constant(self, constant: Instruction) -> Buffer:

@@ -43,6 +43,7 @@ class Graph:
         self._without = without
         self.rules = rules
         self.devices = devices
+        self.is_combiner = False  # or any other function that an op applies
         self.origin = origin  # gives new instructions their name, place and metadata
         self._regions = [Region(0, 0)]
         self._depths: dict[Instruction, int] = {}

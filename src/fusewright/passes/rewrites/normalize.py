@@ -15,6 +15,7 @@ from fusewright.ir.graph.modules import ONE_DEVICE, Devices, Module
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites import closures
+from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
 from fusewright.passes.rewrites.collectives import expand_all_reduce
 from fusewright.passes.rewrites.graph import Graph, Rules, Tree, leaves, nest
@@ -25,7 +26,7 @@ from fusewright.runtime import custom_calls
 
 _CALLEE = {"call": "to_apply", "fusion": "calls"}
 _FEEDS = ("infeed", "outfeed")
-_IDENTITIES = frozenset({"copy", "opt-barrier", "add-dependency", "domain"})
+_IDENTITIES = frozenset({"copy", "add-dependency", "domain"})
 
 
 def normalize(module: Module, target_rules: Rules | None = None, without: Collection[str] = ()) -> Module:
@@ -35,13 +36,13 @@ def normalize(module: Module, target_rules: Rules | None = None, without: Collec
     rules = rules_without(without)
     rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
     walk = _Walk(rules, devices, without)
-    entry = walk.function(module.entry, always_tuple=True)
+    entry = walk.function(module.entry, is_entry=True)
     ranks = Devices(devices.size)  # as exchanges number them
     if ranks.size > 1:
         entry = join_all_reduces(Module(module.name, entry))
         rules["all-reduce"] = [expand_all_reduce]
     if walk.exposed_invariants or ranks.size > 1:
-        entry = _Walk(rules, ranks, without).function(entry, always_tuple=True)
+        entry = _Walk(rules, ranks, without).function(entry, is_entry=True)
     return Module(module.name, entry, ranks if ranks.size > 1 else None)
 
 
@@ -69,10 +70,11 @@ class _Walk:
         self._functions: dict[Computation, Computation] = {}
         self.exposed_invariants = False  # some loop state turned out, once calls were inlined, never to change
 
-    def function(self, computation: Computation, always_tuple: bool = False) -> Computation:
+    def function(self, computation: Computation, is_entry: bool = False) -> Computation:
         """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
         if computation not in self._functions:
             graph = Graph(self._rules, computation.root, self._devices, self._without)
+            graph.is_combiner = not is_entry
             flat: list[Instruction] = []
             arguments = []
             for parameter in computation.parameters:
@@ -86,7 +88,7 @@ class _Walk:
                 arguments.append(nest(parameter.shape, known))
             result = self._inline(graph, computation, arguments, None)
             graph.origin = computation.root
-            self._functions[computation] = graph.finish(computation.name, (result,) if always_tuple else result)
+            self._functions[computation] = graph.finish(computation.name, (result,) if is_entry else result)
         return self._functions[computation]
 
     def _inline(self, graph: Graph, computation: Computation, arguments: Sequence[Tree], site: Metadata | None) -> Tree:
@@ -121,6 +123,8 @@ class _Walk:
             result = operands[0][attrs["index"]]
         elif opcode in _IDENTITIES or (opcode == "custom-call" and custom_calls.lookup(instruction).is_identity):
             result = operands[0]
+        elif opcode == "opt-barrier":
+            result = nest(instruction.shape, iter(pass_barrier(graph, leaves(operands[0]))))
         elif opcode == "copy-start":
             result = (operands[0], operands[0], graph.full(instruction.shape.elements[2], 0))
         elif opcode == "copy-done":

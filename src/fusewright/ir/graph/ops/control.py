@@ -32,7 +32,8 @@ def get_tuple_element_shape(x: Shape, *, index: int) -> Shape:
     return x.elements[index]
 
 
-@op("copy opt-barrier", arrays_only=False)
+@op("copy", arrays_only=False)
+@op("opt-barrier", STEPS, arrays_only=False)
 def identity_shape(x: Shape) -> Shape:
     return x
 
