@@ -9,7 +9,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-OUTPUT = Path(__file__).parent.parent / "src/fusewright/frontend/stablehlo/ops/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "src/fusewright/ir/definitions/coefficients.py"
 HEADER = '''"""Polynomials for the special functions. Written by scripts/fit_special_functions.py: do not edit."""
 
 from typing import NamedTuple

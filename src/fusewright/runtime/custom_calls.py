@@ -176,6 +176,7 @@ _CALLBACK_TARGETS = [
     for device in ("cpu", "gpu")
 ]
 _BUILT_IN = {
+    "dce_sink": CustomCall(lambda call, operands: []),  # being called is what keeps its operand computed
     **dict.fromkeys(_MARKS, CustomCall(_pass_through, is_identity=True)),
     **dict.fromkeys(_CALLBACK_TARGETS, CustomCall(_unbound_callback)),
 }

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fusewright.backends.cuda.simulator import PtxModule
-from fusewright.backends.cuda.simulator.fused import fma32, fma64
 from fusewright.backends.llvm.operations import template
 from fusewright.backends.llvm.text import scalar_type, vector_type
 from fusewright.ir.graph.dtypes import BY_NUMPY
+from fusewright.ir.graph.fused import fma32, fma64
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float32", "float64"]

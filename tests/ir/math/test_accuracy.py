@@ -40,7 +40,7 @@ UNARY = {
     "cbrt": np.cbrt, "cosh": np.cosh, "cosine": np.cos, "erf": erf, "exponential": np.exp,
     "exponential-minus-one": np.expm1, "log": np.log, "log-plus-one": np.log1p,
     "logistic": lambda x: 1 / (1 + np.exp(-x)), "rsqrt": lambda x: 1 / np.sqrt(x), "sine": np.sin, "sinh": np.sinh,
-    "sqrt": np.sqrt, "tan": np.tan, "tanh": np.tanh,
+    "sqrt": np.sqrt, "tan": np.tan, "tanh": np.tanh, "exp2": np.exp2, "log2": np.log2,
 }
 # fmt: on
 BINARY = {"atan2": np.arctan2, "power": np.power, "remainder": np.fmod}

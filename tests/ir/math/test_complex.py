@@ -43,6 +43,7 @@ FUNCTIONS = {
     "cosh": np.cosh, "cosine": np.cos, "exponential": np.exp, "exponential-minus-one": np.expm1, "log": np.log,
     "log-plus-one": log1p, "rsqrt": lambda z: 1 / np.sqrt(z), "sign": lambda z: z / abs(z), "sine": np.sin,
     "sinh": np.sinh, "sqrt": np.sqrt, "tan": np.tan, "tanh": np.tanh,
+    "log2": lambda z: np.log(z) / np.log(z.real.dtype.type(2)),
 }
 # fmt: on
 
@@ -225,3 +226,12 @@ def test_division_by_zero_and_infinity(run):
     y = np.array([0, complex(np.inf, np.inf), 1, 0], "c8")
     (got,) = run([("c8", "divide(x, y)")], x, y)
     np.testing.assert_array_equal(got.view("f4"), [np.inf, np.inf, 0, 0, np.inf, np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_exp2(run, options, dtype):
+    z = sample(dtype)
+    z = z[(abs(z.imag) < 1000) & (z.real < np.finfo(dtype).maxexp - 1)]
+    (got,) = run([(dtype, "exp2(x)")], z, **options)
+    want = np.exp2(widened(z).real) * np.exp(1j * widened(z).imag * np.log(np.longdouble(2)))
+    assert_close("exp2", got, want, z, condition=1 + abs(z.imag))

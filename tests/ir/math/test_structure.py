@@ -22,6 +22,7 @@ DETAILED = {
     "multiply_high": (None, U32, U32),
     "refined_divide": (True, F32, F32),
     "scaled_divide": (True, PRED, F32, F32, F32),
+    "emulated_fma": (None, F32, F32, F32),
     "refined_sqrt": (True, F32),
 } | dict.fromkeys(("atan2", "fmod", "hypot", "power"), (None, F32, F32))
 

@@ -15,7 +15,8 @@ from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.program.steps import Copy, HostCall, Launch, Step
 from fusewright.passes.lower.dataflow import BranchNode, KernelNode, LoopNode, Node
 
-_FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt"), 1) | {"multiply_add": 2}
+_FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt"), 1)
+_FLOPS |= {"multiply_add": 2, "fma": 2}
 _CONVERSIONS = frozenset({"widen", "narrow", "round_to", "round_away", "reduce_precision", "saturate"})
 
 

@@ -27,6 +27,7 @@ _SPELLINGS = {
     "minimum": ("llvm.minimum", "llvm.smin", "llvm.umin"),
     "maximum": ("llvm.maximum", "llvm.smax", "llvm.umax"),
     "multiply_add": ("llvm.fmuladd", "", ""),
+    "fma": ("llvm.fma", "", ""),
     "abs": ("llvm.fabs", "", ""),
     "copy_sign": ("llvm.copysign", "", ""),
     "sqrt": ("llvm.sqrt", "", ""),

@@ -283,6 +283,14 @@ class Builder(Core):
         shape: ResultShape | None = None,
     ) -> Value: ...
     def erf(self, x: Operand, /, result_accuracy: str | None = None, *, shape: ResultShape | None = None) -> Value: ...
+    def exp2(
+        self,
+        x: Operand,
+        /,
+        result_accuracy: str | None = None,
+        *,
+        shape: ResultShape | None = None,
+    ) -> Value: ...
     def exponential(
         self,
         x: Operand,
@@ -309,6 +317,7 @@ class Builder(Core):
         shape: ResultShape | None = None,
     ) -> Value: ...
     def floor(self, x: Operand, /, *, shape: ResultShape | None = None) -> Value: ...
+    def fma(self, x: Operand, factor: Operand, addend: Operand, /, *, shape: ResultShape | None = None) -> Value: ...
     def fusion(
         self,
         /,
@@ -347,6 +356,14 @@ class Builder(Core):
     def is_finite(self, x: Operand, /, *, shape: ResultShape | None = None) -> Value: ...
     def log(self, x: Operand, /, result_accuracy: str | None = None, *, shape: ResultShape | None = None) -> Value: ...
     def log_plus_one(
+        self,
+        x: Operand,
+        /,
+        result_accuracy: str | None = None,
+        *,
+        shape: ResultShape | None = None,
+    ) -> Value: ...
+    def log2(
         self,
         x: Operand,
         /,

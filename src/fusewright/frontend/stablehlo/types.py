@@ -25,6 +25,7 @@ ELEMENT_TYPES = {spelt: dtype for dtype, spelt in _SPELLINGS.items()} | {"index"
 ELEMENT_TYPES |= {f"s{spelt}": dtype for dtype, spelt in _SPELLINGS.items() if dtype.is_signed}
 
 _COMPACT_TENSOR = token(r"(tensor<\w++(?:<\w++>)?>)")
+_MEMORY_SPACE = token(r",\s*+\d++(?:\s*+:\s*+i\d++)?")
 _TYPE_NAME = token(r"(!?[A-Za-z_][\w.$]*+)")
 _DIMENSION = token(rf"([0-9]++|[?*]){GAP}x")
 _UNSUPPORTED_ELEMENT = re.compile(r"(?:[su]?i|t?f)[0-9]+(?:E[0-9]M[0-9]\w*)?")
@@ -63,14 +64,14 @@ class TypeReader(Scanner):
         name, start = found[1], found.start(1)
         if name in self.named_types:
             return self.named_types[name]
-        if name not in ("tensor", "tuple", "!stablehlo.future"):
+        if name not in ("tensor", "memref", "tuple", "!stablehlo.future"):
             hint = f"; a scalar is tensor<{name}>" if name in ELEMENT_TYPES else suggestion(name, ["tensor", "tuple"])
             raise Error(f"the type '{name}' is not supported{hint}", self.place(found))
         if depth > limits.MAX_TUPLE_DEPTH:
             raise Error(f"tuples nest deeper than the limit of {limits.MAX_TUPLE_DEPTH}", self.place(found))
         self.expect("<")
-        if name == "tensor":
-            shape = self._tensor(start)
+        if name in ("tensor", "memref"):  # a buffer that JAX has pinned is a value like any other
+            shape = self._tensor(start, has_space=name == "memref")
         else:
             parts = self.items(lambda: self.type(depth + 1), ">")
             shape = parts[0] if name != "tuple" and len(parts) == 1 else Shape.tuple_of(parts)  # a future is its value
@@ -82,7 +83,7 @@ class TypeReader(Scanner):
             self._tensors[compact[1]] = shape
         return shape
 
-    def _tensor(self, start: int) -> Shape:
+    def _tensor(self, start: int, has_space: bool) -> Shape:
         dims: list[int] = []
         while found := self.match(_DIMENSION):
             if found[1] in "?*":
@@ -94,6 +95,8 @@ class TypeReader(Scanner):
                 raise Error(f"this type's rank is over the limit of {limits.MAX_RANK}", self.place_from(start))
             dims.append(int(found[1]))
         dtype = self.element_type()
+        if has_space:
+            self.match(_MEMORY_SPACE)
         if self.accept(","):
             raise Error("a tensor with an encoding (bounds or sparsity) is not supported", self.place_from(start))
         self.expect(">", "'>' to close the tensor type")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from fusewright.errors import Error
 from fusewright.ir import lapack
-from fusewright.ir.definitions import linear_algebra, selection, sparse
+from fusewright.ir.definitions import linear_algebra, selection, sparse, special
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.tensors import Composer, Tensor, constant
 
@@ -16,7 +17,22 @@ def _allocate(composer: Composer, call: Instruction, operands: list[Tensor]) -> 
     return [constant(composer, shape.dtype, 0).spread(shape.dims) for shape in call.shape.leaves()]
 
 
+def _special(function: Callable[[Tensor], Tensor]) -> Definition:
+    def define(composer: Composer, call: Instruction, operands: list[Tensor]) -> list[Tensor]:
+        if [x.dtype.is_float for x in operands] != [True]:
+            raise Error("takes one array of floats")
+        return [special.widened(function, *operands)]
+
+    return define
+
+
 DEFINITIONS: dict[str, Definition] = {
+    "CreateBuffer": _allocate,
+    "Pin": lambda composer, call, operands: operands,
+    "Unpin": lambda composer, call, operands: operands,
+    "control_dep": lambda composer, call, operands: [],  # an order for work that has no effects
+    "cpu_digamma_ffi": _special(special.digamma),
+    "cpu_lgamma_ffi": _special(special.lgamma),
     "AllocateBuffer": _allocate,
     "ApproxTopK": selection.approximate_top_k,
     "TopK": selection.top_k,

@@ -20,6 +20,7 @@ from fusewright.ir.indexing import Index, Var
 CORE_OPS = frozenset({
     "add", "subtract", "multiply", "negate",  # integers wrap
     "multiply_add",  # floats: a * b + c, rounded once or twice as the target likes
+    "fma",  # the same, rounded once on every target
     "divide", "remainder",  # integers truncate, and the caller rules out x / 0 and MIN / -1; no float remainder
     "minimum", "maximum",  # NaN wins, and -0.0 is below +0.0
     "abs", "copy_sign", "sqrt", "floor", "ceil", "truncate", "round_even",  # floats

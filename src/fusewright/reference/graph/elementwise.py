@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fusewright.ir.graph.dtypes import BY_NUMPY, F32, F64
+from fusewright.ir.graph.fused import fma64, sum_rounded_to_odd
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.elementwise import is_total_order
 from fusewright.reference.graph import functions
@@ -47,6 +48,8 @@ _FLOAT: dict[str, Function] = _INEXACT | {
     "exponential-minus-one": np.expm1,
     "log-plus-one": np.log1p,
     "logistic": functions.logistic,
+    "exp2": np.exp2,
+    "log2": np.log2,
     "cbrt": np.cbrt,
     "atan2": np.arctan2,
     "erf": functions.erf,
@@ -66,6 +69,8 @@ _COMPLEX: dict[str, Function] = {
     "exponential-minus-one": functions.complex_expm1,
     "log-plus-one": functions.complex_log1p,
     "logistic": functions.complex_logistic,
+    "exp2": functions.complex_exp2,
+    "log2": functions.complex_log2,
     "cbrt": functions.complex_cbrt,
     "atan2": functions.complex_atan2,
 }
@@ -114,6 +119,14 @@ def _compute(machine: Machine, instruction: Instruction, opcode: str, *operands:
 def on_bits(machine: Machine, instruction: Instruction, *operands: np.ndarray) -> Value:
     dtype = instruction.shape.dtype
     return _NEEDS_WIDTH[instruction.opcode](*map(widen, operands), dtype.bits).astype(dtype.numpy)
+
+
+@rule("fma")
+def fused_multiply_add(machine: Machine, instruction: Instruction, *operands: np.ndarray) -> Value:
+    dtype = instruction.shape.dtype
+    a, b, c = (widen(flush(x, machine.ftz)) for x in operands)
+    total = fma64(a, b, c) if dtype is F64 else sum_rounded_to_odd(a * b, c)  # the product of narrower ones is exact
+    return flush(convert(np.asarray(total), dtype), machine.ftz)
 
 
 @rule("negate abs")

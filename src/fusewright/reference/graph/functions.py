@@ -89,6 +89,16 @@ def complex_log1p(z: Array) -> Array:
     return make_complex(np.where(np.abs(z) < 0.5, near_zero, np.log(1 + z).real), np.arctan2(y, 1 + x))
 
 
+def complex_exp2(z: np.ndarray) -> np.ndarray:
+    wide = z.astype(np.clongdouble)  # the exponential magnifies the rounding of its argument
+    return np.asarray(np.exp2(wide)).astype(z.dtype)
+
+
+def complex_log2(z: np.ndarray) -> np.ndarray:
+    natural = np.log(z)
+    return make_complex(natural.real / np.log(2), natural.imag / np.log(2))
+
+
 def complex_cbrt(z: Array) -> Array:
     third = _exponent(z) // 3
     size, angle = np.ldexp(np.cbrt(np.abs(_ldexp(z, -3 * third))), third), np.angle(z) / 3

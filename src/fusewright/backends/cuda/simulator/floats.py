@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.simulator.fused import fma32, fma64
 from fusewright.backends.cuda.simulator.operations import Operation, Value, operation, rule
 from fusewright.backends.cuda.simulator.syntax import TYPES
+from fusewright.ir.graph.fused import fma32, fma64
 
 _FLOAT = "(f32|ftz.f32|f64)"
 _INTEGER = "([su](?:8|16|32|64))"

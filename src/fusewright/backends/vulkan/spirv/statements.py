@@ -91,6 +91,8 @@ class StatementWriter:
         args = [self._operand(arg) for arg in op.args]
         if opcode in ("divide", "sqrt") and source.is_float and not code.features.exact_division:
             return self._library(ir.Op(f"refined_{opcode}", source, op.args, code.features.fused_multiply_add), args)
+        if opcode == "fma":  # Vulkan's own may round twice
+            return self._library(ir.Op("emulated_fma", source, op.args), args)
         if opcode == "multiply_high" and source.bits == 32:
             return multiply_high(code, source, args)
         if opcode not in ir.CORE_OPS and opcode not in _ESTIMATES:

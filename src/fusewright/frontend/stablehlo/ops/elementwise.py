@@ -1,4 +1,4 @@
-"""The ops of StableHLO and CHLO that work on each element alone, special functions aside."""
+"""The ops of StableHLO and CHLO that work on each element alone."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fusewright.frontend.stablehlo.ops.operands import check_tensors
 from fusewright.frontend.stablehlo.scope import RULES, Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
 from fusewright.frontend.stablehlo.types import spell
+from fusewright.ir.definitions import special
 from fusewright.ir.graph.dtypes import F32, Kind, unsigned
 from fusewright.ir.graph.ops import OPS
 from fusewright.ir.graph.tensors import Tensor, constant
@@ -22,8 +23,8 @@ _BINARY += " shift_right_logical subtract xor"
 
 
 @rule(_BINARY + " chlo.mulhi", 2)
-@rule("select clamp", 3)
-@rule("abs cbrt ceil cosine count_leading_zeros exponential exponential_minus_one floor imag is_finite", 1)
+@rule("select clamp fma", 3)
+@rule("abs cbrt ceil cosine count_leading_zeros exponential exponential_minus_one exp2 log2 floor imag is_finite", 1)
 @rule("log log_plus_one logistic negate not popcnt real round_nearest_afz round_nearest_even rsqrt sign sine", 1)
 @rule("sqrt tan tanh chlo.acos chlo.acosh chlo.asin chlo.asinh chlo.atanh chlo.cosh chlo.erf chlo.sinh chlo.tan", 1)
 def same_in_hlo(scope: Scope, op: Operation, *operands: Tensor) -> Made:
@@ -80,6 +81,13 @@ def check_floats(*operands: Tensor) -> None:
     check_alike(*operands)
     if not operands[0].dtype.is_float:
         raise Error(f"takes floating-point operands, but got {spell(operands[0].node.shape)}")
+
+
+@rule("chlo.erf_inv chlo.erfc chlo.bessel_i1e chlo.lgamma chlo.digamma", 1)
+@rule("chlo.zeta chlo.polygamma", 2)
+def special_function(scope: Scope, op: Operation, *operands: Tensor) -> Made:
+    check_floats(*operands)
+    return special.widened(getattr(special, op.name.removeprefix("chlo.")), *operands)
 
 
 @rule("chlo.atan", 1)

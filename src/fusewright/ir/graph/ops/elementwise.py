@@ -73,7 +73,7 @@ _unary("not", _BITS, CHEAP)
 _unary("popcnt count-leading-zeros", _INTEGERS)
 _unary("floor ceil round-nearest-afz round-nearest-even", _FLOATS)
 _function("erf", _FLOATS)
-_function("exponential exponential-minus-one log log-plus-one logistic sqrt rsqrt cbrt", _INEXACT)
+_function("exponential exponential-minus-one exp2 log log-plus-one log2 logistic sqrt rsqrt cbrt", _INEXACT)
 _function("sine cosine tan asin acos sinh cosh tanh asinh acosh atanh", _INEXACT)
 _binary("add multiply maximum minimum", _ALL, CHEAP, COMMUTATIVE)
 _binary("subtract", _NUMBERS, CHEAP)
@@ -82,6 +82,14 @@ _binary("remainder", (*_INTEGERS, Kind.FLOAT))
 _binary("atan2", _INEXACT)
 _binary("and or xor", _BITS, CHEAP, COMMUTATIVE)
 _binary("shift-left shift-right-arithmetic shift-right-logical mulhi", _INTEGERS)
+
+
+@op("fma", *_ELEMENTWISE, CHEAP)
+def fma_shape(x: Shape, factor: Shape, addend: Shape) -> Shape:
+    _check_same(x, factor)
+    _check_same(x, addend)
+    _check_kind(x, _FLOATS)
+    return x
 
 
 @op("abs", *_ELEMENTWISE, CHEAP)

@@ -15,6 +15,7 @@ from fusewright.ir.kernel.ir import Block, Op, Value
 from fusewright.ir.kernel.library import (  # noqa: F401 (each registers its functions)
     arcs,
     exponentials,
+    fused,
     integers,
     logarithms,
     narrow,

@@ -1,4 +1,4 @@
-"""exp, expm1, sinh and cosh. Each writes x as n * ln 2 + r, with a whole n and |r| <= ln 2 / 2."""
+"""exp, exp2, expm1, sinh and cosh. Each writes x as n * ln 2 + r, with a whole n and |r| <= ln 2 / 2."""
 
 from __future__ import annotations
 
@@ -41,6 +41,15 @@ def exp(x: Scalar) -> Scalar:
     vanishes = x < -(form.bias + form.mantissa + 0.5) * LN2
     bounded = vanishes.select(-2 * form.bias * LN2, x.at_most(vanishing_exponent(x) * LN2))
     return scaled_exp(*reduce_by_ln2(bounded, 2 * form.bias))
+
+
+@function(cost=20)
+def exp2(x: Scalar) -> Scalar:
+    """Exact at whole numbers."""
+    form = format_of(x.dtype)
+    bounded = (x <= -(form.bias + form.mantissa)).select(-2 * form.bias, x.at_most(vanishing_exponent(x)))
+    n, biased = nearest_integer(bounded, 1, 2 * form.bias)
+    return scaled_exp((bounded - n) * LN2, biased)
 
 
 @function(cost=12)

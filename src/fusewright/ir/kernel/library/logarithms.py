@@ -1,4 +1,4 @@
-"""log and log1p, and the inverse hyperbolic functions."""
+"""log, log2 and log1p, and the inverse hyperbolic functions."""
 
 from __future__ import annotations
 
@@ -27,6 +27,13 @@ def _in_domain(x: Scalar, pole: float, logarithm: Scalar) -> Scalar:
 def log(x: Scalar) -> Scalar:
     m, k = decompose(x)
     return _in_domain(x, 0, k.multiply_add(LN2, _log1p_near_zero(m - 1)))
+
+
+@function(cost=28)
+def log2(x: Scalar) -> Scalar:
+    """Exact at powers of two."""
+    m, k = decompose(x)
+    return _in_domain(x, 0, _log1p_near_zero(m - 1).multiply_add(1 / LN2, k))
 
 
 @function(cost=29)

@@ -190,6 +190,11 @@ def _log(z: Complex) -> Complex:
     return Complex(_log_modulus(z, excess), z.imag.op("atan2", z.real))
 
 
+def _log2(z: Complex) -> Complex:
+    natural = _log(z)
+    return Complex(natural.real * (1 / math.log(2)), natural.imag * (1 / math.log(2)))
+
+
 def _log1p(z: Complex) -> Complex:
     excess = z.real * (z.real + 2) + z.imag * z.imag
     return Complex(_log_modulus(z.shifted(1), excess), z.imag.op("atan2", z.real + 1))
@@ -331,10 +336,12 @@ RULES: dict[str, Callable[..., Complex | Scalar]] = {
     "cosh": _cosh,
     "cosine": lambda z: _cosh(z.times_i()),
     "divide": _divide,
+    "exp2": lambda z: _polar(z.real * math.log(2), z.real.op("exp2"), z.imag * math.log(2)),
     "exponential": _exp,
     "exponential-minus-one": _expm1,
     "log": _log,
     "log-plus-one": _log1p,
+    "log2": _log2,
     "logistic": _logistic,
     "maximum": _extremum("GE"),
     "minimum": _extremum("LE"),

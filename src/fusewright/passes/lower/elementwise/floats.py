@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusewright.ir.graph.dtypes import BF16, F16, F32, DType
+from fusewright.ir.kernel.library.fused import sum_rounded_to_odd
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.passes.lower.elementwise.elements import pack, unpack
 
@@ -16,9 +17,9 @@ _ONE_OP = {
     "cosine": "cos", "exponential": "exp", "exponential-minus-one": "expm1", "log-plus-one": "log1p",
     "remainder": "fmod", "round-nearest-afz": "round_away", "round-nearest-even": "round_even", "sine": "sin",
 } | {opcode: opcode for opcode in (
-    "abs", "acos", "acosh", "add", "asin", "asinh", "atan2", "atanh", "cbrt", "ceil", "cosh", "divide", "erf", "floor",
-    "log", "logistic", "maximum", "minimum", "multiply", "negate", "power", "rsqrt", "sinh", "sqrt", "subtract", "tan",
-    "tanh",
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan2", "atanh", "cbrt", "ceil", "cosh", "divide", "erf", "exp2",
+    "floor", "fma", "log", "log2", "logistic", "maximum", "minimum", "multiply", "negate", "power", "rsqrt", "sinh",
+    "sqrt", "subtract", "tan", "tanh",
 )}
 # fmt: on
 
@@ -34,11 +35,20 @@ def apply(opcode: str, attrs: Mapping[str, Any], dtype: DType, stored: Sequence[
             return abs(x) < math.inf
         case "sign":
             result = (abs(x) > 0).select(x.like(1).copy_sign(x), x)
+        case "fma" if dtype.bits < 32:
+            result = _fma_of_narrow(x, *rest)
         case "reduce-precision":
             result = _reduce_precision(x, dtype, attrs) if dtype.bits >= 32 else _reduce_widened(x, dtype, attrs)
         case _:
             result = x.op(_ONE_OP[opcode], *rest)
     return pack(result, dtype)
+
+
+def _fma_of_narrow(x: Scalar, factor: Scalar, addend: Scalar) -> Scalar:
+    """Their product is exact in f32, unless that of two bf16 is out of range."""
+    product = x * factor
+    is_exact = (abs(product) < math.inf) & (abs(product) >= 2.0**-133)
+    return is_exact.select(sum_rounded_to_odd(product, addend), x.op("fma", factor, addend))
 
 
 def _reduce_precision(stored: Scalar, dtype: DType, attrs: Mapping[str, Any]) -> Scalar:

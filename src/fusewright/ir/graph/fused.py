@@ -15,7 +15,7 @@ def fma32(a: Any, b: Any, c: Any) -> Any:
     result = total.astype(np.float32)
     # Rounding twice can only go wrong from halfway between two floats, where the low bits are zero.
     if np.count_nonzero((total.view(np.uint64) & 0x0FFFFFFF == 0) & (result != total)):
-        return _sum_rounded_to_odd(product, c.astype(np.float64)).astype(np.float32)
+        return sum_rounded_to_odd(product, c.astype(np.float64)).astype(np.float32)
     return result
 
 
@@ -25,7 +25,7 @@ def fma64(a: Any, b: Any, c: Any) -> Any:
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     total, total_error = _two_sum(c, product)
-    result = total + _sum_rounded_to_odd(total_error, product_error)
+    result = total + sum_rounded_to_odd(total_error, product_error)
     doubtful = ~(np.isfinite(result) & (abs(product) > 2.0**-900))
     if not np.count_nonzero(doubtful):
         return result
@@ -57,7 +57,8 @@ def _two_sum(x: Any, y: Any) -> tuple[Any, Any]:
     return total, (x - (total - y_part)) + (y - y_part)
 
 
-def _sum_rounded_to_odd(x: Any, y: Any) -> Any:
+def sum_rounded_to_odd(x: Any, y: Any) -> Any:
+    """Of f64. Rounding it on to a narrower type gives what rounding the exact sum would."""
     total, error = _two_sum(x, y)
     bits, inexact = total.view(np.int64), abs(error) > 0
     rounded_outwards = inexact & (bits ^ error.view(np.int64) < 0)

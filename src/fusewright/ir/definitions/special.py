@@ -8,10 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fusewright.frontend.stablehlo.ops.coefficients import FITS, Fit
-from fusewright.frontend.stablehlo.ops.elementwise import check_floats
-from fusewright.frontend.stablehlo.scope import Made, Scope, rule
-from fusewright.frontend.stablehlo.tree import Operation
+from fusewright.ir.definitions.coefficients import FITS, Fit
 from fusewright.ir.graph.dtypes import F32, F64, S32, unsigned
 from fusewright.ir.graph.tensors import Tensor, iota
 
@@ -19,17 +16,10 @@ _DIGAMMA_ROOT = Fraction("1.4616321449683623412626595423257213284681962040064463
 _DIRECT_TERMS = 9  # of zeta's sum, before Euler and Maclaurin's formula takes over
 
 
-def _special(name: str, operands: int) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        @rule(f"chlo.{name}", operands)
-        def write(scope: Scope, op: Operation, *given: Tensor) -> Made:
-            check_floats(*given)
-            dtype = given[0].dtype
-            return function(*(x.convert(F64 if dtype is F64 else F32) for x in given)).convert(dtype)
-
-        return function
-
-    return register
+def widened(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """One of these functions, on floats of any type."""
+    dtype = operands[0].dtype
+    return function(*(x.convert(F64 if dtype is F64 else F32) for x in operands)).convert(dtype)
 
 
 def _horner(x: Tensor, coefficients: Sequence[Tensor | float]) -> Tensor:
@@ -48,7 +38,6 @@ def _polynomial(name: str, x: Tensor) -> Tensor:
     return _horner(x - fit.centre if fit.centre else x, fit.coefficients)
 
 
-@_special("erf_inv", 1)
 def erf_inv(x: Tensor) -> Tensor:
     """erf_inv(x) / x is smooth in w = -log(1 - x^2), and in the tails nearly linear in the root of w."""
     w = -((1 - x) * (x + 1)).op("log")
@@ -60,7 +49,6 @@ def erf_inv(x: Tensor) -> Tensor:
     return abs(x).equal(1).select(math.inf, is_central.select(_polynomial("erf_inv_centre", w), tail)) * x
 
 
-@_special("erfc", 1)
 def erfc(x: Tensor) -> Tensor:
     """(1 + 2z) exp(z^2) erfc(z) stays between 1 and 1.3, and is smooth in z / (z + 3)."""
     z = abs(x).op("minimum", 28 if x.dtype is F64 else 10.5)  # where the result has reached zero
@@ -75,7 +63,6 @@ def erfc(x: Tensor) -> Tensor:
     return (x < 0).select(2 - result, result)
 
 
-@_special("bessel_i1e", 1)
 def bessel_i1e(x: Tensor) -> Tensor:
     z = abs(x)
     near = _polynomial("bessel_i1_near", z * z) * (-z).op("exponential") * x
@@ -88,7 +75,6 @@ def _sin_pi_over_pi(x: Tensor) -> Tensor:
     return _polynomial("sinc", x * x) * x
 
 
-@_special("lgamma", 1)
 def lgamma(x: Tensor) -> Tensor:
     """Stirling's series from 3 on, a polynomial times the two roots from 1, and a step up or a reflection below."""
     z = abs(x)
@@ -102,7 +88,6 @@ def lgamma(x: Tensor) -> Tensor:
     return (x < 0).select((fraction > 0).select(reflected, math.inf), positive)
 
 
-@_special("digamma", 1)
 def digamma(x: Tensor) -> Tensor:
     """In the same pieces as lgamma. Like XLA's, it is NaN at its poles."""
     z = abs(x)
@@ -142,7 +127,6 @@ def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
     return direct + scale.equal(0).select(0, rest)
 
 
-@_special("zeta", 2)
 def zeta(s: Tensor, q: Tensor) -> Tensor:
     """Hurwitz's. For a negative q, the terms below zero are the difference of two more sums over positive numbers."""
     dims = q.dims
@@ -160,7 +144,6 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
     return (s > 1).select(result, s.equal(1).select(s.like(math.inf), math.nan)).reshape(*dims)
 
 
-@_special("polygamma", 2)
 def polygamma(n: Tensor, x: Tensor) -> Tensor:
     largest = 170 if x.dtype is F64 else 34  # the last whose factorial is finite
     factorials = x.like([*(float(math.factorial(k)) for k in range(largest + 1)), math.inf])
