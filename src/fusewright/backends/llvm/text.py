@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fusewright.backends.llvm.symbols import Definition, Symbol
 from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
 from fusewright.ir.kernel.ir import Const
+
+PROMOTED = "%local"  # how the names start of the locals that should become registers
 
 
 def scalar_type(dtype: DType) -> str:
@@ -50,6 +54,20 @@ def symbol(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]", "_", name)[:80]
 
 
+class Bytes(Symbol):
+    """A constant. It is named after its contents, so a module has one of each."""
+
+    is_defined = is_interchangeable = True
+
+    def __init__(self, data: bytes) -> None:
+        self.name, self._data = f"bytes.{hashlib.sha256(data).hexdigest()[:24]}", data
+        self.declaration = f"@{self.name} = external constant i8"
+
+    def definition(self, linkage: str) -> str:
+        escaped = "".join(f"\\{byte:02X}" for byte in self._data)
+        return f'@{self.name} = {linkage}constant [{len(self._data)} x i8] c"{escaped}", align 8'
+
+
 class Scope:
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -63,6 +81,7 @@ class Body:
         self.scopes = [Scope()]
         self.block = "entry"
         self._count = 0
+        self._uses: dict[Symbol, None] = {}
 
     @property
     def depth(self) -> int:
@@ -71,6 +90,10 @@ class Body:
     def name(self, prefix: str = "%v") -> str:
         self._count += 1
         return f"{prefix}{self._count}"
+
+    def use(self, used: Symbol) -> str:
+        self._uses[used] = None
+        return f"@{used.name}"
 
     def line(self, text: str) -> None:
         self.scopes[-1].lines.append(text)
@@ -117,3 +140,7 @@ class Body:
 
     def text(self, header: str) -> str:
         return "\n".join([f"{header} {{", "entry:", *self.scopes[0].lines, "}", ""])
+
+    def finish(self, name: str, header: str) -> Definition:
+        """The header is what follows `define`."""
+        return Definition(name, header, self.scopes[0].lines, self._uses)
