@@ -22,7 +22,7 @@ from workloads import WORKLOADS, Workload
 
 import fusewright as fw
 from fusewright.backends.cpu.limits import bytes_per_second, flops_per_second
-from fusewright.backends.cpu.processors import usable_cores
+from fusewright.runtime.cores import usable_cores
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 JAX_SCRIPT = """

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from pathlib import Path
 
 from fusewright.errors import Error, Place
+from fusewright.runtime.cgroups import settings
 
 
 def check_fits(byte_count: int, what: str, place: Place | None = None) -> None:
@@ -22,22 +22,7 @@ def memory_limit() -> int:
 
 
 def cgroup_limits(root: Path) -> list[int]:
-    """The limits on this process's control group and those above it, in either version of the interface."""
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return []
-    limits = []
-    for membership in memberships:
-        _, controllers, path = membership.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # hidden from a container, or "max"
-                limits.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
-    return limits
+    return [limit for (limit,) in settings(root, "memory", ["memory.limit_in_bytes"], ["memory.max"])]
 
 
 def _spell(byte_count: int) -> str:

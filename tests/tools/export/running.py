@@ -14,7 +14,10 @@ from fusewright.runtime.arguments import array_type
 from fusewright.tools.export import export
 
 # All that an object may need from outside. In particular, nothing of a compiler's own runtime.
-ALLOWED = re.compile(r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|pthread_\w+|sched_yield|getentropy")
+ALLOWED = re.compile(
+    r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|getauxval|getentropy"
+    r"|pthread_\w+|sched_\w+|calloc|free|f(open|close|gets|scanf)|snprintf|str(sep|rchr|str)"  # for the pool
+)
 
 
 class Machine:

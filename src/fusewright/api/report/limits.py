@@ -33,7 +33,7 @@ def limits_of(device: Device, options: Options) -> Limits | None:
 
 def _of_cpu(threads: int | None) -> Limits:
     from fusewright.backends.cpu import limits
-    from fusewright.backends.cpu.processors import usable_cores
+    from fusewright.runtime.cores import usable_cores
 
     cores = min(threads or usable_cores(), usable_cores())
     return Limits(limits.bytes_per_second(cores), limits.flops_per_second(cores))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from ctypes import c_int, c_int64, c_void_p
 
-from fusewright.backends.cpu.kernels import Function, finish_function
-from fusewright.backends.llvm.text import Body
+from fusewright.backends.cpu.kernels import KernelFunction
+from fusewright.backends.llvm.builder import Function, Value, call, copy_bytes, each, fill_bytes, minimum
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.lapack import Part, Plan
 from fusewright.passes.memory.arena import one_after_another
@@ -15,43 +16,32 @@ _TASK_BYTES = 1 << 13  # of matrices, which is tens of microseconds of work
 _SMALL_BYTES = 1 << 15  # for a larger matrix, LAPACK may use threads of its own
 
 
-def write_batch(name: str, plan: Plan, buffers: Sequence[Buffer], threads: int, flush_bits: int) -> Function:
-    body, calls = Body(), max(1, plan.calls)
+def write_batch(name: str, plan: Plan, buffers: Sequence[Buffer], threads: int) -> KernelFunction:
+    calls = max(1, plan.calls)
     parts = [argument for argument in plan.arguments if isinstance(argument, Part)]
     largest = max(1, *(part.step for part in parts))
-    each = ceil_div(_TASK_BYTES, largest) if threads > 1 and largest <= _SMALL_BYTES else calls
-    tasks = ceil_div(calls, each)
+    per_task = ceil_div(_TASK_BYTES, largest) if threads > 1 and largest <= _SMALL_BYTES else calls
+    tasks = ceil_div(calls, per_task)
     workspaces = one_after_another(buffers[part.buffer] for part in parts if not part.step and tasks > 1)
 
-    def pointer(part: Part) -> str:
-        if (own := workspaces.offsets.get(buffers[part.buffer])) is not None:
-            return "ptr " + body.define(f"getelementptr i8, ptr %scratch, i64 {own}")
-        offset = body.define(f"add i64 {body.define(f'mul i64 %number, {part.step}')}, {part.offset}")
-        return "ptr " + body.define(f"getelementptr i8, ptr %p{part.buffer}, i64 {offset}")
+    def write(*params: Value) -> int:
+        *starts, routine, scratch, _, task = params
 
-    first = body.define(f"mul i64 %task, {each}") if tasks > 1 else "0"
-    end = body.define(f"call i64 @llvm.umin.i64(i64 {body.define(f'add i64 {first}, {each}')}, i64 {calls})")
-    body.jump("each" if plan.calls else "done")
-    body.label("each")
-    body.line(f"%number = phi i64 {f'[{first}, %entry], ' if plan.calls else ''}[%next, %each]")
-    for target in (*plan.copies, *plan.cleared):
-        size = buffers[target].byte_size // calls
-        if target in plan.copies:
-            both = ", ".join(pointer(Part(buffer, size)) for buffer in (target, plan.copies[target]))
-            body.line(f"call void @llvm.memcpy.p0.p0.i64({both}, i64 {size}, i1 false)")
-        else:
-            body.line(f"call void @llvm.memset.p0.i64({pointer(Part(target, size))}, i8 0, i64 {size}, i1 false)")
-    constants, pointers = "", []
-    for number, argument in enumerate(plan.arguments):
-        if isinstance(argument, Part):
-            pointers.append(pointer(argument))
-        else:
-            pointers.append(f"ptr @{name}.{number}")
-            spelt = ", ".join(f"i8 {byte}" for byte in argument)
-            constants += f"@{name}.{number} = private constant [{len(argument)} x i8] [{spelt}], align 8\n"
-    body.line(f"call void %p{len(buffers)}({', '.join(pointers)})")
-    body.line("%next = add i64 %number, 1")
-    body.line(f"br i1 {body.define(f'icmp ult i64 %next, {end}')}, label %each, label %done")
-    body.label("done")
-    text = finish_function(body, name, len(buffers) + 1, tasks, workspaces.size, flush_bits)
-    return Function(name, constants + text, tasks, workspaces.size, can_stop=False)
+        def pointer(part: Part) -> Value:
+            if (own := workspaces.offsets.get(buffers[part.buffer])) is not None:
+                return scratch + own
+            return starts[part.buffer] + (number * part.step + part.offset)
+
+        with each(minimum((task + 1) * per_task, plan.calls), start=task * per_task) as number:
+            for target in (*plan.copies, *plan.cleared):
+                size = buffers[target].byte_size // calls
+                if target in plan.copies:
+                    copy_bytes(pointer(Part(target, size)), pointer(Part(plan.copies[target], size)), size)
+                else:
+                    fill_bytes(pointer(Part(target, size)), 0, size)
+            args = [pointer(argument) if isinstance(argument, Part) else argument for argument in plan.arguments]
+            call(routine, None, [c_void_p] * len(args), args)
+        return 0
+
+    function = Function(name, write, c_int, *[c_void_p] * (len(buffers) + 3), c_int64)
+    return KernelFunction(function, len(buffers) + 1, tasks, workspaces.size)

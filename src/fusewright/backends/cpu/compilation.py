@@ -5,7 +5,6 @@ from __future__ import annotations
 from fusewright.backends.cpu.entry import ENTRY, write_module
 from fusewright.backends.cpu.machine_code import generate, translate
 from fusewright.backends.cpu.processors import Processor
-from fusewright.backends.cpu.units import split
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.passes import pipeline
@@ -31,7 +30,7 @@ class Compilation(pipeline.Compilation):
         native, program = self.native, self.program
         return Binary(
             self.module,
-            generate(split(native.text), self.processor),
+            generate(native.units(), self.processor),
             ENTRY,
             pack_constants(program, native.constants),
             native.arena_bytes,

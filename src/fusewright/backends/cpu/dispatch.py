@@ -1,22 +1,42 @@
-"""Binds a program's native entry to a built-in Python function, through the runtime that all programs share."""
+"""The built-in function through which Python calls every program.
+
+It checks the arguments, makes the results, borrows the temporaries, and runs the entry without the GIL. It writes to
+nothing that two calls share, so it needs no GIL for itself either.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import os
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cpu.extensions import load_extension
-from fusewright.backends.cpu.layout import LENT, Slot
-from fusewright.backends.cpu.pool import pool_text
+from fusewright.backends.cpu import arenas, libc, pool
+from fusewright.backends.cpu import cpython as py
+from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.runtime.cores import usable_cores
+from fusewright.backends.llvm.builder import (
+    Function,
+    Value,
+    aligned_up,
+    cast,
+    each,
+    function,
+    local,
+    otherwise,
+    ret,
+    select,
+    unless,
+    variable,
+    when,
+)
 from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
@@ -25,7 +45,44 @@ Leaf = tuple[np.dtype[Any], tuple[int, ...]]
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _METH_FASTCALL = 0x80
-_SPARE_BLOCK = 4  # in the plan
+_ARENA_ALIGNMENT = 64
+_POLL_NANOSECONDS = 50_000_000
+
+
+class _Leaf(Structure):
+    _fields_ = (
+        ("dtype", c_void_p),
+        ("rank", c_int),
+        ("dims", POINTER(c_int64)),
+        ("donor", c_int64),  # for a result: the parameter whose array it is, or -1
+    )
+
+
+class _Plan(Structure):
+    _fields_ = (
+        ("entry", Entry),
+        ("callback", c_void_p),  # the Python function that makes host calls
+        ("constants", c_void_p),
+        ("block_bytes", c_int64),  # for the table and then the arena
+        ("parameters", c_int64),
+        ("results", c_int64),
+        ("returns_tuple", c_bool),
+        ("leaves", POINTER(_Leaf)),  # the parameters, and then the results
+    )
+
+
+class _Caller(Structure):
+    _fields_ = (("callback", c_void_p), ("thread_state", c_void_p), ("last_poll", c_int64))
+
+
+class _MethodDef(Structure):
+    _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
+
+
+_Arrays = POINTER(POINTER(py.Array))
+_METHOD = _MethodDef(b"program", None, _METH_FASTCALL, None)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHOD))  # functions made from it may outlive this module
+_FOR_PYTHON: dict[Function, Callable[..., None]] = {}
 
 
 def bind(
@@ -41,50 +98,155 @@ def bind(
     owner: object,
     cache: Cache | None,
 ) -> Callable[..., Any]:
-    """The function keeps `owner`, which holds the code, alive. `dispatch.ll` says what it returns.
+    """A function that returns NotImplemented unless its arguments are exactly the parameters' arrays.
 
-    `callback` gets the number of a host call, and the address of the pointers to its buffers.
+    It keeps `owner`, which holds the code, alive. `callback` gets the number of a host call, and the address of the
+    pointers to its buffers.
     """
-    leaves = [*parameters, *results]
-    dims = np.array([size for _, shape in leaves for size in shape], np.int64)
-    words = [entry, id(callback), constants.ctypes.data, arena_bytes, 0]
-    words += [len(parameters), len(results), not returns_tuple]
-    address = dims.ctypes.data
-    for n, (dtype, shape) in enumerate(leaves):
-        words += [id(dtype), len(shape), address, _CONTIGUOUS_AND_ALIGNED, reused.get(n - len(parameters), n)]
-        address += dims.itemsize * len(shape)
-    storage = np.array(words, np.uint64)
-    plan = storage.view()
-    weakref.finalize(plan, _release, storage, (leaves, dims, constants, callback, owner)).atexit = False
     with COMPILING:
         if not _METHOD.code:
             _load_runtime(cache)
-    function: Callable[..., Any] = _new_function()(_METHOD, plan, None)
-    return function
+        _FOR_PYTHON[pool.allow_cores](usable_cores())
+    leaves = [*parameters, *results]
+    records = [
+        _Leaf(id(dtype), len(dims), (c_int64 * len(dims))(*dims), reused.get(n - len(parameters), -1))
+        for n, (dtype, dims) in enumerate(leaves)
+    ]
+    block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + _ARENA_ALIGNMENT + arena_bytes
+    counts = len(parameters), len(results), returns_tuple, (_Leaf * len(records))(*records)
+    plan = _Plan(Entry(entry), id(callback), constants.ctypes.data, block_bytes, *counts)
+    holder = np.frombuffer(plan, np.uint8)
+    weakref.finalize(holder, _release, block_bytes, (leaves, constants, callback, owner)).atexit = False
+    bound: Callable[..., Any] = _new_function()(_METHOD, holder, None)
+    return bound
 
 
-def _release(storage: np.ndarray[Any, Any], kept_alive: object) -> None:
-    ctypes.CDLL(None).free(ctypes.c_void_p(int(storage[_SPARE_BLOCK])))
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-_METHOD = _MethodDef(b"program", None, _METH_FASTCALL, None)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHOD))  # functions made from it may outlive this module
+def _release(block_bytes: int, kept_alive: object) -> None:
+    """The large block may have been this program's alone."""
+    if block_bytes > arenas.SMALL_BYTES:
+        _FOR_PYTHON[arenas.free_large_block]()
 
 
 @functools.cache
 def _new_function() -> Any:
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER(_MethodDef), ctypes.py_object, c_void_p)
     return signature(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def _load_runtime(cache: Cache | None) -> None:
-    text = pool_text(find_processor(Options()).isa) + Path(__file__).with_name("dispatch.ll").read_text()
-    constants = {"LENT": LENT, "CLOCK": time.CLOCK_MONOTONIC} | {slot.name: int(slot) for slot in Slot}
-    library = load_extension(text, constants, ["dispatch", "set_up", "reset_pool"], cache)
-    ctypes.CFUNCTYPE(None)(library.address("set_up"))()
-    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("reset_pool")))
-    _METHOD.code = library.address("dispatch")
+    called = pool.allow_cores, pool.reset_pool, arenas.free_large_block
+    library = load_native([dispatch, *called], cache, [pool.pause_for(find_processor(Options()).isa)])
+    _FOR_PYTHON.update({each: CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in called})
+    os.register_at_fork(after_in_child=_FOR_PYTHON[pool.reset_pool])
+    _METHOD.code = library.address(dispatch.name)
+
+
+@function(c_void_p, POINTER(py.Array), _Arrays, c_ssize_t)
+def dispatch(holder: Value, args: Value, count: Value) -> Value:
+    plan = cast(holder.data, POINTER(_Plan))
+    with unless(_all_fit(plan, args, count)):
+        py.Py_IncRef(py.Py_NotImplemented)
+        ret(py.Py_NotImplemented)
+    with unless(block := arenas.borrow(plan.block_bytes)):
+        ret(py.PyErr_NoMemory())
+    table = cast(block.memory, POINTER(Table))
+    with each(count) as n:
+        table.buffers[n] = args[n].data
+    with unless(returned := _make_results(plan, args, table.buffers + count)):
+        arenas.give_back(block)
+        ret(None)
+    status = _run(plan, table)
+    with when(status == LENT):
+        py.Py_IncRef(holder)
+        with each(count) as n:
+            py.Py_IncRef(args[n])
+        ret(None)
+    arenas.give_back(block)
+    with when(status):
+        py.Py_DecRef(returned)
+        ret(None)
+    return returned
+
+
+@function(c_bool, POINTER(_Plan), _Arrays, c_ssize_t)
+def _all_fit(plan: Value, args: Value, count: Value) -> bool:
+    def require(condition: Value) -> None:
+        with unless(condition):
+            ret(False)
+
+    require(count == plan.parameters)
+    with each(count) as n:
+        array, leaf = args[n], plan.leaves[n]
+        require(array.type == py.PyArray_Type)
+        require((array.dtype == leaf.dtype) & (array.rank == leaf.rank))
+        require(array.flags & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED)
+        with each(leaf.rank) as axis:
+            require(array.dims[axis] == leaf.dims[axis])
+    return True
+
+
+@function(c_void_p, POINTER(_Plan), _Arrays, POINTER(c_void_p))
+def _make_results(plan: Value, args: Value, pointers: Value) -> Value:
+    """Returns a tuple or the one array; or null, with an exception."""
+    results = variable(c_void_p, None)
+    with when(plan.returns_tuple):
+        results.value = py.PyTuple_New(plan.results)
+        with unless(results.value):
+            ret(None)
+    with each(plan.results) as n:
+        leaf, array = plan.leaves[plan.parameters + n], variable(POINTER(py.Array), None)
+        with when(leaf.donor >= 0):
+            array.value = args[leaf.donor]
+            py.Py_IncRef(array.value)
+        with otherwise():
+            py.Py_IncRef(leaf.dtype)
+            array.value = py.PyArray_NewFromDescr(py.PyArray_Type, leaf.dtype, leaf.rank, leaf.dims, None, None, 0, None)
+        with unless(array.value):
+            py.Py_DecRef(results.value)
+            ret(None)
+        pointers[n] = array.value.data
+        with unless(plan.returns_tuple):
+            ret(array.value)
+        py.PyTuple_SetItem(results.value, n, array.value)
+    return results.value
+
+
+def _run(plan: Value, table: Value) -> Value:
+    caller = local(_Caller)
+    table.share, table.poll, table.call_host = pool.share, _poll, _call_host
+    table.arena = aligned_up(table.buffers + plan.parameters + plan.results, _ARENA_ALIGNMENT)
+    table.constants, table.caller = plan.constants, caller
+    caller.callback, caller.last_poll, caller.thread_state = plan.callback, 0, py.PyEval_SaveThread()
+    status = plan.entry(table)
+    py.PyEval_RestoreThread(caller.thread_state)
+    return status
+
+
+@function(c_int, POINTER(Table), c_int64, c_void_p)
+def _call_host(table: Value, number: Value, pointers: Value) -> Value:
+    """Returns -1 if Python raised.
+
+    A ctypes callback would not do: it swallows what is raised as its function begins, which is where a Ctrl-C that
+    came during native code is raised.
+    """
+    caller = cast(table.caller, POINTER(_Caller))
+    py.PyEval_RestoreThread(caller.thread_state)
+    returned = py.PyObject_CallFunction(caller.callback, b"LK", number, pointers)
+    py.Py_DecRef(returned)
+    py.PyEval_SaveThread()
+    return select(returned, 0, -1)
+
+
+@function(c_int, POINTER(Table))
+def _poll(table: Value) -> Value:
+    """Lets Python handle its signals, and returns -1 if a handler raised. Taking the GIL can be slow, so it is rare."""
+    caller, now = cast(table.caller, POINTER(_Caller)), libc.nanoseconds()
+    with when(now - (last := caller.last_poll) <= _POLL_NANOSECONDS):
+        ret(0)
+    caller.last_poll = now
+    with unless(last):
+        ret(0)
+    py.PyEval_RestoreThread(caller.thread_state)
+    status = py.PyErr_CheckSignals()
+    py.PyEval_SaveThread()
+    return status

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.errors import Error
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
@@ -19,6 +20,20 @@ from fusewright.runtime.cache import Cache
 _FIELDS_AFTER_HEADER = {"TYPE": -8, "DATA": 0, "RANK": 8, "DIMS": 16, "DTYPE": 40, "FLAGS": 48}
 _ARRAY_FIELDS = {name: object.__basicsize__ + offset for name, offset in _FIELDS_AFTER_HEADER.items()}
 _NUMPY_FUNCTIONS = {"PyArray_NewCopy": 85, "PyArray_NewFromDescr": 94}  # their places in NumPy's table
+
+
+def load_native(exports: Collection[Symbol], cache: Cache | None, hidden: Collection[Symbol] = ()) -> Library:
+    """These functions and all that they use. The code is never freed."""
+    processor, text = find_processor(Options()), module_text(exports, hidden)
+    key = f"{describe(processor)}\n{text}"
+    if not (code := bytes((cache and cache.read(key)) or b"")):
+        code = generate([text], processor)
+        if cache:
+            cache.write(key, code)
+    imports = {name: symbol.address for name, symbol in reachable(exports).items() if symbol.address}
+    library = Library(code, [symbol.name for symbol in exports], imports)
+    library.keep_forever()
+    return library
 
 
 def load_extension(

@@ -2,8 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from ctypes import POINTER, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 
+from fusewright.backends.cpu.float_mode import set_mode
+from fusewright.backends.cpu.layout import Table, Tasks
+from fusewright.backends.llvm.builder import (
+    External,
+    Function,
+    Operand,
+    Value,
+    at,
+    atomic_add,
+    call,
+    leave,
+    loop,
+    ret,
+    when,
+    writing,
+)
+from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter, stack_array
 from fusewright.backends.llvm.text import Body
 from fusewright.ir.kernel import ir
@@ -16,22 +35,38 @@ _STACK_BYTES = 32768
 _WORK_BETWEEN_POLLS = 1 << 22
 
 
+poll = External("run.poll", c_int, POINTER(Table))
+
+
 @dataclass(frozen=True)
-class Function:
-    """`i32 name(params..., scratch, table, task)`, which returns nonzero if it was interrupted.
+class KernelFunction:
+    """`i32 symbol(params..., scratch, table, task)`, which returns nonzero if it was interrupted."""
 
-    With several tasks there is also `name.share(frame, thread)`, which takes tasks until none is left. The frame
-    holds the count of those taken, the scratch of all threads, and the params.
-    """
-
-    name: str
-    text: str
+    symbol: Symbol
+    params: int
     tasks: int
     scratch_bytes: int  # for each thread
-    can_stop: bool
+    can_stop: bool = False
+
+    def __call__(self, args: Sequence[Operand], scratch: Operand, table: Operand, task: Operand) -> Value:
+        return call(self.symbol, c_int, [c_void_p] * (self.params + 2) + [c_int64], [*args, scratch, table, task])
+
+    def shared(self, flush_bits: int) -> Function:
+        """The work of one thread, which takes tasks until none is left."""
+
+        def write(tasks: Value, thread: Value) -> None:
+            mode, args = set_mode(flush_bits), [tasks.params[n] for n in range(self.params)]
+            scratch = tasks.scratch + thread * self.scratch_bytes
+            with loop():
+                with when((task := atomic_add(at(tasks).taken, 1, "monotonic")) >= self.tasks):
+                    leave()
+                self(args, scratch, None, task)
+            set_mode(mode)
+
+        return Function(f"{self.symbol.name}.share", write, None, POINTER(Tasks), c_int64)
 
 
-def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, flush_bits: int) -> Function:
+def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths) -> KernelFunction:
     body = Body()
     pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
     done = effects(kernel.body)
@@ -53,24 +88,15 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, flush_bits
     StatementWriter(body, pointers, slow_paths, bool(flush_bits), polls.write).write(kernel.body)
     last = kernel.body[-1] if kernel.body else None
     tasks = last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
-    text = finish_function(body, name, len(kernel.params), tasks, scratch.size, flush_bits)
-    return Function(name, text, tasks, scratch.size, polls.countdown is not None)
-
-
-def finish_function(body: Body, name: str, count: int, tasks: int, scratch_bytes: int, flush_bits: int) -> str:
-    """The text of a `Function` whose parameters are `%p0` and so on."""
     body.line("ret i32 0")
-    params = "".join(f"ptr noalias %p{n}, " for n in range(count))
-    text = body.text(f"define internal i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
-    return text + _share(name, count, tasks, scratch_bytes, flush_bits) if tasks > 1 else text
+    params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
+    symbol = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
+    return KernelFunction(symbol, len(kernel.params), tasks, scratch.size, polls.countdown is not None)
 
 
-def stop_unless_zero(body: Body, status: str) -> None:
-    stop, go_on = body.name("stop"), body.name("go")
-    body.line(f"br i1 {body.define(f'icmp eq i32 {status}, 0')}, label %{go_on}, label %{stop}")
-    body.label(stop)
-    body.line(f"ret i32 {status}")
-    body.label(go_on)
+def stop_unless_zero(status: Value) -> None:
+    with when(status):
+        ret(status)
 
 
 class _Polls:
@@ -87,28 +113,9 @@ class _Polls:
             body.scopes[0].lines[:0] = [f"{self.countdown} = alloca i64", self._rewind()]
         left = body.define(f"sub i64 {body.define(f'load i64, ptr {self.countdown}')}, {work(loop.body) + 1}")
         body.line(f"store i64 {left}, ptr {self.countdown}")
-        with body.when(body.define(f"icmp slt i64 {left}, 0"), is_rare=True):
+        with body.when(body.define(f"icmp slt i64 {left}, 0"), is_rare=True), writing(body, c_int):
             body.line(self._rewind())
-            stop_unless_zero(body, body.define("call i32 @run.poll(ptr %table)"))
+            stop_unless_zero(poll(Value(c_void_p, "%table")))
 
     def _rewind(self) -> str:
         return f"store i64 {_WORK_BETWEEN_POLLS}, ptr {self.countdown}"
-
-
-def _share(name: str, count: int, tasks: int, scratch_bytes: int, flush_bits: int) -> str:
-    body = Body()
-    mode = body.define(f"call i64 @mode.set(i64 {flush_bits})")
-    slots = [body.define(f"getelementptr ptr, ptr %frame, i64 {n + 1}") for n in range(count + 1)]
-    scratch, *params = (body.define(f"load ptr, ptr {slot}") for slot in slots)
-    own = body.define(f"getelementptr [{scratch_bytes} x i8], ptr {scratch}, i64 %thread")
-    body.jump("take")
-    body.label("take")
-    task = body.define("atomicrmw add ptr %frame, i64 1 monotonic")
-    body.line(f"br i1 {body.define(f'icmp ult i64 {task}, {tasks}')}, label %run, label %done")
-    body.label("run")
-    body.define(f"call i32 @{name}({''.join(f'ptr {param}, ' for param in params)}ptr {own}, ptr null, i64 {task})")
-    body.jump("take")
-    body.label("done")
-    body.define(f"call i64 @mode.set(i64 {mode})")
-    body.line("ret void")
-    return body.text(f"define internal void @{name}.share(ptr %frame, i64 %thread) #0")

@@ -1,26 +1,44 @@
-"""What a program's native entry is given: a table of pointers. Code holds no address of its own."""
+"""What a program's native entry is given. Code holds no address of its own."""
 
 from __future__ import annotations
 
-import enum
+from ctypes import CFUNCTYPE, POINTER, Structure, c_int, c_int64, c_void_p
 
 # A symbol that the loader supplies: for each host call its native function, or null if Python is to be called.
-# For an exchange it is the record that `exchanges.ll` describes.
+# For an exchange it is an `ExchangeHeader`.
 NATIVE_FUNCTIONS = "fusewright_native_functions"
 # The status of a run that stopped while MPI had its buffers, which may therefore never be freed or used again.
 LENT = -2
 
+# Each of these returns a status, which is nonzero if the run is to stop. The first parameter is the table.
+Entry = CFUNCTYPE(c_int, c_void_p)
+Poll = CFUNCTYPE(c_int, c_void_p)
+CallHost = CFUNCTYPE(c_int, c_void_p, c_int64, c_void_p)  # the call's number, and the pointers to its buffers
 
-class Slot(enum.IntEnum):
-    """The table's first entries. The parameters follow, and then the results. `dispatch.ll` fills it in."""
+Work = CFUNCTYPE(None, c_void_p, c_int64)  # an argument, and the thread's number
+Share = CFUNCTYPE(None, Work, c_void_p, c_int64)  # does the work on up to so many threads, and always on number 0
 
-    SHARE = 0  # void(function, argument, count): calls function(argument, n) on up to `count` threads, always for n = 0
-    POLL = 1  # i32(table): nonzero if the run is to stop
-    CALL_HOST = 2  # i32(number, pointers): nonzero if the run is to stop
-    ARENA = 3
-    CONSTANTS = 4
-    CALLER_MODE = 5  # the caller's flush bits, which the entry notes here
-    THREAD_STATE = 6  # these three are the dispatcher's own
-    LAST_POLL = 7
-    CALLBACK = 8
-    BUFFERS = 9
+
+class Table(Structure):
+    _fields_ = (
+        ("share", Share),
+        ("poll", Poll),
+        ("call_host", CallHost),
+        ("arena", c_void_p),
+        ("constants", c_void_p),
+        ("caller_mode", c_int64),  # the caller's flush bits, which the entry notes here
+        ("caller", c_void_p),  # whatever `poll` and `call_host` need
+        ("buffers", c_void_p * 0),  # the parameters, and then the results
+    )
+
+
+class Tasks(Structure):
+    """What the threads that share a kernel are given."""
+
+    _fields_ = (("taken", c_int64), ("scratch", c_void_p), ("params", c_void_p * 0))
+
+
+class ExchangeHeader(Structure):
+    """`run` takes this record, the operand, the result, and what it needs to call Python while it waits."""
+
+    _fields_ = (("run", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, CallHost, POINTER(Table), c_int64)),)

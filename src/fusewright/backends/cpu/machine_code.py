@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import llvmlite
 import llvmlite.binding as llvm
 
-from fusewright.backends.cpu.processors import Processor, usable_cores
+from fusewright.backends.cpu.processors import Processor
+from fusewright.runtime.cores import usable_cores
 from fusewright.backends.llvm.compiler import object_files, optimised
 
 _LENGTH_BYTES = 8

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import llvmlite.binding as llvm
 
 from fusewright.errors import Error, suggestion
 from fusewright.ir.targets import CpuTarget
+from fusewright.runtime.cores import usable_cores
 from fusewright.options import Options
 
 
@@ -58,7 +58,7 @@ _FAMILIES = (
     ),
 )
 ARCHS = {name: family for family in _FAMILIES for name in family.names.split()}
-_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
+BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(?:(?:-(?!linux)\w*)?-linux(?:-(gnu|musl))?)?")
 
 
@@ -97,7 +97,7 @@ def find_deployment(arch: str | None, triple: str | None, threads: int) -> Proce
         return find_processor(Options(threads=threads))
     isa, libc = _read_triple(triple) if triple is not None else (host.isa, "gnu")
     if arch is None or arch == "generic":
-        arch, family = _BASELINES[isa], next(family for family in reversed(_FAMILIES) if family.isa == isa)
+        arch, family = BASELINES[isa], next(family for family in reversed(_FAMILIES) if family.isa == isa)
     else:
         family = _family(arch)
     if triple is not None and family.isa != isa:
@@ -120,10 +120,6 @@ def _family(arch: str) -> _Family:
         hint = suggestion(arch, ARCHS) or f"; the known ones are {', '.join(ARCHS)}"
         raise Error(f"unknown arch {arch!r}{hint}")
     return ARCHS[arch]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from fusewright.backends.cuda.statements import GpuWriter
 from fusewright.backends.gpu.script import Launch
 from fusewright.backends.llvm.compiler import optimised
 from fusewright.backends.llvm.statements import SlowPaths, stack_array
+from fusewright.backends.llvm.symbols import module_text
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.errors import Error
 from fusewright.ir.kernel import ir
@@ -36,7 +37,8 @@ class KernelModule:
                 self.entries[step.kernel] = self._write(step)
         flush = ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"' if options.ftz else ""
         attributes = f"attributes #0 = {{ nounwind{flush} }}"
-        self._text = "\n".join([*self._definitions, *self._slow_paths.functions, attributes, ""])
+        slow_paths = module_text((), self._slow_paths.functions.values())
+        self._text = "\n".join([*self._definitions, slow_paths, attributes, ""])
 
     def translate(self, arch: str, into: str) -> str:
         """As "ptx", or as the "llvm" that the code generator leaves, which is where loads and stores become vectors."""
@@ -77,8 +79,8 @@ class KernelModule:
             f"ptr {written if buffer in writes else 'noalias readonly '}align {VECTOR_BYTES} {pointers[buffer]}"
             for buffer in kernel.params
         )
-        header = f'define ptx_kernel void @{entry.kernel}({params}) #0 "nvvm.reqntid"="{entry.threads}"'
-        self._definitions.append(body.text(header))
+        header = f'ptx_kernel void @{entry.kernel}({params}) #0 "nvvm.reqntid"="{entry.threads}"'
+        self._definitions.append(body.finish(entry.kernel, header).definition(""))
         return entry
 
     def _shared(self, buffer: ir.Buffer) -> str:

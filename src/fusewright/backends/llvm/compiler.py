@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-_LOCAL = re.compile(r"alloca \[\d+ x (?!ptr)")
+from fusewright.backends.llvm.text import PROMOTED
+
 COMPILING = threading.RLock()  # target machines are shared
 
 # A fork while another thread holds a lock would leave the child one that nobody releases. Any thread takes
@@ -43,13 +43,32 @@ def optimised(text: str, triple: str, processor: str, features: str) -> Iterator
         machine = _target_machine(triple, processor, features, 0)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
-        if _LOCAL.search(text):  # llvmlite leaks a little with every pass builder
+        if PROMOTED in text:  # llvmlite leaks a little with every pass builder
             with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
                 passes = llvm.create_new_module_pass_manager()
                 passes.add_sroa_pass()
                 passes.run(module, builder)
                 passes.close()
         yield module, machine
+
+
+def features_of(triple: str, processor: str, features: str, candidates: Sequence[str]) -> list[str]:
+    """The candidates that code for this processor may use.
+
+    llvmlite cannot list them. But LLVM inlines a function that asks for a feature only into one that has it.
+    """
+    lines = []
+    for n, feature in enumerate(candidates):
+        asking = ",".join(filter(None, [features, f"+{feature}"]))
+        lines += [f'define internal void @ask.{n}() "target-features"="{asking}" {{', "call void @act()", "ret void }"]
+        lines += [f"define void @call.{n}() {{", f"call void @ask.{n}()", "ret void }"]
+    with (
+        optimised("\n".join([*lines, "declare void @act()"]), triple, processor, features) as (module, machine),
+        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)) as builder,
+    ):
+        builder.getModulePassManager().run(module, builder)
+        left = {function.name for function in module.functions}
+    return [feature for n, feature in enumerate(candidates) if f"ask.{n}" not in left]
 
 
 def object_files(texts: Sequence[str], triple: str, processor: str, features: str, threads: int) -> list[bytes]:

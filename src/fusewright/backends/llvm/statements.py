@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
-from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
+from fusewright.backends.llvm.symbols import Definition
+from fusewright.backends.llvm.text import PROMOTED, Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.analysis import effects, is_pure
@@ -18,19 +19,18 @@ class SlowPaths:
 
     def __init__(self, ftz: bool) -> None:
         self._ftz = ftz
-        self.functions: list[str] = []
-        self._names: dict[tuple[Block, int], str] = {}
+        self.functions: dict[tuple[Block, int], Definition] = {}
 
-    def name(self, opcode: str, block: Block, lanes: int) -> str:
-        if (block, lanes) not in self._names:
-            name = self._names[block, lanes] = f"@rare.{opcode}.{len(self._names)}"
+    def function(self, opcode: str, block: Block, lanes: int) -> Definition:
+        if (block, lanes) not in self.functions:
             body = Body()
             result = self._by_lane(body, opcode, block, lanes) if lanes else self._scalar(body, block)
             made = vector_type(scalar_type(block.results[0].dtype), lanes)
             params = ", ".join(f"{vector_type(scalar_type(p.dtype), lanes)} %a{n}" for n, p in enumerate(block.params))
             body.line(f"ret {made} {result}")
-            self.functions.append(body.text(f"define internal {made} {name}({params}) cold noinline #0"))
-        return self._names[block, lanes]
+            name = f"rare.{opcode}.{len(self.functions)}"
+            self.functions[block, lanes] = body.finish(name, f"{made} @{name}({params}) cold noinline #0")
+        return self.functions[block, lanes]
 
     def _scalar(self, body: Body, block: Block) -> str:
         done = effects(block.body)
@@ -48,9 +48,8 @@ class SlowPaths:
         args = [body.define(f"extractelement {vector_type(t, lanes)} %a{n}, i32 %n") for n, t in enumerate(types)]
         body.line(f"br i1 {args[0]}, label %call, label %step")
         body.label("call")
-        value = body.define(
-            f"call {element} {self.name(opcode, block, 0)}({', '.join(map('{} {}'.format, types, args))})"
-        )
+        scalar = body.use(self.function(opcode, block, 0))
+        value = body.define(f"call {element} {scalar}({', '.join(map('{} {}'.format, types, args))})")
         body.line(f"%with = insertelement {made} %before, {element} {value}, i32 %n")
         body.jump("step")
         body.label("step")
@@ -63,7 +62,9 @@ class SlowPaths:
 
 def stack_array(body: Body, buffer: Buffer) -> str:
     align = min(64, max(buffer.dtype.itemsize, 1 << (buffer.byte_size - 1).bit_length()))
-    return body.define(f"alloca [{buffer.size} x {memory_type(buffer.dtype)}], align {align}", 0)
+    name = body.name(PROMOTED)
+    body.scopes[0].lines.append(f"{name} = alloca [{buffer.size} x {memory_type(buffer.dtype)}], align {align}")
+    return name
 
 
 class StatementWriter:
@@ -177,7 +178,7 @@ class StatementWriter:
             typed = ", ".join(
                 f"{vector_type(scalar_type(arg.dtype), lanes)} {text}" for arg, text in zip(op.args, args)
             )
-            value = body.define(f"call {made} {self._slow_paths.name(op.opcode, block, lanes)}({typed})")
+            value = body.define(f"call {made} {body.use(self._slow_paths.function(op.opcode, block, lanes))}({typed})")
             called_in = body.block
         return Operand(
             body.define(f"phi {made} [{args[1]}, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth

@@ -138,9 +138,6 @@ class Body:
             self.jump(after)
             self.label(after)
 
-    def text(self, header: str) -> str:
-        return "\n".join([f"{header} {{", "entry:", *self.scopes[0].lines, "}", ""])
-
     def finish(self, name: str, header: str) -> Definition:
         """The header is what follows `define`."""
         return Definition(name, header, self.scopes[0].lines, self._uses)

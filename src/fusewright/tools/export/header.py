@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from fusewright.backends.cpu.processors import Processor
 from fusewright.ir.graph.dtypes import F32, F64, PRED, TOKEN, DType
 from fusewright.options import Options
-from fusewright.tools.export.interface import Array, Interface
+from fusewright.tools.export.interface import Array, Interface, Status
 
 _HEADER = """\
 /* Written by `fusewright export`, for {triple} and the processor {arch}.
@@ -28,7 +28,8 @@ _HEADER = """\
 extern "C" {{
 #endif
 
-/* Runs the program and returns 0; or, if one of these three that it needs is null, does nothing and returns 1.
+/* Runs the program and returns 0. It does nothing and returns {null_pointer} if one of these three that it needs is null, or
+ * {wrong_processor} if the processor lacks instructions that {arch} has.
  *
  * args     a pointer to each argument, none of which is written
  * results  a pointer to room for each result, which overlaps no other array
@@ -50,6 +51,8 @@ def write_header(interface: Interface, options: Options, processor: Processor) -
     return _HEADER.format(
         name=interface.name,
         function=interface.function,
+        null_pointer=Status.NULL_POINTER.value,
+        wrong_processor=Status.WRONG_PROCESSOR.value,
         triple=processor.triple,
         arch=processor.name,
         threads="only its caller's thread" if threads == 1 else f"up to {threads} threads",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,13 @@ from typing import NamedTuple
 from fusewright.errors import Error
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.shapes import Shape
+
+
+class Status(enum.IntEnum):
+    """What a call returns if it does nothing."""
+
+    NULL_POINTER = 1
+    WRONG_PROCESSOR = 2
 
 
 class Array(NamedTuple):

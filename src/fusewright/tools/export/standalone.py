@@ -1,41 +1,76 @@
-"""The object file of an exported program: its code, its constants, the pool, and the one function that is visible."""
+"""The object file of an exported program: its code, its constants, the pool, and the one function that is visible.
+
+Only the kernels are compiled for the chosen processor. All that runs before it has been checked, or as the library is
+loaded and unloaded, runs on any.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
-import re
+from ctypes import POINTER, c_int, c_void_p
 
+from fusewright.backends.cpu import pool
 from fusewright.backends.cpu.compilation import Compilation
-from fusewright.backends.cpu.entry import ENTRY
-from fusewright.backends.cpu.layout import Slot
-from fusewright.backends.cpu.pool import pool_text
+from fusewright.backends.cpu.layout import Table
+from fusewright.backends.cpu.processors import BASELINES
+from fusewright.backends.llvm.builder import (
+    External,
+    Function,
+    Global,
+    Imported,
+    Value,
+    aligned_up,
+    atomic_load,
+    atomic_store,
+    cast,
+    copy_bytes,
+    function,
+    ret,
+    unless,
+    when,
+)
 from fusewright.backends.llvm.compiler import object_files
-from fusewright.backends.llvm.text import Body
+from fusewright.backends.llvm.symbols import Symbol, module_text
 from fusewright.passes.memory.arena import ALIGNMENT, aligned, pack_constants
+from fusewright.tools.export.cores import usable_cores
+from fusewright.tools.export.features import processor_check
+from fusewright.tools.export.interface import Status
 
-_POINTER_BYTES = 8
-_VISIBLE = re.compile(r"^define (?!internal )", re.MULTILINE)
+_POINTER_BYTES = ctypes.sizeof(c_void_p)
 
-_NEVER_STOP = """
-define internal i32 @never.stop(ptr %table) #0 {
-  ret i32 0
-}
-"""
+_is_checked = Global("is_checked", c_int)  # asking the processor takes microseconds in a virtual machine
+_never_stop = Function("never_stop", lambda table: 0, c_int, c_void_p)
+
+
+@function(None)
+def _start_pool() -> None:
+    pool.allow_cores(usable_cores())
+    External("pthread_atfork", c_int, c_void_p, c_void_p, c_void_p)(None, None, pool.reset_pool)
+
+
 # The priority puts these before the constructors of the user's own objects, and after their destructors. From
 # `llvm.global_ctors`, llvmlite would make the older `.ctors` section, which some linkers ignore.
-_POOL_LIFETIME = """
-declare i32 @pthread_atfork(ptr, ptr, ptr)
-
-define internal void @start_pool() {
-  call void @reset_pool()
-  call i32 @pthread_atfork(ptr null, ptr null, ptr @reset_pool)
-  ret void
-}
-
-@on.load = internal global ptr @start_pool, section ".init_array.00101", align 8
-@on.unload = internal global ptr @stop_pool, section ".fini_array.00101", align 8
+_POOL_LIFETIME = f"""
+@on.load = internal global ptr @{_start_pool.name}, section ".init_array.00101", align 8
+@on.unload = internal global ptr @{pool.stop_pool.name}, section ".fini_array.00101", align 8
 @llvm.used = appending global [2 x ptr] [ptr @on.load, ptr @on.unload], section "llvm.metadata"
 """
+
+
+class _Constants(Imported):
+    """LLVM is slow to read large constants, so it gets a mark and then zeros, and they are put in afterwards."""
+
+    is_defined = True
+
+    def __init__(self, size: int, mark: str) -> None:
+        super().__init__("constants", None)
+        self._size, self._mark = size, mark
+
+    def definition(self, linkage: str) -> str:
+        marked, rest = f"[{len(self._mark)} x i8]", f"[{max(self._size - len(self._mark), 0)} x i8]"
+        contents = f'{{{marked} c"{self._mark}", {rest} zeroinitializer}}'
+        return f"@{self.name} = {linkage}constant {{{marked}, {rest}}} {contents}, align {ALIGNMENT}"
 
 
 def scratch_bytes(compilation: Compilation) -> int:
@@ -43,56 +78,47 @@ def scratch_bytes(compilation: Compilation) -> int:
     return ALIGNMENT + _table_bytes(compilation) + aligned(compilation.arena_bytes)
 
 
-def object_file(compilation: Compilation, function: str) -> bytes:
-    """It is generated as one unit, since joining several would take a linker.
-
-    LLVM is slow to read large constants, so it gets a mark and then zeros, and the constants are put in afterwards.
-    """
-    processor, text = compilation.processor, _code(compilation, function)
-    constants = pack_constants(compilation.program, compilation.native.constants)
-    mark = hashlib.sha512(text.encode()).hexdigest()[:ALIGNMENT]  # which the code cannot happen to contain
-    marked, rest = f"[{len(mark)} x i8]", f"[{max(constants.size - len(mark), 0)} x i8]"
-    text += f'@constants = internal constant {{{marked}, {rest}}} {{{marked} c"{mark}", {rest} zeroinitializer}}'
-    (code,) = object_files([f"{text}, align {ALIGNMENT}"], processor.triple, processor.name, processor.features, 1)
+def object_file(compilation: Compilation, name: str) -> bytes:
+    """It is generated as one unit, since joining several would take a linker."""
+    processor, native = compilation.processor, compilation.native
+    constants = pack_constants(compilation.program, native.constants)
+    mark = hashlib.sha512(native.text.encode()).hexdigest()[:ALIGNMENT]  # which the code cannot happen to contain
+    hidden: list[Symbol] = [*native.support, placeholder := _Constants(constants.size, mark)]
+    parts = [f'source_filename = "{name}"']
+    parts.append(native.attribute_group(f'"target-cpu"="{processor.name}" "target-features"="{processor.features}"'))
+    if processor.target.threads > 1:
+        hidden += [_start_pool, pool.stop_pool, pool.pause_for(processor.isa)]
+        parts.append(_POOL_LIFETIME)
+    text = "\n".join([*parts, module_text([_run(compilation, name, placeholder)], hidden)])
+    (code,) = object_files([text], processor.triple, BASELINES[processor.isa], "", 1)
     start, view = code.index(mark.encode()), memoryview(code)
     return b"".join([view[:start], constants.data, view[start + constants.size :]])
 
 
-def _code(compilation: Compilation, function: str) -> str:
-    processor = compilation.processor
-    hidden, entries = [compilation.native.text, _NEVER_STOP], {Slot.POLL: "@never.stop", Slot.CONSTANTS: "@constants"}
-    if processor.target.threads > 1:
-        hidden += [pool_text(processor.isa), _POOL_LIFETIME]
-        entries[Slot.SHARE] = "@share"
-    code = _VISIBLE.sub("define internal ", "\n".join(hidden))
-    return "\n".join([f'source_filename = "{function}"', code, _run(compilation, function, entries)])
-
-
 def _table_bytes(compilation: Compilation) -> int:
     program = compilation.program
-    return aligned(_POINTER_BYTES * (Slot.BUFFERS + len(program.parameters) + len(program.results)))
+    return aligned(ctypes.sizeof(Table) + _POINTER_BYTES * (len(program.parameters) + len(program.results)))
 
 
-def _run(compilation: Compilation, function: str, entries: dict[Slot, str]) -> str:
-    body, program = Body(), compilation.program
-    lists = {"%args": len(program.parameters), "%results": len(program.results)}
-    missing = "false"
-    for pointer in ("%scratch", *filter(lists.get, lists)):
-        missing = body.define(f"or i1 {missing}, {body.define(f'icmp eq ptr {pointer}, null')}")
-    body.line(f"br i1 {missing}, label %refuse, label %run")
-    body.label("refuse")
-    body.line("ret i32 1")
+def _run(compilation: Compilation, name: str, constants: Symbol) -> Function:
+    arg_count, result_count = len(compilation.program.parameters), len(compilation.program.results)
 
-    body.label("run")
-    beyond = body.define(f"getelementptr i8, ptr %scratch, i64 {ALIGNMENT - 1}")
-    table = body.define(f"call ptr @llvm.ptrmask.p0.i64(ptr {beyond}, i64 {-ALIGNMENT})")
-    arena = body.define(f"getelementptr i8, ptr {table}, i64 {_table_bytes(compilation)}")
-    for slot, pointer in {**entries, Slot.ARENA: arena}.items():
-        body.line(f"store ptr {pointer}, ptr {body.define(f'getelementptr ptr, ptr {table}, i64 {slot.value}')}")
-    first = Slot.BUFFERS.value
-    for pointer, count in lists.items():
-        slots = body.define(f"getelementptr ptr, ptr {table}, i64 {first}")
-        body.line(f"call void @llvm.memcpy.p0.p0.i64(ptr {slots}, ptr {pointer}, i64 {_POINTER_BYTES * count}, i1 0)")
-        first += count
-    body.line(f"ret i32 {body.define(f'call i32 @{ENTRY}(ptr {table})')}")
-    return body.text(f"define i32 @{function}(ptr %args, ptr %results, ptr %scratch) #0")
+    def write(args: Value, results: Value, scratch: Value) -> Value:
+        for pointer in [scratch, *[args] * bool(arg_count), *[results] * bool(result_count)]:
+            with unless(pointer):
+                ret(Status.NULL_POINTER)
+        with when(atomic_load(_is_checked(), "monotonic") == 0):
+            with unless(processor_check(compilation.processor)()):
+                ret(Status.WRONG_PROCESSOR)
+            atomic_store(_is_checked(), 1, "monotonic")
+        start = aligned_up(scratch, ALIGNMENT)
+        table = cast(start, POINTER(Table))
+        table.poll, table.arena = _never_stop, start + _table_bytes(compilation)
+        table.constants = constants
+        if compilation.processor.target.threads > 1:
+            table.share = pool.share
+        copy_bytes(table.buffers, args, _POINTER_BYTES * arg_count)
+        copy_bytes(table.buffers + arg_count, results, _POINTER_BYTES * result_count)
+        return compilation.native.entry(table)
+
+    return Function(name, write, c_int, c_void_p, c_void_p, c_void_p)

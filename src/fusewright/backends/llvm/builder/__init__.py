@@ -11,8 +11,8 @@ The Python function runs once, and what it does to `Value`s is written down as L
 choose and repeat what is written, and a plain Python function is inlined.
 """
 
-from fusewright.backends.llvm.builder.control import again, each, leave, loop, otherwise, ret, switch, when
-from fusewright.backends.llvm.builder.functions import External, Function, Global, bound, function
+from fusewright.backends.llvm.builder.control import again, each, leave, loop, otherwise, ret, switch, unless, when
+from fusewright.backends.llvm.builder.functions import External, Function, Global, Imported, bound, function
 from fusewright.backends.llvm.builder.memory import (
     aligned_up,
     atomic_add,
@@ -25,12 +25,13 @@ from fusewright.backends.llvm.builder.memory import (
     local,
     variable,
 )
-from fusewright.backends.llvm.builder.values import Operand, Value, at, cast, minimum, select, text_of, writing
+from fusewright.backends.llvm.builder.values import Operand, Value, at, call, cast, minimum, select, text_of, writing
 
 __all__ = [
     "External",
     "Function",
     "Global",
+    "Imported",
     "Operand",
     "Value",
     "again",
@@ -41,6 +42,7 @@ __all__ = [
     "atomic_store",
     "atomic_swap",
     "bound",
+    "call",
     "cast",
     "compare_and_swap",
     "copy_bytes",
@@ -56,6 +58,7 @@ __all__ = [
     "select",
     "switch",
     "text_of",
+    "unless",
     "variable",
     "when",
     "writing",

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import c_int64
+from contextlib import AbstractContextManager, contextmanager
+from ctypes import c_bool, c_int64
 
 from fusewright.backends.llvm.builder.memory import variable
-from fusewright.backends.llvm.builder.values import BOOL, Operand, Value, spell, text_of, writer
+from fusewright.backends.llvm.builder.values import BOOL, Operand, Value, cast, spell, text_of, writer
 
 
 @contextmanager
@@ -23,6 +23,10 @@ def when(condition: Value) -> Iterator[None]:
     body.jump(after)
     body.label(after)
     writer().last_when = after
+
+
+def unless(condition: Value) -> AbstractContextManager[None]:
+    return when(~cast(condition, c_bool))
 
 
 @contextmanager

@@ -32,7 +32,7 @@ class External(Symbol):
         return f"declare {self.header}"
 
     def __call__(self, *args: Operand) -> Value:
-        return call(writer().body.use(self), self.returns, self.params, args)
+        return call(self, self.returns, self.params, args)
 
 
 class Function(External):
@@ -40,52 +40,53 @@ class Function(External):
 
     is_defined = True
 
-    def __init__(self, name: str, write: Callable[..., Operand], returns: CType, *params: CType) -> None:
+    def __init__(self, name: str, write: Callable[..., Operand], returns: CType, *params: CType, attributes: str = "") -> None:
         super().__init__(name, returns, *params)
-        self._write = write
+        self._write, self._attributes = write, attributes
 
     @functools.cached_property
-    def _written(self) -> Definition:
+    def written(self) -> Definition:
         body = Body()
         with writing(body, self.returns):
             result = self._write(*(Value(param, f"%p{n}") for n, param in enumerate(self.params)))
-            if result is not None or type_of(self.returns).llvm in ("void", "ptr"):
+            if result is not None or type_of(self.returns).llvm in ("void", "ptr"):  # otherwise it ends by `ret`
                 ret(result)
             body.line("unreachable")
-        return body.finish(self.name, f"{self.header} nounwind")
+        return body.finish(self.name, f"{self.header} nounwind {self._attributes}")
 
     def uses(self) -> Collection[Symbol]:
-        return self._written.uses()
+        return self.written.uses()
 
     def definition(self, linkage: str) -> str:
-        return self._written.definition(linkage)
+        return self.written.definition(linkage)
 
 
 def function(returns: CType, *params: CType) -> Callable[[Callable[..., Operand]], Function]:
     """A decorator. The types are in the order of `ctypes.CFUNCTYPE`."""
-    return lambda write: Function(write.__name__, write, returns, *params)
+    return lambda write: Function(write.__name__.lstrip("_"), write, returns, *params)
 
 
-class Global(Symbol):
-    """Memory that starts as zeros. Calling this gives a pointer to it."""
+class Imported(Symbol):
+    """Memory that the linker finds. Calling this gives a pointer to it."""
+
+    def __init__(self, name: str, ctype: CType, address: int | None = None) -> None:
+        self.name, self.ctype, self.address = name, ctype, address
+        self.declaration = f"@{name} = external global i8"
+
+    def __call__(self) -> Value:
+        return Value(pointer_to(self.ctype) if self.ctype else POINTER, writer().body.use(self))
+
+
+class Global(Imported):
+    """Memory of the module's own, which starts as zeros."""
 
     is_defined = True
 
-    def __init__(self, name: str, ctype: CType) -> None:
-        self.name, self._ctype = name, ctype
-        self.declaration = f"@{name} = external global i8"
-
     def definition(self, linkage: str) -> str:
-        return f"@{self.name} = {linkage}global [{ctypes.sizeof(self._ctype)} x i8] zeroinitializer, align 64"
-
-    def __call__(self) -> Value:
-        return Value(pointer_to(self._ctype) if self._ctype else POINTER, writer().body.use(self))
+        return f"@{self.name} = {linkage}global [{ctypes.sizeof(self.ctype)} x i8] zeroinitializer, align 64"
 
 
-def bound(name: str, value: object) -> Global:
+def bound(name: str, value: Any) -> Imported:
     """A global that is this very ctypes record, or else this Python object, which the caller must keep alive."""
     is_record = isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData)
-    symbol = Global(name, type(value) if is_record else None)
-    symbol.is_defined = False
-    symbol.address = ctypes.addressof(value) if is_record else id(value)  # type: ignore[arg-type]
-    return symbol
+    return Imported(name, type(value), ctypes.addressof(value)) if is_record else Imported(name, None, id(value))

@@ -9,22 +9,22 @@ from fusewright.backends.llvm.builder.values import BOOL, POINTER, WORD, Operand
 from fusewright.backends.llvm.text import PROMOTED
 
 
-def local(ctype: CType, alignment: int = 16) -> Value:
+def local(ctype: CType, extra_bytes: int = 0, alignment: int = 16) -> Value:
     """A pointer to memory that lasts until the function returns, and may hold anything."""
-    return _allocate(ctype, "%v", alignment)
+    return _allocate(ctype, "%v", f"[{ctypes.sizeof(ctype) + extra_bytes} x i8], align {alignment}")
 
 
 def variable(ctype: CType, first: Operand) -> Value:
     """A local scalar that ends up in a register. It is read and written as `.value`."""
-    pointer = _allocate(ctype, PROMOTED, ctypes.alignment(ctype))
+    pointer = _allocate(ctype, PROMOTED, "i8" if ctype is ctypes.c_bool else type_of(ctype).llvm)
     pointer.value = first
     return pointer
 
 
-def _allocate(ctype: CType, prefix: str, alignment: int) -> Value:
+def _allocate(ctype: CType, prefix: str, what: str) -> Value:
     body = writer().body
     name = body.name(prefix)
-    body.scopes[0].lines.insert(0, f"{name} = alloca [{ctypes.sizeof(ctype)} x i8], align {alignment}")
+    body.scopes[0].lines.insert(0, f"{name} = alloca {what}")
     return Value(pointer_to(ctype), name)
 
 

@@ -114,7 +114,7 @@ class Value:
 
     def __call__(self, *args: Operand) -> Value:
         prototype = self._type.ctype
-        return call(self._text, prototype._restype_, prototype._argtypes_, args)
+        return call(self, prototype._restype_, prototype._argtypes_, args)
 
 
 Operand = Value | Symbol | int | float | bytes | None  # bytes are a C string, and None is the null pointer
@@ -158,17 +158,17 @@ def text_of(value: Operand) -> str:
     return f"{value._type.llvm} {value._text}"
 
 
-def call(callee: str, returns: CType, params: Sequence[Any], args: Sequence[Operand]) -> Value:
+def call(callee: Value | Symbol, returns: CType, params: Sequence[Any], args: Sequence[Operand]) -> Value:
     """The last parameter may be `...`."""
     kinds = [type_of(param) for param in params if param is not ...]
-    result, prototype = type_of(returns), ""
+    name, result, prototype = spell(callee, POINTER), type_of(returns), ""
     if len(kinds) < len(params):
         prototype = f" ({''.join(f'{kind.llvm}, ' for kind in kinds)}...)"
         kinds += [as_value(arg)._type for arg in args[len(kinds) :]]
     if len(kinds) != len(args):
-        raise TypeError(f"{callee} takes {len(kinds)} arguments, not {len(args)}")
+        raise TypeError(f"{name} takes {len(kinds)} arguments, not {len(args)}")
     given = ", ".join([f"{kind.llvm} {kind.extension}{spell(arg, kind)}" for kind, arg in zip(kinds, args)])
-    expression = f"call {result.llvm}{prototype} {callee}({given})"
+    expression = f"call {result.llvm}{prototype} {name}({given})"
     if returns is not None:
         return emit(result, expression)
     writer().body.line(expression)

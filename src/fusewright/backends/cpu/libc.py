@@ -1,0 +1,38 @@
+"""What native support code uses of the C library."""
+
+from __future__ import annotations
+
+import time
+from ctypes import POINTER, Structure, c_int, c_int64, c_size_t, c_void_p
+
+from fusewright.backends.llvm.builder import External, Value, local
+
+# Room for a mutex or a condition variable on any system.
+Opaque = c_int64 * 8
+
+
+class Time(Structure):
+    _fields_ = (("seconds", c_int64), ("nanoseconds", c_int64))
+
+
+malloc = External("malloc", c_void_p, c_size_t)
+calloc = External("calloc", c_void_p, c_size_t, c_size_t)
+free = External("free", None, c_void_p)
+clock_gettime = External("clock_gettime", c_int, c_int, POINTER(Time))
+getentropy = External("getentropy", c_int, c_void_p, c_size_t)
+sched_yield = External("sched_yield", c_int)
+pthread_create = External("pthread_create", c_int, POINTER(c_void_p), c_void_p, c_void_p, c_void_p)
+pthread_join = External("pthread_join", c_int, c_void_p, c_void_p)
+pthread_mutex_init = External("pthread_mutex_init", c_int, c_void_p, c_void_p)
+pthread_mutex_lock = External("pthread_mutex_lock", c_int, c_void_p)
+pthread_mutex_unlock = External("pthread_mutex_unlock", c_int, c_void_p)
+pthread_cond_init = External("pthread_cond_init", c_int, c_void_p, c_void_p)
+pthread_cond_wait = External("pthread_cond_wait", c_int, c_void_p, c_void_p)
+pthread_cond_signal = External("pthread_cond_signal", c_int, c_void_p)
+
+
+def nanoseconds() -> Value:
+    """On the clock of `time.monotonic_ns`."""
+    now = local(Time)
+    clock_gettime(time.CLOCK_MONOTONIC, now)
+    return now.seconds * 1_000_000_000 + now.nanoseconds
