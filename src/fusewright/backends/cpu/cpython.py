@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.llvm.builder import External, bound
+from fusewright.backends.llvm.builder import External, Value, bound
 from fusewright.errors import Error
 
 
@@ -28,7 +28,7 @@ def numpy_function(name: str, place: int, returns: Any, *params: Any) -> Externa
 class Object(Structure):
     """The counts of references take more room in a free-threaded Python."""
 
-    _fields_ = (("counts", c_char * (object.__basicsize__ - ctypes.sizeof(c_void_p))), ("type", c_void_p))
+    _fields_: Any = (("counts", c_char * (object.__basicsize__ - ctypes.sizeof(c_void_p))), ("type", c_void_p))
 
 
 class Array(Object):
@@ -68,3 +68,9 @@ PyEval_SaveThread = python_function("PyEval_SaveThread", c_void_p)
 PyObject_CallFunction = python_function("PyObject_CallFunction", c_void_p, c_void_p, c_char_p, ...)
 PyTuple_New = python_function("PyTuple_New", c_void_p, c_ssize_t)
 PyTuple_SetItem = python_function("PyTuple_SetItem", c_int, c_void_p, c_ssize_t, c_void_p)
+
+
+def new_array(dtype: Value, rank: Value, dims: Value) -> Value:
+    """As `np.empty`. It is null if that raised."""
+    Py_IncRef(dtype)
+    return PyArray_NewFromDescr(PyArray_Type, dtype, rank, dims, None, None, 0, None)

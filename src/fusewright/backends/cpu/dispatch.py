@@ -21,7 +21,6 @@ from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.processors import find_processor
-from fusewright.runtime.cores import usable_cores
 from fusewright.backends.llvm.builder import (
     Function,
     Value,
@@ -40,6 +39,7 @@ from fusewright.backends.llvm.builder import (
 from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
+from fusewright.runtime.cores import usable_cores
 
 Leaf = tuple[np.dtype[Any], tuple[int, ...]]
 
@@ -115,7 +115,7 @@ def bind(
     block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + _ARENA_ALIGNMENT + arena_bytes
     counts = len(parameters), len(results), returns_tuple, (_Leaf * len(records))(*records)
     plan = _Plan(Entry(entry), id(callback), constants.ctypes.data, block_bytes, *counts)
-    holder = np.frombuffer(plan, np.uint8)
+    holder = np.frombuffer(memoryview(plan), np.uint8)
     weakref.finalize(holder, _release, block_bytes, (leaves, constants, callback, owner)).atexit = False
     bound: Callable[..., Any] = _new_function()(_METHOD, holder, None)
     return bound
@@ -199,8 +199,7 @@ def _make_results(plan: Value, args: Value, pointers: Value) -> Value:
             array.value = args[leaf.donor]
             py.Py_IncRef(array.value)
         with otherwise():
-            py.Py_IncRef(leaf.dtype)
-            array.value = py.PyArray_NewFromDescr(py.PyArray_Type, leaf.dtype, leaf.rank, leaf.dims, None, None, 0, None)
+            array.value = py.new_array(leaf.dtype, leaf.rank, leaf.dims)
         with unless(array.value):
             py.Py_DecRef(results.value)
             ret(None)

@@ -81,9 +81,7 @@ def write_module(program: Program, processor: Processor, ftz: bool, bracket: Bra
         attributes += ' "denormal-fp-math"="preserve-sign,preserve-sign"'
     support: list[Symbol] = [set_mode_for(processor.isa), *[_poll] * writer.polls]
     arena_bytes = writer.scratch_start + writer.scratch_bytes
-    return NativeModule(
-        entry, support, attributes, arena_bytes, writer.constants, writer.host_calls
-    )
+    return NativeModule(entry, support, attributes, arena_bytes, writer.constants, writer.host_calls)
 
 
 def _function(name: str, write: Callable[[Value], Value | int]) -> Function:

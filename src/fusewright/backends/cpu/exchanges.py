@@ -74,7 +74,8 @@ class NativeExchange:
         else:
             name, record.source = it.opcode.replace("-", "_") if it.comm else _stand_aside.name, it.source
         record.run = type(record.run)(_LOADED[0].address(name))
-        record.comm, record.datatype, record.count, record.target = it.comm.handle, it.datatype.handle, it.count, it.target
+        record.comm, record.datatype = it.comm.handle, it.datatype.handle
+        record.count, record.target = it.count, it.target
         record.copied_bytes, record.zeroed_bytes = it.copied_bytes, it.zeroed_bytes
 
     def __call__(self, error_code: int) -> None:

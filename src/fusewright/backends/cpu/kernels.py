@@ -22,8 +22,8 @@ from fusewright.backends.llvm.builder import (
     when,
     writing,
 )
-from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter, stack_array
+from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.text import Body
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, work

@@ -10,8 +10,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from fusewright.backends.cpu.processors import Processor
-from fusewright.runtime.cores import usable_cores
 from fusewright.backends.llvm.compiler import object_files, optimised
+from fusewright.runtime.cores import usable_cores
 
 _LENGTH_BYTES = 8
 

@@ -126,7 +126,7 @@ def _wake_two_more(number: Value, threads: Value) -> None:
 
 
 def _has_seat(job: Value, number: Value) -> Value:
-    return (job >> _SEAT_BITS > number) & (job & ((1 << _SEAT_BITS) - 1) != 0)
+    return (job >> _SEAT_BITS > number) & cast(job & ((1 << _SEAT_BITS) - 1), ctypes.c_bool)
 
 
 @function(c_void_p, POINTER(_Worker))

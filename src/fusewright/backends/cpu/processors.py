@@ -12,8 +12,8 @@ import llvmlite.binding as llvm
 
 from fusewright.errors import Error, suggestion
 from fusewright.ir.targets import CpuTarget
-from fusewright.runtime.cores import usable_cores
 from fusewright.options import Options
+from fusewright.runtime.cores import usable_cores
 
 
 @dataclass(frozen=True)

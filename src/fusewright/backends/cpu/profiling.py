@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.cpu import libc
-from fusewright.backends.llvm.builder import cast
 from fusewright.backends.cpu.compilation import Compilation
 from fusewright.backends.cpu.entry import write_module
+from fusewright.backends.llvm.builder import cast
 from fusewright.ir.program.steps import Step, Swap, nested, walk
 from fusewright.runtime.binary import Binary
 

@@ -28,8 +28,8 @@ _HEADER = """\
 extern "C" {{
 #endif
 
-/* Runs the program and returns 0. It does nothing and returns {null_pointer} if one of these three that it needs is null, or
- * {wrong_processor} if the processor lacks instructions that {arch} has.
+/* Runs the program and returns 0. It does nothing and returns {null_pointer} if one of these three
+ * that it needs is null, or {wrong_processor} if the processor is too old for this code.
  *
  * args     a pointer to each argument, none of which is written
  * results  a pointer to room for each result, which overlaps no other array

@@ -40,7 +40,9 @@ class Function(External):
 
     is_defined = True
 
-    def __init__(self, name: str, write: Callable[..., Operand], returns: CType, *params: CType, attributes: str = "") -> None:
+    def __init__(
+        self, name: str, write: Callable[..., Operand], returns: CType, *params: CType, attributes: str = ""
+    ) -> None:
         super().__init__(name, returns, *params)
         self._write, self._attributes = write, attributes
 
