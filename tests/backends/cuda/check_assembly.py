@@ -12,7 +12,7 @@ ARCHITECTURES = ("sm_80", "sm_90")
 
 def complaint(ptx, arch):
     """What the assembler says against the text, or None."""
-    from backends.cuda.bindings import nvjitlink
+    from cuda.bindings import nvjitlink
 
     handle = nvjitlink.create(1, [f"-arch={arch}"])
     try:
