@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,10 @@ def numpy_function(name: str, place: int, returns: Any, *params: Any) -> Externa
 class Object(Structure):
     """The counts of references take more room in a free-threaded Python."""
 
-    _fields_: Any = (("counts", c_char * (object.__basicsize__ - ctypes.sizeof(c_void_p))), ("type", c_void_p))
+    _fields_: ClassVar[Any] = (
+        ("counts", c_char * (object.__basicsize__ - ctypes.sizeof(c_void_p))),
+        ("type", c_void_p),
+    )
 
 
 class Array(Object):

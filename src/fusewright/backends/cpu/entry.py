@@ -87,7 +87,7 @@ def write_module(program: Program, processor: Processor, ftz: bool, bracket: Bra
 def _function(name: str, write: Callable[[Value], Value | int]) -> Function:
     """It is written at once, since writing it finds out what the program needs."""
     function = Function(name, write, c_int, POINTER(Table))
-    function.uses()
+    function.written()
     return function
 
 
@@ -201,7 +201,7 @@ class _Writer:
     def _launch(self, table: Value, launch: Launch) -> None:
         if launch.kernel not in self._kernels:
             name = f"kernel{len(self._kernels)}.{symbol(launch.name)}"
-            self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self._slow_paths)
+            self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self._slow_paths, bool(self._flush_bits))
         args = [self._pointer(table, buffer) for buffer in launch.args]
         self._run(table, self._kernels[launch.kernel], args, self._threads)
 

@@ -66,7 +66,7 @@ class KernelFunction:
         return Function(f"{self.symbol.name}.share", write, None, POINTER(Tasks), c_int64)
 
 
-def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths) -> KernelFunction:
+def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
     body = Body()
     pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
     done = effects(kernel.body)
@@ -85,7 +85,7 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths) -> KernelF
     )
 
     polls = _Polls(body)
-    StatementWriter(body, pointers, slow_paths, bool(flush_bits), polls.write).write(kernel.body)
+    StatementWriter(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
     last = kernel.body[-1] if kernel.body else None
     tasks = last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
     body.line("ret i32 0")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctypes import CFUNCTYPE, POINTER, Structure, c_int, c_int64, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
 # A symbol that the loader supplies: for each host call its native function, or null if Python is to be called.
 # For an exchange it is an `ExchangeHeader`.
@@ -42,4 +42,6 @@ class Tasks(Structure):
 class ExchangeHeader(Structure):
     """`run` takes this record, the operand, the result, and what it needs to call Python while it waits."""
 
-    _fields_: Any = (("run", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, CallHost, POINTER(Table), c_int64)),)
+    _fields_: ClassVar[Any] = (
+        ("run", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, CallHost, POINTER(Table), c_int64)),
+    )

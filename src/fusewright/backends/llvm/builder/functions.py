@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -45,22 +44,25 @@ class Function(External):
     ) -> None:
         super().__init__(name, returns, *params)
         self._write, self._attributes = write, attributes
+        self._definition: Definition | None = None
 
-    @functools.cached_property
     def written(self) -> Definition:
+        if self._definition:
+            return self._definition
         body = Body()
         with writing(body, self.returns):
             result = self._write(*(Value(param, f"%p{n}") for n, param in enumerate(self.params)))
             if result is not None or type_of(self.returns).llvm in ("void", "ptr"):  # otherwise it ends by `ret`
                 ret(result)
             body.line("unreachable")
-        return body.finish(self.name, f"{self.header} nounwind {self._attributes}")
+        self._definition = body.finish(self.name, f"{self.header} nounwind {self._attributes}")
+        return self._definition
 
     def uses(self) -> Collection[Symbol]:
-        return self.written.uses()
+        return self.written().uses()
 
     def definition(self, linkage: str) -> str:
-        return self.written.definition(linkage)
+        return self.written().definition(linkage)
 
 
 def function(returns: CType, *params: CType) -> Callable[[Callable[..., Operand]], Function]:
