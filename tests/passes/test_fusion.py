@@ -101,8 +101,9 @@ def test_pairwise_sums_keep_no_pairwise_array():
     assert (len(report.kernels), report.temporary_bytes) == (1, 0)
 
 
-@pytest.mark.parametrize(("rows", "kernels"), [(1024, 2), (1021, 3)])
-def test_column_sums_join_the_kernel_of_the_rows_if_those_come_in_equal_blocks(rows, kernels):
+@pytest.mark.parametrize("rows", [1024, 1021, 577])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_column_sums_join_the_kernel_of_the_rows(rows, threads):
     text = program(f"""
         x = f32[{rows},512] parameter(0)
         zero = f32[] constant(0)
@@ -112,7 +113,7 @@ def test_column_sums_join_the_kernel_of_the_rows_if_those_come_in_equal_blocks(r
         columns = reduce(y, zero), dimensions={{0}}, to_apply=add_f32
         r = tuple(y, columns)
     """)
-    assert kernel_count(checked(text)) == kernels
+    assert kernel_count(checked(text, threads=threads)) == 2
 
 
 def test_a_given_fusion_is_fused_again_and_keeps_its_name():

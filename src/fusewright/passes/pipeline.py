@@ -17,7 +17,8 @@ from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
-from fusewright.passes.rewrites.rules import rules_that_skip_flush
+from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_without
+from fusewright.passes.rewrites.streaming import stream_long_rows
 from fusewright.passes.schedule import cpu, gpu
 from fusewright.passes.schedule.gpu import GPU_RULES
 from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
@@ -84,12 +85,16 @@ class Pass:
 
 
 def _normalize(c: Compilation) -> None:
-    without = c.without.union(rules_that_skip_flush() if c.options.ftz else ())
-    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, without)
+    c.without = c.without.union(rules_that_skip_flush() if c.options.ftz else ())
+    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
+
+
+def _stream_long_rows(c: Compilation) -> None:
+    c.normalized = stream_long_rows(c.normalized, c.target, rules_without(c.without))
 
 
 def _lower(c: Compilation) -> None:
-    c.dataflow = lower(c.normalized, c.options.contract, c.without)
+    c.dataflow = lower(c.normalized, c.target, c.options.contract, c.without)
 
 
 def _assign_buffers(c: Compilation) -> None:
@@ -138,6 +143,8 @@ _CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows
 PASSES = (
     # One walk makes all of these choices, since each uncovers work for the others and a walk is costly.
     Pass("normalize", _normalize, Level.GRAPH, required=True, choices=("simplify", "cse", "licm", "unroll")),
+    # After the rules, since only the whole graph tells who else needs a value.
+    Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
     Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse")),
     Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),

@@ -27,7 +27,7 @@ from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.text import Body
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, work
-from fusewright.passes.memory.arena import one_after_another
+from fusewright.passes.memory.arena import plan_scratch
 
 # Other locals go to the arena, since a thread's stack may be small.
 _STACK_ARRAY_BYTES = 4096
@@ -79,7 +79,7 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, ftz: bool)
             room -= local.byte_size
         else:
             large.append(local)
-    scratch = one_after_another(large)
+    scratch = plan_scratch(kernel.body, set(large))
     pointers.update(
         {local: body.define(f"getelementptr i8, ptr %scratch, i64 {at}") for local, at in scratch.offsets.items()}
     )

@@ -151,9 +151,11 @@ class Tensor:
 
     def at(self, axis: int, index: Tensor) -> Tensor:
         """What lies at one index of an axis, without that axis."""
-        before, after = self.dims[:axis], self.dims[axis + 1 :]
-        piece = self.apply("dynamic-slice", *self._corner(axis, index), dynamic_slice_sizes=(*before, 1, *after))
-        return piece.reshape(*before, *after)
+        return self.window(axis, index, 1).reshape(*self.dims[:axis], *self.dims[axis + 1 :])
+
+    def window(self, axis: int, start: Tensor, size: int) -> Tensor:
+        sizes = (*self.dims[:axis], size, *self.dims[axis + 1 :])
+        return self.apply("dynamic-slice", *self._corner(axis, start), dynamic_slice_sizes=sizes)
 
     def put(self, axis: int, index: Tensor, value: Tensor) -> Tensor:
         piece = value.reshape(*self.dims[:axis], 1, *self.dims[axis + 1 :])

@@ -20,6 +20,11 @@ def bodies(statement: Statement) -> tuple[list[Statement], ...]:
     return (statement.test, statement.body) if isinstance(statement, ir.While) else ()
 
 
+def carries_memory(statement: Statement) -> bool:
+    """Is it a loop in which one iteration may read what an earlier one stored?"""
+    return isinstance(statement, ir.While) or (isinstance(statement, ir.For) and statement.through_memory)
+
+
 def walk(statements: Iterable[Statement]) -> list[Statement]:
     """Every statement at any depth, each before those inside it."""
     found: list[Statement] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from fusewright.ir.indexing import Var
@@ -22,6 +23,7 @@ class Contraction:
     The loop's last axis is a column.
     """
 
+    axes: tuple[Var, ...]
     inner: ir.Map
     product: ir.Op
     across: Value
@@ -33,6 +35,21 @@ class Contraction:
     @property
     def total(self) -> Value:
         return self.inner.reductions[0].results[0]
+
+    @property
+    def matrices(self) -> int:
+        """Into how many equal runs the loop can be cut without cutting through a matrix."""
+        return extent(itertools.takewhile(self.batch.__contains__, self.axes))
+
+    @property
+    def leading_rows(self) -> int:
+        """And without cutting through a row."""
+        return extent(itertools.takewhile(lambda axis: axis not in self.columns, self.axes))
+
+    @property
+    def along_bytes(self) -> int:
+        """Of one matrix."""
+        return extent(self.columns) * extent(self.inner.axes) * self.along.dtype.itemsize
 
     @property
     def is_tall(self) -> bool:
@@ -63,7 +80,7 @@ def find_contraction(loop: ir.Map) -> Contraction | None:
         columns = tuple(axis for axis in loop.axes if axis in second and axis not in first)
         if rows and loop.axes[-1] in columns:
             batch = tuple(axis for axis in loop.axes if axis not in rows and axis not in columns)
-            return Contraction(inner, product, across, along, batch, rows, columns)
+            return Contraction(loop.axes, inner, product, across, along, batch, rows, columns)
     return None
 
 
@@ -71,11 +88,3 @@ def _reads_own_local(loop: ir.Map) -> bool:
     """What each point keeps in a local differs from point to point, though no index says so."""
     stored = {s.buffer for s in loop.body if isinstance(s, ir.Store) and s.index.vars.isdisjoint(loop.axes)}
     return bool(stored) and not stored.isdisjoint(effects(loop.body).loads)
-
-
-def whole_matrices(loop: ir.Map, contraction: Contraction) -> int:
-    """Into how many equal runs the loop's iterations can be cut without cutting through a matrix."""
-    leading = 0
-    while loop.axes[leading] in contraction.batch:
-        leading += 1
-    return extent(loop.axes[:leading])

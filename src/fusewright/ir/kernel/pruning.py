@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, results, uses
+from fusewright.ir.kernel.analysis import bodies, carries_memory, results, uses
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 
 
@@ -48,7 +48,6 @@ class _Pruner:
             case ir.Map():
                 statement.reductions = [r for r in statement.reductions if not self._needed.isdisjoint(r.results)]
         self._needed.update(uses(statement))
-        carries_memory = isinstance(statement, ir.While) or (isinstance(statement, ir.For) and statement.through_memory)
         for body in reversed(bodies(statement)):
-            self.sweep(body, in_order and not carries_memory)
+            self.sweep(body, in_order and not carries_memory(statement))
         return not isinstance(statement, ir.Map | ir.If) or bool(statement.body or results(statement))

@@ -1,4 +1,4 @@
-"""Joins stages into kernels. `merging` says what is legal; this says what pays."""
+"""Joins stages into kernels. `legality` says which may be, and the cost model which should."""
 
 from __future__ import annotations
 
@@ -11,37 +11,33 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.indexing import ZERO
 from fusewright.ir.kernel.ir import Buffer
-from fusewright.passes.fusion.merging import Footprint, Nest, allowed_grain
+from fusewright.ir.targets import Target
+from fusewright.passes.cost import fusion as cost
+from fusewright.passes.fusion.legality import Footprint, Nest, Tiling
+from fusewright.passes.fusion.merging import between_matrices
 from fusewright.passes.fusion.refusals import Obstacle, Refusal
 from fusewright.passes.fusion.stages import Stage, Unit
-
-_SMALL_WORK = 1 << 17  # too little to share among threads, so such stages may simply follow one another
-_SMALL_KERNEL_WORK = 1 << 18
-_COARSEST_GRAIN = 8
-_PLENTY_OF_TASKS = 16
-_LOCAL_BYTES = 1 << 18
-_KERNEL_CODE = 1200
-_KERNEL_BUFFERS = 64
 
 _Why = tuple[Obstacle, Instruction | None]
 
 
 @dataclass(eq=False)
 class Group:
-    """Stages that form one kernel, whose loops merge at `grain`, or a single unit of any other kind."""
+    """Stages that form one kernel, whose loops merge by `tiling`, or a single unit of any other kind."""
 
     units: list[Unit]
     position: int
-    grain: int
+    grain: int = 1  # the finest that is legal
+    tiling: Tiling | None = None
     stages: list[Stage] = field(default_factory=list)  # empty if nothing can join
     needed_by: Unit | None = None  # the first in a later group, after which it can no longer move
     refusals: list[Refusal] = field(default_factory=list)  # for each value that it reads from another group
 
 
-def group(units: Sequence[Unit], fuse: bool) -> list[Group]:
+def group(units: Sequence[Unit], target: Target, fuse: bool) -> list[Group]:
     if not fuse:
-        return [Group([unit], position, 1) for position, unit in enumerate(units)]
-    grouping = _Grouping()
+        return [Group([unit], position) for position, unit in enumerate(units)]
+    grouping = _Grouping(target)
     for unit in units:
         grouping.add(unit)
     for (writer, reader), why in grouping.apart.items():
@@ -53,7 +49,8 @@ def group(units: Sequence[Unit], fuse: bool) -> list[Group]:
 class _Grouping:
     """A stage joins the last group that it needs, or any that nothing needs yet. Neither can close a cycle."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self.groups: dict[Unit, Group] = {}
         self.apart: dict[tuple[Unit, Unit], _Why] = {}  # by writer and reader
         self._definers: dict[Buffer, Unit] = {}
@@ -70,14 +67,14 @@ class _Grouping:
             earlier += self._last_effect
             self._last_effect = [unit]
         needed = list(dict.fromkeys([*producers, *self._groups_of(earlier)]))
-        new = Group([unit], next(self._positions), 1)
+        new = Group([unit], next(self._positions))
         refused: dict[Group, _Why] = {}
         if isinstance(unit, Stage) and not unit.updates:
             new.stages = [unit]
-            new.grain = unit.nest.extent if unit.nest else 1
+            new.grain = unit.nest.finest_grain if unit.nest else 1
             siblings = [self._readers[buffer][-1] for buffer in unit.reads if buffer in self._readers]
             refused = self._absorb(new, producers, self._groups_of([*siblings, *self._last_small]), needed)
-            if unit.work <= _SMALL_WORK:
+            if unit.work <= cost.SMALL_WORK:
                 self._last_small = [unit]
         self.groups.update(dict.fromkeys(new.units, new))
         for writer in writers:
@@ -107,14 +104,14 @@ class _Grouping:
                 obstacle, third = (Obstacle.ORDER, latest.units[-1]) if alone else (Obstacle.JOINED, other.needed_by)
                 refused[other] = obstacle, third.instruction
                 continue
-            verdict = _joint_grain(other, new)
+            verdict = _join(other, new, self._target)
             if isinstance(verdict, Obstacle):
                 refused[other] = verdict, None
                 continue
             if other.needed_by:
                 new.position, new.needed_by = other.position, other.needed_by
             new.units, new.stages = [*other.units, *new.units], [*other.stages, *new.stages]
-            new.grain = verdict
+            new.grain, new.tiling = verdict
         return refused
 
 
@@ -126,43 +123,81 @@ def _stands_alone(*units: Unit) -> _Why:
     return Obstacle.CONTROL_FLOW if steps[0] in ("while", "conditional") else Obstacle.CALL, None
 
 
-def _joint_grain(first: Group, second: Group) -> int | Obstacle:
-    """The grain of one kernel made of both, or why there should be none."""
+def _join(first: Group, second: Group, target: Target) -> tuple[int, Tiling | None] | Obstacle:
+    """The grain and the tiling of one kernel made of both, or why there should be none."""
     stages = [*first.stages, *second.stages]
-    if sum(stage.code_size for stage in stages) > _KERNEL_CODE:
+    if sum(stage.code_size for stage in stages) > cost.KERNEL_CODE:
         return Obstacle.LENGTH
-    written = {buffer for stage in stages for buffer in stage.writes}
-    if len({buffer for stage in stages for buffer in stage.reads} - written) > _KERNEL_BUFFERS:
+    if len(_sources(stages)) > cost.KERNEL_BUFFERS:
         return Obstacle.ARRAYS
+    grain = _legal_grain(first, second)
+    if isinstance(grain, Obstacle):
+        obstacle = grain
+    elif isinstance(tiling := _best_tiling(stages, grain, target), Obstacle):
+        obstacle = tiling
+    else:
+        return grain, tiling
     works = [stage.work for stage in stages]
-    verdict = _merged_grain(first, second, stages)
-    if isinstance(verdict, Obstacle) and max(works) <= _SMALL_WORK and sum(works) <= _SMALL_KERNEL_WORK:
-        return 1
-    return verdict
+    return (1, None) if max(works) <= cost.SMALL_WORK and sum(works) <= 2 * cost.SMALL_WORK else obstacle
 
 
-def _merged_grain(first: Group, second: Group, stages: Sequence[Stage]) -> int | Obstacle:
+def _sources(stages: Sequence[Stage]) -> set[Buffer]:
+    return {buffer for stage in stages for buffer in stage.reads} - {b for stage in stages for b in stage.writes}
+
+
+def _legal_grain(first: Group, second: Group) -> int | Obstacle:
     grain = math.gcd(first.grain, second.grain)
-    if grain < _COARSEST_GRAIN:
+    if grain < cost.FEWEST_RUNS:
         return _without_rows(first, second)
     writers = {buffer: stage.nest for stage in first.stages for buffer in stage.writes if stage.nest}
-    passed = [buffer for stage in second.stages for buffer in stage.reads if buffer in writers]
-    if not passed:
-        grain = math.gcd(grain, _sibling_grain(first, second))
-    for stage in second.stages:
-        assert stage.nest  # or its group's grain would be 1
-        reads_early = any(buffer in writers for buffer in stage.reads_before_loop)
-        grain = 1 if reads_early else math.gcd(grain, stage.nest.grain_after(writers))
-    if grain < _COARSEST_GRAIN:
+    if any(buffer in writers for stage in second.stages for buffer in stage.reads_before_loop):
         return Obstacle.ACROSS
-    grain = allowed_grain([stage.nest for stage in stages if stage.nest], grain)
-    if grain < _COARSEST_GRAIN:
-        return Obstacle.CONTRACTION if any(stage.nest and stage.nest.matrices for stage in stages) else Obstacle.TOTAL
+    if not any(buffer in writers for stage in second.stages for buffer in stage.reads):
+        grain = math.gcd(grain, _sibling_grain(first, second))
+    grain = math.gcd(grain, *(nest.grain_after(writers) for nest in _nests(second.stages)))
+    return grain if grain >= cost.FEWEST_RUNS else Obstacle.ACROSS
+
+
+def _best_tiling(stages: Sequence[Stage], grain: int, target: Target) -> Tiling | Obstacle:
+    nests = _nests(stages)
+    has_contraction = any(nest.contraction for nest in nests)
     read = {buffer for stage in stages for buffer in stage.reads}
-    passing = sum(buffer.byte_size for stage in stages for buffer in stage.writes if buffer in read)
-    if grain < _PLENTY_OF_TASKS and passing > _LOCAL_BYTES * grain:
-        return Obstacle.CACHE
-    return grain
+    passed = [buffer for stage in stages for buffer in stage.writes if buffer in read]
+    tiling = Tiling(between_matrices(nests, grain))
+    if tiling.grain < grain:
+        tiling = _through_matrices(stages, passed, grain, tiling.grain, target) or tiling
+    elif blocks := next((nest.blocks for nest in nests if nest.blocks and not grain % nest.blocks.runs), None):
+        tiling = Tiling(*blocks)
+    if tiling.grain < cost.FEWEST_RUNS or not tiling.suits(nests):
+        return Obstacle.CONTRACTION if has_contraction else Obstacle.TOTAL
+    run_bytes = sum(buffer.byte_size for buffer in passed) // tiling.grain
+    return tiling if tiling.height > 1 or cost.runs_pay(target, tiling.grain, run_bytes) else Obstacle.CACHE
+
+
+def _through_matrices(
+    stages: Sequence[Stage], passed: Sequence[Buffer], grain: int, matrices: int, target: Target
+) -> Tiling | None:
+    """Tiles that each have some rows of a matrix."""
+    nests = [nest for nest in _nests(stages) if nest.contraction]
+    contractions = [nest.contraction for nest in nests if nest.contraction]
+    rows = [found.leading_rows for found in contractions]
+    runs = math.gcd(grain, *rows)
+    # What passes among the other stages shrinks further, to one run.
+    held = {buffer for nest in nests for buffer in (*nest.effects.reads, *nest.effects.writes)}
+    products = cost.Products(
+        matrices=matrices,
+        runs=runs // matrices,
+        rows=min(rows) // runs,
+        run_bytes=sum(buffer.byte_size for buffer in passed if buffer in held) // runs,
+        factor_bytes=sum(found.along_bytes for found in contractions),
+        source_bytes=sum(buffer.byte_size for buffer in _sources(stages)),
+    )
+    height = cost.tile_height(target, products)
+    return Tiling(runs, height, matrices) if height else None
+
+
+def _nests(stages: Sequence[Stage]) -> list[Nest]:
+    return [stage.nest for stage in stages if stage.nest]
 
 
 def _without_rows(*groups: Group) -> Obstacle:
@@ -178,10 +213,11 @@ def _sibling_grain(first: Group, second: Group) -> int:
     nest = second.stages[-1].nest
     assert nest
     shared = max((buffer for buffer in nest.effects.loads if buffer in theirs), key=lambda b: b.size, default=None)
-    if shared is None or nest.matrices or theirs[shared].matrices or shared.size * 2 < nest.extent:
+    if shared is None or nest.contraction or theirs[shared].contraction or shared.size * 2 < nest.extent:
         return 1
     mine, other = (_walking_grain(reader, shared) for reader in (nest, theirs[shared]))
-    return nest.extent if mine == other and nest.extent == theirs[shared].extent else math.gcd(mine, other)
+    is_alike = mine == other and nest.finest_grain == theirs[shared].finest_grain
+    return nest.finest_grain if is_alike else math.gcd(mine, other)
 
 
 def _walking_grain(nest: Nest, buffer: Buffer) -> int:

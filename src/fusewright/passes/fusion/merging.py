@@ -1,8 +1,7 @@
 """Loop fusion inside a kernel.
 
-Loops are cut into the same number of equal runs of iterations, their *grain*, and run by run they become one loop.
-That is legal if each run reads, of what the others wrote, only what they wrote in that same run. What one loop
-leaves for the next then shrinks to the size of a run, or, when a run is one iteration, to a value.
+Each iteration of the merged loop is a *tile*: one or more runs of every loop. What one loop leaves for the next then
+shrinks to the size of a tile, or, when that is one iteration, to a value.
 """
 
 from __future__ import annotations
@@ -14,105 +13,39 @@ from dataclasses import dataclass, field
 
 from fusewright.ir.indexing import Index, Var, delinearize
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import Effects, effects, extent, flat, results, uses, walk
+from fusewright.ir.kernel.analysis import effects, extent, flat, results, uses, walk
 from fusewright.ir.kernel.cloning import Cloner
-from fusewright.ir.kernel.contraction import find_contraction, whole_matrices
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
+from fusewright.passes.fusion.legality import Nest, Tiling
 from fusewright.passes.lower.tidying import is_tiny
 
 _SIBLINGS_TRIED = 4
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """A stretch of a buffer that a loop writes evenly, from its first iteration to its last."""
-
-    start: Index
-    span: int
-
-
-class Nest:
-    """A `Map`, with what it does to memory."""
-
-    def __init__(self, loop: ir.Map, known: Effects | None = None) -> None:
-        self.loop = loop
-        self.effects = known or effects([loop])
-        self.extent = extent(loop.axes)
-        self._footprints: dict[Buffer, Footprint | None] = {}
-        contraction = find_contraction(loop)
-        self.matrices = whole_matrices(loop, contraction) if contraction else None  # that it can be cut into
-        self.can_merge = not self.effects.updated or not any(isinstance(s, ir.Accumulate) for s in walk(loop.body))
-
-    def footprint(self, buffer: Buffer) -> Footprint | None:
-        if buffer not in self._footprints:
-            self._footprints[buffer] = None if buffer in self.effects.updated else self._measure(buffer)
-        return self._footprints[buffer]
-
-    def _measure(self, buffer: Buffer) -> Footprint | None:
-        stores = self.effects.stores[buffer]
-        step = stores[0].stride(self.loop.axes[-1]) or 0
-        own = self.effects.variables
-        outside = Index({atom: factor for atom, factor in stores[0].terms.items() if own.isdisjoint(atom.vars)}, 0)
-        first = outside + flat(self.loop.axes) * step
-        offsets = [index - first for index in stores]
-        lowest = min(offset.lo for offset in offsets)
-        if max(offset.hi for offset in offsets) - lowest >= step:
-            return None
-        return Footprint(outside + lowest, step * self.extent)
-
-    def reading_grain(self, buffer: Buffer, footprint: Footprint) -> int:
-        """The finest grain at which each run of this loop reads only its own share of the footprint."""
-        offsets = [index - footprint.start for index in self.effects.loads[buffer]]
-        for count in range(len(self.loop.axes), 0, -1):
-            runs = extent(self.loop.axes[:count])
-            share, left = divmod(footprint.span, runs)
-            if not left:
-                first = flat(self.loop.axes[:count]) * share
-                if all((rest := offset - first).lo >= 0 and rest.hi < share for offset in offsets):
-                    return runs
-        return 1
-
-    def grain_after(self, writers: dict[Buffer, Nest]) -> int:
-        """The finest grain at which this loop may follow those that write these buffers."""
-        grain = self.extent
-        for buffer in self.effects.reads:
-            if writer := writers.get(buffer):
-                footprint = None if buffer in self.effects.updated else writer.footprint(buffer)
-                grain = math.gcd(grain, self.reading_grain(buffer, footprint)) if footprint else 1
-        return grain
+def between_matrices(nests: Sequence[Nest], grain: int) -> int:
+    """The finest divisor of the grain that leaves each contraction whole, unless all the rest is its epilogue."""
+    matrices = [nest.contraction.matrices for nest in nests if nest.contraction]
+    is_epilogue = len(matrices) == 1 and all(nest.extent == grain for nest in nests)
+    return grain if is_epilogue else math.gcd(grain, *matrices)
 
 
-def allowed_grain(nests: Sequence[Nest], grain: int) -> int:
-    """The finest divisor of the grain at which a schedule still does each loop justice.
-
-    A contraction needs whole matrices to tile, unless all the rest is its epilogue.
-    """
-    matrices = [nest.matrices for nest in nests if nest.matrices]
-    if len(matrices) > 1 or any(nest.extent != grain for nest in nests):
-        grain = math.gcd(grain, *matrices)
-    fits = all(nest.can_merge and (grain == nest.extent or not nest.loop.reductions) for nest in nests)
-    return grain if fits else 1
-
-
-def merge(statements: list[Statement], private: set[Buffer], grain: int = 1) -> list[Statement]:
-    """Merge all the loops at `grain` if that is given, and then, at every depth, whichever neighbours can be.
+def merge(statements: list[Statement], private: set[Buffer], tiling: Tiling | None = None) -> list[Statement]:
+    """Merge all the loops by `tiling` if that is given, and then, at every depth, whichever neighbours can be.
 
     The `private` buffers are used nowhere else, and so may shrink.
     """
     if sum(isinstance(statement, ir.Map) for statement in walk(statements)) < 2:
         return Cloner().run(statements)
-    plan = _Plan(statements, grain)
+    plan = _Plan(statements, tiling)
     cloner = Cloner()
+    local = set(private)
     for item in plan.in_order():
         if isinstance(item, _Group):
-            item.write(
-                cloner, {buffer for buffer in item.touched if buffer in private and plan.is_inside(buffer, item)}
-            )
+            local.update(item.write(cloner, {b for b in item.touched if b in private and plan.is_inside(b, item)}))
         else:
             cloner.run([item])
-    merged = cloner.builder.body
-    _merge_inside(merged, private | {new for new, _ in cloner.buffers.values()})
-    return merged
+    _merge_inside(cloner.builder.body, local)
+    return cloner.builder.body
 
 
 def _merge_inside(statements: list[Statement], private: set[Buffer]) -> None:
@@ -126,54 +59,82 @@ def _merge_inside(statements: list[Statement], private: set[Buffer]) -> None:
 @dataclass(eq=False)
 class _Group:
     position: int
-    grain: int
+    tiling: Tiling
     nests: list[Nest] = field(default_factory=list)
     writers: dict[Buffer, Nest] = field(default_factory=dict)
     touched: dict[Buffer, None] = field(default_factory=dict)
 
-    def add(self, nest: Nest, grain: int) -> None:
-        self.grain = grain
+    def add(self, nest: Nest, tiling: Tiling) -> None:
+        self.tiling = tiling
         self.nests.append(nest)
         self.writers.update(dict.fromkeys(nest.effects.writes, nest))
         self.touched.update(dict.fromkeys([*nest.effects.reads, *nest.effects.writes]))
 
-    def grain_with(self, nest: Nest) -> int:
-        """The grain if the nest joined; 1 if it cannot, or has no reason to."""
+    def tiling_with(self, nest: Nest) -> Tiling | None:
+        """None if the nest cannot join, or has no reason to."""
+        grain, nests = self.tiling.grain, [*self.nests, nest]
         if any(buffer in self.touched for buffer in nest.effects.writes):
-            return 1
+            return None
         if any(buffer in self.writers for buffer in nest.effects.reads):
-            grain = math.gcd(self.grain, nest.grain_after(self.writers))
-        elif nest.extent == self.grain and any(buffer in self.touched for buffer in nest.effects.reads):
-            grain = self.grain
-        else:
-            return 1
-        return allowed_grain([*self.nests, nest], grain)
+            grain = math.gcd(grain, nest.grain_after(self.writers))
+        elif nest.extent != grain or not any(buffer in self.touched for buffer in nest.effects.reads):
+            return None
+        tiling = Tiling(between_matrices(nests, grain))
+        return tiling if tiling.grain > 1 and tiling.suits(nests) else None
 
-    def write(self, cloner: Cloner, private: set[Buffer]) -> None:
+    def write(self, cloner: Cloner, private: set[Buffer]) -> list[Buffer]:
+        """Gives the buffers that take the place of private ones. A remainder is a second loop."""
+        tiling = self.tiling
         if len(self.nests) == 1:
             cloner.run([self.nests[0].loop])
-            return
-        outer = [ir.axis(size) for size in _common_extents(self.nests, self.grain)]
-        run = flat(outer)
+            return []
+        if tiling.height == 1:
+            outer = [ir.axis(size) for size in _common_extents(self.nests, tiling.grain)]
+            return self._write_tiles(cloner, private, outer, flat(outer), 1)
+        runs = tiling.grain // tiling.matrices
+        whole, rest = divmod(runs, tiling.height)
+        local = []
+        for tiles, first, height in ((whole, 0, tiling.height), (1, runs - rest, rest)):
+            if height:
+                matrix, tile = [ir.axis(size) for size in _common_extents(self.nests, tiling.matrices)], ir.axis(tiles)
+                run = flat(matrix) * runs + tile.index * height + first
+                local += self._write_tiles(cloner, private, [*matrix, tile] if tiles > 1 else matrix, run, height)
+        return local
+
+    def _write_tiles(
+        self, cloner: Cloner, private: set[Buffer], outer: list[Var], run: Index, height: int
+    ) -> list[Buffer]:
+        """A loop over the `outer` axes, each of whose iterations takes `height` runs from `run` on."""
+        grain, local = self.tiling.grain, []
         for buffer, writer in self.writers.items():
             if buffer in private and (footprint := writer.footprint(buffer)):
-                share = footprint.span // self.grain
-                start = cloner.index(footprint.start) + run * share
-                cloner.buffers[buffer] = (Buffer(buffer.dtype, share, buffer.name), start)
-        with cloner.builder.map(outer) as merged:
+                share = footprint.span // grain
+                local.append(Buffer(buffer.dtype, share * height, buffer.name))
+                cloner.buffers[buffer] = (local[-1], cloner.index(footprint.start) + run * share)
+        with cloner.builder.map(outer or [ir.axis(1)]) as merged:
             for nest in self.nests:
-                inner = [ir.axis(size) for size in _extents_after(nest, self.grain)]
-                if not inner:
-                    _place(cloner, nest, run)
-                    cloner.run(nest.loop.body)
-                    cloner.add_reductions(nest.loop, merged)
-                elif is_tiny(inner, nest.loop.body):  # as a loop, it would keep the outer one from being lanes
-                    for number in range(extent(inner)):
-                        _place(cloner, nest, run * extent(inner) + number)
-                        cloner.run(nest.loop.body)
+                if nest.blocks:
+                    sizes = [axis.extent for axis in nest.loop.axes[1:]]
+                    first = run // self.tiling.height * math.prod(sizes)
                 else:
-                    _place(cloner, nest, run * extent(inner) + flat(inner))
-                    cloner.map_over(nest.loop, inner)
+                    sizes = [*([height] if height > 1 else []), *_extents_after(nest, grain)]
+                    first = run * (nest.extent // grain)
+                _write_share(cloner, nest, first, [ir.axis(size) for size in sizes], merged)
+        return local
+
+
+def _write_share(cloner: Cloner, nest: Nest, first: Index, inner: list[Var], merged: ir.Map) -> None:
+    if not inner:
+        _place(cloner, nest, first)
+        cloner.run(nest.loop.body)
+        cloner.add_reductions(nest.loop, merged)
+    elif is_tiny(inner, nest.loop.body):  # as a loop, it would keep the outer one from being lanes
+        for number in range(extent(inner)):
+            _place(cloner, nest, first + number)
+            cloner.run(nest.loop.body)
+    else:
+        _place(cloner, nest, first + flat(inner))
+        cloner.map_over(nest.loop, inner)
 
 
 def _place(cloner: Cloner, nest: Nest, iteration: Index) -> None:
@@ -206,14 +167,14 @@ def _extents_after(nest: Nest, grain: int) -> list[int]:
 class _Plan:
     """Puts each statement as early as what it needs allows: groups at odd positions, the rest between them."""
 
-    def __init__(self, statements: Sequence[Statement], forced_grain: int) -> None:
+    def __init__(self, statements: Sequence[Statement], forced: Tiling | None) -> None:
         self._groups: list[_Group] = []
         self._between: dict[int, list[Statement]] = {}
         self._defined: dict[Value | Var, int] = {}
         self._written: dict[Buffer, int] = {}
         self._touched: dict[Buffer, set[int]] = {}
         for statement in statements:
-            self._place(statement, forced_grain)
+            self._place(statement, forced)
 
     def in_order(self) -> list[Statement | _Group]:
         ordered: list[Statement | _Group] = [*self._between.get(0, ())]
@@ -224,7 +185,7 @@ class _Plan:
     def is_inside(self, buffer: Buffer, group: _Group) -> bool:
         return self._touched[buffer] == {group.position}
 
-    def _place(self, statement: Statement, forced_grain: int) -> None:
+    def _place(self, statement: Statement, forced: Tiling | None) -> None:
         if isinstance(statement, ir.Op):
             position = max([self._defined.get(arg, 0) for arg in statement.args])
             self._defined[statement] = position
@@ -240,7 +201,7 @@ class _Plan:
             default=0,
         )
         if isinstance(statement, ir.Map):
-            position = self._join(Nest(statement, done), earliest, forced_grain)
+            position = self._join(Nest(statement, done), earliest, forced)
         else:
             position = earliest + earliest % 2
             self._between.setdefault(position, []).append(statement)
@@ -249,12 +210,13 @@ class _Plan:
         for buffer in (*done.reads, *done.writes):
             self._touched.setdefault(buffer, set()).add(position)
 
-    def _join(self, nest: Nest, earliest: int, forced_grain: int) -> int:
+    def _join(self, nest: Nest, earliest: int, forced: Tiling | None) -> int:
         for group in self._groups[earliest // 2 :][:_SIBLINGS_TRIED]:
-            if (grain := forced_grain if forced_grain > 1 else group.grain_with(nest)) > 1:
+            if tiling := forced or group.tiling_with(nest):
                 break
         else:
-            group, grain = _Group(2 * len(self._groups) + 1, nest.extent), nest.extent
+            tiling = Tiling(nest.extent)
+            group = _Group(2 * len(self._groups) + 1, tiling)
             self._groups.append(group)
-        group.add(nest, grain)
+        group.add(nest, tiling)
         return group.position

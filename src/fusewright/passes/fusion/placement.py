@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,20 +17,10 @@ from fusewright.ir.graph.ops.traits import (
     STEPS,
     UPDATES,
     VIEWS,
-    Trait,
 )
 from fusewright.ir.graph.queries import splat
+from fusewright.passes.cost import fusion as cost
 
-_STAGE_INSTRUCTIONS = 200
-_INLINE_CONCATENATE = 4
-_RECOMPUTED_OPS = 6
-_RECOMPUTED_TIMES = 4
-_RECOMPUTED_FROM = 4096  # elements; below that, more code costs more than a store does
-_STREAMED_FROM, _STREAMED_TIMES = 1 << 18, 64
-_HUGE = 1 << 22  # elements
-_PAIRWISE_OPS = 100
-_VIEWED_TIMES = 16
-_TANGLING_RESHAPES = 3  # each can double the size of an index expression
 _SEARCHED_FOR_TARGET = 64
 
 
@@ -103,24 +94,24 @@ class _Placement:
 
     def _obstacle(self, value: Instruction, readers: dict[_Reader, float]) -> str | None:
         opcode, size = value.opcode, value.shape.size
-        if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > _INLINE_CONCATENATE):
+        if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > cost.INLINE_CONCATENATE):
             return f"a {opcode} has loops of its own"
         if opcode in VIEWS:
             if opcode in ("reshape", "broadcast", "iota", "constant"):
                 return None
-            if len(readers) > _VIEWED_TIMES or any(reader.tangles >= _TANGLING_RESHAPES for reader in readers):
+            if len(readers) > cost.VIEWED_TIMES or any(reader.tangles >= cost.TANGLING_RESHAPES for reader in readers):
                 return "its index would grow too long"
             return None
         if not self._inline:
             return "inline-producers is left out"
-        if any(reader.stage[0] > _STAGE_INSTRUCTIONS for reader in readers):
+        if any(reader.stage[0] > cost.STAGE_INSTRUCTIONS for reader in readers):
             return "its reader is full"
         repeated = [reader for reader, count in readers.items() if count > size]
         if len(readers) <= 1 and not repeated:
             return None
-        worth_repeating = size >= _RECOMPUTED_FROM or len(readers) == 1 or sum(readers.values()) <= size
-        if value in self._cheap and len(readers) <= _RECOMPUTED_TIMES and worth_repeating:
-            is_costly = any(reader.in_contraction for reader in repeated) and not _streams(value, readers)
+        reads = list(readers.values())
+        if value in self._cheap and cost.repeats_cheaply(size, reads):
+            is_costly = any(reader.in_contraction for reader in repeated) and not cost.streams_past(size, reads)
             return "a contraction rereads it" if is_costly else None
         return "each element is read many times" if repeated else "it has several readers"
 
@@ -164,11 +155,6 @@ class _Placement:
         readers[reader] = max(count, readers.get(reader, 0))
 
 
-def _streams(value: Instruction, readers: dict[_Reader, float]) -> bool:
-    """Is it a large factor of a product with few rows, such as narrow weights? Storing it would take the longest."""
-    return value.shape.size >= _STREAMED_FROM and sum(readers.values()) <= _STREAMED_TIMES * value.shape.size
-
-
 def _long(value: Instruction) -> list[int]:
     return [size for size in value.shape.dims if size != 1]
 
@@ -185,8 +171,8 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
     return operand.shape.size
 
 
-def _recomputable(computation: Computation, opcodes: Trait, most_ops: int, most_read: float) -> set[Instruction]:
-    """Values that take so many of these ops, on sources that come to at most that share of their own bytes."""
+def _recomputable(computation: Computation, opcodes: Collection[str], limit: cost.Recipe) -> set[Instruction]:
+    """Values that are made by these ops alone, within the limit."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
         if value.opcode not in opcodes and not (value.opcode in VIEWS and can_inline(value)):
@@ -198,17 +184,17 @@ def _recomputable(computation: Computation, opcodes: Trait, most_ops: int, most_
             ops += more
             sources |= behind
         read = sum(min(source.shape.size, value.shape.size) * source.shape.dtype.itemsize for source in sources)
-        if ops <= most_ops and (value.shape.size == 1 or read <= most_read * value.shape.byte_size):
+        if ops <= limit.ops and (value.shape.size == 1 or read <= limit.share * value.shape.byte_size):
             recipes[value] = ops, sources
     return set(recipes)
 
 
 def _worth_recomputing(computation: Computation) -> set[Instruction]:
     """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
-    found = _recomputable(computation, CHEAP, _RECOMPUTED_OPS, 1.25)
-    if any(value.shape.size >= _HUGE for value in computation.instructions):
-        pairwise = _recomputable(computation, POINTWISE, _PAIRWISE_OPS, 1 / 16)
-        found.update(value for value in pairwise if value.shape.size >= _HUGE)
+    found = _recomputable(computation, CHEAP, cost.CHEAP)
+    if any(value.shape.size >= cost.HUGE_ELEMENTS for value in computation.instructions):
+        pairwise = _recomputable(computation, POINTWISE, cost.PAIRWISE)
+        found.update(value for value in pairwise if value.shape.size >= cost.HUGE_ELEMENTS)
     return found
 
 

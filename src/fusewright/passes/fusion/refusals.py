@@ -56,8 +56,8 @@ class Obstacle(enum.Enum):
         "Reduce, sort and gather along the last axes, and transpose an input or a result, not a value between them.",
     )
     CONTRACTION = (
-        "a contraction needs whole matrices to tile",
-        "Only elementwise work follows a dot in its kernel, unless all of it has a leading batch axis of 8 or more.",
+        "cutting a contraction into tiles would cost more than it saves",
+        "Work on the rows of a dot joins it if the result is large and the dot shallow, or if all have a batch of 16.",
     )
     CACHE = (
         "their rows are too long to stay in cache, and too few to share among threads",

@@ -8,7 +8,7 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, effects, is_pure, work
 from fusewright.ir.kernel.ir import Buffer, Statement
-from fusewright.passes.fusion.merging import Nest
+from fusewright.passes.fusion.legality import Nest
 
 
 class Unit:

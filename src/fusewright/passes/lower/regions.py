@@ -16,6 +16,8 @@ from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.program.steps import Launch
+from fusewright.ir.targets import Target
+from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.grouping import Group, group
 from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.ordering import readers_first
@@ -28,12 +30,9 @@ from fusewright.passes.lower.elementwise import storage
 from fusewright.passes.lower.multiply_adds import contractible
 from fusewright.passes.lower.nests import lower_stage
 
-# A loop's state is worth ordering the body for, so that it is replaced in place, from this many bytes.
-_WORTH_NO_COPY = 1024
 
-
-def lower(module: Module, contract: bool, without: Collection[str] = ()) -> Dataflow:
-    lowering = _Lowering(contractible(module.entry) if contract else set(), without)
+def lower(module: Module, target: Target, contract: bool, without: Collection[str] = ()) -> Dataflow:
+    lowering = _Lowering(target, contractible(module.entry) if contract else set(), without)
     parameters = [_new_buffer(parameter.shape, parameter.name) for parameter in module.entry.parameters]
     entry = lowering.region(module.entry, parameters, result_list(module.entry))
     return Dataflow(parameters, lowering.constants, entry)
@@ -46,7 +45,8 @@ def _new_buffer(shape: Shape, name: str) -> Buffer:
 
 
 class _Lowering:
-    def __init__(self, contractible: set[Instruction], without: Collection[str]) -> None:
+    def __init__(self, target: Target, contractible: set[Instruction], without: Collection[str]) -> None:
+        self._target = target
         self._without = without
         self._contractible = contractible
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
@@ -99,11 +99,12 @@ class _Lowering:
             else:
                 (buffers[instruction],) = made
         wanted = [buffers[result] for result in results]
-        replaces = {new: old for new, old in zip(wanted, replaced) if old.byte_size >= _WORTH_NO_COPY}
+        replaces = {new: old for new, old in zip(wanted, replaced) if old.byte_size >= cost.REPLACED_BYTES}
         for unit in units:
             unit.overwrites += [replaces[buffer] for buffer in unit.writes if buffer in replaces]
         fuse = "fuse" not in self._without
-        groups = [found for run in between_barriers(computation, units) for found in group(readers_first(run), fuse)]
+        runs = between_barriers(computation, units)
+        groups = [found for run in runs for found in group(readers_first(run), self._target, fuse)]
         return Region(_nodes(groups, wanted), wanted, stored)
 
     def _constant(self, constant: Instruction) -> Buffer:
@@ -156,7 +157,7 @@ def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
         return None
     outputs = [buffer for buffer in written if buffer in needed or buffer in ties]
     statements = [statement for stage in stages for statement in stage.statements]
-    body = prune(merge(statements, set(written).difference(outputs), found.grain if len(stages) > 1 else 1), outputs)
+    body = prune(merge(statements, set(written).difference(outputs), found.tiling), outputs)
     outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
     params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
     computes = [stage.instruction for stage in stages]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fusewright.ir.kernel.ir import Buffer
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import bodies, carries_memory
+from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.program.steps import Loop, Program, Step, Swap, nested, own_buffers, walk
 from fusewright.runtime.binary import aligned_zeros
 
@@ -43,6 +46,35 @@ def pack_constants(program: Program, layout: Arena) -> np.ndarray:
 def plan_arena(program: Program) -> Arena:
     fixed = {*program.parameters, *program.results, *program.constants}
     spans = [(span, buffer) for buffer, span in lifetimes(program.steps).items() if buffer not in fixed]
+    return _lay_out(spans)
+
+
+def plan_scratch(body: list[Statement], local: Collection[Buffer]) -> Arena:
+    """For the locals of a scheduled kernel. One that is used inside a loop and outside it lives through that loop."""
+    uses: dict[Buffer, list[list[list[int]]]] = {}  # the spans of the statements around its first and its last use
+    numbers = itertools.count()
+
+    def visit(statements: list[Statement], around: list[list[int]], is_carried: bool) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Load | ir.Store):
+                if statement.buffer in local:
+                    path = around if is_carried else [*around, [next(numbers)] * 2]
+                    uses.setdefault(statement.buffer, [path, path])[1] = path
+            elif inside := bodies(statement):
+                span = [next(numbers)]
+                for inner in inside:
+                    visit(inner, around if is_carried else [*around, span], is_carried or carries_memory(statement))
+                span.append(next(numbers))
+
+    visit(body, [], False)
+    spans = []
+    for buffer, (first, last) in uses.items():
+        start, end = next(((a, b) for a, b in zip(first, last) if a is not b), (first[-1], last[-1]))
+        spans.append(([start[0], end[1]], buffer))
+    return _lay_out(spans)
+
+
+def _lay_out(spans: list[tuple[list[int], Buffer]]) -> Arena:
     events = [(span[0], False, -buffer.byte_size, n) for n, (span, buffer) in enumerate(spans)]
     events += [(span[1], True, 0, n) for n, (span, _) in enumerate(spans)]
     heap = _Heap()

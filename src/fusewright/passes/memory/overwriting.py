@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Statement
-from fusewright.passes.fusion.merging import Nest
+from fusewright.passes.fusion.legality import Nest
 
 
 def can_overwrite(body: Sequence[Statement], old: Buffer, new: Buffer) -> bool:

@@ -6,15 +6,14 @@ from fusewright.ir.graph.attributes import PadDim
 from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import F32, DType
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.ops.traits import POINTWISE
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
+from fusewright.passes.cost import fusion as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
 _LARGE_ELEMENTS = 1 << 18
-_NARROW = 16
-_LONG_ROW = 256
-_ROW_BLOCKS = range(64, 31, -1)
 
 
 def _is_narrow(dtype: DType) -> bool:
@@ -62,17 +61,20 @@ def pad_before_convolving(graph: Graph, convolution: Instruction) -> Tree | None
 
 @rule("transpose", optional=True)
 def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
-    """(a b)^T is b^T a^T, which is how JAX spells the gradient of a weight."""
+    """(a b)^T is b^T a^T, which is how JAX spells the gradient of a weight, and many an einsum."""
     (dot,) = transpose.operands
     if dot.opcode != "dot":
         return None
-    batch = len(dot.attrs["lhs_batch_dims"])
+    order, batch = transpose.attrs["dimensions"], len(dot.attrs["lhs_batch_dims"])
     split = dot.operands[0].shape.rank - len(dot.attrs["lhs_contracting_dims"])
-    if transpose.attrs["dimensions"] != (*range(batch), *range(split, dot.shape.rank), *range(batch, split)):
+    last = next((axis for axis in reversed(order) if dot.shape.dims[axis] > 1), -1)
+    if not batch <= last < split:
         return None
     other_side = {"lhs": "rhs", "rhs": "lhs"}
     attrs = {key: dot.attrs[other_side.get(key[:3], key[:3]) + key[3:]] for key in dot.attrs}
-    return graph.emit("dot", transpose.shape, dot.operands[::-1], attrs)
+    axes = [*range(batch), *range(split, dot.shape.rank), *range(batch, split)]
+    shape = Shape(dot.shape.dtype, (dot.shape.dims[axis] for axis in axes))
+    return graph.transpose(graph.op("dot", *dot.operands[::-1], shape=shape, **attrs), map(axes.index, order))
 
 
 @rule("dot", optional=True)
@@ -108,16 +110,19 @@ def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
     axes, combiner = sorted(reduce.attrs["dimensions"]), reduce.attrs["to_apply"]
     x, init, opcode = reduce.operands[0], reduce.operands[-1], plain_opcode(combiner)
     can_repeat_init = opcode in ("minimum", "maximum") or (opcode == "add" and splat(init) == 0)
-    if not can_repeat_init or 0 not in axes or x.shape.size < _LARGE_ELEMENTS:
+    if not can_repeat_init or 0 not in axes or x.shape.size < cost.CUT_ELEMENTS:
         return None
     terms, rows = x.shape.size // reduce.shape.size, x.shape.dims[0]
-    if reduce.shape.size < _NARROW and rows >= _ROW_BLOCKS[-1] and terms // rows >= _LONG_ROW:
+    has_few_results = reduce.shape.size < cost.FEW_RESULTS
+    if has_few_results and cost.reduces_by_rows(rows, terms // rows):
         partial = graph.op("reduce", x, init, dimensions=tuple(axes[1:]), to_apply=combiner)
-    elif reduce.shape.size >= _NARROW and axes == list(range(len(axes))) and terms >= 8 * _ROW_BLOCKS[0]:
-        blocks = next((count for count in _ROW_BLOCKS if terms % count == 0), None)
-        if blocks is None:
-            return None
-        by_blocks = graph.reshape(x, [blocks, terms // blocks, *reduce.shape.dims])
+    elif not has_few_results and axes == list(range(len(axes))) and (height := cost.rows_in_a_block(terms)):
+        if missing := -terms % height:
+            if x.opcode not in POINTWISE:  # it has no kernel to share, which would make up for the masks
+                return None
+            matrix = graph.reshape(x, [terms, reduce.shape.size])
+            x = graph.op("pad", matrix, init, padding=(PadDim(0, missing), PadDim(0, 0)))
+        by_blocks = graph.reshape(x, [(terms + missing) // height, height, *reduce.shape.dims])
         partial = graph.op("reduce", by_blocks, init, dimensions=(1,), to_apply=combiner)
     else:
         return None

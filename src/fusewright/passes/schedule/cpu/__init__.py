@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, walk, work
-from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.guards import split_at_guards
+from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.cpu.nests import NestScheduler
 from fusewright.passes.schedule.cpu.partial_sums import split_long_reduction
 from fusewright.passes.schedule.cpu.separation import separate_loops
@@ -30,15 +31,19 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
             pieces, between = split
         else:
             pieces = [body] if "separate-loops" in without else separate_loops(body, kernel.params, _LARGE_WORK)
-    kernels = []
     visible = [*kernel.params, *between]
-    for piece in pieces:
+
+    def scheduled(piece: list[Statement]) -> list[Statement]:
         is_large = work(piece) >= _LARGE_WORK
         if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
         if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
             piece = expand_sorts(piece)
-        body = prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
+        return prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
+
+    kernels = []
+    for run in independent_runs(pieces, visible):
+        body = join_tasks([scheduled(pieces[n]) for n in run])
         done = effects(body)
         touched = {*done.reads, *done.writes}
         kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))

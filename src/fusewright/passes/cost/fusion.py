@@ -1,0 +1,130 @@
+"""What is worth storing, what is worth one kernel, and the size of that kernel's tiles.
+
+None of it reads `threads`. A tile's shape can decide the order of a sum, so tiles are cut for a machine of many cores
+whatever this one has, and a schedule then gives each task as many of them as suits the threads.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from fusewright.ir.targets import CpuTarget, Target
+
+# Limits that keep compiling quick, since code generators take more than linear time.
+STAGE_INSTRUCTIONS = 200
+KERNEL_CODE = 1200
+KERNEL_BUFFERS = 64
+INLINE_CONCATENATE = 4  # operands, each of which is a select where the value is read
+VIEWED_TIMES = 16
+TANGLING_RESHAPES = 3  # each can double the size of an index expression
+
+MANY_CORES = 64
+FEWEST_RUNS = 8  # with fewer, one kernel leaves more cores idle than it saves traffic
+_ENOUGH_RUNS = 16  # from here it pays even if a run's values spill from the cache
+
+# Too little to share among threads, so such stages may simply follow one another, up to twice this in a kernel.
+SMALL_WORK = 1 << 17
+# A reduction of this many elements is worth cutting so that it can share the kernel that makes them.
+CUT_ELEMENTS = 1 << 18
+FEW_RESULTS = 16  # too few to fill a vector
+# A loop's state is worth ordering the body for, so that it is replaced in place, from this many bytes.
+REPLACED_BYTES = 1024
+
+
+class Recipe(NamedTuple):
+    """A value is computed again if that takes so many ops, on sources of at most that share of its own bytes."""
+
+    ops: int
+    share: float
+
+
+CHEAP = Recipe(6, 1.25)
+PAIRWISE = Recipe(100, 1 / 16)  # for a huge array of pairs, which comes from small ones
+HUGE_ELEMENTS = 1 << 22
+
+_TILE_BYTES = 1 << 20  # the most that a thread should hold of values that are never stored
+_LEAST_HEIGHT = 32  # each tile packs a product's other factor afresh, which takes about as long as four rows do
+_REREAD = 4  # a factor that tiles reread stays in cache, and comes so many times faster than a stored value
+_BLOW_UP = 4  # a value this many times its sources is worth not storing for the memory alone
+_LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
+_SHORTEST_BLOCK = 256
+_RECOMPUTED_DEPTH = 256
+
+
+def repeats_cheaply(size: int, reads: list[float]) -> bool:
+    """May each reader compute a cheap value for itself? For a small one, more code costs more than a store does."""
+    return len(reads) <= 4 and (size >= 4096 or len(reads) == 1 or sum(reads) <= size)
+
+
+def streams_past(size: int, reads: list[float]) -> bool:
+    """Is it a large factor of a product with few rows, such as scaled weights? Storing it would take the longest."""
+    return size >= 1 << 18 and sum(reads) <= 64 * size
+
+
+def runs_pay(target: Target, runs: int, run_bytes: int) -> bool:
+    """Is a kernel worth having whose loop has so many runs, each of which keeps these bytes between its stages?"""
+    return runs >= _ENOUGH_RUNS or (runs >= FEWEST_RUNS and run_bytes <= _cache_bytes(target))
+
+
+class Products(NamedTuple):
+    """Stages with contractions among them, which can be cut into `matrices`, and each of those into `runs`."""
+
+    matrices: int
+    runs: int
+    rows: int  # of a contraction, in each run
+    run_bytes: int  # that pass between the stages
+    factor_bytes: int  # that every row of a matrix reads
+    source_bytes: int  # that all of them read from elsewhere
+
+
+def tile_height(target: Target, products: Products) -> int | None:
+    """How many runs make a tile, if it pays to cut through the matrices. A GPU's schedule tiles each on its own."""
+    matrices, runs, rows, run_bytes, factor_bytes, source_bytes = products
+    cache, passing = _cache_bytes(target), matrices * runs * run_bytes
+    if not isinstance(target, CpuTarget) or passing <= cache:
+        return None
+    height = max(math.ceil(_LEAST_HEIGHT / rows), min(cache // run_bytes, matrices * runs // MANY_CORES))
+    if height >= runs or matrices * math.ceil(runs / height) < FEWEST_RUNS:
+        return None
+    if factor_bytes > _REREAD * height * run_bytes and passing < _BLOW_UP * source_bytes:
+        return None
+    return _without_remainder(runs, height)
+
+
+def rows_in_a_block(rows: int) -> int | None:
+    """Of a sum down columns, which then runs tile by tile beside the work on those rows."""
+    if rows < 8 * MANY_CORES:  # the sums of the blocks would be nearly as large as the rows
+        return None
+    return _without_remainder(rows, rows // MANY_CORES)
+
+
+def reduces_by_rows(rows: int, row_length: int) -> bool:
+    """Should a total of few results be made of each row's own?"""
+    return rows >= 32 and row_length >= 256
+
+
+def block_length(target: Target, matrices: int, rows: int, length: int, itemsize: int) -> int | None:
+    """If the rows of a product are too long for a tile to hold whole: how much of them to take at a time."""
+    height = min(rows, _LEAST_HEIGHT)
+    held = height if matrices * math.ceil(rows / height) >= _ENOUGH_RUNS else matrices * rows
+    column_bytes = held * _LIVE_ROWS * itemsize
+    if column_bytes * length <= _TILE_BYTES or length <= _SHORTEST_BLOCK:
+        return None
+    fitting = max(_SHORTEST_BLOCK, _cache_bytes(target) // column_bytes)
+    return _without_remainder(length, 1 << fitting.bit_length() - 1)
+
+
+def recomputes_product(depth: int) -> bool:
+    """Is computing a product's element again about as quick as storing it in memory and reading it back?"""
+    return depth <= _RECOMPUTED_DEPTH
+
+
+def _cache_bytes(target: Target) -> int:
+    """The room for a tile's values. As much again is left to the factors that stream past them."""
+    return min(target.level2_bytes, _TILE_BYTES // 2) if isinstance(target, CpuTarget) else _TILE_BYTES // 4
+
+
+def _without_remainder(count: int, most: int) -> int:
+    """A remainder takes code of its own, which a slightly smaller size may save."""
+    return next((size for size in range(most, (2 * most - 1) // 3, -1) if not count % size), most)
