@@ -7,11 +7,9 @@ import numbers
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from fusewright.api.executable import Executable
 from fusewright.api.ranks import compile_together, team_of
-from fusewright.api.targets import find_backend
+from fusewright.api.targets import build, check_target, find_device
 from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given
 from fusewright.ir.graph.modules import Module
@@ -28,14 +26,13 @@ class Client:
 
     def __init__(self, target: str = "cpu", *, device: int | None = None) -> None:
         self._target = target
-        self._backend = find_backend(target)
-        self._options = Options(target, device=device)
-        self._feeds = self._backend.feeds(self._options)
+        self._device = find_device(target, Options(target, device=device).device)
+        self._feeds = self._device.feeds()
 
     @staticmethod
     def default(target: str = "cpu") -> Client:
         """The client that `fusewright.compile` uses. Once it is closed, a new one takes its place."""
-        find_backend(target)
+        check_target(target)
         return _DEFAULTS.get(target) or _DEFAULTS.setdefault(target, Client(target))
 
     def compile(self, source: str | Path | Module, **options: Any) -> Executable:
@@ -45,10 +42,10 @@ class Client:
                 team,
                 source,
                 lambda: self._choose(options),
-                lambda given, chosen, peers: self._backend.executable(given, chosen, self._feeds.among(peers)),
+                lambda given, chosen, peers: build(given, chosen, self._feeds.among(peers)),
             )
         chosen = self._choose(options)
-        return self._backend.executable(Given(source), chosen, self._feeds)
+        return build(Given(source), chosen, self._feeds)
 
     def _choose(self, options: dict[str, Any]) -> Options:
         if self._feeds.infeed.is_closed:
@@ -59,14 +56,14 @@ class Client:
         if options.setdefault("target", self._target) != self._target:
             raise Error(f"this client's target is {self._target!r}, not {options['target']!r}")
         if options.get("device") is None:
-            options["device"] = self._options.device
+            options["device"] = self._device.number or None
         return Options(**options)
 
     def put(self, value: Any) -> Any:
         """A copy on the device of an array, or of nested tuples of arrays. Results stay there when arguments do."""
         shape, leaves = shape_and_leaves(value, "the value to put")
-        plain = (np.require(leaf, leaf.dtype.newbyteorder("="), "C") for leaf in leaves)
-        return nest(shape, (self._backend.put(self._options, leaf) for leaf in plain), token=None)
+        plain = (leaf.astype(leaf.dtype.newbyteorder("="), copy=False) for leaf in leaves)
+        return nest(shape, map(self._device.put, plain), token=None)
 
     def transfer_to_infeed(self, value: Any, *, timeout: float | None = None) -> None:
         """Queue a copy of an array, or of nested tuples of arrays. This waits while the queue is full."""

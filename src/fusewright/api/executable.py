@@ -22,7 +22,7 @@ from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
-    from fusewright.backends.device import Device
+    from fusewright.backends.device import Backend
     from fusewright.passes.pipeline import Compilation
 
 
@@ -83,17 +83,17 @@ class Interpreted(Executable):
 class Native(Executable):
     """Code for a device, from the cache or from its compiler."""
 
-    def __init__(self, given: Given, options: Options, feeds: Feeds, device: Device) -> None:
+    def __init__(self, given: Given, options: Options, feeds: Feeds, backend: Backend) -> None:
         self._given = given
-        self._device = device
+        self._backend = backend
         self._feeds = feeds
         self._context = contextvars.copy_context()  # in which the program's Python callbacks are bound
-        self._stages = ("hlo", "loops", *device.stages)
+        self._stages = ("hlo", "loops", *backend.stages)
         cache = Cache() if options.cache else None
         binary = self._through_cache(cache, options) if cache else self._compile()
         super().__init__(binary.module, options)
         entry = binary.module.entry
-        self._call = device.load(binary, feeds, cache)
+        self._call = backend.load(binary, feeds, cache)
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
@@ -117,20 +117,23 @@ class Native(Executable):
         return self._donation.recast(result) if type(result) is tuple else self._donation.recast([result])[0]
 
     def explain(self) -> Report:
-        return self._describe(self._device.compile(self._given.module))
+        return self._describe(self._backend.compile(self._given.module))
 
     def profile(self, *args: Any) -> Report:
         from fusewright.api.report import limits, timing
 
         leaves = self._leaves(args)
-        compilation = self._device.compile(self._given.module)
+        compilation = self._backend.compile(self._given.module)
         donated = set(donated_leaves(self._given.module.entry, self._options.donate))
         cache = Cache() if self._options.cache else None
-        run = self._context.copy().run(self._device.load_timed, compilation, self._feeds, cache)
+        run = self._context.copy().run(self._backend.load_timed, compilation, self._feeds, cache)
         runs = timing.measure(
             compilation, lambda: run(*(x.copy() if n in donated else x for n, x in enumerate(leaves)))
         )
-        return timing.with_times(self._describe(compilation), runs, limits.limits_of(self._device, self._options))
+        return timing.with_times(self._describe(compilation), runs, limits.limits_of(self._backend, self._options))
+
+    def kernel_files(self) -> dict[str, bytes]:
+        return self._backend.compile(self._given.module).kernel_files()
 
     def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
         return self._signature.flatten(args)
@@ -138,13 +141,13 @@ class Native(Executable):
     def _describe(self, compilation: Compilation) -> Report:
         from fusewright.api.report.describing import describe
 
-        return describe(compilation, self._options.target, self._device.stages[-1])
+        return describe(compilation, self._options.target, self._backend.stages[-1])
 
     def _emit(self, stage: str) -> str:
         from fusewright.ir.program.printer import print_program
         from fusewright.passes.lower.outline import Outline
 
-        compilation = self._device.compile(self._given.module)
+        compilation = self._backend.compile(self._given.module)
         if stage == "hlo":
             return str(Outline(compilation.normalized, compilation.dataflow).module)
         return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
@@ -152,7 +155,7 @@ class Native(Executable):
     def _through_cache(self, cache: Cache, options: Options) -> Binary:
         # NumPy folds constants, and the limit on memory decides what is refused.
         surroundings = sys.version, np.__version__, memory_limit()
-        key = f"{self._given.digest()} {options} {self._device.identity} {surroundings}"
+        key = f"{self._given.digest()} {options} {self._backend.identity} {surroundings}"
         if stored := cache.read(key):
             self.was_cached = True
             return decode(stored, self._given.source)
@@ -162,7 +165,7 @@ class Native(Executable):
 
     def _compile(self) -> Binary:
         module = self._given.module
-        compilation = self._device.compile(module)
+        compilation = self._backend.compile(module)
         shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
         check_fits(needed, f"'{module.name}'", _largest(module).place)
@@ -177,14 +180,6 @@ class Offloaded(Native):
 
     def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
         return self._signature.flatten(args, keep_resident=True)
-
-    def spirv_modules(self) -> dict[str, bytes]:
-        """For the vulkan target: the binary of each kernel, by a name that is safe for a file."""
-        from fusewright.backends.vulkan.compilation import Compilation
-
-        compilation = self._device.compile(self._given.module)
-        assert isinstance(compilation, Compilation)
-        return compilation.kernels.modules
 
 
 def _decline(*args: Any) -> Any:

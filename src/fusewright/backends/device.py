@@ -1,20 +1,56 @@
-"""What a back end gives an executable. The cache, donation and the checks of arguments are the same for all."""
+"""The one model of devices, which `fw.compile`, `fw.jit` and the JAX plug-in all go through.
+
+A device holds buffers, and runs what its back end compiles. A buffer is a NumPy array if the device's memory is the
+host's, and otherwise a `ResidentArray`. A call borrows its temporaries from the device's pool.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from fusewright.runtime.arguments import Buffer
+from fusewright.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
     from fusewright.ir.graph.modules import Module
+    from fusewright.options import Options
     from fusewright.passes.driver import Watch
     from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
-    from fusewright.runtime.feeds import Feeds
 
 
-class Device(Protocol):
+@dataclass(frozen=True)
+class Device:
+    """Making one opens nothing, so that code can be compiled for a device that is not there."""
+
+    target: str
+    number: int = 0
+
+    @staticmethod
+    def describe_all(target: str) -> list[str]:
+        """Each of the target's devices, in the order of their numbers. It raises why there are none."""
+        raise NotImplementedError
+
+    def backend(self, options: Options) -> Backend:
+        raise NotImplementedError
+
+    def feeds(self) -> Feeds:
+        """A client's queues."""
+        return Feeds()
+
+    def put(self, array: np.ndarray) -> Buffer:
+        """A row-major copy in this device's memory."""
+        return array.copy()
+
+
+class Backend(Protocol):
+    """Compiles for one device, with one set of options. The cache, donation and the checks of arguments come free."""
+
     stages: tuple[str, ...]  # those after "hlo" and "loops"
     identity: str  # all that the code depends on, beside the program, the options and our own source
 

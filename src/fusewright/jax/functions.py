@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from fusewright.api.ranks import expect_ranks
-from fusewright.api.targets import find_backend
+from fusewright.api.targets import check_target
 from fusewright.errors import Error, suggestion
 from fusewright.jax import arrays, internals
 from fusewright.jax.compiled import Compiled
@@ -233,7 +233,7 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
     for_jax = {name: value for name, value in settings.items() if name in _JAX_SETTINGS}
     options = {name: value for name, value in settings.items() if name not in _JAX_SETTINGS}
     checked = Options(**{name: value for name, value in options.items() if name != "comm"})
-    find_backend(checked.target)
+    check_target(checked.target)
     if options.pop("donate", None) is not None and checked.donate:
         if for_jax.get("donate_argnums") is not None:
             raise Error("donate and donate_argnums mean the same, so give only one of them")

@@ -62,6 +62,10 @@ class Compilation(ABC):
     @abstractmethod
     def binary(self) -> Binary: ...
 
+    def kernel_files(self) -> dict[str, bytes]:
+        """By name, on a target whose kernels are each a file of their own."""
+        return {}
+
 
 class Level(enum.Enum):
     """What a pass leaves, and so how that is verified, printed and run."""

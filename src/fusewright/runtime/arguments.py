@@ -22,10 +22,13 @@ _LISTED_PARAMETERS = 8
 
 
 class ResidentArray:
-    """An array in a device's own memory."""
+    """An array in a device's own memory. `numpy.asarray` brings it to the host."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+
+
+Buffer = np.ndarray | ResidentArray
 
 
 def array_type(leaf: Shape) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -78,7 +81,7 @@ class Signature:
         return Error(cause)
 
 
-def nest(shape: Shape, leaves: Iterator[np.ndarray], token: np.ndarray | None = TOKEN_VALUE) -> Any:
+def nest(shape: Shape, leaves: Iterator[Buffer], token: np.ndarray | None = TOKEN_VALUE) -> Any:
     """Take as many leaves as the shape has, and put them in its tuples."""
     if shape.is_tuple:
         return tuple([nest(element, leaves, token) for element in shape.elements])

@@ -123,8 +123,8 @@ def test_each_step_is_timed_as_often_as_it_runs(target, monkeypatch):
     loop = counted_loop("f32[9000]", 3, body + "r = tuple(next, add(y, y))")
     entry = "x = f32[9000] parameter(0)\nr = while(tuple(s32[] constant(0), x)), condition=test, body=body"
     executable = fw.compile(program(entry, loop), target=target)
-    compilation = executable._device.compile(fw.parse(program(entry, loop)))
-    times = executable._device.load_timed(compilation, None, None)(np.ones(9000, np.float32))
+    compilation = executable._backend.compile(fw.parse(program(entry, loop)))
+    times = executable._backend.load_timed(compilation, None, None)(np.ones(9000, np.float32))
     steps = list(walk(compilation.program.steps))
     (repeated,) = (step for step in steps if isinstance(step, Loop))
     for step, (seconds, count) in zip(steps, times, strict=True):

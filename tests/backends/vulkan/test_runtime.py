@@ -83,7 +83,7 @@ def test_more_arrays_than_push_constants_hold(target, calls):
     joined = f"c = concatenate({', '.join(f'x{n}' for n in range(count))}), dimensions={{0}}"
     executable = checked(program("\n".join([*lines, joined])), target=target)
     assert any(
-        entry.by_table for entry in executable._device.compile(executable._given.module).kernels.entries.values()
+        entry.by_table for entry in executable._backend.compile(executable._given.module).kernels.entries.values()
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.device import Device
 from fusewright.errors import Error
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
@@ -20,7 +21,20 @@ if TYPE_CHECKING:
     from fusewright.passes.driver import Watch
 
 
-class Cpu:
+class Cpu(Device):
+    """All the cores that this process may use, which share one memory and one pool of threads."""
+
+    @staticmethod
+    def describe_all(target: str) -> list[str]:
+        found = find_processor(Options(target))
+        threads, bits = found.target.threads, 8 * found.target.vector_bytes
+        return [f"{found.name}: {found.isa}, {threads} core{'s' * (threads != 1)}, {bits}-bit vectors"]
+
+    def backend(self, options: Options) -> CpuBackend:
+        return CpuBackend(options)
+
+
+class CpuBackend:
     stages: tuple[str, ...] = ("llvm", "asm")
 
     def __init__(self, options: Options) -> None:

@@ -8,7 +8,7 @@ import llvmlite
 
 from fusewright.backends.cuda.architectures import BASELINE, arch_for, check_arch
 from fusewright.backends.cuda.driver import Driver, find_capability, open_gpu
-from fusewright.backends.gpu.device import GpuDevice
+from fusewright.backends.gpu.device import GpuBackend, GpuDevice
 from fusewright.backends.gpu.interface import Gpu
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
@@ -20,31 +20,35 @@ if TYPE_CHECKING:
 _NAME_BYTES = 256
 
 
-def open_device(options: Options) -> Gpu:
-    if options.target == "cuda":
-        return open_gpu(options.device or 0)
-    from fusewright.backends.cuda.simulated import open_simulator
-
-    return open_simulator(options.device or 0)
-
-
-def list_devices(target: str) -> list[str]:
-    if target != "cuda":
-        return ["a simulator of an NVIDIA GPU, in NumPy"]
-    driver, lines = Driver(), []
-    for ordinal in range(max(driver.call("cuDeviceGetCount"), 1)):  # with none, asking for the first says so
-        device = driver.device(ordinal)
-        name = driver.call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace")
-        memory = driver.call("cuDeviceTotalMem", device)
-        lines.append(f"{name}: {memory / 2**30:,.1f} GiB, sm_{find_capability(ordinal)}")
-    return lines
-
-
 class Cuda(GpuDevice):
+    def open(self) -> Gpu:
+        if self.target == "cuda":
+            return open_gpu(self.number)
+        from fusewright.backends.cuda.simulated import open_simulator
+
+        return open_simulator(self.number)
+
+    @staticmethod
+    def describe_all(target: str) -> list[str]:
+        if target != "cuda":
+            return ["a simulator of an NVIDIA GPU, in NumPy"]
+        driver, lines = Driver(), []
+        for ordinal in range(max(driver.call("cuDeviceGetCount"), 1)):  # with none, asking for the first says so
+            device = driver.device(ordinal)
+            name = driver.call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace")
+            memory = driver.call("cuDeviceTotalMem", device)
+            lines.append(f"{name}: {memory / 2**30:,.1f} GiB, sm_{find_capability(ordinal)}")
+        return lines
+
+    def backend(self, options: Options) -> CudaBackend:
+        return CudaBackend(self, options)
+
+
+class CudaBackend(GpuBackend):
     stages: tuple[str, ...] = ("llvm", "ptx")
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options, open_device)
+    def __init__(self, device: Cuda, options: Options) -> None:
+        super().__init__(device, options)
         if options.arch is not None:
             self._arch = check_arch(options.arch)
         else:

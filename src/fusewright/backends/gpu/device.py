@@ -1,10 +1,15 @@
-"""The part of a `Device` that is the same for every GPU."""
+"""The part of a `Device` and of its `Backend` that is the same for every GPU."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from fusewright.backends.device import Device
+from fusewright.backends.gpu.arrays import DeviceArray
+from fusewright.backends.gpu.feeds import GpuFeeds
 from fusewright.backends.gpu.running import Runner
 
 if TYPE_CHECKING:
@@ -16,13 +21,24 @@ if TYPE_CHECKING:
     from fusewright.runtime.feeds import Feeds
 
 
-class GpuDevice:
-    def __init__(self, options: Options, open_gpu: Callable[[Options], Gpu]) -> None:
+class GpuDevice(Device):
+    def open(self) -> Gpu:
+        raise NotImplementedError
+
+    def feeds(self) -> Feeds:
+        return GpuFeeds(self.open)
+
+    def put(self, array: np.ndarray) -> DeviceArray:
+        return DeviceArray.holding(self.open(), np.require(array, requirements="C"))
+
+
+class GpuBackend:
+    def __init__(self, device: GpuDevice, options: Options) -> None:
+        self._device = device
         self._options = options
-        self._open_gpu = open_gpu
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Runner:
-        return Runner(binary, feeds, self._options, self._open_gpu)
+        return Runner(binary, feeds, self._options, self._device.open)
 
     def load_timed(
         self, compilation: Compilation, feeds: Feeds, cache: Cache | None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 from collections import Counter
@@ -41,8 +40,8 @@ Leaf = np.ndarray | DeviceArray
 class Runner:
     """A function from the arguments' leaves to the result's. Its first call opens the device."""
 
-    def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[Options], Gpu]) -> None:
-        self._binary, self._feeds, self._open_gpu = binary, feeds, functools.partial(open_gpu, options)
+    def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[], Gpu]) -> None:
+        self._binary, self._feeds, self._open_gpu = binary, feeds, open_gpu
         self._calls = [(call, host_function(call, feeds)) for call in binary.host_calls]
         self._arena_bytes = binary.arena_bytes
         self._loaded: _Loaded | None = None

@@ -34,6 +34,9 @@ class Compilation(GpuCompilation):
     def emit(self, stage: str) -> str:
         return self.kernels.disassembly()
 
+    def kernel_files(self) -> dict[str, bytes]:
+        return {f"{name}.spv": data for name, data in self.kernels.modules.items()}
+
 
 def _target(features: Features) -> GpuTarget:
     threads = power_below(min(features.group_threads, 1024))

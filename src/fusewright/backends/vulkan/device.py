@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fusewright.backends.gpu.device import GpuDevice
+from fusewright.backends.gpu.device import GpuBackend, GpuDevice
 from fusewright.backends.gpu.interface import Gpu
 from fusewright.backends.vulkan.api import MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 from fusewright.backends.vulkan.discovery import physical_device, physical_devices
@@ -19,20 +19,24 @@ if TYPE_CHECKING:
     from fusewright.passes.driver import Watch
 
 
-def open_device(options: Options) -> Gpu:
-    return open_gpu(options.device or 0)
+class Vulkan(GpuDevice):
+    def open(self) -> Gpu:
+        return open_gpu(self.number)
 
+    @staticmethod
+    def describe_all(target: str) -> list[str]:
+        lines = []
+        for device in physical_devices():
+            if device.obstacle:
+                lines.append(f"{device.name}, which cannot be used: {device.obstacle}")
+            else:
+                memory = max(size for flags, size in device.memory_types if flags & MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+                details = device.kind, f"{memory / 2**30:,.1f} GiB", f"Vulkan {device.version}", device.driver
+                lines.append(f"{device.name}: {', '.join(details)}")
+        return lines
 
-def list_devices(target: str) -> list[str]:
-    lines = []
-    for device in physical_devices():
-        if device.obstacle:
-            lines.append(f"{device.name}, which cannot be used: {device.obstacle}")
-        else:
-            memory = max(size for flags, size in device.memory_types if flags & MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
-            details = device.kind, f"{memory / 2**30:,.1f} GiB", f"Vulkan {device.version}", device.driver
-            lines.append(f"{device.name}: {', '.join(details)}")
-    return lines
+    def backend(self, options: Options) -> VulkanBackend:
+        return VulkanBackend(self, options)
 
 
 def find_features(options: Options) -> Features:
@@ -43,13 +47,13 @@ def find_features(options: Options) -> Features:
         return BASELINE
 
 
-class Vulkan(GpuDevice):
+class VulkanBackend(GpuBackend):
     stages: tuple[str, ...] = ("spirv",)
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, device: Vulkan, options: Options) -> None:
         if options.arch is not None:
             raise Error("the vulkan target takes no arch: it asks the device what it can do")
-        super().__init__(options, open_device)
+        super().__init__(device, options)
         self._features = find_features(options)
         self.identity = repr(self._features)
 

@@ -83,7 +83,7 @@ def compile_(
     if (emit, options["target"]) == ("spirv", "vulkan") and str(output) != "-":
         assert isinstance(executable, Offloaded)
         with progress("Writing"):
-            _write_folder(output, {f"{name}.spv": data for name, data in executable.spirv_modules().items()})
+            _write_folder(output, executable.kernel_files())
         return
     with progress("Writing"):
         text = executable.emit(emit)
