@@ -147,7 +147,7 @@ def test_power(run, options, dtype):
     exponents += [random.choice(sample(dtype, seed=1), count)]
     x, y = np.tile(bases, len(exponents)), np.nan_to_num(np.concatenate(exponents).astype(dtype))
     product = widened(y) * np.log(widened(x))
-    condition = np.where(abs(product) * info.eps < 0.01, 1 + abs(product), np.inf)
+    condition = np.where(abs(product) * info.eps < 0.01, 1 + abs(product) / 300, np.inf)
     (got,) = run([(dtype, "power(x, y)")], x, y, **options)
     want = np.exp(product)
     # An error within the bound may carry a result over the edge of the range.
@@ -212,13 +212,17 @@ def test_atan2_on_the_axes(run, dtype):
         assert_close("atan2", got, np.arctan2(widened(y + 0j).real * side, x * side), a, b)
 
 
-@pytest.mark.parametrize("name", ["sqrt", "log", "exponential", "tanh", "cosh", "sinh", "asin", "acos", "atanh"])
-def test_zeros_and_infinities_follow_c(run, name):
-    z = grid([0, -0.0, 1, -1, 2, -2, np.inf, -np.inf], "c8")
-    (got,), want = run([("c8", f"{name}(x)")], z), FUNCTIONS[name](z)
-    defined = ~np.isnan(want)
-    np.testing.assert_allclose(got[defined].view("f4"), want[defined].view("f4"), rtol=1e-6)
-    assert np.isnan(got[~defined]).all()
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_zeros_infinities_and_nans_follow_c(run, target):
+    names = [
+        name for name, function in FUNCTIONS.items() if isinstance(function, np.ufunc) and function is not np.expm1
+    ]
+    z = grid([0, -0.0, 0.5, -0.5, 2, -2, 100, -100, np.inf, -np.inf, np.nan], "c8")
+    for name, got in zip(names, run([("c8", f"{name}(x)") for name in names], z, target=target)):
+        got, want = got.view("f4"), FUNCTIONS[name](z).view("f4")
+        is_open = np.repeat(np.isnan(want.view("c8")), 2)  # C leaves the other part's sign open
+        got, want = (np.where(is_open, abs(part), part) for part in (got, want))
+        np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-37, err_msg=name)
 
 
 def test_division_by_zero_and_infinity(run):

@@ -17,9 +17,11 @@ from fusewright.ir.indexing import ZERO, Index, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
-from fusewright.ir.kernel.combiners import identity, plain_combiner, plain_opcode
+from fusewright.ir.kernel.combiners import identity, plain_combiner
 from fusewright.ir.kernel.ir import Block, Buffer, Value
+from fusewright.ir.kernel.library.long_floats import exact_sum
 from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.kernel.scalar import Scalar
 from fusewright.matmul import non_contracting_dims
 from fusewright.passes.fusion.stages import Stage
 from fusewright.passes.lower.combiners import lower_combiner, lower_sum
@@ -27,7 +29,7 @@ from fusewright.passes.lower.elements import Elements, index_vector_position, pa
 from fusewright.passes.lower.elementwise import apply, literal, storage
 from fusewright.passes.lower.tidying import tidy
 
-# A running f32 total restarts from zero this often, so that its error grows with the root of the length.
+# A running sum keeps what it has added since this many terms apart, so that its error does not grow with its length.
 _SCAN_BLOCK = 256
 
 
@@ -169,13 +171,19 @@ def _scan(
         return [carry.result for carry in loop.carries]
 
     with writer.over([*writer.dims[:axis], *writer.dims[axis + 1 :]]) as outer:
-        if length <= _SCAN_BLOCK or inits[0].dtype is not F32 or plain_opcode(combiner) != "add":
+        is_sum = set(combiner.opcodes) == {"add"} and all(init.dtype.is_float for init in inits)
+        if length <= _SCAN_BLOCK or not is_sum:
             run(outer, ZERO, length, inits, ())
             return
-        with builder.loop(ir.axis(-(-length // _SCAN_BLOCK)), inits) as blocks:
-            (base,) = blocks.carries
-            sums = run(outer, blocks.axis.index * _SCAN_BLOCK, _SCAN_BLOCK, [identity("add", F32)], [base.current])
-            (base.next,) = combine([base.current], sums)
+        zeros = [identity("add", init.dtype) for init in inits]
+        with builder.loop(ir.axis(-(-length // _SCAN_BLOCK)), [*inits, *zeros]) as blocks:
+            bases, rests = blocks.carries[: len(inits)], blocks.carries[len(inits) :]
+            first = blocks.axis.index * _SCAN_BLOCK
+            sums = run(outer, first, _SCAN_BLOCK, [rest.current for rest in rests], [base.current for base in bases])
+            for base, rest, recent in zip(bases, rests, sums):
+                total, lost = exact_sum(Scalar(builder, base.current), Scalar(builder, recent))
+                # What rounding lost starts the next block. Beside an infinity that is NaN, and counts as nothing.
+                base.next, rest.next = total.value, (abs(lost) > 0).select(lost, -0.0).value
 
 
 def _sum_of_products(

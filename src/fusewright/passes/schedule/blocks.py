@@ -2,33 +2,65 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import extent, flat
+from fusewright.ir.kernel.analysis import backward_slice, effects, extent, flat, is_pure, uses, walk
 from fusewright.ir.kernel.cloning import Cloner
-from fusewright.ir.kernel.combiners import Regrouping
+from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.passes.schedule.dims import dims_of
+
+
+class Reducing(NamedTuple):
+    """A loop that reduces, inside one that does little else. What stands alone is inside a loop with no axes."""
+
+    outer: ir.Map
+    inner: ir.Map
+    needed: list[Statement]  # by the inner loop, of the outer one's body
+
+
+def loops_inside(loop: ir.Map) -> list[Statement]:
+    return [statement for statement in loop.body if not is_pure(statement) and not isinstance(statement, ir.Store)]
+
+
+def reads_own_stores(statements: list[Statement], loop: ir.Map) -> bool:
+    return not set(effects(statements).loads).isdisjoint(effects([loop]).writes)
+
+
+def find_reduction(loop: ir.Map) -> Reducing | None:
+    """The loop's one reducing part, if blocks of that could run before all the rest, and in any order."""
+    found = Reducing(ir.Map(()), loop, [])
+    if not loop.reductions:
+        inside = loops_inside(loop)
+        if len(inside) != 1 or not isinstance(inner := inside[0], ir.Map) or not inner.reductions:
+            return None
+        needed = backward_slice(loop.body, [used for statement in walk([inner]) for used in uses(statement)])
+        if effects([inner]).writes or reads_own_stores([*needed, inner], loop):
+            return None
+        found = Reducing(loop, inner, needed)
+    return found if all(regrouping(reduction.combiner) for reduction in found.inner.reductions) else None
 
 
 class BlockSplit(Cloner):
     """Clones the kernel with the reduction reading the partial results, and then whatever the blocks left over."""
 
-    def __init__(self, outer: ir.Map, inner: ir.Map, regroupings: list[Regrouping], block: int) -> None:
+    def __init__(self, found: Reducing, block: int) -> None:
         super().__init__()
-        self._outer, self._inner, self._regroupings, self._block = outer, inner, regroupings, block
+        outer, inner, self._needed = found
+        self._outer, self._inner, self._block = outer, inner, block
+        self._regroupings = [each for reduction in inner.reductions if (each := regrouping(reduction.combiner))]
         self._first, *self._rest = dims_of(inner)
         self._blocks, self._left = divmod(self._first.extent, block)
         size = self._blocks * extent(outer.axes)
         self._partials = [[Buffer(init.dtype, size, "partial") for init in r.inits] for r in inner.reductions]
-        self.between = [buffer for buffers in self._partials for buffer in buffers]
 
-    def partials(self, before: list[Statement], needed: list[Statement]) -> list[Statement]:
+    def partials(self) -> list[Statement]:
         cloner = Cloner()
-        cloner.run(before)
         block = ir.axis(self._blocks)
         with cloner.builder.map([block, *cloner.fresh(self._outer.axes)]):
-            cloner.run(needed)
+            cloner.run(self._needed)
             starts = [
                 found.start(cloner.each(reduction.inits))
                 for found, reduction in zip(self._regroupings, self._inner.reductions)

@@ -74,13 +74,14 @@ def complex_divide(x: Array, y: Array) -> Array:
 
 def complex_power(x: Array, y: Array) -> Array:
     """NumPy multiplies out a small whole power, which is exact where it can be, but may overflow on the way."""
+    x, y = x.astype(np.clongdouble), y.astype(np.clongdouble)  # y log x needs more digits than the result
     direct = np.power(x, y)
     trusted = np.isfinite(direct) & (direct != 0) | (x == 0) | ~np.isfinite(x)
-    return np.asarray(np.where(trusted, direct, np.exp(y * np.log(x))))
+    return np.asarray(np.where(trusted, direct, np.exp(y * np.log(x))), np.complex128)
 
 
 def complex_expm1(z: Array) -> Array:
-    return np.asarray(np.where(z.real > 700, np.exp(z), np.expm1(z)))
+    return np.asarray(np.where((z.real > 700) | ~np.isfinite(z), np.exp(z) - 1, np.expm1(z)))
 
 
 def complex_log1p(z: Array) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from fusewright.ir.kernel.library import coefficients
 from fusewright.ir.kernel.library.exponentials import LN2, scaled_exp, vanishing_exponent
@@ -14,41 +13,10 @@ from fusewright.ir.kernel.library.floats import (
     nearest_integer,
     polynomial,
     power_of_two,
-    upper_half,
 )
+from fusewright.ir.kernel.library.long_floats import long_log2, long_product, long_sum
 from fusewright.ir.kernel.library.registry import function
 from fusewright.ir.kernel.scalar import Scalar
-
-
-class _Long(NamedTuple):
-    """head + tail: half as many digits again as a float has. The head is short, so heads multiply exactly."""
-
-    head: Scalar
-    tail: Scalar
-
-
-def _long_sum(large: Scalar, *smaller: Scalar) -> _Long:
-    head = upper_half(sum(smaller, large))
-    return _Long(head, sum(smaller, large - head))
-
-
-def _long_product(a: _Long, b: _Long) -> tuple[Scalar, Scalar]:
-    return a.head * b.head, (a.head + a.tail).multiply_add(b.tail, a.tail * b.head)
-
-
-def _long_log2(x: Scalar) -> _Long:
-    """k + 2 / (3 ln 2) * s * (3 + s^2 + 3 s^4 / 5 + ...), where x = m * 2^k and s = (m - 1) / (m + 1)."""
-    m, k = decompose(x)
-    above, below = _long_sum(m.like(1), m), m - 1
-    reciprocal = 1 / (m + 1)
-    rough = below * reciprocal
-    head = upper_half(rough)
-    s = _Long(head, (-head).multiply_add(above.tail, (-head).multiply_add(above.head, below)) * reciprocal)
-    square = rough * rough
-    higher = (square * square).multiply_add(polynomial(square, coefficients.LONG_LOG), s.tail * (head + rough))
-    series = _long_sum(*_long_product(s, _long_sum(m.like(3), head * head, higher)))
-    factor = _Long(*(x.like(part) for part in coefficients.LONG_LOG_FACTOR[x.dtype.bits]))
-    return _long_sum(k, *_long_product(series, factor))
 
 
 @function(cost=118)
@@ -57,7 +25,7 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     form, size = format_of(x.dtype), abs(x)
     saturating = 2.0 ** (form.mantissa + form.exponent + 2)  # even, and enough to take any x but 1 out of range
     y = y.at_least(-saturating).at_most(saturating)
-    large, small = _long_product(_long_sum(y), _long_log2(size))
+    large, small = long_product(long_sum(y), long_log2(size))
     zero, infinite = size.equal(0), size.equal(math.inf)
     total = (zero | infinite).select(y * zero.select(-math.inf, size), large + small)
     limit = vanishing_exponent(x)

@@ -10,6 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fusewright.ir.graph.dtypes import C64, C128, F32
+from fusewright.ir.kernel.library.long_floats import (
+    Long,
+    eighth_turns,
+    long_add,
+    long_arctangent,
+    long_log_hypot,
+    long_quotient,
+    long_sum,
+    sum_of_products,
+)
 from fusewright.ir.kernel.scalar import Operand, Scalar
 from fusewright.passes.lower.elementwise.comparison import compare
 
@@ -164,7 +174,12 @@ def _grown(x: Scalar, size: Scalar, share: float, factor: Scalar) -> Scalar:
 def _polar(x: Scalar, size: Scalar, angle: Scalar) -> Complex:
     """The number of modulus `size`, which is exp(x). For x = -inf it needs no angle."""
     angle = (x.equal(-INF) & ~(abs(angle) < INF)).select(0, angle)
-    return Complex(_grown(x, size, 1, angle.op("cos")), _grown(x, size, 1, angle.op("sin")))
+    return Complex(_grown(x, size, 1, _cosine(x, angle)), _grown(x, size, 1, angle.op("sin")))
+
+
+def _cosine(x: Scalar, angle: Scalar) -> Scalar:
+    """As in C, a result of infinite modulus and unknown angle still has one infinite part."""
+    return (x.equal(INF) & ~(abs(angle) < INF)).select(1, angle.op("cos"))
 
 
 def _exp(z: Complex) -> Complex:
@@ -200,27 +215,50 @@ def _log1p(z: Complex) -> Complex:
     return Complex(_log_modulus(z.shifted(1), excess), z.imag.op("atan2", z.real + 1))
 
 
+def _long_log(z: Complex) -> tuple[Long, Long]:
+    """The parts of log z, for a finite z that is not zero."""
+    run, rise, huge = z.larger_part(), abs(z.imag).at_most(abs(z.real)), _huge(z)
+    scale = (run > huge**2).select(huge**-2, (run < 1 / huge).select(huge**2, run.like(1)))
+    slope = long_quotient(long_sum(rise * scale), long_sum(run * scale))
+    is_steep, is_left = abs(z.real) < abs(z.imag), z.real < 0
+    turns = eighth_turns(is_steep.select(2, is_left.select(4, run.like(0))))
+    small = Long(*((is_steep ^ is_left).select(-part, part) for part in long_arctangent(slope)))
+    sign = run.like(1).copy_sign(z.imag)
+    return long_log_hypot(run, slope), Long(*(part * sign for part in long_add(turns, small)))
+
+
 def _power(x: Complex, y: Complex) -> Complex:
-    """The larger part of x, which is exact, goes through the real `power`, so that a large logarithm costs nothing."""
-    larger, smaller = x.larger_part(), abs(x.imag).at_most(abs(x.real))
-    slope = (larger.equal(0) | larger.equal(INF)).select(0, smaller / larger)
-    beyond, angle = (slope * slope).op("log1p") * 0.5, x.imag.op("atan2", x.real)
-    logarithm, decay = larger.op("log") + beyond, _times(y.imag, angle)
-    rest, whole = _times(y.real, beyond) - decay, y.real * logarithm - decay
-    first, second = larger.op("power", y.real), rest.op("exp")
-    in_range = (first.at_most(second) >= float(larger.dtype.limits.smallest_normal)) & (first * second < INF)
-    length = (in_range | rest.equal(0)).select(first * second, whole.op("exp"))
-    turn = _times(y.real, angle) + _times(logarithm, y.imag)
-    plain = _polar(length.equal(0).select(-INF, whole), length, turn)
+    """exp(y log x). The result is as good as that product is absolutely, so it is carried in more digits."""
+    (long_size, long_angle), real, imag = _long_log(x), long_sum(y.real), long_sum(y.imag)
+    growth, growth_rest = sum_of_products(real, long_size, -imag, long_angle)
+    turn, turn_rest = sum_of_products(real, long_angle, imag, long_size)
+
+    # Where those are not finite, the plain formulas give the limits.
+    is_regular = x.is_finite() & ~x.is_zero()
+    logarithm = is_regular.select(long_size.head + long_size.tail, abs(x).op("log"))
+    angle = x.imag.op("atan2", x.real)
+    plain_growth = _times(logarithm, y.real) - _times(y.imag, angle)
+    plain_turn = _times(y.real, angle) + _times(logarithm, y.imag)
+    has_rests = [is_regular & (abs(rest) < 2**-8) for rest in (growth_rest, turn_rest)]
+    growth = has_rests[0].select(growth, plain_growth)
+    turn = (has_rests[1] & turn.not_equal(0)).select(turn, plain_turn)
+    rest = Complex(has_rests[0].select(growth_rest, 0), has_rests[1].select(turn_rest, 0))
+
+    # On the real axis the modulus of a real power is the real function's, which is exact where it can be.
+    is_real = x.imag.equal(0) & y.imag.equal(0)
+    length = is_real.select(abs(x.real).op("power", y.real), growth.op("exp"))
+    rough = _polar(length.equal(0).select(-INF, growth), length, turn)
+    rest = Complex(is_real.select(0, rest.real), rest.imag)
+    plain = _select(rough.is_finite() & ~rest.is_zero(), rough + rough * rest, rough)
     plain = _select(x.is_zero() & (y.real > 0), x.like(0), plain)
     return _select(y.is_zero() | x.shifted(-1).is_zero(), x.like(1), plain)
 
 
 def _hyperbolic(z: Complex, along: str, across: str) -> Complex:
     x, size = z.real, abs(z.real)
-    first, second = x.op(along), x.op(across)
-    real, imag = _grown(size, first, 0.5, z.imag.op("cos")), _grown(size, second, 0.5, z.imag.op("sin"))
-    return Complex(real, imag)
+    parts = [(x.op(along), _cosine(size, z.imag)), (x.op(across), z.imag.op("sin"))]
+    # The hyperbolic sine of zero leaves its part zero, whatever the angle.
+    return Complex(*((a.equal(0) & b.is_nan()).select(a, _grown(size, a, 0.5, b)) for a, b in parts))
 
 
 def _sinh(z: Complex) -> Complex:
@@ -238,7 +276,9 @@ def _tanh(z: Complex) -> Complex:
     near = Complex(sinh * z.real.op("cosh") / norm, z.imag.equal(0).select(z.imag, sin * cos / norm))
     decay = (-abs(z.real)).op("exp")
     far = Complex(norm.like(1).copy_sign(z.real), _times(sin * cos * 4, decay) * decay)
-    return _select(abs(sinh) > _huge(z), far, near)
+    far = _select(abs(z.imag) < INF, far, Complex(far.real, norm.like(0).copy_sign(z.imag)))
+    near = Complex(z.real.equal(0).select(z.real, near.real), near.imag)
+    return _select((abs(sinh) > _huge(z)) & ((abs(z.imag) < INF) | abs(z.real).equal(INF)), far, near)
 
 
 def _logistic(z: Complex) -> Complex:
@@ -298,13 +338,14 @@ def _arc_parts(z: Complex) -> tuple[Complex, Complex, Scalar]:
 def _asin(z: Complex) -> Complex:
     below, above, imag = _arc_parts(z)
     run = (z.larger_part() > _huge(z)).select(abs(z.imag), below.real * above.real - below.imag * above.imag)
-    return Complex(z.real.op("atan2", run), imag)
+    return Complex(z.real.equal(0).select(z.real, z.real.op("atan2", run)), imag)
 
 
 def _acos(z: Complex) -> Complex:
     below, above, imag = _arc_parts(z)
     far = abs(z.imag).op("atan2", z.real)
-    return Complex(z.is_infinite().select(far, below.real.op("atan2", above.real) * 2), -imag)
+    near = z.real.equal(0).select(math.pi / 2, below.real.op("atan2", above.real) * 2)
+    return Complex(z.is_infinite().select(far, near), -imag)
 
 
 def _acosh(z: Complex) -> Complex:
@@ -318,8 +359,8 @@ def _atanh(z: Complex) -> Complex:
     beside_pole = ((1 + x).op("hypot", y).op("log") - gap.op("log")) * 0.5
     real = (gap < 0.25).select(beside_pole, (x / gap / gap * 4).op("log1p") * 0.25)
     imag = (y + y).op("atan2", (1 - x) * (1 + x) - y * y) * 0.5
-    far = z.larger_part() > _huge(z)
-    real = z.is_infinite().select(0, real)
+    far = ((z.larger_part() > _huge(z)) | z.is_infinite()) & ~y.is_nan()
+    real = (z.is_infinite() | x.equal(0)).select(0, real)
     return Complex(real.copy_sign(z.real), far.select(y.like(math.pi / 2).copy_sign(y), imag))
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, walk, work
+from fusewright.ir.kernel.analysis import work
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.cpu.guards import split_at_guards
 from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.cpu.nests import NestScheduler
-from fusewright.passes.schedule.cpu.partial_sums import split_long_reduction
-from fusewright.passes.schedule.cpu.separation import separate_loops
+from fusewright.passes.schedule.cpu.partial_sums import split_long_reductions
 from fusewright.passes.schedule.cpu.sorting import expand_sorts
 from fusewright.passes.schedule.cpu.streams import interleave_rows
+from fusewright.passes.schedule.cpu.updates import share_updates
+from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
+from fusewright.passes.schedule.sums import separate_ordered_reductions
 
 # From here on a kernel is worth waking other threads for.
 _LARGE_WORK = 1 << 18
@@ -23,28 +24,28 @@ _LARGE_WORK = 1 << 18
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
-    pieces = [kernel.body]
-    between: list[Buffer] = []
-    if work(kernel.body) >= _LARGE_WORK:
-        body = kernel.body if "split-guards" in without else split_at_guards(kernel.body, kernel.params)
-        if "split-sums" not in without and (split := split_long_reduction(body)):
-            pieces, between = split
-        else:
-            pieces = [body] if "separate-loops" in without else separate_loops(body, kernel.params, _LARGE_WORK)
+    body = expand_sorts(separate_ordered_reductions(kernel.body, kernel.params))
+    pieces, between = _cut(body, kernel.params, target, without) if work(body) >= _LARGE_WORK else ([body], [])
     visible = [*kernel.params, *between]
 
-    def scheduled(piece: list[Statement]) -> list[Statement]:
+    def scheduled(piece: Piece) -> list[Statement]:
         is_large = work(piece) >= _LARGE_WORK
         if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
-        if any(isinstance(statement, ir.Sort) for statement in walk(piece)):
-            piece = expand_sorts(piece)
+        if is_large and "tasks" not in without:
+            piece = share_updates(piece, target)
         return prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
 
-    kernels = []
-    for run in independent_runs(pieces, visible):
-        body = join_tasks([scheduled(pieces[n]) for n in run])
-        done = effects(body)
-        touched = {*done.reads, *done.writes}
-        kernels.append(Kernel(tuple(buffer for buffer in visible if buffer in touched), body))
-    return kernels
+    runs = independent_runs(pieces, visible)
+    return [as_kernel(join_tasks([scheduled(pieces[n]) for n in run]), visible) for run in runs]
+
+
+def _cut(
+    body: list[Statement], params: Sequence[Buffer], target: CpuTarget, without: Collection[str]
+) -> tuple[list[Piece], list[Buffer]]:
+    """Only a kernel's one loop can be shared among threads."""
+    if "split-guards" not in without:
+        body = split_at_guards(body, params)
+    if "split-sums" not in without:
+        body = split_long_reductions(body, target, _LARGE_WORK)
+    return ([body], []) if "separate-loops" in without else separate(body, params, _LARGE_WORK)

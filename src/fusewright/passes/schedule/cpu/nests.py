@@ -48,7 +48,10 @@ class NestScheduler(Scheduler):
         return self.run(body)
 
     def map(self, old: ir.Map) -> None:
-        self._nest(old, Serial(self.builder, _accumulates(old)))
+        if old.binding is ir.Binding.TASKS:
+            super().map(old)
+        else:
+            self._nest(old, Serial(self.builder, _accumulates(old)))
 
     def accumulate(
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, is_pure, uses, walk
-from fusewright.ir.kernel.cloning import Cloner
-from fusewright.ir.kernel.combiners import Regrouping, regrouping
+from fusewright.ir.kernel.analysis import code_size, extent, is_straight, work
+from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.contraction import find_contraction
-from fusewright.ir.kernel.ir import Buffer, Statement
-from fusewright.passes.schedule.blocks import BlockSplit
+from fusewright.ir.kernel.ir import Statement
+from fusewright.ir.targets import CpuTarget
+from fusewright.passes.schedule.blocks import BlockSplit, Reducing, find_reduction
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 
 _FEW_RESULTS = 8
@@ -20,6 +20,7 @@ _BLOCK_ELEMENTS = 8192
 _BLOCK_ROWS = 16
 _SWEPT_ROWS = 128
 _STREAMS = 8
+_STRIP_COLUMNS = 32
 _LONG_ROW_BYTES = 1024
 _LIGHT_CODE = 16
 _VECTOR_BYTES = 256
@@ -29,29 +30,16 @@ _MOST_BLOCKS = 64
 _PARTIAL_ELEMENTS = 1 << 22
 
 
-def split_long_reduction(body: list[Statement]) -> tuple[list[list[Statement]], list[Buffer]] | None:
-    """The two kernels' bodies, and the buffers between them."""
-    loops = [statement for statement in body if not is_pure(statement) and not isinstance(statement, ir.Store)]
-    if len(loops) != 1 or not isinstance(first := loops[0], ir.Map):
-        return None
-    # A reduction to a scalar stands alone, and is treated as the inside of a loop with no axes.
-    before, outer = ([], ir.Map((), body)) if first.reductions else (body[: body.index(first)], first)
-    inside = [statement for statement in outer.body if not is_pure(statement) and not isinstance(statement, ir.Store)]
-    if len(inside) != 1 or not isinstance(inner := inside[0], ir.Map) or not all(map(is_pure, [*before, *inner.body])):
-        return None
-    regroupings = [found for reduction in inner.reductions if (found := regrouping(reduction.combiner))]
-    written = {statement.buffer for statement in walk(body) if isinstance(statement, ir.Store)}
-    needed = backward_slice(outer.body, [used for statement in walk([inner]) for used in uses(statement)])
-    if any(isinstance(statement, ir.Load) and statement.buffer in written for statement in (*needed, *inner.body)):
-        return None
-    if len(regroupings) < len(inner.reductions) or not (block := _block_size(outer, inner)):
-        return None
-    rows = _rows_in_a_sweep(outer, inner)
-    if rows and block > rows:
-        split: BlockSplit = _Sweeps(outer, inner, regroupings, block, rows)
-    else:
-        split = BlockSplit(outer, inner, regroupings, block)
-    return [split.partials(before, needed), split.run(body)], split.between
+def split_long_reductions(body: list[Statement], target: CpuTarget, large_work: int) -> list[Statement]:
+    """Each becomes a loop that makes the partial results, and one that combines them."""
+    for number in reversed(range(len(body))):
+        loop = body[number]
+        found = find_reduction(loop) if isinstance(loop, ir.Map) and work([loop]) >= large_work else None
+        if found and (block := _block_size(found.outer, found.inner)):
+            rows = _rows_in_a_sweep(found.outer, found.inner)
+            split = _Sweeps(found, block, rows, target.threads) if rows and block > rows else BlockSplit(found, block)
+            body = [*body[:number], *split.partials(), *split.run(body[number:])]
+    return body
 
 
 def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
@@ -62,7 +50,7 @@ def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
         is_small = results <= _BLOCK_ELEMENTS
         blocks = length // (_PANEL_DEPTH // 4) if is_small else length // _PANEL_DEPTH
     elif results < _FEW_RESULTS:
-        blocks = length // _BLOCK_ELEMENTS
+        blocks = length // _BLOCK_ELEMENTS if is_straight(inner.body) else length
     elif any(_goes_down_columns(load, outer, inner) for load in inner.body if isinstance(load, ir.Load)):
         blocks = length // _BLOCK_ROWS
         if _rows_in_a_sweep(outer, inner):
@@ -85,7 +73,7 @@ def _goes_down_columns(load: ir.Load, outer: ir.Map, inner: ir.Map) -> bool:
 
 def _rows_in_a_sweep(outer: ir.Map, inner: ir.Map) -> int | None:
     """If a reduction does little but read down the columns of wide matrices: how many rows to read side by side."""
-    if not outer.axes or len(dims_of(inner)) > 1 or find_contraction(outer):
+    if not outer.axes or len(dims_of(inner)) > 1 or not is_straight(inner.body) or find_contraction(outer):
         return None
     columns = dims_of(outer)[-1]
     loads = [load for load in inner.body if isinstance(load, ir.Load) and load.index.stride(columns.axis) == 1]
@@ -101,37 +89,48 @@ class _Sweeps(BlockSplit):
     Each row is a stream of reads, and a prefetcher can follow only so many.
     """
 
-    def __init__(self, outer: ir.Map, inner: ir.Map, regroupings: list[Regrouping], block: int, rows: int) -> None:
-        super().__init__(outer, inner, regroupings, block)
-        self._rows = rows
+    def __init__(self, found: Reducing, block: int, rows: int, threads: int) -> None:
+        super().__init__(found, block)
+        self._rows, self._threads = rows, threads
 
-    def partials(self, before: list[Statement], needed: list[Statement]) -> list[Statement]:
+    def partials(self) -> list[Statement]:
         cloner = Cloner()
         builder = cloner.builder
-        cloner.run(before)
         *others, columns = dims_of(self._outer)
-        block, *axes = (ir.axis(count) for count in (self._blocks, *(dim.extent for dim in others)))
+        strips = _strips(columns.extent, ceil_div(self._threads, self._blocks * volume(others)))
+        block, strip, *axes = (ir.axis(count) for count in (self._blocks, strips, *(dim.extent for dim in others)))
 
         def sweep(first: Index, rows: int) -> None:
-            column = ir.axis(columns.extent)
-            for dim, axis in zip([*others, columns], [*axes, column]):
+            """The rows are written out, so that their order does not depend on how wide a strip is."""
+            column = ir.axis(columns.extent // strips)
+            cloner.variables.update(columns.at(strip.index * column.extent + column.index))
+            for dim, axis in zip(others, axes):
                 cloner.variables.update(dim.at(axis.index))
             with builder.map([column]):
-                cloner.run(needed)
-                slot = self._slot(cloner, block.index)
+                cloner.run(self._needed)
+                slot, reductions = self._slot(cloner, block.index), self._inner.reductions
                 if first is ZERO:
-                    pairs = zip(self._regroupings, self._inner.reductions)
-                    starts = [found.start(cloner.each(reduction.inits)) for found, reduction in pairs]
+                    totals = [found.start(cloner.each(r.inits)) for found, r in zip(self._regroupings, reductions)]
                 else:
-                    starts = [[builder.load(buffer, slot) for buffer in buffers] for buffers in self._partials]
-                totals = self._reduce(cloner, block.index * self._block + first, rows, starts)
+                    totals = [[builder.load(buffer, slot) for buffer in buffers] for buffers in self._partials]
+                for row in range(rows):
+                    cloner.variables.update(self._first.at(block.index * self._block + first + row))
+                    cloner.run(self._inner.body)
+                    pairs = zip(reductions, totals)
+                    totals = [inline(builder, r.combiner, [*total, *cloner.each(r.values)]) for r, total in pairs]
                 for buffers, values in zip(self._partials, totals):
                     for buffer, value in zip(buffers, values):
                         builder.store(buffer, slot, value)
 
         later, opening = divmod(self._block - 1, self._rows)
-        with builder.map([block, *axes]):
+        with builder.map([axis for axis in (block, *axes, strip) if axis.extent > 1]):
             sweep(ZERO, opening + 1)
             with builder.loop(ir.axis(later), through_memory=True) as loop:
                 sweep(loop.axis.index * self._rows + opening + 1, self._rows)
         return builder.body
+
+
+def _strips(columns: int, wanted: int) -> int:
+    """Into how many equal strips to cut the columns: the fewest that give so many, or else the most that are wide."""
+    counts = [count for count in range(1, columns // _STRIP_COLUMNS + 1) if columns % count == 0] or [1]
+    return next((count for count in counts if count >= wanted), counts[-1])

@@ -9,16 +9,12 @@ from collections.abc import Callable, Sequence
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.cloning import inline
-from fusewright.ir.kernel.combiners import Regrouping, plain_opcode, regrouping
+from fusewright.ir.kernel.combiners import Regrouping, regrouping
 from fusewright.ir.kernel.ir import Block, Value
 from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
-from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import fold
-
-# A floating-point sum of more terms than this is made of sums of blocks, which keeps its error small.
-_LONGEST_RUN = 1024
-_BLOCK = 256
+from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
 
 State = list[Value]
 
@@ -47,9 +43,7 @@ class _Sums:
         self._regroupings: list[Regrouping] = [
             r for reduction in old.reductions if (r := regrouping(reduction.combiner))
         ]
-        rounds = any(r.inits[0].dtype.is_float and plain_opcode(r.combiner) == "add" for r in old.reductions)
         regroups = len(self._regroupings) == len(old.reductions)
-        self._in_blocks = rounds and regroups
         self._chains = scheduler.chains(old) if regroups else 1
 
     def run_in_lanes(self, choice: Choice, first: int, steps: int, width: int, totals: State) -> State:
@@ -90,9 +84,10 @@ class _Sums:
         def step(index: Index, state: State) -> State:
             return self.run(inner, state, place, [*outer, index])
 
-        if self._in_blocks and count * inside > _LONGEST_RUN:
-            return self._in_blocks_of(max(1, _BLOCK // inside), count, state, step)
-        if not outer and not inner and self._chains > 1 and count >= 4 * self._chains:
+        takes_turns = not outer and not inner and self._chains > 1 and count >= 4 * self._chains
+        if needs_blocks(old, count * inside // (self._chains if takes_turns else 1)):
+            return fold_in_blocks(self._builder, old, count, inside, state, step)
+        if takes_turns:
             return self._taking_turns(count, state, step)
         return fold(self._builder, count, state, step, max(1, unrolled))
 
@@ -112,17 +107,6 @@ class _Sums:
         while len(totals) > 1:
             totals = [*totals[2:], self._combine([found.combiner for found in self._regroupings], *totals[:2])]
         return totals[0]
-
-    def _in_blocks_of(self, size: int, count: int, state: State, step: Callable[[Index, State], State]) -> State:
-        def block(number: Index, state: State) -> State:
-            first = number * size
-            partial = fold(self._builder, size, self._restart(), lambda n, s: step(first + n, s), 1, count - first)
-            return self._combine([found.combiner for found in self._regroupings], state, partial)
-
-        blocks = ceil_div(count, size)
-        if blocks > _LONGEST_RUN:
-            return self._in_blocks_of(_BLOCK, blocks, state, block)
-        return fold(self._builder, blocks, state, block, 1)
 
     def _restart(self) -> State:
         pairs = zip(self._regroupings, self._old.reductions)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from fusewright.ir.graph.dtypes import S32, S64, DType, signed, unsigned
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import walk
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import identity, plain_combiner, sort_key
@@ -21,7 +22,7 @@ _WIDE_DIGITS_FROM = 1 << 14
 
 
 def expand_sorts(body: list[Statement]) -> list[Statement]:
-    return _Expander().run(body)
+    return _Expander().run(body) if any(isinstance(statement, ir.Sort) for statement in walk(body)) else body
 
 
 class _Expander(Cloner):

@@ -21,6 +21,7 @@ from fusewright.passes.schedule.gpu.plans import Plan, Role, Team, unroll_factor
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter, parts, unrolled_steps
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
+from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
 
 _READ_IN_TURN = 32
 
@@ -125,7 +126,10 @@ class TeamWriter:
 
         def own_share(state: State) -> State:
             updates = bool(effects(loop.body).updated)
-            state = fold(builder, steps, state, step, unrolled_steps(loop.body, lanes), through_memory=updates)
+            if needs_blocks(loop, steps * lanes):
+                state = fold_in_blocks(builder, loop, steps, lanes, state, step, updates)
+            else:
+                state = fold(builder, steps, state, step, unrolled_steps(loop.body, lanes), through_memory=updates)
             return thread.only_if(builder.within(self._rank, rest), state, lambda state: step(constant(steps), state))
 
         found = [each for reduction in loop.reductions if (each := regrouping(reduction.combiner))]

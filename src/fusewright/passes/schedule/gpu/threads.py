@@ -11,9 +11,10 @@ from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import plain_combiner
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
-from fusewright.passes.schedule.dims import Dim, dims_of
+from fusewright.passes.schedule.dims import Dim, dims_of, volume
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold, update_in_turn
+from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
 
 State = list[Value]  # the accumulators of all a loop's reductions
 
@@ -68,6 +69,9 @@ class ThreadWriter(Cloner):
                 self.variables.update(dims[depth].at(index))
                 return nest(depth + 1, state)
 
+            if needs_blocks(old, volume(dims[depth:])):
+                inside = volume(dims[depth + 1 :])
+                return fold_in_blocks(self.builder, old, dims[depth].extent, inside, state, step, through_memory)
             unrolled = unrolled_steps(old.body) if depth == len(dims) - 1 else 1
             return fold(self.builder, dims[depth].extent, state, step, unrolled, through_memory=through_memory)
 

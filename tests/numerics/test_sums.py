@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from programs import program
+
+import fusewright as fw
+
+
+def arg_extremum(t, direction="GT"):
+    return f"""pick {{
+      a = {t}[] parameter(0) at = s32[] parameter(1) b = {t}[] parameter(2) bt = s32[] parameter(3)
+      better = compare(a, b), direction={direction}  nan = compare(a, a), direction=NE
+      same = compare(a, b), direction=EQ  lower = compare(at, bt), direction=LT
+      keep = or(better, nan)
+      r = tuple(select(keep, a, b), select(or(keep, and(same, lower)), at, bt))
+    }}"""
+
+
+def neighbour(kind, dims, axes):
+    """Another reduction of `x`, and the computations that it needs."""
+    if kind == "in order":
+        return f"reduce(x, f32[] constant(0)), dimensions={axes}, to_apply=sub_f32", ""
+    if kind == "c64":
+        return f"reduce(c64{dims} convert(x), c64[] constant((1, 0))), dimensions={axes}, to_apply=mul_c64", ""
+    operands = f"{kind}{dims} convert(x), positions, {kind}[] constant(0), s32[] constant(0)"
+    return f"reduce({operands}), dimensions={axes}, to_apply=pick", arg_extremum(kind)
+
+
+def error_of_sum(target, dims, axis, other=("copy(sum)", "")):
+    entry = f"""x = f32{dims} parameter(0) positions = s32{dims} iota(), iota_dimension={axis}
+      sum = reduce(x, f32[] constant(0)), dimensions={{{axis}}}, to_apply=add_f32
+      other = {other[0]}
+      r = tuple(sum, other)"""
+    x = np.full(dims, 0.1, np.float32)
+    total = fw.compile(program(entry, other[1]), target=target)(x)[0]
+    return abs(total / x.sum(axis, np.float64) - 1).max()
+
+
+@pytest.mark.parametrize(("dims", "axis"), [([8, 1 << 17], 1), ([1 << 17, 8], 0), ([300_007], 0), ([70, 1000], 1)])
+def test_fusion_makes_no_sum_less_accurate(dims, axis):
+    alone = error_of_sum("cpu", dims, axis)
+    for kind in ("pred", "bf16", "c64", "in order"):
+        assert error_of_sum("cpu", dims, axis, neighbour(kind, dims, {axis})) <= max(2 * alone, 2e-6), kind
+
+
+def test_a_sum_beside_a_reduction_in_order_keeps_its_blocks(target):
+    assert error_of_sum(target, [2, 6000], 1, neighbour("in order", [2, 6000], {1})) < 5e-6
+
+
+@pytest.mark.parametrize("t", ["f32", "f16", "pred", "s8"])
+def test_an_argmax_of_any_type_runs_in_lanes_and_finds_the_first(t):
+    entry = f"""x = {t}[3,5000] parameter(0) at = s32[3,5000] iota(), iota_dimension=1
+      r = reduce(x, at, {t}[] constant(0), s32[] constant(0)), dimensions={{1}}, to_apply=pick"""
+    executable = fw.compile(program(entry, arg_extremum(t)))
+    x = np.random.default_rng(0).choice([0, 1, np.nan if t[0] == "f" else 1], (3, 5000), p=[0.99, 0.007, 0.003])
+    x = x.astype({"pred": "?", "s8": "i1", "f16": "f2", "f32": "f4"}[t])
+    assert executable(x)[1].tolist() == x.argmax(1).tolist()
+    assert "lanes" in executable.emit("loops")
+
+
+def running(t, dims, axis, backwards=False, combiner=None, init=0):
+    n = dims[axis]
+    sizes = "x".join(str(n if each == axis else 1) for each in range(len(dims)))
+    pads = "x".join(
+        (f"0_{n - 1}" if backwards else f"{n - 1}_0") if each == axis else "0_0" for each in range(len(dims))
+    )
+    start = f"({init}, 0)" if t[0] == "c" else init
+    root = f"reduce-window(x, {t}[] constant({start})), window={{size={sizes} pad={pads}}}"
+    return program(f"x = {t}{dims} parameter(0) r = {root}, to_apply={'f' if combiner else f'add_{t}'}", combiner or "")
+
+
+@pytest.mark.parametrize(
+    ("t", "value", "dims", "axis", "backwards"),
+    [
+        ("f32", np.float32(0.3), [1 << 23], 0, False),
+        ("c64", np.complex64(0.3 - 0.7j), [1 << 20], 0, True),
+        ("f32", np.float32(0.3), [1 << 19, 5], 0, True),
+    ],
+)
+def test_a_long_running_sum_stays_accurate(t, value, dims, axis, backwards):
+    got = fw.compile(running(t, dims, axis, backwards))(np.full(dims, value))
+    got = np.moveaxis(got, axis, -1)[..., :: -1 if backwards else 1]
+    assert abs(got / (np.arange(1, dims[axis] + 1) * value.item()) - 1).max() < 1e-5
+
+
+def test_a_running_sum_is_accurate_on_every_target(target):
+    got = fw.compile(running("c64", [40_000], 0), target=target)(np.full(40_000, 0.3, np.complex64))
+    assert abs(got / (np.arange(1, 40_001) * float(np.float32(0.3))) - 1).max() < 1e-5
+
+
+def test_a_running_sum_keeps_infinities_and_never_falls():
+    x = np.random.default_rng(0).choice([0, 0, 0.1, 1e3], 200_000).astype(np.float32)
+    x[-1000] = np.inf
+    got = fw.compile(running("f32", [x.size], 0))(x)
+    assert (got[1:] >= got[:-1]).all() and np.isinf(got).sum() == 1000
