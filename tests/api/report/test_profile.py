@@ -82,12 +82,12 @@ def test_a_donated_argument_survives_and_the_executable_is_as_it_was(target):
 def test_a_gpus_limits_come_from_its_own_kernels(monkeypatch):
     """The probes run on the simulator, and are told that each of their launches took a second."""
     from fusewright.api.report.describing import describe
-    from fusewright.backends.cuda.device import Cuda
+    from fusewright.backends.cuda.device import Cuda, CudaBackend
     from fusewright.options import Options
 
     reports = []
 
-    class Slow(Cuda):
+    class Slow(CudaBackend):
         def load_timed(self, compilation, feeds, cache):
             reports.append(describe(compilation, "cuda-sim", "ptx"))
             run = super().load_timed(compilation, feeds, cache)
@@ -95,7 +95,7 @@ def test_a_gpus_limits_come_from_its_own_kernels(monkeypatch):
 
     for name, value in {"_COPIED_ELEMENTS": 64, "_COMPUTED_ELEMENTS": 64, "_RUNS": 1, "_measured": {}}.items():
         monkeypatch.setattr(limits, name, value)
-    found = limits.limits_of(Slow(Options(target="cuda-sim")), Options(target="cuda"))
+    found = limits.limits_of(Slow(Cuda("cuda-sim"), Options(target="cuda-sim")), Options(target="cuda"))
     (copying,), (computing,) = (report.steps for report in reports)
     assert found == Limits(copying.bytes_moved, computing.flops)
 
