@@ -65,16 +65,22 @@ class Error(Exception):
         return f"{message}\n{self.place.excerpt()}" if self.place.source.text else message
 
 
+class Malformed(Exception):
+    """What a verifier or an evaluator has found in the work of a pass. The driver knows which pass that was."""
+
+
 class InternalError(Error):
     """A bug in Fusewright, and nothing wrong with the program."""
 
     def __init__(self, culprit: str, fault: str) -> None:
         super().__init__(
             f"internal error in the pass '{culprit}': {fault}\n"
-            "This is a bug in Fusewright. Please report it, with the program and the options."
+            "This is a bug in Fusewright. Please report it, with the program and the options. "
+            "`fusewright bisect` may find a part to leave out meanwhile."
         )
         self.args = culprit, fault  # from which it is unpickled
         self.culprit = culprit
+        self.fault = fault
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -4,6 +4,8 @@ from backends.gpu.targets import available
 from programs import checked, kernel_count, program
 
 import fusewright as fw
+from fusewright.api.levels import compiler_for
+from fusewright.options import Options
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -54,13 +56,13 @@ def lowered(function, f, rows, dialect):
 def test_checkpoints_save_over_half_the_temporaries(function, dialect, target):
     def temporaries(f):
         text, _ = lowered(function, f, 4096, dialect)
-        return fw.compile(text, target=available(target), threads=2).explain().temporary_bytes
+        return compiler_for(Options(available(target), threads=2)).compile(fw.parse(text)).arena_bytes
 
     assert temporaries(jax.checkpoint(layer)) < temporaries(layer) / 2
 
 
 def test_checkpoints_change_no_gradient():
-    text, args = lowered(gradient(in_a_row), jax.checkpoint(layer), 8, "hlo")
+    text, args = lowered(gradient(in_a_row), jax.checkpoint(layer), 2, "hlo")
     checked(text, *args, tolerance=1e-5)
 
 

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pty
@@ -13,7 +12,7 @@ from programs import program
 
 import fusewright as fw
 from fusewright import spirv
-from fusewright.tools.cli import arrays, main
+from fusewright.tools.cli import arrays
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DIFFERENCE = program("x = f32[2] parameter(0)\ny = f32[2] parameter(1)\nr = subtract(x, y)")
@@ -24,18 +23,9 @@ COUNTDOWN = """
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
+def command(command):
     Path("p.hlo").write_text(DIFFERENCE)
-
-    def run(*words, stdin=""):
-        monkeypatch.setattr(sys, "argv", ["fusewright", *map(str, words)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command
 
 
 @pytest.mark.parametrize("inputs", ["--input a.npy b.npy", "-i a.npy -i b.npy", "--input both.npz", "-i numbered.npz"])

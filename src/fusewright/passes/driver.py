@@ -1,13 +1,18 @@
-"""Runs the list of passes. It alone times them, leaves them out, and says which one is at fault."""
+"""Runs the list of passes. It alone times them, verifies them, leaves them out, and says which one is at fault."""
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 
-from fusewright.errors import Error, InternalError, suggestion
-from fusewright.passes.pipeline import PASSES, Compilation, Pass
+from fusewright.errors import Error, InternalError, Malformed, suggestion
+from fusewright.ir.program.verifier import verify_program
+from fusewright.passes.lower.plain_steps import plain_steps
+from fusewright.passes.pipeline import PASSES, Compilation, Level, Pass
 from fusewright.passes.rewrites.rules import optional_rules
+from fusewright.passes.rewrites.verifier import verify_normal_form
 
 EVERYTHING = "all"
 
@@ -16,21 +21,49 @@ Watch = Callable[[Pass, Compilation, float], None]  # is told of each pass that 
 
 def run_passes(compilation: Compilation, watch: Watch | None = None) -> None:
     compilation.without = _left_out(compilation.options.without)
-    for row in passes_of(compilation):
+    if not (watch or os.environ.get("FUSEWRIGHT_VERIFY")):
+        with suppress(Error):  # a pass may only have stumbled over what an earlier one broke, so go again and verify
+            return _run(compilation, None, verifies=False)
+    return _run(compilation, watch, verifies=True)
+
+
+def _run(compilation: Compilation, watch: Watch | None, verifies: bool) -> None:
+    for row in passes_for(compilation):
         if row.name in compilation.without:
             continue
-        start = time.perf_counter()
-        try:
+        with blamed_on(row.name):
+            start = time.perf_counter()
             row.run(compilation)
-        except (Error, MemoryError):
-            raise
-        except Exception as error:
-            raise InternalError(row.name, f"{type(error).__name__}: {error}") from error
+            seconds = time.perf_counter() - start
+            if verifies:
+                _verify(compilation, row.level)
         if watch:
-            watch(row, compilation, time.perf_counter() - start)
+            watch(row, compilation, seconds)
 
 
-def passes_of(compilation: Compilation) -> list[Pass]:
+def _verify(compilation: Compilation, level: Level) -> None:
+    if level is Level.GRAPH:
+        verify_normal_form(compilation.normalized)
+    elif level is Level.KERNELS:
+        verify_program(plain_steps(compilation.dataflow))
+    elif level is Level.PROGRAM:
+        verify_program(compilation.program, compilation.donated)
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Whatever goes wrong inside is our bug, unless it is an `Error`, which is meant for the user."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Malformed as fault:
+        raise InternalError(name, str(fault)) from fault
+    except Exception as error:
+        raise InternalError(name, f"{type(error).__name__}: {error}") from error
+
+
+def passes_for(compilation: Compilation) -> list[Pass]:
     return [row for row in PASSES if isinstance(compilation.target, row.targets)]
 
 

@@ -7,6 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.program.steps import Loop, Program, walk
@@ -50,6 +53,10 @@ class Compilation(ABC):
 
     def call_libraries(self) -> None:  # noqa: B027
         """Put custom calls into `normalized`, in the place of what a library on the device does better."""
+
+    def library_in_numpy(self, call: Instruction) -> Callable[..., np.ndarray] | None:
+        """What one of those calls computes, for the evaluators, and None for any other instruction."""
+        return None
 
     @abstractmethod
     def write_code(self) -> None:

@@ -8,7 +8,7 @@ from fusewright.backends.cpu.processors import Processor
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.passes import pipeline
-from fusewright.passes.driver import Watch, run_passes
+from fusewright.passes.driver import Watch, blamed_on, run_passes
 from fusewright.passes.memory.arena import pack_constants
 from fusewright.runtime.binary import Binary
 
@@ -26,6 +26,7 @@ class Compilation(pipeline.Compilation):
     def emit(self, stage: str) -> str:
         return translate(self.native.text, self.processor, stage)
 
+    @blamed_on("write-code")
     def binary(self) -> Binary:
         native, program = self.native, self.program
         return Binary(

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
 from fusewright.backends.cuda.dots import DotsToCalls
 from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.kernels import KernelModule
@@ -33,6 +38,10 @@ class Compilation(GpuCompilation):
 
     def library_call(self, instruction: Instruction) -> Gemm | None:
         return self._gemms.get(instruction)
+
+    def library_in_numpy(self, call: Instruction) -> Callable[..., np.ndarray] | None:
+        gemm = self._gemms.get(call)
+        return functools.partial(gemm.in_numpy, call.shape) if gemm else None
 
     def entry(self, kernel: Kernel) -> Launch:
         return self._kernels.entries[kernel]

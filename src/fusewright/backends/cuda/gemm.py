@@ -5,7 +5,10 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
+import numpy as np
+
 from fusewright.ir.graph.dtypes import F32, F64, DType
+from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import GemmPlan
 
 DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}  # cudaDataType
@@ -39,3 +42,17 @@ class Gemm(NamedTuple):
             *(zero, result, self.result_type, plan.ldc, plan.stride_c),
             *(plan.batch_count, self.compute_type, _DEFAULT_ALGORITHM),
         )
+
+    def in_numpy(self, shape: Shape, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+        plan, result = self.plan, np.empty(shape.dims, shape.dtype.numpy)
+
+        def matrices(x: np.ndarray, rows: int, columns: int, leading: int, stride: int, turned: bool) -> np.ndarray:
+            x = np.ascontiguousarray(x, result.dtype)
+            steps = (stride, leading, 1) if turned else (stride, 1, leading)
+            return np.ndarray((plan.batch_count, rows, columns), x.dtype, x, 0, [n * x.itemsize for n in steps])
+
+        a, b = (rhs, lhs) if plan.swapped else (lhs, rhs)
+        a = matrices(a, plan.m, plan.k, plan.lda, plan.stride_a, plan.transpose_a)
+        b = matrices(b, plan.k, plan.n, plan.ldb, plan.stride_b, plan.transpose_b)
+        matrices(result, plan.m, plan.n, plan.ldc, plan.stride_c, False)[...] = a @ b
+        return result

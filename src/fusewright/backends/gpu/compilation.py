@@ -15,7 +15,7 @@ from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
 from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
-from fusewright.passes.driver import Watch, run_passes
+from fusewright.passes.driver import Watch, blamed_on, run_passes
 from fusewright.passes.memory.arena import one_after_another, pack_constants, plan_arena
 from fusewright.passes.pipeline import Compilation
 from fusewright.runtime.binary import Binary
@@ -43,6 +43,7 @@ class GpuCompilation(Compilation):
     def code(self) -> Any:
         """What `Gpu.load` takes."""
 
+    @blamed_on("write-code")
     def binary(self) -> Binary:
         program = self.program
         constants = one_after_another(program.constants)

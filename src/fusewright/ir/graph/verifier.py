@@ -12,14 +12,18 @@ from fusewright.ir.graph.ops import infer
 def verify(module: Module) -> None:
     """Raise an Error at the first instruction that is wrong."""
     for computation in module.computations():
-        defined: set[Instruction] = set()
-        for instruction in computation.instructions:
-            _check_instruction(instruction, defined)
-            defined.add(instruction)
-        if computation.root not in defined:
-            raise Error(f"the root '{computation.root.name}' is not in '{computation.name}'", computation.root.place)
-        check_parameters(computation)
+        check_computation(computation)
     check_nesting(module)
+
+
+def check_computation(computation: Computation) -> None:
+    defined: set[Instruction] = set()
+    for instruction in computation.instructions:
+        _check_instruction(instruction, defined)
+        defined.add(instruction)
+    if computation.root not in defined:
+        raise Error(f"the root '{computation.root.name}' is not in '{computation.name}'", computation.root.place)
+    check_parameters(computation)
 
 
 def in_instruction(cause: str, name: str, place: Place | None) -> Error:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.errors import Error, Malformed
 from fusewright.ir.graph.dtypes import TOKEN, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Devices
@@ -60,7 +61,10 @@ class Graph:
 
     def make(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Any:
         """Like `emit`, with the shape inferred and the attributes' defaults filled in."""
-        inferred, filled = infer(opcode, [operand.shape for operand in operands], attrs, shape)
+        try:
+            inferred, filled = infer(opcode, [operand.shape for operand in operands], attrs, shape)
+        except Error as error:  # the user's program has been verified, so a rule is at fault
+            raise Malformed(f"{error.cause} (in what replaces '{self.origin.name}')") from error
         return self.emit(opcode, inferred, operands, filled)
 
     def op(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Instruction:

@@ -40,6 +40,8 @@ _TAKES_NO_MEMORY = ("parameter", "tuple", "get-tuple-element", "opt-barrier", "c
 _MAPS_AS_IT_IS = ("parameter", "constant", "tuple", "get-tuple-element", "copy", "bitcast-convert", *CALLS)
 _KEEPS_A_SCALAR = ("broadcast", "reshape", "transpose")
 
+Libraries = Callable[[Instruction], Callable[..., np.ndarray] | None]  # for the calls that a back end has put in
+
 
 class _Step(NamedTuple):
     instruction: Instruction
@@ -55,7 +57,10 @@ class _Plan(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, module: Module, ftz: bool = False, queues: Feeds | None = None) -> None:
+    def __init__(
+        self, module: Module, ftz: bool = False, queues: Feeds | None = None, libraries: Libraries = lambda _: None
+    ) -> None:
+        self._libraries = libraries
         self.ftz = ftz
         self.feeds = queues or Feeds()
         self.devices = module.devices or ONE_DEVICE
@@ -129,6 +134,8 @@ class Interpreter:
         opcode = instruction.opcode
         if opcode in CALLS:
             return None
+        if library := self._libraries(instruction):
+            return lambda machine, call, *operands: library(*operands)
         if opcode == "custom-call":
             return functools.partial(RULES[opcode], target=custom_calls.lookup(instruction))
         if opcode in COLLECTIVES:

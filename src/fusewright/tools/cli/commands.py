@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from fusewright.tools.cli import cache, devices, explain, export, programs, spirv
+from fusewright.tools.cli import cache, devices, explain, export, passes, programs, spirv
 
 app = typer.Typer(
     help="Compile and run tensor programs.",
@@ -17,6 +17,8 @@ app.command()(programs.run)
 app.command("compile")(programs.compile_)
 app.command()(explain.explain)
 app.command()(programs.bench)
+app.command()(passes.passes)
+app.command()(passes.bisect)
 app.command()(export.export)
 app.command()(devices.devices)
 app.add_typer(cache.app, name="cache")

@@ -39,6 +39,9 @@ _MaxUnroll = Annotated[
 _Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU's f32 dots use TF32.")]
 _Device = Annotated[int | None, typer.Option(min=0, help="Which GPU, as `fusewright devices` numbers them.")]
 _UseCache = Annotated[bool, typer.Option(help="Look for compiled code on disk, and keep it there.")]
+_Without = Annotated[
+    list[str], typer.Option(metavar="NAME", help="Leave out an optional pass, or all; repeatable. See `passes`.")
+]
 
 _FLAGS = {
     "target": (_TargetName, "cpu"),
@@ -50,6 +53,7 @@ _FLAGS = {
     "tf32": (_Tf32, False),
     "device": (_Device, None),
     "cache": (_UseCache, True),
+    "without": (_Without, ()),
 }
 
 

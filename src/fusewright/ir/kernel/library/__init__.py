@@ -28,7 +28,7 @@ from fusewright.ir.kernel.library import (  # noqa: F401 (each registers its fun
 from fusewright.ir.kernel.library.registry import FUNCTIONS
 from fusewright.ir.kernel.scalar import Scalar
 
-__all__ = ["Definition", "cost", "definition", "most_trips"]
+__all__ = ["FUNCTIONS", "Definition", "cost", "definition", "most_trips"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -1,0 +1,88 @@
+"""The commands `passes` and `bisect`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fusewright.errors import Error, suggestion
+from fusewright.options import Options
+from fusewright.tools.cli.parameters import (
+    CompileOptions,
+    File,
+    Inputs,
+    MoreInputs,
+    Seed,
+    input_files,
+    read_program,
+    with_compile_flags,
+)
+from fusewright.tools.cli.progress import progress
+
+if TYPE_CHECKING:
+    from fusewright.passes.pipeline import Compilation, Pass
+
+
+@with_compile_flags
+def passes(
+    options: CompileOptions,
+    file: File,
+    after: Annotated[str | None, typer.Option(metavar="PASS", help="Print the program as this pass leaves it.")] = None,
+) -> None:
+    """List the passes with the time of each, or print a program after one."""
+    from fusewright.api.levels import compiler_for, show
+    from fusewright.api.report.units import duration
+    from fusewright.passes.driver import passes_for
+
+    times: dict[str, float] = {}
+
+    def note(row: Pass, compilation: Compilation, seconds: float) -> None:
+        times[row.name] = seconds
+        if row.name == after:  # at once, since a later pass may be the one that fails
+            print(show(compilation, row.level).rstrip("\n"))
+            raise typer.Exit
+        if after is not None:
+            names = [each.name for each in passes_for(compilation) if each.name not in compilation.without]
+            if after not in names:
+                raise Error(f"no pass '{after}' runs{suggestion(after, names) or '; there are ' + ', '.join(names)}")
+
+    module, compiler = read_program(file), compiler_for(Options(**options))
+    with progress("Compiling"):
+        compilation = compiler.compile(module, note)
+        start = time.perf_counter()
+        compilation.binary()
+        times["write-code"] += time.perf_counter() - start
+    print(f"{'pass':20} {'leaves':8} {'time':>9}  may be left out")
+    for row in passes_for(compilation):
+        optional = (*([] if row.required else [row.name]), *row.choices)
+        listed = ", ".join(f"({name})" if name in compilation.without else name for name in optional)
+        spent = duration(times[row.name]) if row.name in times else "-"
+        print(f"{row.name:20} {row.level.value:8} {spent:>9}  {listed}".rstrip())
+    print(f"{'in all':29} {duration(sum(times.values())):>9}")
+
+
+@with_compile_flags
+def bisect(
+    options: CompileOptions, file: File, more_inputs: MoreInputs = None, inputs: Inputs = None, seed: Seed = 0
+) -> None:
+    """Name the first pass after which the results differ from the interpreter's."""
+    from fusewright.tools.bisection import Bisection
+    from fusewright.tools.cli import arrays
+
+    files = input_files(inputs, more_inputs)
+    module = read_program(file)
+    args = arrays.arguments(module.entry, files, seed)
+    with progress("Running each level"):
+        bisection = Bisection(module, Options(**options), args, arrays.disagreement)
+        finding = bisection.first_wrong(lambda name: print(f"{name:20} agrees", file=sys.stderr))
+    if finding is None:
+        print("No pass makes the results differ from the interpreter's.")
+        return
+    print(f"The first pass that goes wrong is '{finding.culprit}': {finding.fault}", flush=True)
+    with progress("Leaving parts out"):
+        remedy = bisection.remedy(finding.culprit)
+    print(f"With --without {remedy} the results agree." if remedy else "To leave out any one optional part is no help.")
+    raise typer.Exit(1)
