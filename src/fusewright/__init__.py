@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fusewright.api.client import Client
     from fusewright.api.compiling import compile
+    from fusewright.api.custom_calls import register_custom_call
     from fusewright.api.executable import Executable
     from fusewright.errors import Error
     from fusewright.frontend.builder import Builder
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from fusewright.ir.graph.modules import Module
     from fusewright.ir.graph.shapes import Shape
     from fusewright.jax.jitting import jit
-    from fusewright.runtime.custom_calls import register_custom_call
 
 __all__ = [
     "Builder",
@@ -44,7 +44,7 @@ _HOMES = {
     "jit": "jax.jitting",
     "parse": "frontend.parsing",
     "parse_shape": "frontend.hlo.parser",
-    "register_custom_call": "runtime.custom_calls",
+    "register_custom_call": "api.custom_calls",
 }
 
 

@@ -7,6 +7,7 @@ import numbers
 from pathlib import Path
 from typing import Any, Self
 
+from fusewright.api.custom_calls import find_in_jax
 from fusewright.api.executable import Executable
 from fusewright.api.ranks import compile_together, team_of
 from fusewright.api.targets import build, check_target, find_device
@@ -15,10 +16,13 @@ from fusewright.frontend.given import Given
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.arguments import nest, shape_and_leaves
+from fusewright.runtime.custom_calls import search_also
 from fusewright.runtime.feeds import Entry, Timeout
 
 _OPTIONS = [field.name for field in dataclasses.fields(Options)]
 _DEFAULTS: dict[str, Client] = {}
+
+search_also(find_in_jax)
 
 
 class Client:
@@ -68,7 +72,7 @@ class Client:
     def transfer_to_infeed(self, value: Any, *, timeout: float | None = None) -> None:
         """Queue a copy of an array, or of nested tuples of arrays. This waits while the queue is full."""
         _check_timeout(timeout)
-        self._feeds.infeed.put(self._feeds.stage(*shape_and_leaves(value, "the value to infeed")), timeout)
+        self._feeds.infeed.put(self._feeds.copy_in(*shape_and_leaves(value, "the value to infeed")), timeout)
 
     def transfer_from_outfeed(self, *, timeout: float | None = None) -> Any:
         """The oldest value that a program has sent. This waits while there is none."""

@@ -18,6 +18,7 @@ from fusewright.runtime.binary import Binary, decode, encode
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.donation import Donation, donated_leaves
 from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.host_calls import is_current
 from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
@@ -157,8 +158,10 @@ class Native(Executable):
         surroundings = sys.version, np.__version__, memory_limit()
         key = f"{self._given.digest()} {options} {self._backend.identity} {surroundings}"
         if stored := cache.read(key):
-            self.was_cached = True
-            return decode(stored, self._given.source)
+            binary = decode(stored, self._given.source)
+            if all(map(is_current, binary.host_calls)):
+                self.was_cached = True
+                return binary
         binary = self._compile()
         cache.write(key, encode(binary))
         return binary

@@ -10,17 +10,18 @@ from fusewright.api.targets import find_device
 from fusewright.backends.device import Backend
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import F32, F64
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.program.printer import print_program
-from fusewright.ir.program.steps import Program
+from fusewright.ir.program.steps import HostCall, Program
 from fusewright.ir.targets import CpuTarget
 from fusewright.options import Options
 from fusewright.passes.lower.plain_steps import plain_steps
 from fusewright.passes.pipeline import Compilation, Level
 from fusewright.reference.graph import Interpreter
 from fusewright.reference.program import run_program
+from fusewright.runtime.custom_calls import Host
 from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.host_calls import HostFunction, host_function
+from fusewright.runtime.host_calls import bind
+from fusewright.runtime.peers import HostFunction
 
 
 def compiler_for(options: Options) -> Backend:
@@ -41,9 +42,9 @@ def evaluate(compilation: Compilation, level: Level, leaves: Sequence[np.ndarray
     if level is Level.GRAPH:
         return Interpreter(compilation.normalized, ftz, feeds, compilation.library_in_numpy).run(list(leaves))
 
-    def on_host(call: Instruction) -> HostFunction:
-        if (library := compilation.library_in_numpy(call)) is None:
-            return host_function(call, feeds)
+    def on_host(step: HostCall) -> HostFunction:
+        if (library := compilation.library_in_numpy(step.instruction)) is None:
+            return bind(step.call, Host(feeds)).function
         return lambda inputs, outputs: np.copyto(outputs[0], library(*inputs))
 
     flushed = frozenset(((F32, F64) if isinstance(compilation.target, CpuTarget) else (F32,)) if ftz else ())

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fusewright.api import jax_handlers
 from fusewright.api.client import Client
 from fusewright.api.executable import Executable
 from fusewright.errors import Error
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
 
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+
+jax_handlers.note_from_now_on()
 
 
 def compile_module(

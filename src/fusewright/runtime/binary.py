@@ -6,16 +6,19 @@ Unpickling trusts an entry no more than running its machine code does, and only 
 from __future__ import annotations
 
 import pickle
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.errors import Place, Source
+from fusewright.errors import Source
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.program.calls import Call
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
+_NO_TEXT = Source("", "")
 
 
 class Binary(NamedTuple):
@@ -26,7 +29,7 @@ class Binary(NamedTuple):
     symbol: str  # where in the code a run begins
     constants: np.ndarray
     arena_bytes: int
-    host_calls: list[Instruction]
+    host_calls: list[Call]
     reused: dict[int, int]  # for each leaf of the result that takes a donated argument's memory, that argument's leaf
 
 
@@ -37,23 +40,22 @@ def aligned_zeros(size: int) -> np.ndarray:
 
 
 def encode(binary: Binary) -> bytes:
-    calls = [(_alone(call), call.place and call.place[1:]) for call in binary.host_calls]
-    records = pickle.dumps(
-        (binary._replace(module=_signature(binary.module), constants=binary.constants[:0], host_calls=[]), calls)
-    )
+    calls = [replace(call, place=call.place and call.place._replace(source=_NO_TEXT)) for call in binary.host_calls]
+    light = binary._replace(module=_signature(binary.module), constants=binary.constants[:0], host_calls=calls)
+    records = pickle.dumps(light)
     return b"".join([len(records).to_bytes(_LENGTH_BYTES), records, binary.constants.data])
 
 
 def decode(data: memoryview, source: Source | None) -> Binary:
     """`source` is the text that the program was read from, which errors in host calls point at."""
     end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES])
-    stored, calls = pickle.loads(data[_LENGTH_BYTES:end])
-    binary: Binary = stored
+    binary: Binary = pickle.loads(data[_LENGTH_BYTES:end])
     constants = aligned_zeros(len(data) - end)
     constants[:] = np.frombuffer(data[end:], np.uint8)
-    for call, span in calls:
-        call.place = Place(source, *span) if source and span else None
-    return binary._replace(constants=constants, host_calls=[call for call, _ in calls])
+    calls = [
+        replace(call, place=source and call.place and call.place._replace(source=source)) for call in binary.host_calls
+    ]
+    return binary._replace(constants=constants, host_calls=calls)
 
 
 def _signature(module: Module) -> Module:
@@ -61,9 +63,3 @@ def _signature(module: Module) -> Module:
     parameters = [Instruction(each.name, "parameter", each.shape, (), each.attrs) for each in entry.parameters]
     root = Instruction("result", "call", entry.root.shape, tuple(parameters), {})
     return Module(module.name, Computation(module.name, [*parameters, root], root))
-
-
-def _alone(call: Instruction) -> Instruction:
-    operands = tuple(Instruction("", "parameter", operand.shape, (), {}) for operand in call.operands)
-    attrs = {**call.attrs, "called_computations": (), "to_apply": None}
-    return Instruction(call.name, call.opcode, call.shape, operands, attrs, None, call.metadata)

@@ -16,8 +16,8 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from fusewright.errors import Error
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.program.calls import Call, Infeed, Outfeed
 from fusewright.runtime.peers import Peers
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ class Queue:
 
 
 class Feeds:
-    """A queue each way, in the host's memory. A device with memory of its own changes how values are staged."""
+    """A queue each way, in the host's memory. A device with memory of its own changes how values are copied in."""
 
     peers: Peers  # only those of a program that runs on several ranks have any
 
@@ -119,18 +119,19 @@ class Feeds:
         feeds.peers = peers
         return feeds
 
-    def stage(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
+    def copy_in(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
         """A copy of the host's value, in the memory of the last entry if that fits: new pages are slow to touch."""
         with contextlib.suppress(IndexError):
             if (spare := self._spare.pop()).shape == shape:
-                for target, leaf in zip(spare.leaves, leaves):
-                    target[...] = leaf
+                for array, leaf in zip(spare.leaves, leaves):
+                    array[...] = leaf
                 return spare
         return _copy(shape, leaves)
 
-    def receive(self, infeed: Instruction) -> Entry:
-        """Wait for the entry that an instruction asks for."""
-        wanted = infeed.attrs["entry_shape"] or infeed.shape.elements[0]
+    def receive(self, infeed: Call) -> Entry:
+        """Wait for the entry that a call asks for."""
+        assert isinstance(infeed.callee, Infeed)
+        wanted = infeed.callee.entry
 
         def check(entry: Entry) -> None:
             self.infeed.check_open()
@@ -143,14 +144,15 @@ class Feeds:
 
         return self.infeed.take(check=check)
 
-    def receive_into(self, infeed: Instruction, targets: Sequence[np.ndarray]) -> None:
+    def receive_into(self, infeed: Call, arrays: Sequence[np.ndarray]) -> None:
         entry = self.receive(infeed)
-        for target, leaf in zip(targets, entry.leaves):
-            target[...] = leaf
+        for array, leaf in zip(arrays, entry.leaves):
+            array[...] = leaf
         self._spare.append(entry)
 
-    def send(self, outfeed: Instruction, leaves: Sequence[np.ndarray]) -> None:
-        self.outfeed.put(_copy(outfeed.attrs["entry_shape"] or outfeed.operands[0].shape, leaves))
+    def send(self, outfeed: Call, leaves: Sequence[np.ndarray]) -> None:
+        assert isinstance(outfeed.callee, Outfeed)
+        self.outfeed.put(_copy(outfeed.callee.entry, leaves))
 
     def close(self) -> None:
         self.infeed.close()

@@ -14,6 +14,9 @@ class Peers(Protocol):
     @property
     def rank(self) -> int: ...
 
+    @property
+    def size(self) -> int: ...
+
     def exchange(self, opcode: str, groups: tuple[tuple[int, ...], ...], byte_count: int) -> HostFunction:
         """One of `traits.EXCHANGES`, among groups or pairs of ranks, for a contiguous operand of so many bytes.
 

@@ -78,7 +78,7 @@ def test_a_custom_call_keeps_its_configuration_and_layouts(function, key):
         result_layouts = [dense<[0, 1]> : tensor<2xindex>]}} : ([2x3xf32]) -> [4x5xf32]"""
     call = fw.parse(str(fw.parse(function(body, "%x: [2x3xf32]")))).entry.root
     assert call.attrs["backend_config"] == '{uplo = 76 : ui8, name = "a  }"}'
-    assert read_config(call) == {"uplo": 76, "name": "a  }"}
+    assert read_config(call.attrs["backend_config"]) == {"uplo": 76, "name": "a  }"}
     assert call.attrs["api_version"] == "API_VERSION_TYPED_FFI"
     assert call.attrs["operand_layout_constraints"] == (fw.parse_shape("f32[2,3]{0,1}"),)
     assert call.shape == fw.parse_shape("f32[4,5]{0,1}")

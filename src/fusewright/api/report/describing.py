@@ -15,7 +15,6 @@ from fusewright.api.report.report import Report
 from fusewright.api.report.sources import Sources
 from fusewright.api.report.traffic import Traffic, launch_traffic
 from fusewright.api.report.work import UNKNOWN, Work, gemm_sizes, node_work, statements_work
-from fusewright.ir import lapack
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.trip_counts import trip_count
@@ -23,6 +22,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, walk
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program import steps
+from fusewright.ir.program.calls import DeviceLibrary, Lapack
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Swap
 from fusewright.passes.lower.dataflow import BranchNode, KernelNode, LoopNode, Node, Region
 from fusewright.passes.lower.outline import Outline
@@ -133,10 +133,10 @@ class _Description:
         op = call.instruction
         self.homes[op] = [common.number]
         work = node_work(self.nodes[op]) if op in self.nodes else UNKNOWN
-        what, sizes = op.attrs.get("custom_call_target", op.opcode), gemm_sizes(op)
+        what, sizes = op.attrs.get("custom_call_target", op.opcode), gemm_sizes(call.call)
         return replace(
             common,
-            kind="library" if sizes or lapack.routine_of(op) else "host",
+            kind="library" if isinstance(call.call.callee, DeviceLibrary | Lapack) else "host",
             name=op.name,
             schedule="cuBLAS GEMM, batch {}, m {}, n {}, k {}".format(*sizes) if sizes else what,
             ops=(self._op(op, "stored"),),

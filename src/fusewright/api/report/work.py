@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fusewright.ir.graph.config import read_config
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, extent
 from fusewright.ir.kernel.contraction import find_contraction
+from fusewright.ir.program.calls import Call, DeviceLibrary
 from fusewright.ir.program.steps import Copy, HostCall, Launch, Step
-from fusewright.passes.lower.dataflow import BranchNode, KernelNode, LoopNode, Node
+from fusewright.passes.lower.dataflow import BranchNode, CallNode, KernelNode, LoopNode, Node
 
 _FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt"), 1)
 _FLOPS |= {"multiply_add": 2, "fma": 2}
@@ -53,7 +53,7 @@ def node_work(node: Node) -> Work:
     if isinstance(node, BranchNode):
         cases = [sum(map(node_work, case.nodes), Work()) for case in node.cases]
         return min(cases, key=lambda case: case.flops) + Work(is_exact=len(set(cases)) == 1)
-    sizes = gemm_sizes(node.instruction)
+    sizes = gemm_sizes(node.call) if isinstance(node, CallNode) else None
     return Work(2 * math.prod(sizes)) if sizes else UNKNOWN
 
 
@@ -88,9 +88,8 @@ def _contraction_work(loop: ir.Map, inner: ir.Map) -> Work:
     return sum(terms, sums) * extent(inner.axes) + after * extent(loop.axes)
 
 
-def gemm_sizes(call: Instruction) -> tuple[int, ...] | None:
+def gemm_sizes(call: Call) -> tuple[int, ...] | None:
     """The batch, m, n and k of a dot that a back end has handed to its library."""
-    if call.opcode != "custom-call" or not call.attrs["custom_call_target"].startswith("cublasGemm"):
+    if not isinstance(call.callee, DeviceLibrary):
         return None
-    sizes = tuple(map(read_config(call).get, ("batch", "m", "n", "k")))
-    return tuple(size for size in sizes if isinstance(size, int)) if all(sizes) else None
+    return tuple(map(read_config(call.attributes).__getitem__, ("batch_count", "m", "n", "k")))

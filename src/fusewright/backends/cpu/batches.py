@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_void_p
 
 from fusewright.backends.cpu.kernels import KernelFunction
-from fusewright.backends.llvm.builder import Function, Value, call, copy_bytes, each, fill_bytes, minimum
+from fusewright.backends.llvm.builder import Function, Value, call, each, fill_bytes, minimum
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.lapack import Part, Plan
 from fusewright.passes.memory.arena import one_after_another
@@ -22,7 +22,7 @@ def write_batch(name: str, plan: Plan, buffers: Sequence[Buffer], threads: int) 
     largest = max(1, *(part.step for part in parts))
     per_task = ceil_div(_TASK_BYTES, largest) if threads > 1 and largest <= _SMALL_BYTES else calls
     tasks = ceil_div(calls, per_task)
-    workspaces = one_after_another(buffers[part.buffer] for part in parts if not part.step and tasks > 1)
+    workspaces = one_after_another(buffers[n] for n in sorted(plan.scratch) if tasks > 1)
 
     def write(*params: Value) -> int:
         *starts, routine, scratch, _, task = params
@@ -33,12 +33,9 @@ def write_batch(name: str, plan: Plan, buffers: Sequence[Buffer], threads: int) 
             return starts[part.buffer] + (number * part.step + part.offset)
 
         with each(minimum((task + 1) * per_task, plan.calls), start=task * per_task) as number:
-            for target in (*plan.copies, *plan.cleared):
-                size = buffers[target].byte_size // calls
-                if target in plan.copies:
-                    copy_bytes(pointer(Part(target, size)), pointer(Part(plan.copies[target], size)), size)
-                else:
-                    fill_bytes(pointer(Part(target, size)), 0, size)
+            for result in plan.cleared:
+                size = buffers[result].byte_size // calls
+                fill_bytes(pointer(Part(result, size)), 0, size)
             args = [pointer(argument) if isinstance(argument, Part) else argument for argument in plan.arguments]
             call(routine, None, [c_void_p] * len(args), args)
         return 0

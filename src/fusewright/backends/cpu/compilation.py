@@ -35,6 +35,6 @@ class Compilation(pipeline.Compilation):
             ENTRY,
             pack_constants(program, native.constants),
             native.arena_bytes,
-            [step.instruction for step in native.host_calls],
+            native.host_calls,
             program.reused_parameters(),
         )

@@ -14,6 +14,7 @@ from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import Cache
+from fusewright.runtime.custom_calls import Host
 from fusewright.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class CpuBackend:
         return Compilation(module, self._options, self._processor, watch)
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
-        return self._refuse if self._processor.obstacle else load(binary, feeds, cache)
+        return self._refuse if self._processor.obstacle else load(binary, Host(feeds, self._options.threads, cache))
 
     def load_timed(self, compilation: Any, feeds: Feeds, cache: Cache | None) -> Callable[..., list[tuple[float, int]]]:
         from fusewright.backends.cpu.profiling import load_timed

@@ -12,12 +12,13 @@ from fusewright.backends.cpu import libc
 from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
 from fusewright.backends.cpu.kernels import KernelFunction, poll, stop_unless_zero, write_kernel
-from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, Table, Tasks
+from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, Table, Tasks
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.builder import (
     Function,
     Imported,
     Value,
+    at,
     call,
     cast,
     copy_bytes,
@@ -25,6 +26,7 @@ from fusewright.backends.llvm.builder import (
     local,
     loop,
     otherwise,
+    ret,
     switch,
     unless,
     when,
@@ -32,11 +34,9 @@ from fusewright.backends.llvm.builder import (
 from fusewright.backends.llvm.statements import SlowPaths
 from fusewright.backends.llvm.symbols import Symbol, module_text, unit_texts
 from fusewright.backends.llvm.text import symbol
-from fusewright.ir import lapack
 from fusewright.ir.graph.dtypes import PRED
-from fusewright.ir.graph.ops.random import SEED
-from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.program.calls import Call, Entropy, Exchange, Lapack
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
 from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena
 
@@ -60,7 +60,7 @@ class NativeModule:
     attributes: str  # of kernels
     arena_bytes: int
     constants: Arena
-    host_calls: list[HostCall]
+    host_calls: list[Call]
 
     @property
     def text(self) -> str:
@@ -128,10 +128,12 @@ class _Writer:
         self.scratch_start = aligned(self._arena.size + _POINTER_BYTES * len(swapped))
         self.scratch_bytes = 0
         self.polls = False
-        self.host_calls: list[HostCall] = []
+        self.host_calls: list[Call] = []
 
     def entry(self, table: Value) -> Value:
         table.caller_mode = mode = set_mode(self._flush_bits)
+        if any(isinstance(step, HostCall) and step.call.is_typed for step in walk(self._program.steps)):
+            table.run_id = 0
         for buffer in self._moving:
             self._place_of(table, buffer).value = table.arena + self._arena.offsets[buffer]
         status = self._function(self._program.steps)(table)
@@ -165,8 +167,6 @@ class _Writer:
             case Swap():
                 first, second = self._place_of(table, step.first), self._place_of(table, step.second)
                 first.value, second.value = second.value, first.value
-            case HostCall() if step.instruction.opcode == SEED:  # not from Python, so that exported code has it too
-                stop_unless_zero(libc.getentropy(self._pointer(table, step.outputs[0]), step.outputs[0].byte_size))
             case HostCall():
                 self._host_call(table, step)
             case Loop():
@@ -224,24 +224,37 @@ class _Writer:
 
     def _host_call(self, table: Value, step: HostCall) -> None:
         number, buffers = len(self.host_calls), [*step.inputs, *step.outputs]
-        self.host_calls.append(step)
-        function, pointers = _native_functions()[number], [self._pointer(table, buffer) for buffer in buffers]
-        if step.instruction.opcode in EXCHANGES:
-            exchange = cast(function, POINTER(ExchangeHeader))
-            stop_unless_zero(exchange.run(exchange, pointers[0], pointers[-1], _call_host, table, number))
+        pointers = [self._pointer(table, buffer) for buffer in buffers]
+        if isinstance(step.call.callee, Entropy):  # not from Python, so that exported code has it too
+            stop_unless_zero(libc.getentropy(pointers[0], buffers[0].byte_size))
             return
-        if lapack.routine_of(step.instruction):
-            plan, threads = lapack.plan_of(step.instruction), min(self._threads, _LAPACK_THREADS)
-            self._run(table, write_batch(f"batch.{number}", plan, buffers, threads), [*pointers, function], threads)
-            return
-        frame = local(c_void_p * len(pointers))
-        _fill(frame, pointers)
-        # What a target is registered as may differ by the time that this code is loaded from the cache.
-        with when(function):
-            out = frame + len(step.inputs) if step.instruction.shape.is_tuple else pointers[-1]
-            call(function, None, [c_void_p] * 2, [out, frame])
-        with otherwise():
-            stop_unless_zero(_call_host(table, number, frame))
+        self.host_calls.append(step.call)
+        function = _native_functions()[number]
+        match step.call.callee:
+            case Exchange():
+                exchange = cast(function, POINTER(ExchangeHeader))
+                stop_unless_zero(exchange.run(exchange, pointers[0], pointers[-1], _call_host, table, number))
+            case Lapack(plan):
+                threads = min(self._threads, _LAPACK_THREADS)
+                self._run(table, write_batch(f"batch.{number}", plan, buffers, threads), [*pointers, function], threads)
+            case _:
+                _call_by_name(table, step.call, number, function, pointers)
+
+
+def _call_by_name(table: Value, made: Call, number: int, function: Value, pointers: Sequence[Value]) -> None:
+    """Whether the name stands for a Python function may differ by the time that this code is loaded from the cache."""
+    listed = local(c_void_p * len(pointers))
+    _fill(listed, pointers)
+    with when(function):
+        if made.is_typed:
+            handler = cast(function, POINTER(HandlerHeader))
+            with when(error := handler.invoke(handler, listed, at(table).run_id)):
+                ret(_call_host(table, number, error))
+        else:
+            out = listed + len(made.operands) if made.gives_tuple else pointers[-1]
+            call(function, None, [c_void_p] * 2, [out, listed])
+    with otherwise():
+        stop_unless_zero(_call_host(table, number, listed))
 
 
 def _fill(array: Value, pointers: Sequence[Value]) -> None:

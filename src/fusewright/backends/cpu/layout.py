@@ -6,7 +6,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_int, c_int64, c_void_p
 from typing import Any, ClassVar
 
 # A symbol that the loader supplies: for each host call its native function, or null if Python is to be called.
-# For an exchange it is an `ExchangeHeader`.
+# For an exchange it is an `ExchangeHeader`, and for a typed handler a `HandlerHeader`.
 NATIVE_FUNCTIONS = "fusewright_native_functions"
 # The status of a run that stopped while MPI had its buffers, which may therefore never be freed or used again.
 LENT = -2
@@ -28,6 +28,7 @@ class Table(Structure):
         ("arena", c_void_p),
         ("constants", c_void_p),
         ("caller_mode", c_int64),  # the caller's flush bits, which the entry notes here
+        ("run_id", c_int64),  # the entry clears it, and the run's first typed handler draws one
         ("caller", c_void_p),  # whatever `poll` and `call_host` need
         ("buffers", c_void_p * 0),  # the parameters, and then the results
     )
@@ -45,3 +46,12 @@ class ExchangeHeader(Structure):
     _fields_: ClassVar[Any] = (
         ("run", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, CallHost, POINTER(Table), c_int64)),
     )
+
+
+Invoke = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(c_int64))
+
+
+class HandlerHeader(Structure):
+    """`invoke` takes this record, the pointers to the buffers, and the run's id. It returns an error, or null."""
+
+    _fields_: ClassVar[Any] = (("invoke", Invoke),)

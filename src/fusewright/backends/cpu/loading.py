@@ -11,22 +11,19 @@ import numpy as np
 from fusewright.backends.cpu import dispatch
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS
 from fusewright.backends.cpu.machine_code import Library
-from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.ops.traits import EXCHANGES
-from fusewright.runtime import custom_calls
+from fusewright.ir.program.calls import Call, Exchange
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.cache import Cache
-from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.host_calls import host_function
+from fusewright.runtime.custom_calls import Binding, Host
+from fusewright.runtime.host_calls import bind
 
 if TYPE_CHECKING:
     from fusewright.backends.cpu.exchanges import NativeExchange
 
 
-def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
+def load(binary: Binary, host: Host) -> Callable[..., Any]:
     entry = binary.module.entry
-    calls = [_host_call(instruction, feeds, cache) for instruction in binary.host_calls]
+    calls = [_host_call(call, host) for call in binary.host_calls]
     addresses = [call.address for call in calls]
     functions = np.array(addresses, np.uintp)
     library = Library(binary.code, [binary.symbol], {NATIVE_FUNCTIONS: functions.ctypes.data} if addresses else None)
@@ -40,30 +37,32 @@ def load(binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any
         constants=binary.constants,
         callback=lambda number, pointers: calls[number](pointers),
         owner=(library, functions),
-        cache=cache,
+        cache=host.cache,
     )
 
 
-def _host_call(instruction: Instruction, feeds: Feeds, cache: Cache | None) -> _HostCall | NativeExchange:
-    if instruction.opcode not in EXCHANGES:
-        return _HostCall(instruction, feeds)
+def _host_call(call: Call, host: Host) -> _HostCall | NativeExchange:
+    binding = bind(call, host)
+    if not isinstance(call.callee, Exchange):
+        return _HostCall(call, binding)
     from fusewright.backends.cpu.exchanges import NativeExchange  # it needs mpi4py
 
-    return NativeExchange(host_function(instruction, feeds), cache)
+    return NativeExchange(binding.function, host.cache)
 
 
 class _HostCall:
     """Shows a host function the program's buffers as arrays."""
 
-    def __init__(self, instruction: Instruction, feeds: Feeds) -> None:
-        shapes = [*(operand.shape for operand in instruction.operands), *instruction.shape.leaves()]
-        self._function = host_function(instruction, feeds)
-        self.address = custom_calls.lookup(instruction).address if instruction.opcode == "custom-call" else 0
-        self._inputs = len(instruction.operands)
+    def __init__(self, call: Call, binding: Binding) -> None:
+        shapes = [*call.operands, *call.results]
+        self._function, self.address, self._fail = binding
+        self._inputs = len(call.operands)
         self._pointers = ctypes.c_size_t * len(shapes)
         self._views = [(ctypes.c_char * shape.byte_size, *array_type(shape)) for shape in shapes]
 
     def __call__(self, pointers: int) -> None:
+        if self._fail:  # native code has called the handler itself, and this is its error
+            self._fail(pointers)
         arrays = [
             np.ndarray(dims, dtype, memoryview(memory.from_address(address)))
             for address, (memory, dtype, dims) in zip(self._pointers.from_address(pointers), self._views)

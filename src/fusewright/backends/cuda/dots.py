@@ -15,6 +15,7 @@ from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.queries import live
 from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import MatrixLayout, batch_row_column_shape, non_contracting_dims, plan_gemm
+from fusewright.runtime.custom_calls import ON_DEVICE
 
 _TARGET = "cublasGemmStridedBatchedEx"
 _SMALL_PRODUCTS = 1 << 14  # a loop whose dots have no more than this can be one kernel
@@ -35,11 +36,10 @@ class _Operand(NamedTuple):
 
 
 class DotsToCalls:
-    """`module` is in normal form, as the given one is, and `gemms` says what each new custom call does."""
+    """`module` is in normal form, as the given one is."""
 
     def __init__(self, normalized: Module, tf32: bool) -> None:
         self._tf32 = tf32
-        self.gemms: dict[Instruction, Gemm] = {}
         self.module = Module(normalized.name, self._computation(normalized.entry, repeats=False))
 
     def _computation(self, old: Computation, repeats: bool) -> Computation:
@@ -80,12 +80,11 @@ class DotsToCalls:
         plan = plan_gemm(
             lhs, rhs, MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
         )
-        config = f"{{batch = {plan.batch_count}, m = {plan.m}, n = {plan.n}, k = {plan.k}}}"  # for reports
-        given = {"custom_call_target": _TARGET, "backend_config": config}
+        tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()
+        config = Gemm.of(plan, arrays[0].shape.dtype, tf32).attributes()
+        given = {"custom_call_target": _TARGET, "api_version": ON_DEVICE, "backend_config": config}
         _, attrs = infer("custom-call", [x.shape for x in arrays], given, dot.shape)
         made.append(_like(dot, "custom-call", dot.shape, tuple(arrays), attrs))
-        tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()
-        self.gemms[made[-1]] = Gemm.of(plan, arrays[0].shape.dtype, tf32)
 
 
 def _like(old: Instruction, opcode: str, shape: Shape, operands: tuple[Instruction, ...], attrs: Any) -> Instruction:

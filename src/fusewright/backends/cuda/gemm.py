@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fusewright.ir.graph.config import read_config
 from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import GemmPlan
@@ -29,6 +30,16 @@ class Gemm(NamedTuple):
             return Gemm(plan, DATA_TYPES["f64"], DATA_TYPES["f64"], COMPUTE_64F)
         compute = COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
         return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES["f32"], compute)
+
+    def attributes(self) -> str:
+        """As a custom call's `backend_config`."""
+        numbers = {**self.plan._asdict(), **dict(zip(self._fields[1:], self[1:]))}
+        return f"{{{', '.join(f'{name} = {str(number).lower()}' for name, number in numbers.items())}}}"
+
+    @staticmethod
+    def from_attributes(text: str) -> Gemm:
+        numbers = read_config(text)
+        return Gemm(GemmPlan(*(numbers.pop(name) for name in GemmPlan._fields)), **numbers)
 
     def arguments(self, *addresses: int) -> tuple[int | bytes, ...]:
         """Those after the handle. Alpha and beta are the bytes that their pointers lead to."""

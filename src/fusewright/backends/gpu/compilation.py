@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from fusewright.backends.gpu import script
-from fusewright.ir.graph.instructions import Instruction
+from fusewright.errors import Error
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.program.calls import Call, DeviceLibrary
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
 from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
@@ -32,9 +33,9 @@ class GpuCompilation(Compilation):
         self._arena = plan_arena(self.program)
         self.arena_bytes = self._arena.size
 
-    def library_call(self, instruction: Instruction) -> script.LibraryCall | None:
-        """For a call that `call_libraries` made, and None for any other."""
-        return None
+    def library_call(self, call: Call) -> script.LibraryCall:
+        """For a call that `call_libraries` made."""
+        raise Error(f"the {self.options.target} target has no library for '{call.name}'", call.place)
 
     @abstractmethod
     def entry(self, kernel: Kernel) -> script.Launch: ...
@@ -66,7 +67,7 @@ class _ScriptWriter:
         self._numbers = numbers
         self._positions = itertools.count()
         self._written: dict[Kernel, set[Buffer]] = {}
-        self.host_calls: list[Instruction] = []
+        self.host_calls: list[Call] = []
 
     def sequence(self, steps: list[Step]) -> list[script.Step]:
         return [made for step in steps if (made := self._step(step, next(self._positions)))]
@@ -85,10 +86,11 @@ class _ScriptWriter:
                 return script.Command(copy, both, both[:1], position) if copy.byte_count else None
             case Swap():
                 return script.Swap(*each(step.first, step.second))
-            case HostCall() if call := self._compilation.library_call(step.instruction):
+            case HostCall(call=Call(callee=DeviceLibrary())):
+                call = self._compilation.library_call(step.call)
                 return script.Command(call, each(*step.inputs, *step.outputs), each(*step.outputs), position)
             case HostCall():
-                self.host_calls.append(step.instruction)
+                self.host_calls.append(step.call)
                 return script.HostCall(len(self.host_calls) - 1, each(*step.inputs), each(*step.outputs), position)
             case Loop():
                 test, body = self.sequence(step.test), self.sequence(step.body)

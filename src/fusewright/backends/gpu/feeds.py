@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fusewright.backends.gpu.interface import Allocation, Gpu, free_dropped
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.program.calls import Call
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.feeds import Entry, Feeds
 
 
-class _Staged(list[np.ndarray]):
+class _Leaves(list[np.ndarray]):
     """An entry's leaves in pinned memory, where the client can inspect them, and their copies on the device."""
 
     def __init__(self) -> None:
@@ -26,35 +26,35 @@ class GpuFeeds(Feeds):
         super().__init__()
         self._open_gpu = open_gpu
 
-    def stage(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
-        gpu, staged = self._open_gpu(), _Staged()
+    def copy_in(self, shape: Shape, leaves: Sequence[np.ndarray]) -> Entry:
+        gpu, held = self._open_gpu(), _Leaves()
         free_dropped()
         for leaf, part in zip(leaves, shape.leaves()):
             pinned, array = _pinned_array(gpu, part)
             array[...] = leaf
-            staged.append(array)
-            staged.copies.append(Allocation(gpu, gpu.feed_in(pinned) if array.size else 0))
-        return Entry(shape, staged, shape.byte_size)
+            held.append(array)
+            held.copies.append(Allocation(gpu, gpu.feed_in(pinned) if array.size else 0))
+        return Entry(shape, held, shape.byte_size)
 
 
-def infeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence[int]) -> None:
-    staged = feeds.receive(instruction).leaves
-    assert isinstance(staged, _Staged)
-    for address, array, copy in zip(addresses, staged, staged.copies):
+def infeed(feeds: Feeds, call: Call, gpu: Gpu, addresses: Sequence[int]) -> None:
+    held = feeds.receive(call).leaves
+    assert isinstance(held, _Leaves)
+    for address, array, copy in zip(addresses, held, held.copies):
         if array.size and copy.gpu is gpu:
             gpu.copy(address, copy.address, array.nbytes)
         elif array.size:
             gpu.upload([(address, array)])
 
 
-def outfeed(feeds: Feeds, instruction: Instruction, gpu: Gpu, addresses: Sequence[int]) -> None:
+def outfeed(feeds: Feeds, call: Call, gpu: Gpu, addresses: Sequence[int]) -> None:
     leaves = []
-    for operand, address in zip(instruction.operands, addresses):
-        pinned, array = _pinned_array(gpu, operand.shape)
+    for shape, address in zip(call.operands, addresses):
+        pinned, array = _pinned_array(gpu, shape)
         if array.size:
             gpu.feed_out(pinned, address)
         leaves.append(array)
-    feeds.send(instruction, leaves)
+    feeds.send(call, leaves)
 
 
 def _pinned_array(gpu: Gpu, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

@@ -25,14 +25,16 @@ from fusewright.backends.gpu.interface import (
 )
 from fusewright.backends.gpu.script import HostCall, Script
 from fusewright.errors import Error
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.program.calls import Call, Infeed, Outfeed
 from fusewright.options import Options
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
+from fusewright.runtime.custom_calls import Host
 from fusewright.runtime.donation import donated_leaves
 from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.host_calls import HostFunction, host_function
+from fusewright.runtime.host_calls import apply, bind
+from fusewright.runtime.peers import HostFunction
 
 Leaf = np.ndarray | DeviceArray
 
@@ -42,7 +44,7 @@ class Runner:
 
     def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[], Gpu]) -> None:
         self._binary, self._feeds, self._open_gpu = binary, feeds, open_gpu
-        self._calls = [(call, host_function(call, feeds)) for call in binary.host_calls]
+        self._calls = [(call, bind(call, Host(feeds, options.threads)).function) for call in binary.host_calls]
         self._arena_bytes = binary.arena_bytes
         self._loaded: _Loaded | None = None
         self._loading = threading.Lock()
@@ -120,9 +122,7 @@ class Runner:
 
 
 class _Loaded:
-    def __init__(
-        self, binary: Binary, calls: Sequence[tuple[Instruction, HostFunction]], feeds: Feeds, gpu: Gpu
-    ) -> None:
+    def __init__(self, binary: Binary, calls: Sequence[tuple[Call, HostFunction]], feeds: Feeds, gpu: Gpu) -> None:
         script: Script = binary.code
         self.gpu = gpu
         self._module = gpu.load(script.code)
@@ -168,18 +168,18 @@ class _Loaded:
         return Actions(self._extents, prepare, host).sequence(self._steps)
 
 
-def _host_step(gpu: Gpu, feeds: Feeds, instruction: Instruction, function: HostFunction) -> HostStep:
-    if instruction.opcode == "infeed":
-        return lambda _, outputs: infeed(feeds, instruction, gpu, outputs)
-    if instruction.opcode == "outfeed":
-        return lambda inputs, _: outfeed(feeds, instruction, gpu, inputs)
+def _host_step(gpu: Gpu, feeds: Feeds, call: Call, function: HostFunction) -> HostStep:
+    if isinstance(call.callee, Infeed):
+        return lambda _, outputs: infeed(feeds, call, gpu, outputs)
+    if isinstance(call.callee, Outfeed):
+        return lambda inputs, _: outfeed(feeds, call, gpu, inputs)
+    kept = [n for n in range(len(call.results)) if n not in call.scratch]
 
     def run(inputs: list[int], outputs: list[int]) -> None:
-        given = [_empty(leaf) for operand in instruction.operands for leaf in operand.shape.leaves()]
-        made = [_empty(leaf) for leaf in instruction.shape.leaves()]
+        given = list(map(_empty, call.operands))
         gpu.download(_transfers(inputs, given))
-        function(given, made)
-        gpu.upload(_transfers(outputs, made))
+        made = apply(call, function, given)
+        gpu.upload(_transfers([outputs[n] for n in kept], [made[n] for n in kept]))
 
     return run
 

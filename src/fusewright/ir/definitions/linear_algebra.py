@@ -16,7 +16,7 @@ _BAD_MATRIX = -4
 
 def call_lapack(composer: Composer, call: Instruction, operands: list[Tensor]) -> list[Tensor]:
     routine = call.attrs["custom_call_target"].split("_")[1]
-    plan = lapack.plan_call(routine, [x.node.shape for x in operands], read_config(call))
+    plan = lapack.plan_call(routine, [x.node.shape for x in operands], read_config(call.attrs["backend_config"]))
     rank, declared = len(plan.batch) + 2, list(call.shape.leaves())
     if len(declared) != len(plan.exposed):
         raise Error(f"gives {len(plan.exposed)} results, but is declared as {call.shape.logical()}")

@@ -20,7 +20,7 @@ def approximate_top_k(composer: Composer, call: Instruction, operands: list[Tens
     arrays, comparators = operands[: len(operands) // 2], call.attrs["called_computations"]
     if not arrays or len(operands) % 2 or len(comparators) != 1:
         raise Error("takes arrays, then an initial value for each, and one comparator in called_computations")
-    axis, result = read_config(call).get("reduction_dim"), next(call.shape.leaves(), call.shape)
+    axis, result = read_config(call.attrs["backend_config"]).get("reduction_dim"), next(call.shape.leaves(), call.shape)
     if not isinstance(axis, int) or not 0 <= axis < min(arrays[0].rank, result.rank):
         raise Error(f"needs 'reduction_dim' in its backend_config to be an axis of {result}, but it is {axis!r}")
     (comparator,), count, last = comparators, result.dims[axis], arrays[0].rank - 1

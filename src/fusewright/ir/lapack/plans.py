@@ -24,6 +24,7 @@ class Part(NamedTuple):
 
 class Plan(NamedTuple):
     routine: str
+    operand_count: int
     batch: tuple[int, ...]
     results: list[Shape]  # with the workspaces; matrices are given as rows by columns, and lie column by column
     copies: dict[int, int]  # the buffers that start as copies of others
@@ -34,6 +35,12 @@ class Plan(NamedTuple):
     @property
     def calls(self) -> int:
         return math.prod(self.batch)
+
+    @property
+    def scratch(self) -> set[int]:
+        """The buffers that all calls are given the same part of."""
+        parts = (each for each in self.arguments if isinstance(each, Part))
+        return {part.buffer for part in parts if not part.step and part.buffer >= self.operand_count}
 
 
 class Size(NamedTuple):
@@ -50,7 +57,7 @@ class Call:
         self._operands = operands
         self._config = config
         self._used = 0
-        self._plan = Plan(routine, (), [], {}, [], [], [])
+        self._plan = Plan(routine, len(operands), (), [], {}, [], [], [])
 
     def dims(self, number: int, rank: int) -> tuple[int, ...]:
         """The last sizes of an operand. The first to be asked about gives the batch."""

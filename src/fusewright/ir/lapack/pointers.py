@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Sequence
 
 from fusewright.errors import Error
+from fusewright.ir.capsules import pointer_in
 
 
 @functools.cache
@@ -17,9 +18,7 @@ def address(routine: str) -> int:
         capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[routine]
     except ImportError as error:
         raise Error(f"needs SciPy for LAPACK's {routine}: {error}") from None
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule)))
+    return pointer_in(capsule)
 
 
 def invoke(routine: str, pointers: Sequence[int]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -28,13 +27,14 @@ def routine_of(call: Instruction) -> str | None:
     return target.removeprefix(PREFIX) if target.startswith(PREFIX) and target.removeprefix(PREFIX) in NAMES else None
 
 
-@functools.lru_cache(256)
 def plan_of(call: Instruction) -> Plan:
     operands = [operand.shape for operand in call.operands]
     rank = max((shape.rank for shape in operands), default=0)
     target = call.attrs["custom_call_target"]
     try:
-        plan = plan_call(target.removeprefix(PREFIX), transposed(operands, rank), read_config(call))
+        plan = plan_call(
+            target.removeprefix(PREFIX), transposed(operands, rank), read_config(call.attrs["backend_config"])
+        )
         if not call.shape.matches(results := Shape.tuple_of(transposed(plan.results, rank))):
             raise Error(f"gives {results}, but is declared as {call.shape.logical()}")
     except Error as error:
@@ -42,12 +42,11 @@ def plan_of(call: Instruction) -> Plan:
     return plan
 
 
-def run(call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
-    plan = plan_of(call)
-    results = [np.zeros(shape.dims, shape.dtype.numpy) for shape in call.shape.elements]
-    buffers = [*map(np.ascontiguousarray, operands), *results]
-    for target, source in plan.copies.items():
-        buffers[target][...] = buffers[source]
+def run(plan: Plan, operands: list[np.ndarray], results: list[np.ndarray]) -> None:
+    """The results that start as copies of operands have been made so."""
+    buffers = [*operands, *results]
+    for buffer in plan.cleared:
+        buffers[buffer][...] = 0
     starts = [
         (buffers[each.buffer].ctypes.data + each.offset, each.step)
         if isinstance(each, Part)
@@ -56,4 +55,3 @@ def run(call: Instruction, operands: list[np.ndarray]) -> list[np.ndarray]:
     ]
     for number in range(plan.calls):
         invoke(plan.routine, [start + number * step for start, step in starts])
-    return results

@@ -31,7 +31,8 @@ def print_program(program: Program) -> str:
                 case Swap():
                     yield f"{indent}swap {names([step.first, step.second])}"
                 case HostCall():
-                    yield f"{indent}{names(step.outputs)} = host {step.instruction.name}({names(step.inputs)})"
+                    effects = " with effects" * step.call.has_effects
+                    yield f"{indent}{names(step.outputs)} = host {step.call.name}({names(step.inputs)}){effects}"
                 case Loop():
                     yield f"{indent}repeat:"
                     yield from lines(step.test, indent + "  ")

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.program.calls import Call
 
 
 @dataclass(eq=False)
@@ -42,9 +43,10 @@ class Swap:
 
 @dataclass(eq=False)
 class HostCall:
-    """Hands buffers to Python."""
+    """A call out of the program. An input that a result updates in place is that very buffer."""
 
     instruction: Instruction
+    call: Call
     inputs: list[Buffer]
     outputs: list[Buffer]
 

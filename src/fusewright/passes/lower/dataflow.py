@@ -9,9 +9,10 @@ import numpy as np
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel.ir import Buffer
-from fusewright.ir.program.steps import Launch
+from fusewright.ir.program.steps import HostCall, Launch
 from fusewright.passes.fusion.refusals import Refusal
 from fusewright.passes.fusion.stages import Unit
+from fusewright.runtime.host_calls import describe
 
 
 @dataclass(eq=False)
@@ -56,8 +57,15 @@ class KernelNode(Node):
 
 class CallNode(Node):
     def __init__(self, instruction: Instruction, inputs: list[Buffer], outputs: list[Buffer]) -> None:
-        super().__init__(instruction, inputs, outputs, {})
+        self.call = describe(instruction)
+        ties = {outputs[result]: inputs[operand] for result, operand in self.call.aliases.items()}
+        super().__init__(instruction, inputs, outputs, ties)
         self.inputs = inputs
+
+    def step(self, inputs: list[Buffer], outputs: list[Buffer]) -> HostCall:
+        """Over these buffers, of which the tied outputs have been given their inputs' contents."""
+        updated = {operand: outputs[result] for result, operand in self.call.aliases.items()}
+        return HostCall(self.instruction, self.call, [updated.get(n, x) for n, x in enumerate(inputs)], outputs)
 
 
 class LoopNode(Node):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fusewright.errors import Malformed
 from fusewright.ir.kernel.ir import Buffer
-from fusewright.ir.program.steps import Branch, Copy, HostCall, Loop, Program, Step
+from fusewright.ir.program.steps import Branch, Copy, Loop, Program, Step
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
 
 
@@ -35,7 +35,7 @@ def _node(node: Node) -> list[Step]:
     if isinstance(node, KernelNode):
         return [*_copies(starts, list(node.ties)), node.launch]
     if isinstance(node, CallNode):
-        return [*_copies(starts, list(node.ties)), HostCall(node.instruction, node.inputs, node.writes)]
+        return [*_copies(starts, list(node.ties)), node.step(node.inputs, node.writes)]
     if isinstance(node, BranchNode):
         return [Branch(node.instruction, node.selector, [_region(case, node.writes) for case in node.cases])]
     assert isinstance(node, LoopNode)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fusewright.ir.kernel.cloning import rebind
 from fusewright.ir.kernel.ir import Buffer, Kernel
-from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, rename, walk
+from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, Swap, rename, walk
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
 from fusewright.passes.memory.overwriting import can_overwrite
 
@@ -142,7 +142,7 @@ class _Assignment:
         if isinstance(node, KernelNode):
             steps.append(self._launch(node.launch))
         elif isinstance(node, CallNode):
-            steps.append(HostCall(node.instruction, [home(value) for value in node.inputs], outputs))
+            steps.append(node.step([home(value) for value in node.inputs], outputs))
         elif isinstance(node, LoopNode):
             self._homes.update(zip(node.carried, outputs))
             test = self.region(node.test, (), ())
@@ -164,6 +164,8 @@ def _may_destroy(node: Node, old: Buffer, new: Buffer) -> bool:
     if isinstance(node, KernelNode):
         body = node.launch.kernel.body
         return list(node.ties.values()).count(old) == 1 and can_overwrite(body, old, new)
+    if isinstance(node, CallNode):
+        return node.inputs.count(old) == 1
     return not (isinstance(node, LoopNode) and old in node.invariants)
 
 

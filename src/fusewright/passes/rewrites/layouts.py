@@ -1,12 +1,13 @@
-"""The two ops that look at how an array lies in memory."""
+"""The ops that look at how an array lies in memory."""
 
 from __future__ import annotations
 
+from fusewright.ir.graph.aliases import spell_aliases
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.dtypes import PRED, DType, unsigned
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
-from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.graph import Graph, Tree, leaves, nest
 from fusewright.passes.rewrites.rules import rule
 
 
@@ -21,6 +22,21 @@ def expand_bitcast(graph: Graph, x: Instruction, source: Shape, target: Shape) -
     physical = target.layout[::-1]
     laid_out = graph.reshape(flat, (target.dims[axis] for axis in physical))
     return graph.transpose(laid_out, (physical.index(axis) for axis in range(target.rank)))
+
+
+def lay_out_call(graph: Graph, call: Instruction, operands: list[Instruction], aliases: dict[int, int]) -> Tree:
+    """A typed handler is told only sizes. So it gets row-major arrays whose elements lie as it expects."""
+
+    def reorder(x: Instruction, source: Shape, target: Shape) -> Instruction:
+        return x if source == target or not x.shape.size else expand_bitcast(graph, x, source, target)
+
+    layouts = Shape.tuple_of(call.attrs["operand_layout_constraints"] or [x.shape for x in operands]).leaves()
+    given = [reorder(x, layout, x.shape) for x, layout in zip(operands, layouts)]
+    shape = Shape.tuple_of(call.shape.logical().leaves()) if call.shape.is_tuple else call.shape.logical()
+    flat_aliases = spell_aliases(([result] * shape.is_tuple, operand, ()) for result, operand in aliases.items())
+    attrs = {**call.attrs, "operand_layout_constraints": None, "output_to_operand_aliasing": flat_aliases}
+    made = leaves(graph.emit(call.opcode, shape, given, attrs))
+    return nest(call.shape, (reorder(x, x.shape, layout) for x, layout in zip(made, call.shape.leaves())))
 
 
 @rule("bitcast-convert")

@@ -19,10 +19,10 @@ from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
 from fusewright.passes.rewrites.collectives import expand_all_reduce
 from fusewright.passes.rewrites.graph import Graph, Rules, Tree, leaves, nest
-from fusewright.passes.rewrites.layouts import expand_bitcast
+from fusewright.passes.rewrites.layouts import expand_bitcast, lay_out_call
 from fusewright.passes.rewrites.rules import rules_without
 from fusewright.passes.rewrites.unrolling import trips_to_unroll
-from fusewright.runtime import custom_calls
+from fusewright.runtime import custom_calls, host_calls
 
 _CALLEE = {"call": "to_apply", "fusion": "calls"}
 _FEEDS = ("infeed", "outfeed")
@@ -121,7 +121,7 @@ class _Walk:
             result = tuple(operands)
         elif opcode == "get-tuple-element":
             result = operands[0][attrs["index"]]
-        elif opcode in _IDENTITIES or (opcode == "custom-call" and custom_calls.lookup(instruction).is_identity):
+        elif opcode in _IDENTITIES or (opcode == "custom-call" and custom_calls.is_identity(instruction)):
             result = operands[0]
         elif opcode == "opt-barrier":
             result = nest(instruction.shape, iter(pass_barrier(graph, leaves(operands[0]))))
@@ -133,6 +133,8 @@ class _Walk:
             result = graph.nothing(instruction.shape)
         elif opcode in _FEEDS:
             result = _flat_feed(graph, instruction, operands)
+        elif opcode == "custom-call" and (call := host_calls.describe(instruction)).is_typed:
+            result = lay_out_call(graph, instruction, leaves(tuple(operands)), call.aliases)
         elif opcode == "constant":
             result = _literal(graph, instruction.shape, attrs["value"])
         elif opcode == "bitcast":

@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.program.calls import Call
+from fusewright.reference.graph.movement import from_memory
 from fusewright.reference.graph.rules import Machine, Value, rule
 from fusewright.runtime.arguments import TOKEN_VALUE, leaves_of, nest
-from fusewright.runtime.custom_calls import CustomCall
+from fusewright.runtime.host_calls import apply
+from fusewright.runtime.peers import HostFunction
 
 
 @rule("tuple")
@@ -85,5 +89,15 @@ def scan(machine: Machine, instruction: Instruction, *operands: np.ndarray) -> V
 
 
 @rule("custom-call")
-def custom_call(machine: Machine, instruction: Instruction, *operands: Value, target: CustomCall) -> Value:
-    return nest(instruction.shape, iter(target.run(instruction, leaves_of(operands))))
+def custom_call(
+    machine: Machine, instruction: Instruction, *operands: Value, call: Call, function: HostFunction
+) -> Value:
+    given = leaves_of(operands)
+    if not call.is_typed:
+        return nest(instruction.shape, iter(apply(call, function, given)))
+    layouts = Shape.tuple_of(instruction.attrs["operand_layout_constraints"] or call.operands).leaves()
+    laid_out = [
+        x.transpose(shape.layout[::-1]).reshape(x.shape) if shape.is_array else x for x, shape in zip(given, layouts)
+    ]
+    made = zip(apply(call, function, laid_out), instruction.shape.leaves())
+    return nest(instruction.shape, (from_memory(x, shape) if shape.is_array else x for x, shape in made))

@@ -29,7 +29,7 @@ from fusewright.reference.graph import (  # noqa: F401 (importing them fills RUL
     sorting,
 )
 from fusewright.reference.graph.rules import RULES, Value
-from fusewright.runtime import custom_calls
+from fusewright.runtime import custom_calls, host_calls
 from fusewright.runtime.arguments import leaves_of, nest
 from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.memory import check_fits
@@ -136,8 +136,12 @@ class Interpreter:
             return None
         if library := self._libraries(instruction):
             return lambda machine, call, *operands: library(*operands)
+        if opcode == "custom-call" and custom_calls.is_identity(instruction):
+            return lambda _, mark, *operands: nest(mark.shape, iter(leaves_of(operands)))
         if opcode == "custom-call":
-            return functools.partial(RULES[opcode], target=custom_calls.lookup(instruction))
+            call = host_calls.describe(instruction)
+            function = host_calls.bind(call, custom_calls.Host(self.feeds)).function
+            return functools.partial(RULES[opcode], call=call, function=function)
         if opcode in COLLECTIVES:
             return functools.partial(RULES[opcode], group=collectives.Group(instruction, self.devices, self.feeds))
         if opcode in _KEEPS_A_SCALAR and not instruction.shape.dims and not instruction.operands[0].shape.dims:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusewright.ir.graph.attributes import PadDim, WindowDim
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.reference.graph.numbers import bits_of, convert, dtype_of
 from fusewright.reference.graph.rules import Machine, Value, rule
 
@@ -45,7 +46,11 @@ def reshape(machine: Machine, instruction: Instruction, x: np.ndarray) -> Value:
 @rule("bitcast")
 def bitcast(machine: Machine, instruction: Instruction, x: np.ndarray) -> Value:
     shape = instruction.shape
-    memory = x.transpose(instruction.operands[0].shape.layout[::-1]).ravel().view(shape.dtype.numpy)
+    return from_memory(x.transpose(instruction.operands[0].shape.layout[::-1]).ravel().view(shape.dtype.numpy), shape)
+
+
+def from_memory(memory: np.ndarray, shape: Shape) -> np.ndarray:
+    """The array whose elements lie in this order under the shape's layout."""
     major_to_minor = shape.layout[::-1]
     return memory.reshape([shape.dims[axis] for axis in major_to_minor]).transpose(np.argsort(major_to_minor))
 

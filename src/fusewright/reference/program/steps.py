@@ -8,7 +8,6 @@ import numpy as np
 
 from fusewright.errors import Malformed
 from fusewright.ir.graph.dtypes import PRED, DType
-from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap
@@ -22,7 +21,7 @@ def run_program(
     program: Program,
     leaves: Sequence[np.ndarray],
     results: Iterable[Shape],
-    host_function: Callable[[Instruction], HostFunction],
+    host_function: Callable[[HostCall], HostFunction],
     flushed: frozenset[DType] = frozenset(),
 ) -> list[np.ndarray]:
     """From the arguments' leaves to the result's. Subnormals of the `flushed` types count as zero."""
@@ -39,7 +38,7 @@ class _Memory(dict[Buffer, np.ndarray]):
 
 
 class _Machine:
-    def __init__(self, host_function: Callable[[Instruction], HostFunction], flushed: frozenset[DType]) -> None:
+    def __init__(self, host_function: Callable[[HostCall], HostFunction], flushed: frozenset[DType]) -> None:
         self.memory = _Memory()
         self._host_function = host_function
         self._flushed = flushed
@@ -62,9 +61,8 @@ class _Machine:
                 case Swap():
                     memory[step.first], memory[step.second] = memory[step.second], memory[step.first]
                 case HostCall():
-                    call = step.instruction
-                    inputs = self.arrays(step.inputs, (operand.shape for operand in call.operands))
-                    self._host_function(call)(inputs, self.arrays(step.outputs, call.shape.leaves()))
+                    inputs = self.arrays(step.inputs, step.call.operands)
+                    self._host_function(step)(inputs, self.arrays(step.outputs, step.call.results))
                 case Loop():
                     self.run(step.test)
                     while memory[step.condition][0]:

@@ -22,7 +22,7 @@ class Links:
 
     def __init__(self, team: Team) -> None:
         self.team = team
-        self.rank = team.rank
+        self.rank, self.size = team.rank, team.size
         self.epoch = team.epoch
         self.comms: dict[Groups, MPI.Comm] = {}  # null for a rank that is in none of the groups
         self.on_connecting: list[Callable[[], None]] = []

@@ -43,7 +43,4 @@ def _calls_host(op: Instruction, devices: int) -> bool:
         return op.opcode in ("infeed", "outfeed")
     if _kind(op) in DEFINITIONS:
         return _kind(op) in _LAPACK_TARGETS
-    try:
-        return not custom_calls.lookup(op).is_identity
-    except Error:  # its advice, to register the target, would be no help here
-        return True
+    return not custom_calls.is_identity(op)

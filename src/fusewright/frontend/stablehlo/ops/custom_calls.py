@@ -12,6 +12,7 @@ from fusewright.frontend.stablehlo.attributes import Attributes, Symbol
 from fusewright.frontend.stablehlo.scope import RULES, Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
 from fusewright.frontend.stablehlo.values import STRING
+from fusewright.ir.graph.aliases import spell_aliases
 from fusewright.ir.graph.scanner import COMMENT, quote
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor
@@ -27,7 +28,7 @@ def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequen
     target = attributes.string("call_target_name")
     if target == "ragged_all_to_all":  # as JAX spells that op
         raise Error("is a ragged-all-to-all, which is not supported; pad the pieces, and use all_to_all")
-    attributes.ignore("output_operand_aliases", "result_tilings")
+    attributes.ignore("result_tilings")
     config, is_dictionary = _config(attributes)
     version = attributes.integer("api_version", _TYPED_FFI if is_dictionary else _ORIGINAL)
     if version not in range(len(_API_VERSIONS)):
@@ -48,6 +49,14 @@ def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequen
         custom_call_target=target,
         operand_layout_constraints=tuple(constraints) or None,
         custom_call_has_side_effect=attributes.flag("has_side_effect"),
+        output_to_operand_aliasing=spell_aliases(
+            (
+                each.integers("output_tuple_indices", ()),
+                each.integer("operand_index"),
+                each.integers("operand_tuple_indices", ()),
+            )
+            for each in attributes.listed("output_operand_aliases", Attributes, "a list of aliases")
+        ),
         called_computations=tuple(map(scope.callee, callees)),
         api_version=None if version == _ORIGINAL else f"API_VERSION_{_API_VERSIONS[version]}",
         backend_config=config,

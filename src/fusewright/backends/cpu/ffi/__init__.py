@@ -1,0 +1,1 @@
+"""Handlers of XLA's typed foreign function interface, called from native code."""
