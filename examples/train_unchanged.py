@@ -59,7 +59,7 @@ def train_epoch(state, points, labels):
 
 
 def main():
-    print(f"platform: {jax.default_backend()}")
+    print(f"device: {jax.devices()[0].device_kind}")
     points, labels = spirals(jax.random.key(0))
     layers = initial_layers(jax.random.key(1))
     state = layers, jax.tree.map(jnp.zeros_like, layers)

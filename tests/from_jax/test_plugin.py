@@ -38,7 +38,7 @@ def test_arrays_and_programs():
 
 def test_an_unchanged_script_learns_what_it_does_on_xla():
     ours, theirs = python(EXAMPLE), python(EXAMPLE, platforms="cpu")
-    assert (ours.stdout.splitlines()[0], ours.stderr) == ("platform: fusewright", "")
+    assert (ours.stdout.splitlines()[0], ours.stderr) == ("device: fusewright", "")
     figures, expected = ([float(x) for x in re.findall(r"\d\.\d+", done.stdout)] for done in (ours, theirs))
     assert figures == pytest.approx(expected, abs=0.005)
     assert figures[-1] > 0.95

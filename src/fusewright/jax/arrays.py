@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, SingleDeviceSharding
+from jax.sharding import NamedSharding
 
 from fusewright.errors import Error
 from fusewright.jax import internals
@@ -47,7 +47,7 @@ def home_of(leaves: Sequence[Any]) -> Home | None:
 
 
 def default_home() -> Home:
-    return _home(SingleDeviceSharding(internals.default_device()), False, internals.current_mesh())
+    return _home(internals.on_one_device(internals.default_device()), False, internals.current_mesh())
 
 
 @functools.lru_cache(maxsize=256)
@@ -119,7 +119,7 @@ def _placement(shape: tuple[int, ...], dtype: np.dtype[Any], aval: AbstractValue
     """The type and sharding of a result's array. For keys, or a rank's shard, the shape is not `aval`'s."""
     stored = internals.ShapedArray(shape, dtype, weak_type=aval.weak_type)
     if home.mesh is None:
-        return stored, SingleDeviceSharding(home.device)
+        return stored, internals.on_one_device(home.device)
     is_explicit = aval.sharding.mesh == home.mesh.abstract_mesh and home.mesh.explicit_axes
     sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else _UNCUT)
     return internals.with_sharding(stored, sharding), sharding

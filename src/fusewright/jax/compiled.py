@@ -37,7 +37,10 @@ class Compiled(Executable):
         self._takes_leaves = not (self._constants or abi.captured_refs) and len(abi.kept) == len(self._leaf_types)
         self._gives_leaves = not abi.written_refs and all(a.dtype == arrays.stored_dtype(a) for a in abi.results)
         donate = [abi.tokens + n for n in self._donated]
-        build = functools.partial(compile_module, lowering.module, abi.callbacks, **options, donate=donate)
+
+        def build(locations: bool = True) -> Executable:
+            return compile_module(lowering.module, abi.callbacks, **options, locations=locations, donate=donate)[0]
+
         is_alone = options.get("comm") is None
         # Source lines would spoil the cache at each edit, so they wait for `explain`. Ranks compile only together.
         self._executable = executable = build(locations=not is_alone)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jax._src import array, config, core, mesh, tree_util, util
+from jax._src import array, config, core, mesh, sharding_impls, tree_util, util
 from jax._src.interpreters import pxla
 from jax._src.lib import guard_lib, jax_jit
 from jax._src.random import prng
 from jaxlib import _jax
 
+from fusewright.jax.versions import changed, leaning_on_jax
 from fusewright.runtime.custom_calls import Callback
 
 AbstractValue = Any  # JAX's type of a value
@@ -26,10 +27,15 @@ parse_arguments: Callable[..., tuple[Any, list[Any]]] = jax_jit.parse_arguments
 register_cache: Callable[[Any, str], None] = util.register_cache
 default_device: Callable[[], Any] = pxla.get_default_device
 current_mesh: Callable[[], Any] = mesh.get_concrete_mesh
+on_one_device: Callable[[Any], Any] = sharding_impls.make_single_device_sharding
 with_sharding: Callable[[AbstractValue, Any], AbstractValue] = core.update_aval_with_sharding
 drop_released_arrays: Callable[[], None] = _jax.collect_garbage
 
 _ALLOW = guard_lib.TransferGuardLevel.ALLOW
+
+# Each call relies on these with no guard, so they are tried once here, where a change in them gets a clear message.
+parse_arguments((0,), (), (), (), (), pytrees)
+_ = is_outside_transformations(), tracing_config(), current_mesh(), disable_jit.value, abstractify(0)
 
 
 class Convention(NamedTuple):
@@ -49,6 +55,7 @@ class Convention(NamedTuple):
     callbacks: list[Callback]
 
 
+@leaning_on_jax()
 def convention(lowered: Any) -> Convention:
     facts = lowered._lowering.compile_args
     refs = facts["mut"]
@@ -64,6 +71,7 @@ def convention(lowered: Any) -> Convention:
     )
 
 
+@leaning_on_jax()
 def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """Their positions and names, each completed from the other."""
     return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
@@ -75,10 +83,13 @@ def put_on_device(aval: AbstractValue, sharding: Any, values: Any, device: Any, 
     level, guard.host_to_device = guard.host_to_device, _ALLOW
     try:
         return _jax.batched_device_put(aval, sharding, [values], [device], is_committed, enable_x64=True)
+    except TypeError as error:
+        raise changed(error) from error
     finally:
         guard.host_to_device = level
 
 
+@leaning_on_jax()
 def captured_tracers(traced: Any) -> list[Any]:
     return [value for value in traced._consts if isinstance(value, core.Tracer)]
 
@@ -87,6 +98,7 @@ def contents(ref: Any) -> Any:
     return ref._refs._buf
 
 
+@leaning_on_jax()
 def overwrite(ref: Any, value: Any) -> None:
     contents(ref)._replace_with(value)
 
@@ -96,6 +108,7 @@ def key_data(keys: Any) -> Any:
     return keys._base_array
 
 
+@leaning_on_jax()
 def wrap_key_data(data: Any, like: AbstractValue) -> Any:
     return prng.PRNGKeyArray(like.dtype._impl, data)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
 from fusewright.errors import Error
+from fusewright.jax.versions import SUPPORTED, leaning_on_jax
 
 if TYPE_CHECKING:
     from fusewright.jax.functions import Jitted
@@ -23,8 +24,10 @@ def jit(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     `fusewright.compile`, such as `target`. Results are NumPy arrays, unless an argument is a JAX array.
     """
     try:
-        from fusewright.jax.functions import Jitted
+        import jax  # noqa: F401
     except ImportError as error:
         advice = "run pip install '.[jax]' in Fusewright's folder"
-        raise Error(f"fusewright.jit needs JAX 0.10 or 0.11 ({error}); {advice}") from error
+        raise Error(f"fusewright.jit needs {SUPPORTED} ({error}); {advice}") from error
+    with leaning_on_jax():
+        from fusewright.jax.functions import Jitted
     return functools.partial(jit, **settings) if function is None else Jitted(function, settings)

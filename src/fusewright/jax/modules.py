@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from jaxlib.mlir import ir
+
 from fusewright.api import jax_handlers
 from fusewright.api.client import Client
 from fusewright.api.executable import Executable
@@ -18,15 +20,16 @@ jax_handlers.note_from_now_on()
 
 def compile_module(
     module: Any, callbacks: Sequence[Callback] = (), target: str = "cpu", *, locations: bool = True, **options: Any
-) -> Executable:
+) -> tuple[Executable, str]:
     """`module` is an MLIR module of StableHLO, and `callbacks` the host callbacks that its lowering gathered.
 
-    With `locations`, `explain` knows the Python lines, but the cache misses whenever one of them has moved.
+    Returns the text that was compiled too. With `locations`, `explain` knows the Python lines, but the cache misses
+    whenever one of them has moved.
     """
     text = module.operation.get_asm(enable_debug_info=locations)
     try:
         with bound_callbacks(callbacks):
-            return Client.default(target).compile(text, **options)
+            return Client.default(target).compile(text, **options), text
     except Error as error:
         if error.place and (origin := _python_line(module, text, error.place.line)):
             raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__
@@ -34,13 +37,20 @@ def compile_module(
 
 
 def main_function(module: Any) -> Any:
-    return next(op for op in module.body.operations if op.attributes["sym_name"].value == "main")
+    return ir.SymbolTable(module.operation)["main"]
+
+
+def marks_of(function: Any, side: str) -> Any:
+    """The attributes of each parameter, for "arg_attrs", or of each result, for "res_attrs"."""
+    if side in function.attributes:
+        return function.attributes[side]
+    signature = function.attributes["function_type"].value
+    return [{}] * len(signature.inputs if side == "arg_attrs" else signature.results)
 
 
 def donors(module: Any) -> list[int]:
     """The donated parameters for which JAX found a use. It does not delete the others."""
-    main = main_function(module)
-    marked = main.arg_attrs if "arg_attrs" in main.attributes else ()
+    marked = marks_of(main_function(module), "arg_attrs")
     return [n for n, marks in enumerate(marked) if any(mark in marks for mark in _DONATION_MARKS)]
 
 

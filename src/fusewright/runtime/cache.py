@@ -122,7 +122,7 @@ def _note_source(modules_loaded: int) -> None:
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         for name in sorted(names):
-            if name.endswith((".py", ".ll", ".json")):
+            if name.endswith((".py", ".json")):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     content = file.read()
                 digest.update(f"{folder.removeprefix(str(package))}/{name} {len(content)}\n".encode() + content)

@@ -6,6 +6,7 @@ import gc
 import pickle
 import sys
 import tracemalloc
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -26,14 +27,14 @@ def put(values=(1, 2, 3)):
     return jax.device_put(np.array(values, np.float32))
 
 
-def test_devices():
+def test_the_platform_is_the_cpu_to_all_who_ask():
     (device,) = jax.devices()
-    assert (jax.default_backend(), device.platform, device.id, device.process_index) == (*["fusewright"] * 2, 0, 0)
-    assert jax.local_devices() == jax.devices("fusewright") == [device]
-    assert (str(device), repr(device)) == ("fusewright:0", "FusewrightDevice(id=0)")
-    assert put().devices() == {device}
-    assert jax.devices("cpu")[0].platform == "cpu"
-    assert device.memory_stats() is None
+    assert (jax.default_backend(), device.platform, jax.export.default_export_platform()) == ("cpu", "cpu", "cpu")
+    assert jax.local_devices() == jax.devices("fusewright") == jax.devices("cpu") == [device]
+    assert (device.device_kind, device.id, device.process_index) == ("fusewright", 0, 0)
+    assert (str(device), repr(device)) == ("cpu:0", "FusewrightDevice(id=0)")
+    with jax.default_device("cpu"):
+        assert increment(put()).devices() == {device}
 
 
 def test_every_element_type_goes_through_a_program():
@@ -75,16 +76,11 @@ def test_numpy_gets_a_view_that_outlives_the_array():
     assert others[-1].on_device_size_in_bytes() == 12
 
 
-def test_copies_between_platforms():
-    ours, cpu = jax.devices()[0], jax.devices("cpu")[0]
-    there = jax.device_put(put(), cpu)
+def test_copies_between_platforms(xla):
+    ours = jax.devices()[0]
+    there = jax.device_put(put(), xla[0])
     back = jax.device_put(increment(there), ours)
-    assert (there.devices(), back.devices(), back.tolist()) == ({cpu}, {ours}, [2, 3, 4])
-    with jax.default_device(cpu):
-        uncommitted = put()
-    assert increment(uncommitted).devices() == {ours}
-    with pytest.raises(ValueError, match="incompatible devices"):
-        there + back
+    assert (there.devices(), back.devices(), back.tolist()) == ({xla[0]}, {ours}, [2, 3, 4])
 
 
 def test_a_copy_has_memory_of_its_own():
@@ -101,13 +97,38 @@ def test_memory_kinds():
         assert (moved.sharding.memory_kind, moved.tolist()) == ("pinned_host", [1, 2, 3])
 
 
-def test_dlpack():
-    assert np.from_dlpack(put()).tolist() == [1, 2, 3]
-    imported = jnp.from_dlpack(np.ones(3, np.float32))
-    assert (imported.device, imported.tolist()) == (jax.devices()[0], [1, 1, 1])
-    assert jnp.from_dlpack(np.ones(3, np.float32), device=jax.devices("cpu")[0]).device.platform == "cpu"
-    with pytest.raises(BufferError, match="without a copy"):
-        put().__dlpack__(copy=False)
+def test_dlpack_copies_nothing_either_way():
+    x, given = put(), GRID.copy()
+    assert np.from_dlpack(x, copy=False).ctypes.data == x.unsafe_buffer_pointer()
+    for copy_it in (None, False, True):
+        imported = jnp.from_dlpack(given, copy=copy_it)
+        assert (imported.device, imported.tolist()) == (jax.devices()[0], given.tolist())
+        assert (imported.unsafe_buffer_pointer() == given.ctypes.data) == (not copy_it)
+
+
+@pytest.mark.parametrize("copy_it", [None, False, True])
+@pytest.mark.parametrize("given", [GRID.T, GRID.transpose(1, 2, 0), GRID[:, :0], GRID[0, 0, 1, ...]], ids=np.shape)
+def test_dlpack_of_any_dense_layout(given, copy_it):
+    imported = jnp.from_dlpack(given, copy=copy_it)
+    np.testing.assert_array_equal(np.asarray(increment(imported)), given + 1, strict=True)
+    np.testing.assert_array_equal(np.asarray(imported), given, strict=True)
+
+
+def test_what_came_by_dlpack_is_never_overwritten_and_is_given_back():
+    given = np.ones(1 << 16, np.float32)
+    imported, alive = jnp.from_dlpack(given), weakref.ref(given)
+    assert (increment_in_place(jnp.from_dlpack(given))[0], given[0]) == (2, 1)
+    del given
+    gc.collect()
+    assert (alive() is not None, imported[0]) == (True, 1)
+    del imported
+    gc.collect()
+    assert alive() is None
+
+
+def test_integers_of_one_bit():
+    bits = np.array([0, -1, -1]).astype(ml_dtypes.int1)
+    assert np.asarray(jax.device_put(bits)).tobytes() == bits.tobytes()
 
 
 def test_a_donated_array_is_overwritten_and_deleted():

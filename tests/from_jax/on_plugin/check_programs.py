@@ -1,7 +1,10 @@
 """What JAX withholds from a platform that it does not know, and what happens when a program fails."""
 
 import gc
+import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.extend.backend
@@ -24,8 +27,9 @@ def executables(monkeypatch):
     made, compile_module = [], programs.compile_module
 
     def recording(*args, **options):
-        made.append(compile_module(*args, **options))
-        return made[-1]
+        executable, text = compile_module(*args, **options)
+        made.append(executable)
+        return executable, text
 
     monkeypatch.setattr(programs, "compile_module", recording)
     return made
@@ -44,15 +48,41 @@ def test_an_eager_op_comes_from_the_cache_whichever_line_it_is_on(executables):
     assert [executable.was_cached for executable in executables] == [False, True]
 
 
-def test_an_executable_goes_when_jax_lets_go(executables):
-    result = jax.jit(lambda x: x - 1)(X)
+@pytest.mark.parametrize("way", ["clear_caches", "clear_cache", "del"])
+@pytest.mark.parametrize("kind", ["plain", "lapack", "callback", "inspected"])
+def test_an_executable_goes_when_jax_lets_go(executables, way, kind):
+    def function(x):
+        if kind == "lapack":
+            return jnp.linalg.solve(jnp.eye(3), x) - 1
+        return (jax.pure_callback(np.abs, LIKE_X, x) if kind == "callback" else x) - 1
+
+    client, jitted = jax.devices()[0].client, jax.jit(function)
+    gc.collect()
+    before, result = len(client.live_executables()), jitted(X)
+    if kind == "inspected":
+        assert jitted.lower(X).compile().cost_analysis()["flops"] == 3
     remembered = weakref.ref(executables.pop())
-    jax.clear_caches()
-    gc.collect()
-    jax.device_put(X)
-    gc.collect()
-    assert remembered() is None
+    if way == "del":
+        del jitted, function
+    else:
+        jax.clear_caches() if way == "clear_caches" else jitted.clear_cache()
+    for _ in range(3):  # JAX's own objects go in stages
+        gc.collect()
+    assert (remembered(), executables) == (None, [])
+    assert len(client.live_executables()) <= before
     assert result.tolist() == [0, 1, 2]
+
+
+def test_an_executable_goes_while_the_main_thread_waits(executables):
+    def work():
+        jax.jit(lambda x: x - 2)(X)
+        remembered = weakref.ref(executables.pop())
+        jax.clear_caches()
+        gc.collect()
+        return remembered()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() is None
 
 
 def test_the_rules_are_the_cpus(agree):
@@ -137,3 +167,40 @@ def test_an_exported_function_runs_on_either_platform(agree):
     exported = export.export(jax.jit(jnp.sin))(LIKE_X)
     assert exported.platforms == ("cpu",)
     agree(lambda: exported.call(X))
+
+
+class WithoutJax(pickle.Unpickler):
+    """Finds the plug-in's own bytes in a pickle of another release of JAX, whose classes this one may lack."""
+
+    class Anything(dict):
+        def __new__(cls, *args, **kwargs):
+            return super().__new__(cls)
+
+        __init__ = __setstate__ = lambda *args, **kwargs: None
+
+        def __call__(self, *args):
+            return self
+
+        __hash__ = object.__hash__
+
+    def find_class(self, module, name):
+        return self.Anything
+
+    def persistent_load(self, key):
+        if key[0] == "exec":
+            self.executable = key[1]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("stored/*/*.pickle")), ids=lambda path: path.stem
+)
+def test_an_executable_that_a_release_stored_still_runs(path):
+    if jax.__version__.startswith(path.stem.removeprefix("executable-jax-")):
+        trees = jax.tree.structure(((X,), {})), jax.tree.structure((X, X))
+        total, number = deserialize_and_load(path.read_bytes(), *trees)(jax.device_put(X))
+    else:
+        with path.open("rb") as file:
+            (reader := WithoutJax(file)).load()
+        loaded = jax.devices()[0].client.deserialize_executable(reader.executable, jax.devices())
+        total, number = loaded.execute([jax.device_put(X)])
+    assert (total.tolist(), number.item()) == ([6, 8, 10], pytest.approx(8.838))

@@ -3,8 +3,16 @@
 import pytest
 
 
+@pytest.fixture(scope="session")
+def xla():
+    """XLA's CPU devices, which JAX itself does not start when we stand in for them."""
+    from jax._src import xla_bridge
+
+    return xla_bridge.make_cpu_client().devices()
+
+
 @pytest.fixture
-def agree():
+def agree(xla):
     """Run a function on both platforms, and compare all that it returns."""
     import jax
     import numpy as np
@@ -14,15 +22,15 @@ def agree():
             leaf = jax.random.key_data(leaf)
         return np.asarray(leaf)
 
-    def on(platform, function):
-        with jax.default_device(jax.devices(platform)[0]):
+    def on(chosen, function):
+        with jax.default_device(chosen):
             leaves = jax.tree.leaves(function())
         arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-        assert {device.platform for array in arrays for device in array.devices()} == {platform}
+        assert {device for array in arrays for device in array.devices()} == {chosen}
         return list(map(plain, leaves))
 
     def compare(function, tolerance=1e-5):
-        for ours, theirs in zip(on("fusewright", function), on("cpu", function), strict=True):
+        for ours, theirs in zip(on(jax.devices()[0], function), on(xla[0], function), strict=True):
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             if ours.dtype.kind in "fc":
                 np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)

@@ -113,6 +113,6 @@ def wrong_data():
 
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(240, exit=True)
-    assert jax.default_backend() == "fusewright"
+    assert jax.devices()[0].device_kind == "fusewright"
     globals()[sys.argv[1]]()
     print("ok")

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-PLATFORM = "fusewright"
-
 
 def initialize() -> None:
     """JAX calls this once, before it starts any platform."""
-    from jax._src import xla_bridge
+    from jax.extend.backend import register_backend_factory
 
-    xla_bridge.register_backend_factory(PLATFORM, _start, priority=-100, fail_quietly=True)
+    register_backend_factory("fusewright", _start, priority=-100, fail_quietly=True)
 
 
 def _start() -> Any:
-    from jax._src import config
+    import jax
 
     # With none selected JAX tries every platform, and shows this refusal only to someone who asks for ours.
-    if not config.jax_platforms.value:
-        raise RuntimeError(f"it starts only if JAX_PLATFORMS names it, as in {PLATFORM} or cpu,{PLATFORM}")
+    if not jax.config.jax_platforms:  # type: ignore[attr-defined]
+        raise RuntimeError("it starts only if JAX_PLATFORMS names it, as in fusewright or cpu,fusewright")
 
-    from fusewright.jax.plugin.backend import start
+    from fusewright.jax.versions import leaning_on_jax
 
-    return start()
+    with leaning_on_jax():
+        from fusewright.jax.plugin.backend import start
+
+        return start()

@@ -7,37 +7,49 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import array, compiler, config, dlpack, source_info_util, traceback_util, xla_bridge
+from jax._src import array, compiler, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
-from jax._src.interpreters import mlir, pxla
+from jax._src.interpreters import mlir
 from jax._src.typing import DLDeviceType
-from jaxlib import xla_client
+from jaxlib import _jax, xla_client
+from jaxlib.mlir import ir
 
 from fusewright.errors import Error
-from fusewright.jax.plugin import PLATFORM, entries, table
+from fusewright.jax.plugin.buffers import DLPACK_COPY
+from fusewright.jax.plugin.devices import NAME, is_beside_xla, platform_of
+from fusewright.jax.plugin.executables import offered
 from fusewright.jax.plugin.programs import Program
+from fusewright.jax.plugin.references import message
+from fusewright.jax.plugin.table import capsule
+from fusewright.jax.versions import changed, leaning_on_jax
 
 
 def start() -> Any:
     _install()
-    client = xla_bridge.make_pjrt_c_api_client(PLATFORM)
-    # JAX puts the arguments of a callback on its CPU platform, and many scripts ask for that by name.
-    if "cpu" not in (config.jax_platforms.value or "").split(","):
-        xla_bridge._backends["cpu"] = xla_bridge._init_backend("cpu")
+    client = xla_bridge.make_pjrt_c_api_client(NAME)
+    if is_beside_xla():
+        _install_for_another_name()
+    else:
+        xla_bridge._backends["cpu"] = client
     return client
 
 
 @functools.cache  # JAX starts its platforms again after `clear_backends`
 def _install() -> None:
-    xla_client.load_pjrt_plugin_with_c_api(PLATFORM, table.capsule())
+    xla_client.load_pjrt_plugin_with_c_api(NAME, capsule())
     for utility in (source_info_util, traceback_util):  # or they would take our wrappers for the user's code
         utility.register_exclusion(__file__)
+    _wrap(compiler, "compile_or_get_cached", _compile)
+    _wrap(_jax, "dlpack_managed_tensor_to_buffer", _import_from_dlpack)
+
+
+@functools.cache
+def _install_for_another_name() -> None:
+    """Beside XLA's CPU platform ours cannot be called "cpu", but it should be treated like one."""
     _wrap(mlir, "lower_jaxpr_to_module", _lower_as_for_cpu)
     _wrap(_export, "default_export_platform", lambda original: _lent(original()))
-    _wrap(compiler, "compile_or_get_cached", _compile)
     _wrap(array.ArrayImpl, "__dlpack__", _export_through_cpu)
     _wrap(array.ArrayImpl, "__dlpack_device__", _dlpack_device)
-    _wrap(dlpack, "_place_array", _import_to_default_device)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -46,62 +58,64 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
 
-def _lent(platform: str) -> str:
-    return "cpu" if platform == PLATFORM else platform
-
-
-def _lower_as_for_cpu(original: Callable[..., Any], *args: Any, platforms: Sequence[str], **kwargs: Any) -> Any:
-    """Copying the CPU's rules would not do: donation, callbacks and `platform_dependent` test the platform's name."""
-    if _is_ours(kwargs["backend"]):
-        kwargs["backend"] = xla_bridge.get_backend("cpu")
-    return original(*args, platforms=tuple(map(_lent, platforms)), **kwargs)
-
-
-def _is_ours(backend: Any) -> bool:
-    return backend is not None and backend.platform == PLATFORM
-
-
-def _compile(
-    original: Callable[..., Any],
-    backend: Any,
-    computation: Any,
-    devices: Any,
-    compile_options: Any,
-    host_callbacks: Sequence[Any],
-    executable_devices: Any,
-    *more: Any,
-    **named: Any,
-) -> Any:
+def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """PJRT would bring us the module without its callbacks, and with ops such as lgamma already expanded."""
-    if not _is_ours(backend):
-        return original(
-            backend, computation, devices, compile_options, host_callbacks, executable_devices, *more, **named
-        )
-    mlir.dump_module_to_file(computation, "compile")
+
+    def argument(kind: Any) -> Any:
+        """By its type, since their order and their names differ between releases."""
+        if len(found := [x for x in (*args, *kwargs.values()) if isinstance(x, kind)]) != 1:
+            raise changed(f"compile_or_get_cached takes {len(found)} arguments of the type {kind}")
+        return found[0]
+
+    backend = argument(xla_client.Client)
+    if (platform := platform_of(backend)) is None:
+        return original(*args, **kwargs)
+    module, options, devices = map(argument, (ir.Module, xla_client.CompileOptions, xla_client.DeviceList))
+    callbacks = argument(tuple | list)
+    with leaning_on_jax():
+        mlir.dump_module_to_file(module, "compile")
     try:
-        program = Program(computation, host_callbacks)
+        program = Program(platform, module, options, callbacks)
     except Error as error:
-        raise jax.errors.JaxRuntimeError(f"INVALID_ARGUMENT: {entries.message(error)}") from error
-    with entries.offered(program, compile_options):
-        return compiler.backend_compile_and_load(backend, computation, executable_devices, compile_options, [])
+        raise jax.errors.JaxRuntimeError(f"INVALID_ARGUMENT: {message(error)}") from error
+    with leaning_on_jax(), offered(program, options):
+        return compiler.backend_compile_and_load(backend, module, devices, options, [])
+
+
+def _import_from_dlpack(
+    original: Callable[..., Any], tensor: Any, device: Any, stream: Any, copy: Any, *more: Any
+) -> Any:
+    """JAX 0.10 cannot have a plug-in copy a tensor. So jaxlib is asked for a view, and any copy is ours to make."""
+    if platform_of(device.client) is None:
+        return original(tensor, device, stream, copy, *more)
+    earlier = DLPACK_COPY.set(copy)
+    try:
+        return original(tensor, device, stream, False, *more)
+    finally:
+        DLPACK_COPY.reset(earlier)
+
+
+def _lent(platform: str) -> str:
+    return "cpu" if platform == NAME else platform
+
+
+def _lower_as_for_cpu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Copying the CPU's rules would not do: donation, callbacks and `platform_dependent` test the platform's name."""
+    with leaning_on_jax():
+        platforms: Sequence[str] = kwargs["platforms"]
+        if kwargs["backend"] is not None and kwargs["backend"].platform == NAME:
+            kwargs["backend"] = xla_bridge.get_backend("cpu")
+    return original(*args, **kwargs | {"platforms": tuple(map(_lent, platforms))})
 
 
 def _export_through_cpu(original: Callable[..., Any], x: Any, **options: Any) -> Any:
-    """jaxlib makes DLPack capsules only for its own platforms."""
-    if x.platform() == PLATFORM:
+    """jaxlib makes DLPack capsules only for the platforms whose names it knows."""
+    if x.platform() == NAME:
         if options.get("copy") is False:
-            raise BufferError(f"an array of the {PLATFORM} platform cannot be exported without a copy")
+            raise BufferError(f"beside XLA's CPU platform, an array of {NAME}'s cannot be exported without a copy")
         x = jax.device_put(x, jax.local_devices(backend="cpu")[0])
     return original(x, **options)
 
 
 def _dlpack_device(original: Callable[..., Any], x: Any) -> Any:
-    return (DLDeviceType.kDLCPU, 0) if x.platform() == PLATFORM else original(x)
-
-
-def _import_to_default_device(original: Callable[..., Any], x: Any, device: Any, source: Any, copy: Any) -> Any:
-    """An array from DLPack is committed to the CPU platform, where XLA would compute all that follows from it."""
-    if device is None and copy is not False and source.platform == "cpu":
-        default = pxla.get_default_device()
-        device = default if default.platform == PLATFORM else None
-    return original(x, device, source, copy)
+    return (DLDeviceType.kDLCPU, 0) if x.platform() == NAME else original(x)

@@ -1,121 +1,63 @@
-"""The PJRT functions that are written in Python. Each gets the address of its struct of arguments."""
+"""The ways to give PJRT one of its functions.
+
+Each takes a struct: its size, an extension, usually a handle, and then inputs and outputs. It returns an error or null.
+All are native code, since jaxlib calls most where Python cannot run.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import threading
-import traceback
-from collections.abc import Callable, Iterator
-from ctypes import POINTER, Structure, c_int64, c_size_t, c_void_p
+from collections.abc import Callable
+from ctypes import POINTER, Structure, c_size_t, c_void_p
 from typing import Any
 
-from jax._src.interpreters import mlir
-from jaxlib import xla_client
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
+from fusewright.backends.llvm.builder import Function, Operand, Value, at, cast, copy_bytes
+from fusewright.jax.plugin.records import Failure
+from fusewright.jax.plugin.references import call_python, lasting
 
-from fusewright.errors import Error
-from fusewright.jax.plugin.programs import Program
-from fusewright.jax.plugin.records import Code, Deletable, Owned, Span, failure, lent
-
-_OFFER = "fusewright_program"
-_OFFERED: dict[int, Program] = {}
+ENTRIES: dict[str, Function] = {}
 
 
-def message(error: Error) -> str:
-    return f"Fusewright: {error}"
+def _arguments(fields: dict[str, Any]) -> Any:
+    return type("Arguments", (Structure,), {"_fields_": (("size", c_size_t), ("extension", c_void_p), *fields.items())})
 
 
-def report(exception: BaseException) -> int:
-    """The PJRT error for an exception. What is not ours, such as a signal handler's, is raised for the main thread."""
-    if isinstance(exception, Error):
-        return failure(Code.INVALID_ARGUMENT, message(exception)).hand_over()
-    if isinstance(exception, MemoryError):
-        return failure(Code.RESOURCE_EXHAUSTED, f"Fusewright: out of memory: {exception}").hand_over()
-    if threading.current_thread() is threading.main_thread():
-        try:
-            raise exception
-        finally:
-            del exception  # its traceback holds this frame, and the cycle would keep the call's arrays
-    return failure(Code.INTERNAL, "".join(traceback.format_exception(exception))).hand_over()
+class _Question(Structure):
+    _fields_ = (("size", c_size_t), ("extension", c_void_p), ("handle", c_void_p), ("answer", c_void_p))
 
 
-@contextlib.contextmanager
-def offered(program: Program, options: Any) -> Iterator[None]:
-    """Compiling with these options gives this program. They carry its key, since jaxlib compiles on another thread."""
-    options.env_option_overrides = [(_OFFER, id(program))]
-    try:
-        _OFFERED[id(program)] = program
-        yield
-    finally:
-        _OFFERED.pop(id(program), None)
+def _define(names: str, write: Callable[[Value], Operand], arguments: Any = _Question) -> Function:
+    entry = Function(names.split()[0], write, POINTER(Failure), POINTER(arguments))
+    ENTRIES.update(dict.fromkeys(names.split(), entry))
+    return entry
 
 
-def _arguments(*fields: tuple[str, Any]) -> Any:
-    """The type of a struct of arguments."""
-    header = (("size", c_size_t), ("extension", c_void_p), ("handle", POINTER(Owned)))
-    return type("Arguments", (Structure,), {"_fields_": (*header, *fields)})
+def native(names: str, /, **fields: Any) -> Callable[[Callable[[Value], Operand]], Function]:
+    """For a function that is written with the builder. The fields are those of its struct, after the extension."""
+    return lambda write: _define(names, write, _arguments(fields))
 
 
-def _program(arguments: Any) -> Program:
-    program: Program = ctypes.cast(arguments.handle.contents.object, ctypes.py_object).value
-    return program
+def in_python(names: str, /, **fields: Any) -> Callable[[Callable[[Any], None]], Function]:
+    """For a Python function, which gets the struct. It must not be one that jaxlib calls where Python cannot run."""
+
+    def define(function: Callable[[Any], None]) -> Function:
+        arguments = _arguments(fields)
+        callee = lasting(f"{names.split()[0]}.python", lambda address: function(arguments.from_address(address)))
+        return _define(names, lambda args: call_python(callee, args))
+
+    return define
 
 
-class _Source(Structure):
-    _fields_ = (("size", c_size_t), ("extension", c_void_p), ("code", Span))
+def answer_with_field(names: str, field: Any) -> None:
+    """The answer is that field of the handle's record."""
+    _define(names, lambda args: copy_bytes(at(args).answer, cast(args.handle, c_void_p) + field.offset, field.size))
 
 
-_Compile = _arguments(("source", POINTER(_Source)), ("options", Span), ("loaded", c_void_p))
-_Serialize = _arguments(("serialized", Deletable))
-_Deserialize = _arguments(("serialized", Span), ("loaded", c_void_p))
-_Costs = _arguments(("count", c_size_t), ("costs", c_void_p))
-_MemoryStats = _arguments(("device", c_int64 * 5), ("host", c_int64 * 5), ("peak", c_int64))
+def answer_always(names: str, value: Any) -> None:
+    answer = lasting(f"{names.split()[0]}.answer", value)
+    _define(names, lambda args: copy_bytes(at(args).answer, answer, ctypes.sizeof(value)))
 
 
-def _compile(address: int) -> None:
-    arguments = _Compile.from_address(address)
-    options = xla_client.CompileOptions.ParseFromString(bytes(arguments.options))
-    if (program := _OFFERED.get(dict(options.env_option_overrides).get(_OFFER, 0))) is None:
-        with mlir.make_ir_context() as context:
-            program = Program(stablehlo.deserialize_portable_artifact(context, bytes(arguments.source.contents.code)))
-    arguments.loaded = program.hand_over()
-
-
-def _serialize(address: int) -> None:
-    arguments = _Serialize.from_address(address)
-    arguments.serialized = lent(_program(arguments).serialized)
-
-
-def _deserialize(address: int) -> None:
-    arguments = _Deserialize.from_address(address)
-    try:
-        module = ir.Module.parse(bytes(arguments.serialized), mlir.make_ir_context())
-    except ir.MLIRError as error:
-        raise Error(f"these bytes are not an executable of ours: {error}") from None
-    arguments.loaded = Program(module).hand_over()
-
-
-def _costs(address: int) -> None:
-    arguments = _Costs.from_address(address)
-    costs = _program(arguments).costs
-    arguments.count, arguments.costs = len(costs), ctypes.addressof(costs)
-
-
-def _memory_stats(address: int) -> None:
-    arguments = _MemoryStats.from_address(address)
-    ctypes.memset(address + _MemoryStats.device.offset, 0, arguments.size - _MemoryStats.device.offset)
-    explained = _program(arguments).report
-    memory, temporary = explained.memory, explained.temporary_bytes
-    arguments.device[1:] = memory.argument_bytes, memory.result_bytes, memory.donated_bytes, temporary
-    arguments.peak = memory.argument_bytes + memory.result_bytes - memory.donated_bytes + temporary
-
-
-FUNCTIONS: dict[str, Callable[[int], None]] = {
-    "Client_Compile": _compile,
-    "Executable_Serialize": _serialize,
-    "Executable_DeserializeAndLoad": _deserialize,
-    "Executable_GetCostAnalysis": _costs,
-    "Executable_GetCompiledMemoryStats": _memory_stats,
-}
+def return_always(names: str, error: Failure | None = None) -> Function:
+    returned = None if error is None else lasting(f"{names.split()[0]}.error", error)
+    return _define(names, lambda args: returned)

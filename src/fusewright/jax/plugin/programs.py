@@ -8,23 +8,28 @@ from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_int, c_int64, c_size_t
 from typing import TYPE_CHECKING, Any
 
-from jax._src.interpreters import mlir
-from jaxlib.mlir import ir
+import numpy as np
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+from jaxlib import xla_client
 
 from fusewright.api.executable import Executable
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.types import ELEMENT_TYPES
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
-from fusewright.jax.modules import compile_module, donors, main_function
+from fusewright.jax.modules import compile_module, donors, main_function, marks_of
+from fusewright.jax.plugin.devices import MEMORY_KINDS, Platform
 from fusewright.jax.plugin.records import (
-    MEMORIES,
     TYPE_NUMBERS,
-    Buffer,
     Loaded,
     NamedValue,
     Ragged,
+    Result,
     Span,
+    handles,
+    integers,
+    lent,
     named_value,
     pointer,
     span,
@@ -33,37 +38,62 @@ from fusewright.jax.plugin.records import (
 )
 from fusewright.runtime.arguments import TOKEN_VALUE
 from fusewright.runtime.custom_calls import Callback
+from fusewright.runtime.sharding import over_shards
 
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
 
+_DEVICE_IDS = "fusewright.device_ids"  # an attribute of a serialized module, unless that is for the first device alone
+
 
 class Program(Loaded):
-    def __init__(self, module: Any, callbacks: Sequence[Callback] = ()) -> None:
-        self._module, self._has_callbacks = module, bool(callbacks)
-        main, donated = main_function(module), donors(module)
+    """It does not keep the module, since JAX keeps the executable for as long as the module lives."""
+
+    def __init__(
+        self, platform: Platform, module: Any, options: Any = None, callbacks: Sequence[Callback] | None = None
+    ) -> None:
+        """`options` are XLA's. Only a module that JAX has just lowered comes with its list of callbacks."""
+        main, donated, attributes = main_function(module), set(donors(module)), module.operation.attributes
+        self._ids = ids = _device_ids(module, options)
+        if not set(ids) <= set(range(len(platform.records))):
+            raise Error(f"the program is for the devices {ids}, but there are only {len(platform.records)}")
+        self._has_callbacks = bool(callbacks)
         # Without source locations, an op is found in the cache whichever line of whichever script it is on.
-        self._executable = executable = compile_module(module, callbacks, locations=False, donate=donated)
+        self.executable, self._text = compile_module(module, callbacks or (), locations=False, donate=donated)
         signature = main.attributes["function_type"].value
         parameters, results = list(map(_shape, signature.inputs)), list(map(_shape, signature.results))
-        memories = _memory_kinds(main, "res_attrs", len(results))
-        types = [TYPE_NUMBERS[shape.dtype] for shape in results]
-        models = [
-            Buffer(number, span(c_int64, shape.dims), ctypes.addressof(MEMORIES[kind]))
+        function = _taking_tokens(self.executable, parameters, results)
+        if len(ids) > 1 and (parameters or results):
+            from fusewright.jax.shardings import propagate
+
+            ins, outs = propagate(module, len(ids), is_fresh=callbacks is not None)
+            function = over_shards(function, [each.ours for each in ins], [each.ours for each in outs], donated)
+            results = [Shape(shape.dtype, each.ours.shard_dims) for shape, each in zip(results, outs)]
+            self.parameter_shardings, self.result_shardings = (
+                texts([each.xlas.to_proto().SerializeToString() for each in side]) for side in (ins, outs)
+            )
+        memories, types = _memory_kinds(main, "res_attrs"), [TYPE_NUMBERS[shape.dtype] for shape in results]
+        buffers = [
+            Result(number, integers(shape.dims), ctypes.pointer(platform.memory[device, kind]))
             for number, shape, kind in zip(types, results, memories)
+            for device in ids
         ]
         all_dims = pointer(c_int64, [size for shape in results for size in shape.dims])
-        donated_set, attributes = set(donated), module.operation.attributes
         super().__init__(
-            function=_taking_tokens(executable, parameters, results),
-            name=text(attributes["sym_name"].value if "sym_name" in attributes else ""),
-            is_donated=span(c_bool, [n in donated_set for n in range(len(parameters))]),
-            results=span(Buffer, models),
+            function=function,
+            parameter_count=len(parameters),
+            is_donated=(c_bool * len(parameters))(*[n in donated for n in range(len(parameters))]),
+            results=(Result * len(buffers))(*buffers),
             result_count=len(results),
+            name=text(attributes["sym_name"].value if "sym_name" in attributes else ""),
+            devices=handles([platform.records[device] for device in ids]),
+            device_count=len(ids),
+            logical_ids=span(c_int * 2, [(0, partition) for partition in range(len(ids))]),
+            assignment=lent(text(xla_client.DeviceAssignment.create(np.array([ids])).serialize())),
             result_types=span(c_int, types),
             result_dims=Ragged(len(results), all_dims, pointer(c_size_t, [shape.rank for shape in results])),
-            result_memories=texts(memories),
-            parameter_memories=texts(_memory_kinds(main, "arg_attrs", len(parameters))),
+            result_memories=texts([kind.encode() for kind in memories]),
+            parameter_memories=texts([kind.encode() for kind in _memory_kinds(main, "arg_attrs")]),
         )
 
     @functools.cached_property
@@ -71,11 +101,15 @@ class Program(Loaded):
         """Just the module: loading it finds the code in the cache, or compiles it for that machine."""
         if self._has_callbacks:
             raise Error("a program with Python callbacks cannot be serialized")
-        return text(mlir.module_to_bytecode(self._module))
+        with mlir.make_ir_context():
+            module = ir.Module.parse(self._text)
+            if self._ids != [0]:
+                module.operation.attributes[_DEVICE_IDS] = ir.DenseI64ArrayAttr.get(self._ids)
+            return text(mlir.module_to_bytecode(module))
 
     @functools.cached_property
     def report(self) -> Report:
-        return self._executable.explain()
+        return self.executable.explain()
 
     @functools.cached_property
     def costs(self) -> Any:
@@ -89,6 +123,25 @@ class Program(Loaded):
         return (NamedValue * len(totals))(*(named_value(name, total) for name, total in totals.items()))
 
 
+def _device_ids(module: Any, options: Any) -> list[int]:
+    if _DEVICE_IDS in (attributes := module.operation.attributes):
+        ids = list(attributes[_DEVICE_IDS])
+        del attributes[_DEVICE_IDS]
+        return ids
+    if options is None or options.device_assignment is None:
+        return list(range(options.num_partitions if options else 1))
+    if options.device_assignment.replica_count() > 1:
+        raise Error("a program for JAX may have several partitions, but only one replica")
+    # jaxlib shows the ids only as a protocol buffer. With one replica it is all varints: four for the two counts, and
+    # five for each partition, of which the last is the id.
+    numbers, shift = [0], 0
+    for byte in options.device_assignment.serialize():
+        numbers[-1] |= (byte & 0x7F) << shift
+        shift = shift + 7 if byte & 0x80 else 0
+        numbers += [] if shift else [0]
+    return numbers[8::5]
+
+
 def _shape(kind: Any) -> Shape:
     if isinstance(kind, ir.RankedTensorType):
         return Shape(ELEMENT_TYPES[str(kind.element_type)], tuple(kind.shape))
@@ -97,9 +150,9 @@ def _shape(kind: Any) -> Shape:
     return Shape(TOKEN)
 
 
-def _memory_kinds(main: Any, side: str, count: int) -> list[str]:
-    marked = main.attributes[side] if side in main.attributes else [{}] * count
-    return [marks["mhlo.memory_kind"].value if "mhlo.memory_kind" in marks else "device" for marks in marked]
+def _memory_kinds(main: Any, side: str) -> list[str]:
+    name = "mhlo.memory_kind"
+    return [marks[name].value if name in marks else MEMORY_KINDS[0] for marks in marks_of(main, side)]
 
 
 def _taking_tokens(executable: Executable, parameters: Sequence[Shape], results: Sequence[Shape]) -> Callable[..., Any]:

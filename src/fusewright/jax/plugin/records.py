@@ -1,21 +1,25 @@
-"""The C records whose addresses are PJRT's handles. `entries.ll` reads them, and needs no Python to do so."""
+"""The C records whose addresses are PJRT's handles. Native code answers from them, and needs no Python to do so."""
 
 from __future__ import annotations
 
 import ctypes
 import enum
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from typing import Any, ClassVar
+from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p, py_object
+from typing import Any, ClassVar, TypeVar
 
+from fusewright.backends.cpu import cpython
 from fusewright.ir.graph.dtypes import BY_NAME
 
-# In the order of PJRT_Buffer_Type, which starts at 1.
+Kept = TypeVar("Kept")
+
+# In the order of PJRT_Buffer_Type, which starts at 1. The last two are integers of one bit, which JAX lowers as pred.
 _TYPE_NAMES = """
     pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 bf16 c64 c128 f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz
-    s4 u4 token s2 u2 f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn
+    s4 u4 token s2 u2 f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn pred pred
 """
-TYPE_NUMBERS = {BY_NAME[name]: number for number, name in enumerate(_TYPE_NAMES.split(), 1)}
+TYPES = {number: BY_NAME[name] for number, name in enumerate(_TYPE_NAMES.split(), 1)}
+TYPE_NUMBERS = {dtype: number for number, dtype in reversed(TYPES.items())}
 
 
 class Code(enum.IntEnum):
@@ -33,6 +37,13 @@ class Span(Structure):
         return ctypes.string_at(self.start, self.count)
 
 
+class Integers(Structure):
+    _fields_ = (("items", POINTER(c_int64)), ("count", c_size_t))
+
+    def as_tuple(self) -> tuple[int, ...]:
+        return tuple(self.items[: self.count])
+
+
 class Ragged(Structure):
     """A list of sequences."""
 
@@ -48,14 +59,23 @@ def span(kind: Any, values: Sequence[Any]) -> Span:
     return Span(pointer(kind, values), len(values))
 
 
+def handles(records: Sequence[Structure]) -> Span:
+    return span(c_void_p, list(map(ctypes.addressof, records)))
+
+
+def integers(values: Sequence[int]) -> Integers:
+    return Integers((c_int64 * len(values))(*values), len(values))
+
+
 def text(string: str | bytes) -> Span:
     data = string.encode(errors="backslashreplace") if isinstance(string, str) else string
-    return Span(ctypes.cast(ctypes.create_string_buffer(data, len(data)), POINTER(c_char)), len(data))
+    return Span(ctypes.create_string_buffer(data, len(data)), len(data))
 
 
-def texts(strings: Sequence[str]) -> Ragged:
-    encoded = [string.encode() for string in strings]
-    return Ragged(len(encoded), pointer(c_char_p, encoded), pointer(c_size_t, list(map(len, encoded))))
+def texts(strings: Sequence[bytes]) -> Ragged:
+    """An empty list has null pointers, as C++'s has."""
+    lists = [pointer(c_char_p, strings), pointer(c_size_t, list(map(len, strings)))] if strings else []
+    return Ragged(len(strings), *lists)
 
 
 class Deletable(Structure):
@@ -64,9 +84,12 @@ class Deletable(Structure):
     _fields_ = (("value", Span), ("owner", c_void_p), ("deleter", c_void_p))
 
 
+_FREE = ctypes.cast(ctypes.CDLL(None).free, c_void_p).value
+
+
 def lent(value: Span) -> Deletable:
     """Freeing a null owner does nothing."""
-    return Deletable(value, None, ctypes.cast(ctypes.CDLL(None).free, c_void_p))
+    return Deletable(value, None, _FREE)
 
 
 class _Value(ctypes.Union):
@@ -92,20 +115,24 @@ def named_value(name: str, value: float | list[int]) -> NamedValue:
     return NamedValue(ctypes.sizeof(NamedValue), None, text(name), kind, content, count)
 
 
+def keep(value: Kept) -> Kept:
+    """Take a reference that outlasts the end of the interpreter, unless native code drops it."""
+    ctypes.pythonapi.Py_IncRef(py_object(value))
+    return value
+
+
 class Owned(Structure):
     """A record that Python makes, and jaxlib destroys. `object` is null in one that lasts for ever."""
 
     _fields_: ClassVar[Any] = (("object", c_void_p),)
 
     def hand_over(self) -> int:
-        self.object = id(self)
-        keep(self)
+        self.object = id(keep(self))
         return ctypes.addressof(self)
 
-
-def keep(value: object) -> None:
-    """Take a reference that outlasts the end of the interpreter, unless native code drops it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    def owner(self) -> Any:
+        """From a pointer to the record, back to the Python object that was handed over."""
+        return ctypes.cast(self.object, py_object).value
 
 
 class Failure(Owned):
@@ -117,11 +144,32 @@ def failure(code: Code, message: str) -> Failure:
 
 
 class Memory(Structure):
-    _fields_ = (("id", c_int), ("kind", Span))
+    _fields_ = (
+        ("id", c_int),
+        ("kind_id", c_int),
+        ("kind", Span),
+        ("device", c_void_p),
+        ("devices", Span),  # that one alone
+        ("put", py_object),  # `Device.put`
+    )
 
 
-# Those of JAX's CPU platform, so that a script may name them. All are the same memory, and the first is the default.
-MEMORIES = {kind: Memory(n, text(kind)) for n, kind in enumerate(("device", "pinned_host", "unpinned_host"))}
+class Device(Structure):
+    """Serves as its own description too."""
+
+    _fields_ = (
+        ("id", c_int),
+        ("description", c_void_p),
+        ("kind", Span),
+        ("short_name", Span),
+        ("long_name", Span),
+        ("memories", Span),
+        ("default_memory", POINTER(Memory)),
+    )
+
+
+class Client(Owned):
+    _fields_ = (("name", Span), ("version", Span), ("devices", Span), ("memories", Span))
 
 
 class Buffer(Structure):
@@ -129,26 +177,40 @@ class Buffer(Structure):
 
     _fields_ = (
         ("type", c_int),
-        ("dims", Span),
-        ("memory", c_void_p),
+        ("dims", Integers),
+        ("memory", POINTER(Memory)),
+        ("device", c_void_p),
         ("bytes", c_size_t),
-        ("array", c_void_p),  # a NumPy array that nothing else refers to
-        ("data", c_void_p),
-        ("holds", c_size_t),  # on the array: 1 until the buffer is deleted, and 2 for each borrower
+        ("array", POINTER(cpython.Object)),  # one of the device's buffers, or a shard
+        ("host", POINTER(cpython.Array)),  # the same as a row-major NumPy array, once someone has asked for that
+        ("holds", c_size_t),  # on both: 1 until the buffer is deleted, and 2 for each borrower
     )
+
+
+class Result(Structure):
+    """What a program knows of one of the buffers that it gives."""
+
+    _fields_ = (("type", c_int), ("dims", Integers), ("memory", POINTER(Memory)))
 
 
 class Loaded(Owned):
     """Serves as both an executable and a loaded executable."""
 
     _fields_ = (
-        ("function", ctypes.py_object),
-        ("name", Span),
-        ("is_donated", Span),  # a bool for each parameter
-        ("results", Span),  # a buffer with no array for each
+        ("function", py_object),  # from and to the buffers of each array in turn, one for each device
+        ("parameter_count", c_size_t),
+        ("is_donated", POINTER(ctypes.c_bool)),
+        ("results", POINTER(Result)),  # in the same order
         ("result_count", c_size_t),
+        ("name", Span),
+        ("devices", Span),
+        ("device_count", c_size_t),
+        ("logical_ids", Span),
+        ("assignment", Deletable),
         ("result_types", Span),
         ("result_dims", Ragged),
         ("result_memories", Ragged),
         ("parameter_memories", Ragged),
+        ("result_shardings", Ragged),
+        ("parameter_shardings", Ragged),
     )

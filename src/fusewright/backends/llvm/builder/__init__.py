@@ -16,6 +16,7 @@ from fusewright.backends.llvm.builder.functions import External, Function, Globa
 from fusewright.backends.llvm.builder.memory import (
     aligned_up,
     atomic_add,
+    atomic_and,
     atomic_load,
     atomic_store,
     atomic_swap,
@@ -38,6 +39,7 @@ __all__ = [
     "aligned_up",
     "at",
     "atomic_add",
+    "atomic_and",
     "atomic_load",
     "atomic_store",
     "atomic_swap",

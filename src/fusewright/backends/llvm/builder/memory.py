@@ -60,6 +60,10 @@ def atomic_add(pointer: Value, value: Operand, order: str = "seq_cst") -> Value:
     return emit(_held(pointer), f"atomicrmw add ptr {pointer._text}, {_fitted(pointer, value)} {order}")
 
 
+def atomic_and(pointer: Value, value: Operand, order: str = "seq_cst") -> Value:
+    return emit(_held(pointer), f"atomicrmw and ptr {pointer._text}, {_fitted(pointer, value)} {order}")
+
+
 def atomic_swap(pointer: Value, value: Operand, order: str = "seq_cst") -> Value:
     return emit(_held(pointer), f"atomicrmw xchg ptr {pointer._text}, {_fitted(pointer, value)} {order}")
 
