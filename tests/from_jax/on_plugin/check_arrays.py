@@ -92,7 +92,7 @@ def test_a_copy_has_memory_of_its_own():
 
 
 def test_memory_kinds():
-    on_host = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+    on_host = put().sharding.with_memory_kind("pinned_host")
     for moved in (jax.device_put(put(), on_host), jax.jit(lambda x: x * 1, out_shardings=on_host)(put())):
         assert (moved.sharding.memory_kind, moved.tolist()) == ("pinned_host", [1, 2, 3])
 

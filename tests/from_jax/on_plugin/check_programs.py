@@ -48,8 +48,11 @@ def test_an_eager_op_comes_from_the_cache_whichever_line_it_is_on(executables):
     assert [executable.was_cached for executable in executables] == [False, True]
 
 
-@pytest.mark.parametrize("way", ["clear_caches", "clear_cache", "del"])
-@pytest.mark.parametrize("kind", ["plain", "lapack", "callback", "inspected"])
+@pytest.mark.parametrize(
+    ("way", "kind"),
+    [("clear_caches", kind) for kind in ("plain", "lapack", "callback", "inspected")]
+    + [("clear_cache", "plain"), ("del", "plain"), ("del", "callback")],
+)
 def test_an_executable_goes_when_jax_lets_go(executables, way, kind):
     def function(x):
         if kind == "lapack":

@@ -107,7 +107,7 @@ def drop(reference: Value, is_large: Value) -> None:
 
 
 @function(None)
-def _collect() -> None:
+def collect() -> None:
     node = variable(POINTER(_Dropped), atomic_swap(_DROPPED(), None))
     with loop():
         with unless(dropped := node.value):
@@ -120,7 +120,7 @@ def _collect() -> None:
 @function(c_int, c_void_p)
 def _collect_when_asked(unused: Value) -> int:
     atomic_store(_IS_SCHEDULED(), 0)
-    _collect()
+    collect()
     return 0
 
 
@@ -128,7 +128,7 @@ def _collect_when_asked(unused: Value) -> int:
 def enter_python() -> Value:
     """Returns what `leave_python` takes."""
     state = _PyGILState_Ensure()
-    _collect()
+    collect()
     return state
 
 

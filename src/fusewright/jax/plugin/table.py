@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 from ctypes import Structure, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -13,7 +14,7 @@ from fusewright.backends.llvm.builder import Function, Value
 from fusewright.jax.plugin import buffers, devices, events, executables, execution  # noqa: F401 (they define entries)
 from fusewright.jax.plugin.entries import ENTRIES, native, return_always
 from fusewright.jax.plugin.records import Code, NamedValue, Span, failure, keep, named_value, span
-from fusewright.jax.plugin.references import lasting
+from fusewright.jax.plugin.references import collect, lasting
 from fusewright.runtime.cache import Cache
 
 _VERSION = (0, 104)
@@ -93,7 +94,9 @@ def _entries(listing: str) -> list[Function]:
 def capsule() -> object:
     """What jaxlib loads a plug-in from. All that it refers to lasts for ever, as arrays may outlive the interpreter."""
     functions, extensions = _entries(_FUNCTIONS), {kind: _entries(listing) for kind, listing in _EXTENSIONS.items()}
-    library = load_native(dict.fromkeys(ENTRIES.values()), Cache())
+    library = load_native(dict.fromkeys([*ENTRIES.values(), collect]), Cache())
+    # The main thread may be waiting, and never come to what was dropped. No Python runs here that Ctrl-C could land in.
+    gc.callbacks.append(ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.py_object)(library.address(collect.name)))
 
     def table(header: Any, entries: list[Function], **fields: Any) -> int:
         kind = type("Table", (header,), {"_fields_": (("functions", c_void_p * len(entries)),)})
