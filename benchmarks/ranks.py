@@ -65,11 +65,14 @@ def traffic(ranks: int) -> tuple[int, int]:
     import train_on_ranks as example
 
     import fusewright as fw
+    from fusewright.backends.cpu.processors import find_processor
+    from fusewright.options import Options
     from fusewright.passes.rewrites import normalize
 
     step = example.training_step(jax.sharding.AbstractMesh((ranks,), example.AXES, (jax.sharding.AxisType.Auto,)))
     text = jax.jit(step).trace(example.first_weights(), example.part_of_batch(0, 1, ranks)).lower().as_text()
-    exchanges = [op for op in normalize(fw.parse(text)).entry.instructions if op.opcode in ("all-gather", "all-to-all")]
+    normal = normalize(fw.parse(text), find_processor(Options()).target)
+    exchanges = [op for op in normal.entry.instructions if op.opcode in ("all-gather", "all-to-all")]
     return sum(op.shape.byte_size // ranks * (ranks - 1) for op in exchanges), len(exchanges) * (ranks - 1)
 
 

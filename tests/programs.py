@@ -5,6 +5,9 @@ import re
 import numpy as np
 
 import fusewright as fw
+from fusewright.backends.cpu.processors import find_processor
+from fusewright.options import Options
+from fusewright.passes.rewrites import normalize
 from fusewright.tools.cli.arrays import result_leaves
 
 _SCALAR_FUNCTIONS = {
@@ -61,6 +64,10 @@ def checked(text, *args, tolerance=0, **options):
         else:
             np.testing.assert_array_equal(got, wanted, strict=True)
     return executable
+
+
+def normal_form(module):
+    return normalize(module, find_processor(Options()).target)
 
 
 def kernel_count(executable):

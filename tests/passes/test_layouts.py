@@ -58,17 +58,17 @@ def test_weights_are_transposed_in_registers_if_they_lie_along_the_sum(summed, t
 
 
 @pytest.mark.parametrize(
-    ("x", "y", "summed", "in_stages"),
+    ("x", "y", "summed", "in_slabs"),
     [
         ("2400,83", "2400,150", "0 0", True),
         ("83,2400", "150,2400", "1 1", True),
         ("30,83,80", "30,150,80", "0,2 0,2", True),
         ("83,30,80", "30,80,150", "1,2 0,1", True),
-        ("2399,83", "2399,150", "0 0", False),  # a prime
+        ("2399,83", "2399,150", "0 0", True),  # a prime
         ("200,83", "200,150", "0 0", False),
     ],
 )
-def test_a_deep_product_goes_in_stages_and_gives_the_same_bits_for_any_threads(x, y, summed, in_stages):
+def test_a_deep_product_goes_in_slabs_and_gives_the_same_bits_for_any_threads(x, y, summed, in_slabs):
     left, right = summed.split()
     dot = f"dot(x, y), lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}"
     text = program(f"x = f32[{x}] parameter(0) y = f32[{y}] parameter(1) r = {dot}")
@@ -77,12 +77,12 @@ def test_a_deep_product_goes_in_stages_and_gives_the_same_bits_for_any_threads(x
     np.testing.assert_array_equal(one, five)
     if OLDEST:
         sums = re.search(r"\[.*\] = 0.0:f32", fw.compile(text, arch="x86-64-v4").emit("loops"))
-        assert bool(sums) == in_stages
+        assert bool(sums) == in_slabs
 
 
 @pytest.mark.parametrize(("rows", "kernels"), [(8, 1), (200, 2)])
-def test_narrow_weights_are_widened_as_they_are_read_unless_that_is_often(rows, kernels):
-    entry = f"x = f32[{rows},512] parameter(0) y = bf16[512,600] parameter(1) wide = f32[512,600] convert(y)"
+def test_scaled_weights_are_computed_as_they_are_read_unless_that_is_often(rows, kernels):
+    entry = f"x = f32[{rows},512] parameter(0) y = bf16[512,600] parameter(1) wide = negate(f32[512,600] convert(y))"
     text = program(f"{entry} r = dot(x, wide), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}")
     assert len(checked(text).explain().kernels) == kernels
 

@@ -2,16 +2,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import arguments, checked, counted_loop, program
+from programs import arguments, checked, counted_loop, normal_form, program
 
 import fusewright as fw
-from fusewright.passes.rewrites import normalize
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.hlo"))
 
 
 def opcodes(text):
-    return [instruction.opcode for instruction in normalize(fw.parse(text)).entry.instructions]
+    return [instruction.opcode for instruction in normal_form(fw.parse(text)).entry.instructions]
 
 
 @pytest.mark.parametrize(

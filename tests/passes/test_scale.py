@@ -21,9 +21,11 @@ def test_stacking_a_scans_outputs_moves_no_whole_buffer():
         r = get-tuple-element(end), index=2
     """
     executable = checked(program(entry, counted_loop("f32[200000], f32[30,200000]", 30, body)), threads=1)
-    assert executable.explain().temporary_bytes < 2 * 200_000 * 4
-    assert "copy result0" not in steps(executable)
-    assert "to result0" not in steps(executable)
+    report, row = executable.explain(), 200_000 * 4
+    assert report.temporary_bytes < 2 * row
+    moved_in_each_trip = sum(step.bytes_moved for step in report.steps if step.scope is not None)
+    assert row <= moved_in_each_trip <= 5 * row
+    assert all(copy.bytes_written <= row for copy in report.copies)
 
 
 PAIRS = """

@@ -202,11 +202,8 @@ def test_a_row_of_sums_stays_in_registers_if_it_fits(columns, is_whole):
     assert (max(map(int, widths)) == columns) == is_whole
 
 
-@pytest.mark.parametrize(
-    ("dtype", "batch", "rows", "streams"),
-    [("f32", 1, 2, True), ("f32", 1, 13, True), ("s32", 3, 29, True), ("f64", 2, 7, True), ("f32", 1, 60, False)],
-)
-def test_a_large_matrix_streams_past_a_few_rows(dtype, batch, rows, streams):
+@pytest.mark.parametrize(("dtype", "batch", "rows"), [("f32", 1, 2), ("f32", 1, 13), ("s32", 3, 29), ("f64", 2, 7)])
+def test_a_large_matrix_streams_past_a_few_rows(dtype, batch, rows):
     text = program(f"""
         c = {dtype}[{batch},{rows},2701] parameter(0)
         x = {dtype}[{batch},{rows},403] parameter(1)
@@ -218,7 +215,7 @@ def test_a_large_matrix_streams_past_a_few_rows(dtype, batch, rows, streams):
     c, x, y = arguments(text, whole=True)
     executable = fw.compile(text, donate=0, threads=3)
     np.testing.assert_array_equal(executable(c.copy(), x, y), c + x @ y)
-    assert bool(re.search(r"min\(16, -16\*i\d+ \+ 403\)", executable.emit("loops"))) == streams
+    assert executable.explain().temporary_bytes < y.nbytes / 2
 
 
 @pytest.mark.parametrize(("rows", "contracted"), [(1, 0), (1, 1), (5, 0)])

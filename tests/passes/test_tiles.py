@@ -91,7 +91,7 @@ def test_long_rows_are_taken_in_blocks_unless_they_are_needed_whole(change, coun
 
 
 def test_rows_that_a_tile_can_hold_are_taken_whole():
-    assert loops(fw.compile(attention(2, 700, 2000))) == 0
+    assert loops(fw.compile(attention(2, 700, 1500))) == 0
 
 
 def test_blocks_give_a_nan_exactly_where_whole_rows_do():

@@ -97,7 +97,7 @@ class Pass:
 
 def _normalize(c: Compilation) -> None:
     c.without = c.without.union(rules_that_skip_flush() if c.options.ftz else ())
-    c.normalized = normalize(c.module, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
+    c.normalized = normalize(c.module, c.target, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
 
 
 def _stream_long_rows(c: Compilation) -> None:

@@ -1,9 +1,8 @@
 import pytest
-from programs import checked, program
+from programs import checked, normal_form, program
 
 import fusewright as fw
 from fusewright.ir.graph.trip_counts import trip_count
-from fusewright.passes.rewrites import normalize
 
 
 def loop(t, first, bound, step, direction="LT", size=4):
@@ -30,7 +29,7 @@ def loop(t, first, bound, step, direction="LT", size=4):
     ],
 )
 def test_trip_count(text, trips):
-    (found,) = (x for x in normalize(fw.parse(text)).entry.instructions if x.opcode == "while")
+    (found,) = (x for x in normal_form(fw.parse(text)).entry.instructions if x.opcode == "while")
     assert trip_count(found) == trips
 
 

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from programs import normal_form
 
 import fusewright as fw
 from fusewright.ir.graph.devices import on_ranks
 from fusewright.ir.graph.ops.traits import EXCHANGES
-from fusewright.passes.rewrites import normalize
 
 USES = """add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT r = add(a, b) }
 plus { a = f32[] parameter(0) b = f32[] parameter(1) ROOT r = add(a, b) }
@@ -30,7 +30,7 @@ def exchanges(text, ranks=4):
     """For each computation that has any, in order."""
     found = [
         [f"{op.opcode} {op.shape.size}" for op in computation.instructions if op.opcode in EXCHANGES]
-        for computation in normalize(on_ranks(fw.parse(text), ranks)).computations()
+        for computation in normal_form(on_ranks(fw.parse(text), ranks)).computations()
     ]
     return list(filter(None, found))
 
@@ -60,7 +60,7 @@ def test_only_small_independent_neighbours_travel_as_one(between, expected):
 def test_no_collective_is_removed_shared_or_hoisted():
     assert exchanges(module(f"{PERMUTE} q{PERMUTE}  r = copy(x)")) == [["collective-permute 4"] * 2]
     loop = "w = while(tuple(x, x, pred[] constant(true))), condition=test, body=trip  r = copy(x)"
-    normal = normalize(on_ranks(fw.parse(module(loop)), 4))
+    normal = normal_form(on_ranks(fw.parse(module(loop)), 4))
     (kept,) = [op for op in normal.entry.instructions if op.opcode == "while"]
     assert "all-gather" in [op.opcode for op in kept.attrs["body"].instructions]
     assert exchanges(module(loop)) == [["all-gather 16"]]
@@ -71,7 +71,7 @@ def test_groups_of_one_send_nothing():
 
 
 def test_many_ranks_are_added_in_pairs_with_none_left_out():
-    normal = normalize(on_ranks(fw.parse(module(FIRST, "replica_count=37")), 37))
+    normal = normal_form(on_ranks(fw.parse(module(FIRST, "replica_count=37")), 37))
     (gather,) = [op for op in normal.entry.instructions if op.opcode == "all-gather"]
     text = str(normal).replace(", replica_count=37", "")
     local = re.sub(r"all-gather\(.*", "parameter(1)", text)

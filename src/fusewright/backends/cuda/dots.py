@@ -62,6 +62,7 @@ class DotsToCalls:
         return Computation(old.name, live(made, [new[old.root]]), new[old.root])
 
     def _call(self, dot: Instruction, operands: Sequence[Instruction], made: list[Instruction]) -> None:
+        operands = [_widened(operand, dot.shape.dtype, made) for operand in operands]
         narrow = [_underlying(operand, through_convert=True) for operand in operands]
         is_narrow = narrow[0].array.shape.dtype is narrow[1].array.shape.dtype
         sources = narrow if is_narrow else [_underlying(operand, through_convert=False) for operand in operands]
@@ -85,6 +86,13 @@ class DotsToCalls:
         given = {"custom_call_target": _TARGET, "api_version": ON_DEVICE, "backend_config": config}
         _, attrs = infer("custom-call", [x.shape for x in arrays], given, dot.shape)
         made.append(_like(dot, "custom-call", dot.shape, tuple(arrays), attrs))
+
+
+def _widened(x: Instruction, dtype: DType, made: list[Instruction]) -> Instruction:
+    if x.shape.dtype is dtype:
+        return x
+    made.append(_like(x, "convert", Shape(dtype, x.shape.dims), (x,), {}))
+    return made[-1]
 
 
 def _like(old: Instruction, opcode: str, shape: Shape, operands: tuple[Instruction, ...], attrs: Any) -> Instruction:

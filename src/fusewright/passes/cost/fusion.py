@@ -44,7 +44,9 @@ PAIRWISE = Recipe(100, 1 / 16)  # for a huge array of pairs, which comes from sm
 HUGE_ELEMENTS = 1 << 22
 
 _TILE_BYTES = 1 << 20  # the most that a thread should hold of values that are never stored
-_LEAST_HEIGHT = 32  # each tile packs a product's other factor afresh, which takes about as long as four rows do
+# Each tile packs a product's other factor afresh, which takes about as long as four rows do. That costs more than
+# a tile that spills from the cache, and less than cores that stand idle.
+_GOOD_HEIGHT, _FAIR_HEIGHT, _LEAST_HEIGHT = 128, 48, 32
 _REREAD = 4  # a factor that tiles reread stays in cache, and comes so many times faster than a stored value
 _BLOW_UP = 4  # a value this many times its sources is worth not storing for the memory alone
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
@@ -84,7 +86,8 @@ def tile_height(target: Target, products: Products) -> int | None:
     cache, passing = _cache_bytes(target), matrices * runs * run_bytes
     if not isinstance(target, CpuTarget) or passing <= cache:
         return None
-    height = max(math.ceil(_LEAST_HEIGHT / rows), min(cache // run_bytes, matrices * runs // MANY_CORES))
+    roomy = max(cache // run_bytes, min(_GOOD_HEIGHT // rows, _TILE_BYTES // run_bytes))
+    height = max(math.ceil(_LEAST_HEIGHT / rows), min(roomy, matrices * runs // MANY_CORES))
     if height >= runs or matrices * math.ceil(runs / height) < FEWEST_RUNS:
         return None
     if factor_bytes > _REREAD * height * run_bytes and passing < _BLOW_UP * source_bytes:
@@ -104,10 +107,14 @@ def reduces_by_rows(rows: int, row_length: int) -> bool:
     return rows >= 32 and row_length >= 256
 
 
+def overflows_tile(rows: int, length: int, itemsize: int) -> bool:
+    return min(rows, _FAIR_HEIGHT) * length * _LIVE_ROWS * itemsize > _TILE_BYTES
+
+
 def block_length(target: Target, matrices: int, rows: int, length: int, itemsize: int) -> int | None:
     """If the rows of a product are too long for a tile to hold whole: how much of them to take at a time."""
-    height = min(rows, _LEAST_HEIGHT)
-    held = height if matrices * math.ceil(rows / height) >= _ENOUGH_RUNS else matrices * rows
+    is_tiled = matrices * math.ceil(rows / _LEAST_HEIGHT) >= _ENOUGH_RUNS
+    held = min(rows, _FAIR_HEIGHT) if is_tiled else matrices * rows
     column_bytes = held * _LIVE_ROWS * itemsize
     if column_bytes * length <= _TILE_BYTES or length <= _SHORTEST_BLOCK:
         return None

@@ -194,8 +194,12 @@ def _sum_of_products(
 ) -> Sequence[Value]:
     dtype = op.shape.dtype
 
+    def factor(x: Instruction, position: Sequence[Index]) -> tuple[Value, ...]:
+        element, own = writer.elements.at(x, position), x.shape.dtype
+        return element if own is dtype else apply(writer.builder, "convert", {}, [own], dtype, [element])
+
     def product(inner: list[Index]) -> Sequence[Value]:
-        factors = [writer.elements.at(x, position) for x, position in zip(op.operands, positions(inner))]
+        factors = [factor(x, position) for x, position in zip(op.operands, positions(inner))]
         contracts = writer.contracts and bool(dims) and dtype in (F32, F64)
         return apply(writer.builder, "multiply", {}, [dtype, dtype], dtype, factors, contracts)
 

@@ -1,4 +1,4 @@
-"""Dots, convolutions and sums. What is left has operands of its own real type, and no padding."""
+"""Dots, convolutions and sums. What is left is real, and has no padding."""
 
 from __future__ import annotations
 
@@ -13,26 +13,9 @@ from fusewright.passes.cost import fusion as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
-_LARGE_ELEMENTS = 1 << 18
-
 
 def _is_narrow(dtype: DType) -> bool:
     return dtype.is_float and dtype.bits < 32
-
-
-@rule("dot", "convolution")
-def multiply_in_one_type(graph: Graph, op: Instruction) -> Tree | None:
-    """Operands widen before they are multiplied, and a narrow result rounds once."""
-    result = op.shape.dtype
-    working = F32 if _is_narrow(result) else result
-    for x in op.operands:
-        if x.shape.dtype.kind is working.kind and x.shape.dtype.bits > working.bits:
-            working = x.shape.dtype
-    if all(x.shape.dtype is working for x in (op, *op.operands)):
-        return None
-    operands = [x if x.shape.dtype is working else graph.convert(x, working) for x in op.operands]
-    wide = graph.op(op.opcode, *operands, shape=Shape(working, op.shape.dims), **op.attrs)
-    return wide if working is result else graph.convert(wide, result)
 
 
 @rule("dot", "convolution")
@@ -62,7 +45,8 @@ def pad_before_convolving(graph: Graph, convolution: Instruction) -> Tree | None
 @rule("transpose", optional=True)
 def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
     """(a b)^T is b^T a^T, which is how JAX spells the gradient of a weight, and many an einsum."""
-    (dot,) = transpose.operands
+    (x,) = transpose.operands
+    dot = x.operands[0] if x.opcode == "convert" else x
     if dot.opcode != "dot":
         return None
     order, batch = transpose.attrs["dimensions"], len(dot.attrs["lhs_batch_dims"])
@@ -74,23 +58,8 @@ def swap_dot_operands(graph: Graph, transpose: Instruction) -> Tree | None:
     attrs = {key: dot.attrs[other_side.get(key[:3], key[:3]) + key[3:]] for key in dot.attrs}
     axes = [*range(batch), *range(split, dot.shape.rank), *range(batch, split)]
     shape = Shape(dot.shape.dtype, (dot.shape.dims[axis] for axis in axes))
-    return graph.transpose(graph.op("dot", *dot.operands[::-1], shape=shape, **attrs), map(axes.index, order))
-
-
-@rule("dot", optional=True)
-def transpose_weights_once(graph: Graph, dot: Instruction) -> Tree | None:
-    """A dot is quickest if the result's last axis is an operand's too. A constant or an invariant can be made so."""
-    if not dot.shape.rank or dot.attrs["lhs_batch_dims"]:
-        return None
-    side = "rhs" if dot.operands[1].shape.rank > len(dot.attrs["rhs_contracting_dims"]) else "lhs"
-    weights, summed = dot.operands[side == "rhs"], dot.attrs[f"{side}_contracting_dims"]
-    if weights.shape.rank - 1 not in summed or weights.shape.size > _LARGE_ELEMENTS or dot.shape.dims[-1] < 4:
-        return None
-    if weights.opcode == "broadcast" or not (weights.opcode == "constant" or graph.is_invariant(weights)):
-        return None
-    turned = graph.transpose(weights, [*summed, *(axis for axis in range(weights.shape.rank) if axis not in summed)])
-    operands = (dot.operands[0], turned) if side == "rhs" else (turned, dot.operands[1])
-    return graph.emit("dot", dot.shape, operands, {**dot.attrs, f"{side}_contracting_dims": tuple(range(len(summed)))})
+    swapped = graph.convert(graph.op("dot", *dot.operands[::-1], shape=shape, **attrs), x.shape.dtype)
+    return graph.transpose(swapped, map(axes.index, order))
 
 
 @rule("reduce", "reduce-window")
@@ -118,7 +87,7 @@ def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
         partial = graph.op("reduce", x, init, dimensions=tuple(axes[1:]), to_apply=combiner)
     elif not has_few_results and axes == list(range(len(axes))) and (height := cost.rows_in_a_block(terms)):
         if missing := -terms % height:
-            if x.opcode not in POINTWISE:  # it has no kernel to share, which would make up for the masks
+            if not _follows_rows(x, len(axes)):  # only in that kernel do whole tiles go without masks
                 return None
             matrix = graph.reshape(x, [terms, reduce.shape.size])
             x = graph.op("pad", matrix, init, padding=(PadDim(0, missing), PadDim(0, 0)))
@@ -127,3 +96,16 @@ def reduce_rows_first(graph: Graph, reduce: Instruction) -> Tree | None:
     else:
         return None
     return graph.op("reduce", partial, init, dimensions=(0,), to_apply=combiner)
+
+
+def _follows_rows(x: Instruction, rank: int) -> bool:
+    """Is it made, element by element, from a total of each row? The first `rank` axes count the rows."""
+    pending, seen = [x], {x}
+    while pending and len(seen) < cost.STAGE_INSTRUCTIONS:
+        value = pending.pop()
+        if value.opcode == "reduce" and value.shape.dims == x.shape.dims[:rank]:
+            return True
+        if value.opcode in POINTWISE or value.opcode in ("broadcast", "reshape"):
+            pending += [operand for operand in value.operands if operand not in seen]
+            seen.update(value.operands)
+    return False

@@ -49,7 +49,7 @@ def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
     if not _pays(convolution):
         return None
     labels, window = convolution.attrs["dim_labels"], convolution.attrs["window"]
-    x, kernel = tensors(graph, convolution.operands)
+    x, kernel = (each.convert(convolution.shape.dtype) for each in tensors(graph, convolution.operands))
     kernel = kernel.transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
     wanted = [convolution.shape.dims[axis] for axis in labels.output_spatial]
     axes = [_Axis(dim.base_dilation, dim.size, dim.size - 1 - dim.low, count) for dim, count in zip(window, wanted)]
@@ -79,7 +79,8 @@ def _pays(convolution: Instruction) -> bool:
         return False
     if attrs["feature_group_count"] * attrs["batch_group_count"] > 1:
         return False
-    if {x.shape.dtype for x in (convolution, *convolution.operands)} not in ({F32}, {F64}):
+    dtype = convolution.shape.dtype
+    if dtype not in (F32, F64) or any(x.shape.dtype.bits > dtype.bits for x in convolution.operands):
         return False
     products = convolution.shape.size * kernel.size // kernel.dims[attrs["dim_labels"].kernel_output]
     return bool(products >= _LEAST_PRODUCTS and phases * math.prod(dim.size for dim in window) <= _MOST_PAIRS)

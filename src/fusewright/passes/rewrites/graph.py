@@ -15,12 +15,13 @@ from fusewright.ir.graph.modules import ONE_DEVICE, Devices
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.queries import has_effects, live
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.targets import Target
 
 Tree = Instruction | tuple["Tree", ...]
 Rule = Callable[["Graph", Instruction], Tree | None]
 Rules = Mapping[str, Sequence[Rule]]
 
-# An invariant larger than this, and than what it is made from, is recomputed in its loop and not kept.
+# An invariant larger than this, and than what it is made from with some padding, is recomputed in its loop.
 _HOISTED_ELEMENTS = 1 << 16
 _NEVER_HOISTED = frozenset({"parameter", "tuple", "while", "conditional", "custom-call"})
 # A tuple is the list of operands of one loop or branch. It is no value, which a region could capture.
@@ -39,10 +40,16 @@ class Region:
 
 class Graph:
     def __init__(
-        self, rules: Rules, origin: Instruction, devices: Devices = ONE_DEVICE, without: Collection[str] = ()
+        self,
+        rules: Rules,
+        target: Target,
+        origin: Instruction,
+        devices: Devices = ONE_DEVICE,
+        without: Collection[str] = (),
     ) -> None:
         self._without = without
         self.rules = rules
+        self.target = target
         self.devices = devices
         self.is_combiner = False  # or any other function that an op applies
         self.origin = origin  # gives new instructions their name, place and metadata
@@ -134,7 +141,7 @@ class Graph:
 
     def scalar_function(self, dtypes: Sequence[DType], write: Callable[..., Tree]) -> Computation:
         """A combiner or comparator. `write` takes a new graph and the parameters."""
-        inner = Graph(self.rules, self.origin, without=self._without)
+        inner = Graph(self.rules, self.target, self.origin, without=self._without)
         parameters = [inner.add(inner.plain("parameter", Shape(t), number=n)) for n, t in enumerate(dtypes)]
         return inner.finish(self.origin.name, write(inner, *parameters))
 
@@ -161,7 +168,7 @@ class Graph:
         if current.floor == current.depth or instruction.opcode in _NEVER_HOISTED or has_effects(instruction):
             return current.depth
         sources = [x.operands[0] if x.opcode == "broadcast" else x for x in instruction.operands if x.opcode != "iota"]
-        grows = instruction.shape.size > max([_HOISTED_ELEMENTS, *(source.shape.size for source in sources)])
+        grows = instruction.shape.size > max([_HOISTED_ELEMENTS, *(x.shape.size * 9 // 8 for x in sources)])
         if grows and instruction.opcode not in ("broadcast", "iota", "constant", "get-tuple-element"):
             return current.depth
         return max([current.floor, *(self._depths[operand] for operand in instruction.operands)])

@@ -14,6 +14,7 @@ from fusewright.ir.graph.metadata import Metadata, called_from
 from fusewright.ir.graph.modules import ONE_DEVICE, Devices, Module
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.targets import Target
 from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
@@ -29,20 +30,22 @@ _FEEDS = ("infeed", "outfeed")
 _IDENTITIES = frozenset({"copy", "add-dependency", "domain"})
 
 
-def normalize(module: Module, target_rules: Rules | None = None, without: Collection[str] = ()) -> Module:
+def normalize(
+    module: Module, target: Target, target_rules: Rules | None = None, without: Collection[str] = ()
+) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     devices = module.devices or ONE_DEVICE
     module = define(module)
     rules = rules_without(without)
     rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
-    walk = _Walk(rules, devices, without)
+    walk = _Walk(rules, target, devices, without)
     entry = walk.function(module.entry, is_entry=True)
     ranks = Devices(devices.size)  # as exchanges number them
     if ranks.size > 1:
         entry = join_all_reduces(Module(module.name, entry))
         rules["all-reduce"] = [expand_all_reduce]
     if walk.exposed_invariants or ranks.size > 1:
-        entry = _Walk(rules, ranks, without).function(entry, is_entry=True)
+        entry = _Walk(rules, target, ranks, without).function(entry, is_entry=True)
     return Module(module.name, entry, ranks if ranks.size > 1 else None)
 
 
@@ -63,9 +66,10 @@ class _Frame:
 
 
 class _Walk:
-    def __init__(self, rules: Rules, devices: Devices, without: Collection[str]) -> None:
+    def __init__(self, rules: Rules, target: Target, devices: Devices, without: Collection[str]) -> None:
         self._without = without
         self._rules = rules
+        self._target = target
         self._devices = devices
         self._functions: dict[Computation, Computation] = {}
         self.exposed_invariants = False  # some loop state turned out, once calls were inlined, never to change
@@ -73,7 +77,7 @@ class _Walk:
     def function(self, computation: Computation, is_entry: bool = False) -> Computation:
         """Rewrite a computation that uses nothing around it: the entry, a combiner or a comparator."""
         if computation not in self._functions:
-            graph = Graph(self._rules, computation.root, self._devices, self._without)
+            graph = Graph(self._rules, self._target, computation.root, self._devices, self._without)
             graph.is_combiner = not is_entry
             flat: list[Instruction] = []
             arguments = []

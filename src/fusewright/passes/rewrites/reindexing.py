@@ -155,6 +155,17 @@ def pad_by_nothing(graph: Graph, pad: Instruction) -> Tree | None:
     return None if any(any(dim) for dim in pad.attrs["padding"]) else pad.operands[0]
 
 
+@rule("pad", optional=True)
+def pad_constant(graph: Graph, pad: Instruction) -> Tree | None:
+    """If that leaves it about as large."""
+    x, filler, padding = pad.operands[0], splat(pad.operands[1]), pad.attrs["padding"]
+    if x.opcode != "constant" or filler is None or pad.shape.size > 2 * x.shape.size:
+        return None
+    if any(min(low, high) < 0 or interior for low, high, interior in padding):
+        return None
+    return graph.constant(x.shape.dtype, np.pad(x.attrs["value"], [dim[:2] for dim in padding], constant_values=filler))
+
+
 @rule("concatenate", optional=True)
 def simplify_concatenate(graph: Graph, join: Instruction) -> Tree | None:
     if len(join.operands) == 1:

@@ -10,7 +10,8 @@ from fusewright.passes.rewrites.graph import Rule, Rules
 
 # fmt: off
 _MODULES = (
-    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "contractions", "windows", "scatters",
+    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions",
+    "windows", "scatters",
     "layouts", "collectives", "scans", "triangles", "fourier", "random_bits", "batch_norms",
 )
 # fmt: on

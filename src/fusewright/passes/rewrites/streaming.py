@@ -35,7 +35,7 @@ def stream_long_rows(module: Module, target: Target, rules: Rules) -> Module:
     for computation in module.computations():
         streams = _find_streams(computation, target)
         if streams or (new and any(called in new for each in computation.instructions for called in each.called())):
-            new[computation] = _Rewriter(computation, rules, new).rewrite(streams)
+            new[computation] = _Rewriter(computation, Graph(rules, target, computation.root), new).rewrite(streams)
     return Module(module.name, new[module.entry], module.devices) if new else module
 
 
@@ -166,9 +166,9 @@ def _chain_from_exponential(total: _Total, stream: _Stream) -> Sequence[Instruct
 
 
 class _Rewriter:
-    def __init__(self, old: Computation, rules: Rules, callees: Mapping[Computation, Computation]) -> None:
+    def __init__(self, old: Computation, graph: Graph, callees: Mapping[Computation, Computation]) -> None:
         self._old = old
-        self._graph = Graph(rules, old.root)
+        self._graph = graph
         self._callees = callees
         self._new: dict[Instruction, Instruction] = {}
         self._greatest: dict[Instruction, Tensor] = {}  # for each total that was rescaled, by what in the end

@@ -1,12 +1,13 @@
 """Tiles a contraction: a block of sums stays in registers while both factors stream past it.
 
 The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time, if it is
-reused or scattered. The other is read where it lies, an element for each row of a tile, unless its terms are far apart.
+reused or scattered and is not packed already. The other is read where it lies, an element for each row of a tile,
+unless its terms are far apart or have to be computed.
 Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
 
-Two kinds of product go in stages, between which the sums wait in a buffer: one that is too deep for its panels to fit
-the cache, and one with few rows, whose time goes on fetching the other factor. That is then streamed, a few of its rows
-at a time from end to end, which is an order that a prefetcher can follow. The sums are the same in every case.
+Two kinds of product go in slabs of terms, between which the sums wait in a buffer: one that is too deep for its panels
+to fit the cache, and one with few rows, whose time goes on fetching the other factor. That is then streamed, a few of
+its rows at a time from end to end, which is an order that a prefetcher can follow. The sums are the same in every case.
 """
 
 from __future__ import annotations
@@ -14,32 +15,38 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fusewright.ir.graph.dtypes import S64
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, extent, is_straight
+from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.cost import contractions as cost
 from fusewright.passes.schedule.cpu.contractions.factors import Factors
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, orient
-from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
 from fusewright.passes.schedule.cpu.looping import in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.serial import Serial, fold
 
-_LEAST_PRODUCTS = 2048
-_SHORT_EPILOGUE = 6
-
 
 def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
     after = [statement for statement in loop.body if statement is not found.inner]
-    is_wide = loop.axes[-1].extent * found.total.dtype.itemsize >= 16 or len(found.columns) > 1 or found.is_tall
+    row_bytes = loop.axes[-1].extent * found.total.dtype.itemsize
+    is_wide = row_bytes >= cost.LEAST_ROW_BYTES or len(found.columns) > 1 or found.is_tall
     products = extent(loop.axes) * extent(found.inner.axes)
-    return is_straight(after) and is_wide and (is_hot or products >= _LEAST_PRODUCTS)
+    return is_straight(after) and is_wide and (is_hot or products >= cost.LEAST_PRODUCTS)
 
 
 def write(scheduler: Scheduler, loop: ir.Map, found: Contraction, outer: Serial) -> None:
     _Tiling(scheduler, loop, found).write(outer)
+
+
+def _not_below_zero(builder: Builder, index: Index) -> Index:
+    if index.lo >= 0:
+        return index
+    return builder.bind(builder.op("maximum", S64, builder.index_value(index, S64), ir.const(S64, 0)), 0, index.hi)
 
 
 class _Task(NamedTuple):
@@ -67,7 +74,7 @@ class _Tiling:
         self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
         self._found, self._dtype = found, found.total.dtype
         self._chosen, self._depth = orient(loop, found, scheduler.target), dims_of(found.inner)
-        self._sizes = Sizes(self._chosen, self._depth, self._dtype.itemsize, scheduler.target)
+        self._sizes = self._chosen.sizes(self._depth, self._dtype.itemsize, scheduler.target)
         self._factors = Factors(scheduler, self._chosen, self._depth, self._sizes)
         self._init = Factor(found.inner.reductions[0].inits[0], loop, found.inner)
         self._epilogue = [statement for statement in loop.body if statement is not found.inner]
@@ -76,7 +83,7 @@ class _Tiling:
         sizes, batch = self._sizes, self._chosen.batch
         block, band = sizes.task(outer.wanted)
         blocks = ceil_div(sizes.panels, block)
-        run = self._in_stages if sizes.stage else self._sweep
+        run = self._in_slabs if sizes.slab else self._sweep
         extents = [*(dim.extent for dim in batch), blocks, ceil_div(sizes.tiles, band)]
         with outer.over(extents) as (*position, block_number, band_number):
             self._scheduler.set(batch, position)
@@ -91,7 +98,7 @@ class _Tiling:
 
         def whole(tile: _Tile) -> None:
             sums = self._advance(tile._replace(number=ZERO), self._inits(tile), packed, strip)
-            if tile.top is tile.row and not self._chosen.is_turned and code_size(self._epilogue) <= _SHORT_EPILOGUE:
+            if tile.top is tile.row and not self._chosen.is_turned and code_size(self._epilogue) <= cost.SHORT_EPILOGUE:
                 for number, total in enumerate(sums):
                     self._finish(tile.row + number, total)
                 return
@@ -100,12 +107,11 @@ class _Tiling:
             self._finish_tile(kept, tile.lane, tile)
 
         with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
-            packs = self._sizes.packs_rows and task.panels > 1
-            strip = self._factors.pack_rows(task.first_tile + number, 1) if packs else None
+            strip = self._factors.pack_rows(task.first_tile + number, 1) if self._packs_rows(task) else None
             with self._serial.counting(task.panels, task.limit) as panel:
                 self._in_lanes(task, panel, number, whole)
 
-    def _in_stages(self, task: _Task) -> None:
+    def _in_slabs(self, task: _Task) -> None:
         builder, sizes, width = self._builder, self._sizes, task.width
         sums = Buffer(self._dtype, task.panels * task.tiles * sizes.height * width, "sums")
 
@@ -119,16 +125,21 @@ class _Tiling:
 
         def advance(tile: _Tile) -> None:
             so_far = [builder.load(sums, place(tile) + number * width) for number in range(sizes.height)]
-            self._keep(sums, place(tile), tile, self._advance(tile, so_far, packed, strips))
+            self._keep(sums, place(tile), tile, self._advance(tile, so_far, packed, strips, end))
 
         each_tile(lambda tile: self._keep(sums, place(tile), tile, self._inits(tile)))
-        with builder.loop(ir.axis(ceil_div(self._depth[0].extent, sizes.stage)), through_memory=True) as loop:
-            self._factors.done = loop.axis.index * sizes.stage
+        slabs = ceil_div(self._depth[0].extent, sizes.slab)
+        with builder.loop(ir.axis(slabs), through_memory=True) as loop:
+            # The first slab is the short one, so that each can be packed whole.
+            end = self._depth[0].extent - (slabs - 1 - loop.axis.index) * sizes.slab
+            self._factors.done = _not_below_zero(builder, end - sizes.slab)
             packed = self._pack_columns(task)
-            packs = sizes.packs_rows and task.panels > 1
-            strips = self._factors.pack_rows(task.first_tile, task.tiles) if packs else None
+            strips = self._factors.pack_rows(task.first_tile, task.tiles) if self._packs_rows(task) else None
             each_tile(advance)
         each_tile(lambda tile: self._finish_tile(sums, place(tile), tile))
+
+    def _packs_rows(self, task: _Task) -> bool:
+        return self._sizes.packs_rows and (task.panels > 1 or self._chosen.across.runs_along(self._depth[-1]))
 
     def _pack_columns(self, task: _Task) -> Buffer | None:
         if not self._sizes.packs_columns:
@@ -152,14 +163,16 @@ class _Tiling:
             inits.append(self._factors.read(self._init))
         return inits
 
-    def _advance(self, tile: _Tile, sums: list[Value], packed: Buffer | None, strips: Buffer | None) -> list[Value]:
-        """The sums after all the terms of a stage."""
+    def _advance(
+        self, tile: _Tile, sums: list[Value], packed: Buffer | None, strips: Buffer | None, end: Index | None = None
+    ) -> list[Value]:
+        """The sums after all the terms of a slab."""
         builder, factors, chosen = self._builder, self._factors, self._chosen
 
         def accumulate(position: Sequence[Index], sums: list[Value]) -> list[Value]:
             if len(position) < len(factors.extents):
                 unrolled = 3 if len(position) == len(factors.extents) - 1 else 1
-                limit = None if position else self._depth[0].extent - factors.done
+                limit = None if position else end
                 count = factors.extents[len(position)]
                 return fold(builder, count, sums, lambda n, s: accumulate([*position, n], s), unrolled, limit)
             term, added = factors.set_depth(position), []
@@ -167,7 +180,7 @@ class _Tiling:
             along = builder.load(packed, offset) if packed else factors.read(chosen.along)
             for number, total in enumerate(sums):
                 factors.set_row(tile.top + number)
-                offset = tile.number * factors.strip + term * len(sums) + number
+                offset = factors.place_in_strips(tile.number, ZERO + number, term)
                 across = builder.load(strips, offset) if strips else factors.read(chosen.across)
                 product = builder.op("multiply", self._dtype, across, along, detail=self._found.product.detail)
                 added.append(builder.op("add", self._dtype, total, product))

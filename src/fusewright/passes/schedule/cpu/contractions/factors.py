@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.cost.contractions import Sizes
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
-from fusewright.passes.schedule.cpu.contractions.sizes import Sizes
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
 from fusewright.passes.schedule.dims import Dim, volume
@@ -18,14 +18,17 @@ from fusewright.passes.schedule.serial import Serial
 
 
 class Factors:
-    """Positions in the depth count from the start of the stage, which is `done` steps of the outermost dim along."""
+    """Positions in the depth count from the start of the slab, which is `done` steps of the outermost dim along."""
 
     def __init__(self, scheduler: Scheduler, chosen: Orientation, depth: list[Dim], sizes: Sizes) -> None:
         self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
         self._chosen, self._depth, self._sizes = chosen, depth, sizes
-        self.extents = [sizes.stage or depth[0].extent, *(dim.extent for dim in depth[1:])]
+        self.extents = [sizes.slab or depth[0].extent, *(dim.extent for dim in depth[1:])]
         self.terms = math.prod(self.extents)
-        self.strip = self.terms * sizes.height | sizes.lanes  # if a power of two, all would meet in the cache
+        self._are_rows_near = chosen.across.runs_along(depth[-1])
+        # If these were powers of two, all the rows or all the strips would meet in the cache.
+        self._row = self.terms | sizes.lanes
+        self._strip = self._row * sizes.height if self._are_rows_near else self.terms * sizes.height | sizes.lanes
         self.done = ZERO
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:
@@ -37,10 +40,11 @@ class Factors:
         self._scheduler.set(self._chosen.rows, delinearize(row, [dim.extent for dim in self._chosen.rows]))
 
     def set_column(self, column: Index) -> None:
-        self._scheduler.set([self._chosen.columns], [column])
+        dims = [*self._chosen.panels, self._chosen.columns]
+        self._scheduler.set(dims, delinearize(column, [dim.extent for dim in dims]))
 
     def set_depth(self, position: Sequence[Index]) -> Index:
-        """Gives the number of that term in its stage."""
+        """Gives the number of that term in its slab."""
         self._scheduler.set(self._depth, [self.done + position[0], *position[1:]])
         return linearize(position, self.extents)
 
@@ -93,26 +97,38 @@ class Factors:
         ):
             self._scheduler.in_lanes(side, square)
 
+    def place_in_strips(self, tile: Index, row: Index, term: Index) -> Index:
+        """As [tile, row, term] if that is how the factor lies, and otherwise as [tile, term, row]."""
+        inside = row * self._row + term if self._are_rows_near else term * self._sizes.height + row
+        return tile * self._strip + inside
+
     def pack_rows(self, first_tile: Index, tiles: int) -> Buffer:
-        """As [tile, term, row]."""
         across, serial, height = self._chosen.across, self._serial, self._sizes.height
-        strips = Buffer(across.value.dtype, tiles * self.strip, "strips")
+        strips = Buffer(across.value.dtype, tiles * self._strip, "strips")
         limit = self._sizes.tiles - first_tile
 
-        def copy(loop: ir.Map, tile: Index, position: Sequence[Index]) -> None:
-            offset = tile * self.strip + self.set_depth(position) * height + loop.axes[0].index
-            self._builder.store(strips, offset, self.read(across))
+        def copy(tile: Index, row: Index, position: Sequence[Index]) -> None:
+            self.set_row(self.rows_of(first_tile + tile)[1] + row)
+            self._builder.store(strips, self.place_in_strips(tile, row, self.set_depth(position)), self.read(across))
 
         def row_by_row(loop: ir.Map) -> None:
             with serial.over(self.extents) as position, serial.counting(tiles, limit) as tile:
-                self.set_row(self.rows_of(first_tile + tile)[1] + loop.axes[0].index)
-                copy(loop, tile, position)
+                copy(tile, loop.axes[0].index, position)
 
         def tile_by_tile(loop: ir.Map) -> None:
             with serial.counting(tiles, limit) as tile, serial.over(self.extents) as position:
-                self.set_row(self.rows_of(first_tile + tile)[1] + loop.axes[0].index)
-                copy(loop, tile, position)
+                copy(tile, loop.axes[0].index, position)
 
-        is_contiguous = len(self._chosen.rows) == 1 and across.runs_along(self._chosen.rows[0])
-        self._scheduler.in_lanes(height, row_by_row if is_contiguous else tile_by_tile)
+        if self._are_rows_near:
+            *outer, length = self.extents
+            width = min(length, 2 * self._sizes.lanes)
+            with (
+                serial.counting(tiles, limit) as tile,
+                serial.over([height, *outer]) as (row, *position),
+                covering(self._builder, width, length) as first,
+            ):
+                self._scheduler.in_lanes(width, lambda loop: copy(tile, row, [*position, first + loop.axes[0].index]))
+        else:
+            is_contiguous = len(self._chosen.rows) == 1 and across.runs_along(self._chosen.rows[0])
+            self._scheduler.in_lanes(height, row_by_row if is_contiguous else tile_by_tile)
         return strips

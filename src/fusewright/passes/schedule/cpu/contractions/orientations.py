@@ -9,14 +9,9 @@ from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, ind
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import contractions as cost
 from fusewright.passes.schedule.cpu.transposes import square_side
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
-
-# The cycles of one vector's multiply-add in a tile of one, two, or more registers a row. A narrow one waits for loads.
-_PRODUCT_CYCLES = (0.9, 0.6, 0.5)
-_TRANSPOSED_CYCLES = 0.35  # for each element
-_SCALAR_CYCLES = 1.5
-_LEAST_TRANSPOSED = 1 << 12  # elements; fewer are not worth the code
 
 
 class Factor:
@@ -27,7 +22,10 @@ class Factor:
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(value, ir.Load)
-        self.source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
+
+    def facts(self, is_near: bool, is_packed: bool = False) -> cost.Factor:
+        source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
+        return cost.Factor(self.is_load, is_near, code_size(self.statements), source_bytes, is_packed)
 
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
@@ -45,11 +43,18 @@ class Orientation:
     rows: list[Dim]
     columns: Dim
     is_turned: bool  # the columns are not the result's last axis, so each lane is stored on its own
+    panels: list[Dim]  # further columns, if `along` is packed already and `columns` are those of one panel
+
+    def sizes(self, depth: list[Dim], itemsize: int, target: CpuTarget) -> cost.Sizes:
+        across = self.across.facts(self.across.runs_along(depth[-1], (1, -1) if self.across.is_load else (0, 1)))
+        along = self.along.facts(self.along.runs_along(self.columns), bool(self.panels))
+        extents = volume(self.batch), volume(self.rows), volume([*self.panels, self.columns])
+        return cost.Sizes(target, itemsize, extents, [dim.extent for dim in depth], across, along)
 
     def square(self, width: int, lanes: int) -> int:
         """The side of the squares in which a panel is transposed as it is packed, or 0 if it is not."""
         along, run = self.along, self.along.depth[-1]
-        is_large = volume([*self.batch, self.columns, *along.depth]) >= _LEAST_TRANSPOSED
+        is_large = volume([*self.batch, self.columns, *along.depth]) >= cost.LEAST_TRANSPOSED
         transposes = is_large and along.runs_along(run) and not along.runs_along(self.columns)
         return square_side(width, lanes, run.extent) if transposes else 0
 
@@ -65,23 +70,27 @@ def orient(loop: ir.Map, found: Contraction, target: CpuTarget) -> Orientation:
     ):
         rows = [dim for dim in dims if dim.axis in others]
         for columns in (dim for dim in reversed(dims) if dim.axis in own):
-            batch = [dim for dim in dims if dim is not columns and dim not in rows]
-            options.append(Orientation(across, along, batch, rows, columns, columns is not dims[-1]))
+            is_panel = columns.extent == cost.tile_width(target, found.total.dtype.itemsize, volume(rows))
+            is_dense = along.runs_along(columns) and along.runs_along(along.depth[-1], (columns.extent,))
+            is_packed = is_panel and is_dense and along.is_load
+            panels = [dim for dim in dims if dim.axis in own and dim is not columns] if is_packed else []
+            batch = [dim for dim in dims if dim is not columns and dim not in rows and dim not in panels]
+            options.append(Orientation(across, along, batch, rows, columns, columns is not dims[-1], panels))
     lanes, depth = target.vector_bytes // found.total.dtype.itemsize, extent(found.inner.axes)
     after = code_size(statement for statement in loop.body if isinstance(statement, ir.Load | ir.Store))
     return min(options, key=lambda option: _cycles(option, depth, lanes, after))
 
 
 def _cycles(option: Orientation, depth: int, lanes: int, accesses_after: int) -> float:
-    rows, columns = volume(option.rows), option.columns.extent
+    rows, columns = volume(option.rows), volume([*option.panels, option.columns])
     vectors = ceil_div(columns, lanes)
-    cycles = rows * vectors * depth * _PRODUCT_CYCLES[min(vectors, len(_PRODUCT_CYCLES)) - 1]
+    cycles = rows * vectors * depth * cost.PRODUCT_CYCLES[min(vectors, len(cost.PRODUCT_CYCLES)) - 1]
     if option.along.runs_along(option.columns):
         cycles += vectors * depth
     else:
-        cycles += columns * depth * (_TRANSPOSED_CYCLES if option.square(columns, lanes) else _SCALAR_CYCLES)
+        cycles += columns * depth * (cost.TRANSPOSED_CYCLES if option.square(columns, lanes) else cost.SCALAR_CYCLES)
     if not option.across.is_load:
         cycles += rows * depth * code_size(option.across.statements) / 2
     if option.is_turned:
-        cycles += rows * columns * accesses_after * _SCALAR_CYCLES
+        cycles += rows * columns * accesses_after * cost.SCALAR_CYCLES
     return cycles * volume(option.batch)

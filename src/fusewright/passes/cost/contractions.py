@@ -1,0 +1,154 @@
+"""The sizes of a contraction's register tiles and tasks on a CPU, and which factors are packed or widened, and when."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from fusewright.ir.targets import CpuTarget, Target
+from fusewright.passes.cost import fusion
+
+LEAST_PRODUCTS = 2048  # fewer are not worth the code of a tile, outside a loop
+LEAST_ROW_BYTES = 16  # of a tile, unless its rows can take the place of its columns
+SHORT_EPILOGUE = 6  # instructions, which are written out for each row of a tile
+LEAST_TRANSPOSED = 1 << 12  # elements; fewer are not worth the code
+
+# The cycles of one vector's multiply-add in a tile of one, two, or more registers a row. A narrow one waits for loads.
+PRODUCT_CYCLES = (0.9, 0.6, 0.5)
+TRANSPOSED_CYCLES = 0.35  # for each element
+SCALAR_CYCLES = 1.5
+
+_LIGHT_FACTOR = 12  # instructions, which hide behind the wait for memory
+_MOST_ROWS = 8  # each takes a register for its address
+_CHAINS = 8  # sums in flight that keep two multiply-add units busy
+_FEW_ROWS = 48  # a product with no more spends its time fetching the other factor
+_STREAMS = 16  # that a prefetcher can follow
+_SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
+_TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
+_PANELS_PER_PACKING = 4  # and its rows so often
+_LONGEST_SLAB = 256  # terms
+_SMALL_WEIGHTS = 1 << 18  # elements, of which another copy is no burden
+_LARGEST_COPY = 1 << 24
+
+
+class Factor(NamedTuple):
+    is_load: bool
+    is_near: bool  # the next term of a row, or the next column, lies beside this one
+    code_size: int
+    source_bytes: int
+    is_packed: bool = False  # it lies in panels already
+
+
+class Sizes:
+    """A tile is `height` by `width`. The columns make `panels` of that width and a `rest`, and the rows make `tiles`.
+
+    With a `slab`, all of a task's tiles advance together, by so many steps of the outermost depth at a time.
+    """
+
+    def __init__(
+        self,
+        target: CpuTarget,
+        itemsize: int,
+        extents: tuple[int, int, int],
+        depth: list[int],
+        across: Factor,
+        along: Factor,
+    ) -> None:
+        self._batch, rows, columns = extents
+        self._itemsize, self._target = itemsize, target
+        self.lanes = target.vector_bytes // itemsize
+        self.width = min(columns, tile_width(target, itemsize, rows))
+        registers = 1 << (math.ceil(self.width / self.lanes) - 1).bit_length()
+        self.height = _tile_height(rows, registers, target.vector_registers)
+        self.tiles = math.ceil(rows / self.height)
+        self.panels, self.rest = divmod(columns, self.width)
+
+        depth_bytes = math.prod(depth) * itemsize
+        is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
+        is_long = len(depth) == 1 and depth[0] >= 4 * _STREAMS and columns * itemsize >= 2 * _SHORTEST_RUN
+        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= _FEW_ROWS
+        is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
+        self.packs_columns = not (self._streams or along.is_packed) and (is_reused or not along.is_near)
+        self._are_rows_cached = depth_bytes * rows <= target.level1_bytes
+        if across.is_near:  # what is computed for one element takes as long as for a vector of them
+            self.packs_rows = not across.is_load
+        else:
+            self.packs_rows = not (self._streams or self._are_rows_cached) and self.panels > 1
+
+        self.slab = _STREAMS if self._streams else 0
+        fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
+        if self.packs_columns and fitting < min(self.panels, _PANELS_PER_PACKING if self.packs_rows else 1):
+            self.slab = _even(depth[0], min(depth[0] // 2, _LONGEST_SLAB // math.prod(depth[1:])))
+        self._terms = math.prod(depth[1:]) * (self.slab or depth[0])
+
+    def task(self, tasks: int) -> tuple[int, int]:
+        """In panels and in tiles. No sum depends on it."""
+        wanted = math.ceil(tasks / (4 if self._streams else 2) / self._batch)
+        panel_bytes = self.width * self._itemsize
+        if self._streams:
+            narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
+            return _even(self.panels, max(narrowest, min(widest, self.panels // wanted))), self.tiles
+        room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
+        widest = _even(self.panels, room // (self._terms * panel_bytes))
+        narrowest = min(widest, _PANELS_PER_PACKING if self.packs_rows else 2)
+        block = _even(self.panels, max(narrowest, min(widest, self.panels // wanted)))
+        band = math.ceil(self.tiles / math.ceil(wanted / math.ceil(self.panels / block)))
+        if self.slab:
+            band = min(band, room // (self.height * max(block * panel_bytes, self._terms * self._itemsize)))
+        for_each_core = self._batch * math.ceil(self.panels / block) * self.tiles // self._target.threads
+        return block, _even(self.tiles, max(min(_TILES_PER_PACKING, for_each_core) if self.packs_columns else 1, band))
+
+
+def _tile_height(rows: int, registers: int, available: int) -> int:
+    """The last tile computes some rows again, and each tile loads the other factor, at about half a row's cost."""
+    most = min(rows, _MOST_ROWS, (available - registers - 1) // registers)
+    least = min(most, math.ceil(_CHAINS / registers))
+    return min((_even(rows, n) for n in range(least, most + 1)), key=lambda n: math.ceil(rows / n) * (n + 0.5))
+
+
+def tile_width(target: CpuTarget, itemsize: int, rows: int) -> int:
+    return target.vector_bytes // itemsize * (4 if target.vector_registers >= 32 or rows <= 2 else 2)
+
+
+def panel_width(target: Target, itemsize: int, rows: int, depth: int, columns: int, is_near: bool) -> int | None:
+    """For a factor that is known beforehand: the columns in each panel, if it is worth packing once.
+
+    With all the columns in one panel, packing only puts them side by side.
+    """
+    size = depth * columns
+    if isinstance(target, CpuTarget) and rows > 2 and size <= _LARGEST_COPY:
+        width = tile_width(target, itemsize, rows)
+        is_whole = not columns % width or (depth >= 128 and columns >= 16 * width)  # padding costs a pass of its own
+        is_streamed = fusion.recomputes_product(depth) and fusion.overflows_tile(rows, columns, itemsize)
+        is_packed_anyway = rows > _FEW_ROWS or (rows > 2 * _MOST_ROWS and size * itemsize <= target.level2_bytes)
+        is_large = size * itemsize > target.level1_bytes and columns > width >= 8
+        if is_large and is_whole and not is_streamed and (is_packed_anyway or not is_near):
+            return width
+    return columns if not is_near and columns >= 4 and size <= _SMALL_WEIGHTS else None
+
+
+class NarrowFactor(NamedTuple):
+    size: int
+    uses: int  # of each element
+    other_uses: int  # of each element of the other factor
+    is_invariant: bool  # in the loop around it
+    is_windowed: bool  # as the input of a convolution is
+    is_across: bool
+    takes_one_instruction: bool  # to widen
+
+
+def widens_first(target: Target, factor: NarrowFactor) -> bool:
+    """Is it better widened by a step of its own than each time that it is read or packed?"""
+    if not isinstance(target, CpuTarget):
+        return False
+    if factor.is_invariant and (factor.size <= _SMALL_WEIGHTS or factor.uses > _FEW_ROWS):
+        return True
+    if factor.uses == 1:
+        return False
+    is_packed_often = factor.is_across and not factor.takes_one_instruction and factor.uses > 128
+    return factor.other_uses == 1 or factor.is_windowed or is_packed_often
+
+
+def _even(count: int, most: int) -> int:
+    """A size, up to `most`, that leaves the last part nearly as full as the others."""
+    return math.ceil(count / math.ceil(count / max(most, 1)))

@@ -1,0 +1,106 @@
+"""Factors keep their types, and those that are known beforehand are packed once."""
+
+import re
+
+import numpy as np
+import pytest
+from programs import arguments, checked, counted_loop, kernel_count, normal_form, program
+
+import fusewright as fw
+from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost.contractions import Factor, Sizes
+
+MATRICES = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+AVX2 = CpuTarget(vector_bytes=32, vector_registers=16, level1_bytes=32 << 10, level2_bytes=512 << 10, threads=2)
+
+
+def factors(module):
+    (dot,) = (op for part in normal_form(module).computations() for op in part.instructions if op.opcode == "dot")
+    return [x.shape for x in dot.operands]
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+@pytest.mark.parametrize(
+    ("left", "right", "result"),
+    [
+        ("bf16", "bf16", "bf16"),
+        ("s8", "s8", "s32"),
+        ("u8", "s8", "s32"),
+        ("f32", "f8e4m3fn", "f32"),
+        ("f16", "f16", "f32"),
+    ],
+)
+def test_narrow_factors_are_not_widened_beforehand(left, right, result, target):
+    text = program(
+        f"x = {left}[67,45] parameter(0) y = {right}[45,53] parameter(1) r = {result}[67,53] dot(x, y), {MATRICES}"
+    )
+    checked(text, target=target)
+    assert [str(shape.dtype) for shape in factors(fw.parse(text))] == [left, right]
+
+
+@pytest.mark.parametrize(("given", "kept"), [("s8", "s8"), ("u32", "s32"), ("f32", "s32")])
+def test_a_conversion_joins_the_dot_only_if_it_changes_no_value(given, kept):
+    text = program(f"""
+        x = {given}[67,45] parameter(0) y = s32[45,53] parameter(1)
+        r = dot(s32[67,45] convert(x), y), {MATRICES}
+    """)
+    checked(text)
+    assert str(factors(fw.parse(text))[0].dtype) == kept
+
+
+def test_large_narrow_factors_take_no_wide_copy():
+    text = program(f"x = bf16[2048,2048] parameter(0) y = bf16[2048,2048] parameter(1) r = dot(x, y), {MATRICES}")
+    report = fw.compile(text, threads=1).explain()
+    assert (len(report.kernels), report.temporary_bytes < 2048 * 2048) == (1, True)
+
+
+def scratch(executable):
+    """The elements of the largest array that a kernel keeps for itself."""
+    return max(map(int, re.findall(r"local \w+: \w+\[(\d+)\]", executable.emit("loops"))), default=0)
+
+
+@pytest.mark.parametrize(("columns", "is_turned"), [(256, False), (256, True), (1031, False)])
+def test_constant_weights_are_packed_while_compiling(columns, is_turned):
+    weights = np.random.default_rng(0).integers(-3, 4, (130, columns)).astype(np.float32)
+    builder = fw.Builder()
+    x, w = builder.parameter("f32[101,130]"), builder.constant(weights.T.copy() if is_turned else weights)
+    module = builder.build(builder.dot(x, w, lhs_contracting_dims=[1], rhs_contracting_dims=[int(is_turned)]))
+    executable, x = fw.compile(module), np.arange(101 * 130, dtype=np.float32).reshape(101, 130) % 5
+    np.testing.assert_array_equal(executable(x), x @ weights)
+    assert scratch(executable) < 130 * 8
+    assert kernel_count(executable) == (1 if columns == 256 else 2)
+
+
+@pytest.mark.parametrize(("weights", "is_packed_once"), [("w", True), ("negate(w)", False)])
+def test_a_loops_weights_are_packed_before_it(weights, is_packed_once):
+    body = f"""
+        x = get-tuple-element(s), index=1
+        w = get-tuple-element(s), index=2
+        y = dot(x, w), {MATRICES}
+        r = tuple(next, tanh(y), {weights})
+    """
+    entry = """
+        x = f32[100,256] parameter(0) w = f32[256,256] parameter(1)
+        end = while(tuple(s32[] constant(0), x, w)), condition=test, body=body
+        r = get-tuple-element(end), index=1
+    """
+    text = program(entry, counted_loop("f32[100,256], f32[256,256]", 11, body))
+    x, w = arguments(text)
+    assert (scratch(checked(text, x, w / 32, tolerance=1e-5)) < 256 * 8) == is_packed_once
+
+
+@pytest.mark.parametrize("depth", [20_011, 20_480])
+@pytest.mark.parametrize("summed", [0, 1])
+def test_a_deep_product_goes_in_slabs_whatever_its_depth(depth, summed):
+    y = f"f32[70,{depth}]" if summed else f"f32[{depth},70]"
+    text = program(f"""
+        x = bf16[130,{depth}] parameter(0) y = {y} parameter(1)
+        r = f32[130,70] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{summed}}}
+    """)
+    assert scratch(checked(text, without=["split-sums"])) < depth * 8
+
+
+@pytest.mark.parametrize(("rows", "packs"), [(2, False), (48, False), (60, True)])
+def test_a_large_factor_is_copied_only_for_many_rows(rows, packs):
+    small, large = (Factor(is_load=True, is_near=True, code_size=1, source_bytes=size) for size in (1 << 10, 1 << 24))
+    assert Sizes(AVX2, 4, (1, rows, 2701), [403], small, large).packs_columns == packs
