@@ -28,8 +28,9 @@ class Given:
             module = self._program
             if isinstance(module, Source):
                 from fusewright.frontend.parsing import parse_named
+                from fusewright.frontend.sharding import for_each_rank, for_one_process
 
-                module = parse_named(module.text, module.name)
+                module = parse_named(module.text, module.name, for_each_rank if self._ranks > 1 else for_one_process)
             self._module = on_ranks(module, self._ranks)
         return self._module
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from fusewright.frontend.hlo.parser import parse_module
+from fusewright.frontend.sharding import Resolve, for_each_rank
 from fusewright.frontend.source import read_source
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.scanner import GAP, NAME, token
@@ -21,11 +22,11 @@ def parse(source: str | Path) -> Module:
     return parse_named(source, None)
 
 
-def parse_named(source: str | Path | bytes, name: str | None) -> Module:
+def parse_named(source: str | Path | bytes, name: str | None, resolve: Resolve = for_each_rank) -> Module:
     """Like `parse`, with the name that messages give the source."""
     text = read_source(source, name)
     if _MLIR.match(text.text):
         from fusewright.frontend import stablehlo  # a program in HLO should not pay for importing this
 
-        return stablehlo.parse_module(text)
-    return parse_module(text)
+        return stablehlo.parse_module(text, resolve)
+    return parse_module(text, resolve)

@@ -17,7 +17,7 @@ from jax.sharding import AxisType, NamedSharding
 
 from fusewright.api.ranks import team_of
 from fusewright.errors import Error
-from fusewright.frontend.manual import ONE_MAP
+from fusewright.frontend.sharding import USE_A_MAP
 from fusewright.ir.graph.devices import mismatch
 
 _ArrayType: Any = jax.ShapeDtypeStruct
@@ -56,11 +56,11 @@ def whole_arguments(call: Callable[..., Any], shards: Sequence[Any], comm: Any) 
                     wholes[n] = _whole(types[n], mesh.abstract_mesh, spec)
                 elif isinstance(operand, jax.core.Tracer) and any(spec) and comm.size > 1:
                     cause = f"an array of the shape {operand.shape} is made outside the shard_map, and cut by in_specs"
-                    raise Error(f"{cause}; {ONE_MAP}") from None
+                    raise Error(f"{cause}; {USE_A_MAP}") from None
         else:
             if comm.size > 1:
                 cause = f"the function has no shard_map, and the communicator has {comm.size} ranks"
-                raise Error(f"{cause}, but automatic sharding is not supported; {ONE_MAP}")
+                raise Error(f"{cause}, but automatic sharding is not supported; {USE_A_MAP}")
 
     jax.eval_shape(probe, *types)
     return wholes

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
 from fusewright.frontend.hlo import asynchronous
-from fusewright.frontend.manual import DeclaredMesh, for_each_device
+from fusewright.frontend.sharding import DeclaredMesh, Resolve, for_each_rank
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.codecs import Reader
@@ -49,12 +49,13 @@ _OPCODE = token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w%.\-, ]*+)\)")
 _COMMA = token(",")
 _KEY = token(rf"({NAME}){GAP}=")
-_MESH = re.compile(r"#sdy\.mesh<[^>]*+>")
+_MESH = re.compile(r"(?:(?<![\w$.\-])([\w$.\-]++) ?= ?)?(#sdy\.mesh<[^>]*+>)")
 _COUNTS = {"replica_count": "replicas", "num_partitions": "partitions"}
 
 
-def parse_module(source: Source) -> Module:
-    return _Parser(source).module()
+def parse_module(source: Source, resolve: Resolve = for_each_rank) -> Module:
+    parser = _Parser(source)
+    return resolve(parser.module(), parser.meshes, source)
 
 
 def parse_shape(text: str) -> Shape:
@@ -94,7 +95,7 @@ class _Parser(Reader):
         self._scope = _Scope("")
         self._inline_depth = 0
         self._devices: Devices | None = None
-        self._meshes: list[DeclaredMesh] = []
+        self.meshes: dict[str, DeclaredMesh] = {}
 
     def module(self) -> Module:
         if self.at_end():
@@ -108,7 +109,7 @@ class _Parser(Reader):
             _check_signature(entry, signature, "entry_computation_layout")
             module = Module(name or entry.name, entry, self._devices)
         check_nesting(module)
-        return for_each_device(module, self._meshes, self.source)
+        return module
 
     def _header(self) -> tuple[str | None, _Signature | None]:
         if not self.match(_HEADER):
@@ -137,7 +138,7 @@ class _Parser(Reader):
         start = self.position
         self.opaque()
         for found in _MESH.finditer(self.text, start, self.position):
-            self._meshes.append(DeclaredMesh(read_mesh(found[0].replace('\\"', '"')), self.place(found, 0)))
+            self.meshes[found[1] or ""] = DeclaredMesh(read_mesh(found[2].replace('\\"', '"')), self.place(found, 2))
 
     def _signature(self) -> _Signature:
         def parameter() -> Shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fusewright.errors import Error, Place, Source
-from fusewright.frontend.manual import CONSTRAIN, DeclaredMesh, for_each_device
+from fusewright.frontend.sharding import CONSTRAIN, DeclaredMesh, Resolve
 from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.scope import Program, Scope
 from fusewright.frontend.stablehlo.tree import SIGNATURE_SPANS, NamedError, Operation, Region
@@ -18,7 +18,7 @@ from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.verifier import check_nesting
 
 
-def translate_program(file: Region, locations: Locations, source: Source) -> Module:
+def translate_program(file: Region, locations: Locations, source: Source, resolve: Resolve) -> Module:
     name, body, devices = "", file, None
     program = Program(locations)
     functions: dict[str, Operation] = {}
@@ -43,7 +43,7 @@ def translate_program(file: Region, locations: Locations, source: Source) -> Mod
         raise Error(f"{op.name} {error.cause}", error.place or op.place) from None
     module = Module(name or entry, program.functions[entry], devices)
     check_nesting(module)
-    return for_each_device(module, list(program.meshes.values()), source)
+    return resolve(module, program.meshes, source)
 
 
 def _only_region(op: Operation) -> Region:

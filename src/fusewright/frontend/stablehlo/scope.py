@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusewright.errors import Error, suggestion
-from fusewright.frontend.manual import DeclaredMesh
+from fusewright.frontend.sharding import DeclaredMesh
 from fusewright.frontend.stablehlo.attributes import Symbol
 from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Region, Value

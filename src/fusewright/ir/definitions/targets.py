@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fusewright.errors import Error
 from fusewright.ir import lapack
-from fusewright.ir.definitions import linear_algebra, selection, sparse, special
+from fusewright.ir.definitions import each_device, linear_algebra, selection, sparse, special
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.tensors import Composer, Tensor, constant
 
@@ -35,6 +35,7 @@ DEFINITIONS: dict[str, Definition] = {
     "cpu_lgamma_ffi": _special(special.lgamma),
     "AllocateBuffer": _allocate,
     "ApproxTopK": selection.approximate_top_k,
+    each_device.EACH_DEVICE: each_device.one_after_another,
     "TopK": selection.top_k,
     "cpu_csr_sparse_dense_ffi": sparse.csr_product,
     "tridiagonal_solve_perturbed_ffi": sparse.perturbed_tridiagonal_solve,

@@ -26,15 +26,19 @@ def on_ranks(module: Module, count: int) -> Module:
     devices = module.devices or _implied(ops, count)
     if devices.size != count:
         raise Error(mismatch(devices.size, count), devices.place)
-    for op in ops:
+    if ops:
+        check_collectives(computations, devices)
+    return module if count == 1 else Module(module.name, module.entry, devices)
+
+
+def check_collectives(computations: list[Computation], devices: Devices) -> None:
+    for op in (op for computation in computations for op in computation.instructions):
         try:
             _check(op, devices)
         except Error as error:
             raise in_instruction(error.cause, op.name, op.place) from None
-    if count == 1:
-        return module
-    _check_order(computations)
-    return Module(module.name, module.entry, devices)
+    if devices.size > 1:
+        _check_order(computations)
 
 
 def rank_groups(collective: Instruction, devices: Devices) -> Groups:
@@ -94,7 +98,7 @@ def mismatch(wanted: int, count: int) -> str:
         return f"the program is for {wanted} devices, but there is 1 rank; {_HOW_TO_RUN}"
     if wanted == 1:
         return (
-            f"the program is for 1 device, but the communicator has {count} ranks; write it as one jax.shard_map"
+            f"the program is for 1 device, but the communicator has {count} ranks; write it with jax.shard_map"
             f" over a jax.sharding.AbstractMesh of {count} devices, or give the HloModule replica_count={count}"
         )
     return (

@@ -7,7 +7,6 @@ Sums are made by our own kernels, in the order of the group, so MPI's choices ch
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -17,17 +16,17 @@ import numpy as np
 
 from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.devices import rank_groups
-from fusewright.ir.graph.dtypes import F32, S32, U32
+from fusewright.ir.graph.dtypes import S32, U32
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import Groups
 from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.reducing import combining, fold_rows
 from fusewright.ir.graph.tensors import Tensor, constant, tensors
 from fusewright.passes.rewrites.graph import Graph, Tree, nest
 from fusewright.passes.rewrites.rules import rule
 
 # To gather whole operands saves a round of messages, and is worth sending this many more bytes.
 _BYTES_FOR_A_ROUND = 1 << 16
-_ADDED_IN_TURN = 8  # more rows than this are first added in pairs
 
 
 @rule("replica-id", "partition-id")
@@ -61,7 +60,7 @@ def transpose_rows(graph: Graph, op: Instruction) -> Tree | None:
 @rule("reduce-scatter")
 def reduce_own_row(graph: Graph, op: Instruction) -> Tree | None:
     groups, (axis,) = rank_groups(op, graph.devices), op.attrs["dimensions"]
-    return _each(graph, op, lambda x: _fold(_deal(graph, x, axis, groups), op.attrs["to_apply"]))
+    return _each(graph, op, lambda x: fold_rows(_deal(graph, x, axis, groups), op.attrs["to_apply"]))
 
 
 @rule("collective-permute")
@@ -104,9 +103,9 @@ def expand_all_reduce(graph: Graph, op: Instruction) -> Tree | None:
             graph, "collective-broadcast", _reduce_uneven(graph, x, groups, reducer), replica_groups=groups
         )
     elif is_exact and (count - 2) * x.node.shape.byte_size <= _BYTES_FOR_A_ROUND:
-        total = _one_nan(_fold(_gather(graph, x, groups), reducer))
+        total = _one_nan(fold_rows(_gather(graph, x, groups), reducer))
     else:  # each element is reduced on one rank, and so has one value
-        own = _fold(_deal(graph, x.pad(0, 0, -size % count), 0, groups), reducer)
+        own = fold_rows(_deal(graph, x.pad(0, 0, -size % count), 0, groups), reducer)
         total = _gather(graph, own, groups).reshape(-1)
     ends = itertools.pairwise(itertools.accumulate((x.shape.size for x in op.operands), initial=0))
     return nest(op.shape, (total.slice(0, *at).reshape(*x.shape.dims).node for at, x in zip(ends, op.operands)))
@@ -143,30 +142,13 @@ def _joined(rows: Tensor, like: Tensor, axis: int) -> Tensor:
     return rows.reshape(rows.dims[0], math.prod(like.dims[:axis]), -1).transpose(1, 0, 2)
 
 
-def _combining(rows: Tensor, reducer: Computation) -> tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]:
-    """The rows in the type that they are reduced in, and how. Narrow floats are widened, so that they round once."""
-    opcode = plain_opcode(reducer)
-    if opcode in ("add", "multiply") and rows.dtype.is_float and rows.dtype.bits < 32 and rows.dims[0] > 1:
-        return rows.convert(F32), lambda x, y: x.op(opcode, y)
-    return rows, lambda x, y: x.apply("map", y, to_apply=reducer)
-
-
-def _fold(rows: Tensor, reducer: Computation) -> Tensor:
-    """Reduce the rows in their order. A reducer need have no identity, so this cannot be a `reduce`."""
-    wide, combine = _combining(rows, reducer)
-    parts = [wide.slice(0, n, n + 1).reshape(-1) for n in range(rows.dims[0])]
-    while len(parts) > _ADDED_IN_TURN:
-        parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) // 2 * 2 :]]
-    return functools.reduce(combine, parts).convert(rows.dtype)
-
-
 def _reduce_uneven(graph: Graph, x: Tensor, groups: Groups, reducer: Computation) -> Tensor:
     """All ranks run the same code, so each gathers from all, and looks up which rows are its group's."""
     count, longest = graph.devices.size, max(map(len, groups))
     members = np.full((count, longest), -1)
     for group in groups:
         members[list(group), : len(group)] = group
-    rows, combine = _combining(_gather(graph, x, (tuple(range(count)),)), reducer)
+    rows, combine = combining(_gather(graph, x, (tuple(range(count)),)), reducer)
     own = constant(graph, S32, members).at(0, _exchange(graph, "replica-id").convert(S32))
     first, *rest = (own.at(0, constant(graph, U32, n)) for n in range(longest))
     total = rows.at(0, first)

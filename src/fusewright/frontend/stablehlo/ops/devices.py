@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import Error
-from fusewright.frontend.manual import CONSTRAIN, ENTER, LEAVE
+from fusewright.frontend.sharding import CONSTRAIN, ENTER, LEAVE, MAP_BODY
 from fusewright.frontend.stablehlo.attributes import Attributes
 from fusewright.frontend.stablehlo.ops.operands import check_tensors
 from fusewright.frontend.stablehlo.ops.reductions import promoted
@@ -128,7 +128,10 @@ def sharded_region(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[M
         return scope.run(region, nodes)
     axes = f"manual_axes{axes[axes.find('{') :]}"
     shards = scope.mark(ENTER, nodes, Shape.tuple_of(x.shape for x in region.parameters), f"{ins} {axes}")
-    results = scope.run(region, scope.elements(shards))
+    body = scope.closed(region)
+    body.name = f"{MAP_BODY}.{scope.program.count}"
+    called = scope.add("call", *scope.elements(shards), to_apply=body)
+    results = [called] if len(op.results) == 1 else scope.elements(called)
     return scope.elements(scope.mark(LEAVE, results, Shape.tuple_of(x.shape for x in op.results), f"{outs} {axes}"))
 
 
