@@ -28,7 +28,8 @@ class Holds(enum.Flag):
     NOTHING = 0
     MEETING = enum.auto()  # a map, its edge, or a collective: anything that concerns more than one device
     DEVICE_ID = enum.auto()
-    EFFECTS = enum.auto()  # or random numbers, which each device draws for itself
+    EFFECTS = enum.auto()
+    RANDOM = enum.auto()  # numbers, which each device draws for itself
 
 
 @dataclass(eq=False)
@@ -90,8 +91,10 @@ class Program:
             return Holds.MEETING
         if op.opcode == "partition-id":
             return Holds.DEVICE_ID
+        if op.opcode == "rng":
+            return Holds.RANDOM
         if op.opcode not in ("call", "fusion", "while", "conditional"):
-            return Holds.EFFECTS if op.opcode == "rng" or has_effects(op) else Holds.NOTHING
+            return Holds.EFFECTS if has_effects(op) else Holds.NOTHING
         holds = Holds.NOTHING
         for callee in op.called():
             holds |= self._holds[callee]

@@ -12,7 +12,7 @@ _LARGEST_COPIED_CONSTANT = 1 << 16  # elements
 
 
 class Phases:
-    """Each phase is what the devices do alone, and then the meetings that follow. An op is in the earliest it can be."""
+    """Each phase is what the devices do alone, and then the meetings that follow. An op goes in the first it can."""
 
     def __init__(self, flat: Flat) -> None:
         self._steps: dict[int, list[Node]] = defaultdict(list)  # the odd ones are meetings

@@ -69,7 +69,7 @@ class _AllDevices(Rewriter):
             segments: dict[Rows, list[Node]] = defaultdict(list)
             for node in alone:
                 given = (values[leaf].layout if leaf in values else layouts[leaf] for leaf in node.inputs)
-                is_own = node.is_inside and node.holds & (Holds.DEVICE_ID | Holds.EFFECTS)
+                is_own = node.is_inside and node.holds
                 layout = self._all_differ if is_own else finest(given)
                 if layout is None:
                     self.apply(node, values)
@@ -142,7 +142,9 @@ class _AllDevices(Rewriter):
         shapes = [Shape(x.node.shape.dtype, x.node.shape.dims[bool(x.layout) :]) for x in operands]
         rows = np.array([[x.layout[device] if x.layout else 0 for x in operands] for device in members(layout)])
         function = self.composer.function(shapes, write)
-        made = call_for_each(self.composer, function, rows, [x.node for x in operands], Holds.EFFECTS in holds)
+        # A random key cannot be passed into a call, so a function that draws is written as the loop that defines it.
+        how = {"has_effects": Holds.EFFECTS in holds, "as_loop": Holds.RANDOM in holds}
+        made = call_for_each(self.composer, function, rows, [x.node for x in operands], **how)
         values.update((leaf, Placed(node, layout)) for leaf, node in zip(results, made))
 
     def loop(self, node: Node, inputs: Values) -> Values:

@@ -7,7 +7,7 @@ Its layout is its `Pieces`.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,7 +105,7 @@ class _Rank(Rewriter):
         table[np.array(groups)] = by_position
         return constant(self.composer, dtype, table).at(0, Tensor(self.composer, self.composer.add("partition-id")))
 
-    def _among(self, groups: Groups) -> dict[str, object]:
+    def _among(self, groups: Groups) -> dict[str, Any]:
         devices = self.program.devices
         starts = range(0, devices.size, devices.partitions)
         ranks = tuple(tuple(start + device for device in group) for start in starts for group in groups)

@@ -20,11 +20,16 @@ EACH_DEVICE = "fusewright.each_device"
 
 
 def call_for_each(
-    composer: Composer, function: Computation, rows: np.ndarray, operands: Sequence[Instruction], has_effects: bool
+    composer: Composer,
+    function: Computation,
+    rows: np.ndarray,
+    operands: Sequence[Instruction],
+    has_effects: bool,
+    as_loop: bool,
 ) -> list[Instruction]:
     """The results, each with a new first axis. Only sizes matter to the call, so no reshape need be stored for it."""
     count, shapes = len(rows), function.root.shape.elements
-    made = composer.make(
+    call = composer.add(
         "custom-call",
         constant(composer, S32, rows).node,
         *map(_before_reshapes, operands),
@@ -33,7 +38,11 @@ def call_for_each(
         called_computations=(function,),
         custom_call_has_side_effect=has_effects,
     )
-    return [x.reshape(count, *shape.dims).node for x, shape in zip(tensors(composer, made), shapes)]
+    if as_loop:
+        made = one_after_another(composer, composer.instructions.pop(), tensors(composer, call.operands))
+    else:
+        made = tensors(composer, composer.elements(call))
+    return [x.reshape(count, *shape.dims).node for x, shape in zip(made, shapes)]
 
 
 def _before_reshapes(x: Instruction) -> Instruction:
