@@ -41,7 +41,7 @@ class Client:
 
     def compile(self, source: str | Path | Module, **options: Any) -> Executable:
         """Like `fusewright.compile`, for this client's target and queues."""
-        if team := team_of(options.pop("comm", None)):
+        if team := team_of(comm := options.pop("comm", None)):
             return compile_together(
                 team,
                 source,
@@ -49,7 +49,7 @@ class Client:
                 lambda given, chosen, peers: build(given, chosen, self._feeds.among(peers)),
             )
         chosen = self._choose(options)
-        return build(Given(source), chosen, self._feeds)
+        return build(Given(source, None if comm is None else 1), chosen, self._feeds)
 
     def _choose(self, options: dict[str, Any]) -> Options:
         if self._feeds.infeed.is_closed:

@@ -15,7 +15,8 @@ from fusewright.ir.graph.modules import Module
 
 
 class Given:
-    def __init__(self, program: str | Path | Module, ranks: int = 1) -> None:
+    def __init__(self, program: str | Path | Module, ranks: int | None = None) -> None:
+        """With no ranks, this process is all the devices of the program's mesh."""
         self._program = program if isinstance(program, Module) else read_source(program)
         self._ranks = ranks
         self._module: Module | None = None
@@ -30,8 +31,8 @@ class Given:
                 from fusewright.frontend.parsing import parse_named
                 from fusewright.frontend.sharding import for_each_rank, for_one_process
 
-                module = parse_named(module.text, module.name, for_each_rank if self._ranks > 1 else for_one_process)
-            self._module = on_ranks(module, self._ranks)
+                module = parse_named(module.text, module.name, for_each_rank if self._ranks else for_one_process)
+            self._module = on_ranks(module, self._ranks or 1)
         return self._module
 
     @property

@@ -149,7 +149,7 @@ class Jitted:
         if self._has_shards:
             cause = "a function with comm= takes shards, which JAX would take for whole arrays"
             refused = "it cannot be transformed, jitted again, or used with eval_shape or disable_jit"
-            raise Error(f"{cause}, so {refused}; put jax.grad and the like inside the shard_map")
+            raise Error(f"{cause}, so {refused}; put jax.grad and the like inside the function")
         return self._by_jax
 
     def _known_for_config(self) -> _Known:
@@ -171,7 +171,10 @@ class Jitted:
                 return self._function(*new_args, **new_kwargs)
 
             shards = [abstractify(leaf) for leaf in self._parse(args, kwargs)[1]]
-            args, kwargs = self._with_leaves(args, kwargs, sharded.whole_arguments(call, shards, comm))
+            static = {n % len(args) for n in self._static_numbers if args}
+            dynamic = tuple(arg for n, arg in enumerate(args) if n not in static)
+            stated = sharded.stated_shardings(self._settings.get("in_shardings"), dynamic)
+            args, kwargs = self._with_leaves(args, kwargs, sharded.whole_arguments(call, shards, stated, comm))
         return self._by_jax.trace(*args, **kwargs)
 
     def _with_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Sequence[Any]) -> tuple[Any, Any]:

@@ -1,19 +1,13 @@
 """With no communicator, a program for a mesh takes and gives whole arrays, and this process is all of its devices."""
 
-import os
-import signal
-import threading
-
 import numpy as np
 import pytest
 
 import fusewright as fw
-from fusewright.runtime.cores import usable_cores
-from fusewright.runtime.custom_calls import bound_callbacks
 
 jax = pytest.importorskip("jax")
 
-from frontend.sharding.maps import CASES, LINE, P, W, X, by_rows, loss, on, text_of  # noqa: E402
+from frontend.sharding.maps import CASES, W, X, text_of  # noqa: E402
 
 
 @pytest.mark.parametrize("name", CASES)

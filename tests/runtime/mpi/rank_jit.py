@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from mpi4py import MPI
 
@@ -14,12 +14,12 @@ import fusewright as fw
 
 COMM = MPI.COMM_WORLD
 W, X = np.float32([1, 2]), np.float32([[COMM.rank + 1, 1]] * 3)
+ROWS = NamedSharding(AbstractMesh((2,), ("d",), (AxisType.Auto,)), P("d"))
 ONE_DEVICE = jax.make_mesh((1,), ("d",))
 
 
-@jax.shard_map(mesh=AbstractMesh((2,), ("d",)), in_specs=P(), out_specs=P())
-def loss(w, x):
-    return jax.numpy.sin(x @ w).sum()
+def after_work(w, batch, *rest):
+    return mapped()(w, {**batch, "x": batch["x"] + 1}, *rest)[:1]
 
 
 def mapped(kind=AxisType.Auto, size=2):
@@ -73,7 +73,6 @@ outcomes = {
     "own devices": outcome(
         jax.shard_map(lambda *_: [jax.lax.axis_index("d")[None]], mesh=ONE_DEVICE, in_specs=P(), out_specs=P("d"))
     ),
-    "gradient outside": outcome(jax.grad(lambda w, batch, *_: loss(w, batch["x"]))),
     "plain": outcome(mapped()),
     "explicit axes": outcome(mapped(AxisType.Explicit)),
     "wrapped": outcome(lambda *args: jax.jit(mapped())(*args), donate_argnums=0),
@@ -81,7 +80,8 @@ outcomes = {
     "wrong mesh on one": outcome(mapped(size=2 + COMM.rank)),
     "uneven shards": outcome(mapped(), x=X[COMM.rank :]),
     "untraceable on one": outcome(mapped(), w=W[COMM.rank :]),
-    "work before": outcome(lambda w, batch, *rest: mapped()(w, {**batch, "x": batch["x"] + 1}, *rest)),
+    "work before": outcome(after_work, x=X[:2]),
+    "stated shardings": outcome(after_work, in_shardings=(None, {"x": ROWS, "scale": None}, ROWS, ROWS)),
     "work after": outcome(lambda *args: [mapped()(*args)[0] + 1]),
     "no map": outcome(lambda w, *rest: [w]),
 }

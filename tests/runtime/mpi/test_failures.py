@@ -23,7 +23,7 @@ def seen(on_ranks):
                 "different programs: on ranks 0 and 1 both are m(f32[3]), but an op or a constant differs",
                 "that of rank 0 is m(f32[3]), and that of rank 1 is m(f32[4])",
                 "the program is for 4 devices, but the communicator has 2 ranks",
-                "the program is for 1 device, but the communicator has 2 ranks; write it as one jax.shard_map",
+                "the program is for 1 device, but the communicator has 2 ranks; write it with jax.shard_map",
                 "missing.hlo",
                 "threads must be a whole number",
                 "all ranks need the same ftz, but rank 0 has False and rank 1 has True",

@@ -20,6 +20,11 @@ def test_each_rank_passes_and_gets_its_own_shards(seen, how):
         assert own[how] == [[9, 6], [[2 * rank + 2, 2]] * 3, [[0, rank]]]
 
 
+def test_work_around_the_map(seen):
+    for own in seen:
+        assert own["work after"] == [[10, 7]] and own["stated shardings"] == [[15, 12]]
+
+
 def test_a_broadcast_gives_every_rank_the_shard_of_its_source(seen):
     assert [own["broadcast"] for own in seen] == [[2, 1], [2, 1]]
 
@@ -35,10 +40,8 @@ def test_a_ref_holds_a_shard(seen):
         ("wrong mesh on one", "Error: .*is for 3 devices, but the communicator has 2 ranks"),
         ("uneven shards", r"Error: the ranks were given different programs.*f32\[3,2\].*f32\[2,2\]"),
         ("untraceable on one", "(Error: rank 1 failed: )?TypeError: dot_general"),
-        ("work before", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
-        ("work after", "Error: .*outside the shard_map.*write the whole function as one jax.shard_map"),
+        ("work before", "Error: .*could be whole or a rank's shard; do that work inside the map"),
         ("own devices", "Error: .*is for 1 device.* over a jax.sharding.AbstractMesh of 2 devices"),
-        ("gradient outside", "Error: .*a second shard_map.* with any jax.grad, .* inside it"),
         ("transformed", "Error: a function with comm= takes shards"),
         ("jit disabled", "Error: a function with comm= takes shards"),
         ("eval_shape", "Error: a function with comm= takes shards"),
@@ -51,8 +54,12 @@ def test_refusals_reach_every_rank(seen, how, cause):
 
 
 def test_the_rank_that_compiles_names_the_python_line(seen):
-    assert re.match(r"Error: .*outside the shard_map.*\(from .*rank_jit.py:\d+\)", seen[0]["work after"])
-    assert seen[1]["work after"].startswith("Error: rank 0 failed: ")
+    assert re.match(r"Error: .*outside the shard_map.*\(from .*rank_jit.py:\d+\)", seen[0]["work before"])
+    assert seen[1]["work before"].startswith("Error: rank 0 failed: ")
+
+
+def test_any_number_of_maps_with_work_loops_and_gradients_around_them(on_ranks):
+    assert on_ranks(4, "rank_maps.py") == [{}] * 4
 
 
 def figures(launch, name):

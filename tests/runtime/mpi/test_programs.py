@@ -174,7 +174,7 @@ def test_a_ragged_exchange_is_not_taken_for_a_function_of_the_users():
 
 
 @pytest.mark.parametrize("form", ["stablehlo", "hlo"])
-def test_only_one_manual_map_is_taken(form):
+def test_how_a_ranks_arguments_and_results_are_cut(form):
     jax = pytest.importorskip("jax")
     P, auto = jax.sharding.PartitionSpec, jax.sharding.AxisType.Auto
     mesh = jax.sharding.AbstractMesh((2, 2), ("a", "b"), (auto, auto))
@@ -188,25 +188,23 @@ def test_only_one_manual_map_is_taken(form):
         x = np.ones(4, np.float32)
         return fw.parse(jax.jit(function, **options).trace(x, x).lower(lowering_platforms=("cpu",)).as_text(form))
 
-    agreeing = parse(mapped(), in_shardings=(rows, whole), out_shardings=rows)
-    assert [str(x.shape.logical()) for x in (*agreeing.entry.parameters, agreeing.entry.root)] == [
-        "f32[2]",
-        "f32[4]",
-        "f32[2]",
-    ]
-    assert parse(lambda x, y: mapped()(x, jax.numpy.arange(4.0))).devices.size == 4
+    def shapes(function, **options):
+        module = parse(function, **options)
+        gathers = sum(op.opcode == "all-gather" for part in module.computations() for op in part.instructions)
+        return *(x.shape.size for x in (*module.entry.parameters, module.entry.root)), gathers
+
+    assert shapes(mapped(), in_shardings=(rows, whole), out_shardings=rows) == (2, 4, 2, 0)
+    assert shapes(lambda x, y: mapped()(mapped()(x, -y) * 2, y)) == (2, 4, 2, 0)
+    assert shapes(lambda x, y: jax.lax.fori_loop(0, 9, lambda _, x: mapped()(x, y), x)) == (2, 4, 2, 0)
+    assert shapes(lambda x, y: mapped()(x + 1, y), in_shardings=(rows, whole)) == (2, 4, 2, 0)
+    assert shapes(lambda x, y: mapped()(jax.numpy.arange(4.0), y) + x) == (4, 4, 2, 0)
+    assert shapes(mapped(axis_names={"a"})) == (2, 4, 2, 0)
+    assert shapes(mapped(), out_shardings=whole) == (2, 4, 4, 1)
+    assert shapes(mapped(), in_shardings=rows) == (2, 2, 2, 1)
+    assert shapes(lambda x, y: (z := mapped()(x, y)).sum() * z.max()) == (2, 4, 1, 1)
     for cause, function, options in [
-        ("is work outside the shard_map", lambda x, y: mapped()(x, y) * 2, {}),
-        ("is work outside the shard_map", lambda x, y: mapped()(x, -y), {}),
-        ("which in_specs cuts, is work outside", lambda x, y: mapped()(jax.numpy.arange(4.0), y), {}),
-        ("is work outside the shard_map", lambda x, y: jax.lax.fori_loop(0, 9, lambda _, x: mapped()(x, y), x), {}),
-        ("a second shard_map", lambda x, y: mapped()(mapped()(x, y), y), {}),
-        ("two different in_specs", lambda x, y: mapped(["b"], check_vma=False)(x, x), {}),
-        ("leaves the axis 'b' to automatic sharding", mapped(axis_names={"a"}), {}),
+        ("could be whole or a rank's shard; .* in_shardings", lambda x, y: mapped()(x + 1, y), {}),
         ("asks for automatic sharding", lambda x, y: x + y, {"in_shardings": rows}),
-        ("needs automatic sharding", mapped(), {"out_shardings": whole}),
-        ("needs automatic sharding", mapped(), {"in_shardings": rows}),
-        ("needs automatic sharding", lambda x, y: jax.lax.with_sharding_constraint(mapped()(x, y), whole), {}),
     ]:
         with pytest.raises(fw.Error, match=cause) as caught:
             parse(function, **options)

@@ -102,8 +102,11 @@ class Program:
 
     def _flatten(self, computation: Computation, is_inside: bool) -> Flat:
         arguments = [[Leaf(shape) for shape in parameter.shape.leaves()] for parameter in computation.parameters]
+        parameters = [leaf for argument in arguments for leaf in argument]
         nodes: list[Node] = []
-        stack = [_Frame(computation, arguments, is_inside)]
+        stack = [frame := _Frame(computation, arguments, is_inside)]
+        for op in computation.parameters if computation is self.entry else ():  # HLO has no mark for these
+            frame.values[op] = self._leaves(op, [frame.values[op]], frame, nodes)
         while True:
             frame = stack[-1]
             for op in frame.remaining:
@@ -118,7 +121,7 @@ class Program:
             else:
                 results = frame.values[stack.pop().computation.root]
                 if frame.caller is None:
-                    return Flat([leaf for argument in arguments for leaf in argument], nodes, results)
+                    return Flat(parameters, nodes, results)
                 stack[-1].values[frame.caller] = results
 
     def _leaves(self, op: Instruction, operands: list[list[Leaf]], frame: _Frame, nodes: list[Node]) -> list[Leaf]:
@@ -182,7 +185,7 @@ class _Frame:
 
 def _mark_of(op: Instruction) -> str:
     target: Any = op.attrs.get("custom_call_target")
-    return _MARKS.get(target, "")
+    return CONSTRAIN if op.opcode == "parameter" else _MARKS.get(target, "")
 
 
 def joined(composer: Composer, shape: Shape, leaves: Iterator[Instruction]) -> Instruction:

@@ -137,7 +137,7 @@ class _Arguments(Rewriter):
         return Placed(value.node, layout)
 
     def op(self, node: Node, inputs: Values) -> Values:
-        made = [self.composer.add("parameter", shape=leaf.shape, number=0) for leaf in node.outputs]
+        made = [Instruction(node.op.name, node.op.opcode, leaf.shape, (), {}) for leaf in node.outputs]
         origins = [x.layout for x in inputs]
         if _binds(node) and node.sharding:
             (argument, sources), pieces = origins[0], node.sharding.pieces
@@ -160,4 +160,7 @@ class _Arguments(Rewriter):
             if shape.rank and (shape.size == whole.size or sizes & set(shape.dims)):
                 cause = f"this cuts an array that is made outside the shard_map from an argument, {shape.logical()},"
                 advice = "do that work inside the map, or say which it is with in_shardings"
-                raise Error(f"{cause} which could be whole or a rank's shard; {advice}", node.op.place)
+                raise Error(
+                    f"{cause} which could be whole or a rank's shard; {advice}",
+                    (node.inputs[0].source or node).op.place,
+                )
