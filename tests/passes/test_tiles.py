@@ -49,7 +49,7 @@ def test_attention_keeps_no_scores(batch, rows, length, threads, arch):
     assert report.temporary_bytes <= 3 * (batch * rows * 64 * 4) + threads * 2 * MIB
 
 
-@pytest.mark.parametrize(("batch", "rows", "length"), [(1, 512, 600), (1, 509, 601), (3, 211, 307), (24, 97, 128)])
+@pytest.mark.parametrize(("batch", "rows", "length"), [(1, 512, 600), (1, 509, 601), (3, 211, 431), (24, 97, 128)])
 def test_tiles_and_their_remainder_are_one_kernel(batch, rows, length):
     executable = checked(attention(batch, rows, length, scores="select(late, hidden, s)"), tolerance=1e-5, threads=2)
     assert kernel_count(executable) == 1

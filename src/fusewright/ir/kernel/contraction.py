@@ -11,9 +11,6 @@ from fusewright.ir.kernel.analysis import dependents, effects, extent, is_pure
 from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.ir.kernel.ir import Value
 
-_TALL_ROWS, _TALL_DEPTH, _TALL_PRODUCTS = 16, 16, 1 << 16
-_FEW_SUMS = 4
-
 
 @dataclass(frozen=True)
 class Contraction:
@@ -47,19 +44,27 @@ class Contraction:
         return extent(itertools.takewhile(lambda axis: axis not in self.columns, self.axes))
 
     @property
-    def along_bytes(self) -> int:
-        """Of one matrix."""
-        return extent(self.columns) * extent(self.inner.axes) * self.along.dtype.itemsize
+    def depth(self) -> int:
+        return extent(self.inner.axes)
 
     @property
-    def is_tall(self) -> bool:
-        """Is it worth tiling however few its columns are, with the rows taking their place?"""
-        rows, depth = extent(self.rows), extent(self.inner.axes)
-        is_large = rows >= _TALL_ROWS and depth >= _TALL_DEPTH and rows * depth * extent(self.columns) >= _TALL_PRODUCTS
+    def along_bytes(self) -> int:
+        """Of one matrix."""
+        return extent(self.columns) * self.depth * self.along.dtype.itemsize
+
+    @property
+    def factors_bytes(self) -> int:
+        return extent(self.batch) * (extent(self.rows) + extent(self.columns)) * self.depth * self.along.dtype.itemsize
+
+    @property
+    def is_plain(self) -> bool:
+        return isinstance(self.across, ir.Load) and isinstance(self.along, ir.Load)
+
+    @property
+    def terms_are_near(self) -> bool:
+        """Do those of each sum lie side by side, in both factors?"""
         loads = [factor for factor in (self.across, self.along) if isinstance(factor, ir.Load)]
-        # A few sums whose terms all lie side by side are quicker with the terms in lanes.
-        is_few = extent(self.columns) <= _FEW_SUMS and all(x.index.stride(self.inner.axes[-1]) == 1 for x in loads)
-        return is_large and len(loads) == 2 and not is_few
+        return all(load.index.stride(self.inner.axes[-1]) == 1 for load in loads)
 
 
 def find_contraction(loop: ir.Map) -> Contraction | None:

@@ -1,5 +1,5 @@
 """The cost model: every threshold of profit, with its reason, and the choices that follow from them and a `Target`.
 
-A pass first finds what is legal, from the program alone, and then asks here what pays. These modules take and give
-plain numbers, so no value that is put here can make a result wrong.
+A pass first finds what is legal, from the program alone, and then asks here what pays. These modules only choose
+among legal things, so no value that is put here can make a result wrong.
 """

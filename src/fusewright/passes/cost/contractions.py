@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from fusewright.ir.kernel.analysis import extent
+from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import fusion
 
-LEAST_PRODUCTS = 2048  # fewer are not worth the code of a tile, outside a loop
-LEAST_ROW_BYTES = 16  # of a tile, unless its rows can take the place of its columns
+_LEAST_PRODUCTS = 2048  # fewer are not worth the code of a tile, outside a loop
+_LEAST_ROW_BYTES = 16  # of a tile, unless its rows can take the place of its columns
 SHORT_EPILOGUE = 6  # instructions, which are written out for each row of a tile
 LEAST_TRANSPOSED = 1 << 12  # elements; fewer are not worth the code
 
@@ -97,6 +99,19 @@ class Sizes:
             band = min(band, room // (self.height * max(block * panel_bytes, self._terms * self._itemsize)))
         for_each_core = self._batch * math.ceil(self.panels / block) * self.tiles // self._target.threads
         return block, _even(self.tiles, max(min(_TILES_PER_PACKING, for_each_core) if self.packs_columns else 1, band))
+
+
+def is_tall(found: Contraction) -> bool:
+    """Is it worth tiling however few its columns are, with the rows taking their place?"""
+    rows, columns = extent(found.rows), extent(found.columns)
+    is_large = min(rows, found.depth) >= 16 and rows * found.depth * columns >= 1 << 16
+    # A few sums whose terms all lie side by side are quicker with the terms in lanes.
+    return is_large and found.is_plain and not (columns <= 4 and found.terms_are_near)
+
+
+def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
+    is_wide = found.axes[-1].extent * found.total.dtype.itemsize >= _LEAST_ROW_BYTES or len(found.columns) > 1
+    return (is_wide or is_tall(found)) and (is_hot or extent(found.axes) * found.depth >= _LEAST_PRODUCTS)
 
 
 def _tile_height(rows: int, registers: int, available: int) -> int:

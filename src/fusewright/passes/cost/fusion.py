@@ -48,7 +48,7 @@ _TILE_BYTES = 1 << 20  # the most that a thread should hold of values that are n
 # a tile that spills from the cache, and less than cores that stand idle.
 _GOOD_HEIGHT, _FAIR_HEIGHT, _LEAST_HEIGHT = 128, 48, 32
 _REREAD = 4  # a factor that tiles reread stays in cache, and comes so many times faster than a stored value
-_BLOW_UP = 4  # a value this many times its sources is worth not storing for the memory alone
+_BLOW_UP = 4  # even a deep product is worth tiling for the memory alone, if it is so many times its factors
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
 _SHORTEST_BLOCK = 256
 _RECOMPUTED_DEPTH = 256
@@ -77,20 +77,23 @@ class Products(NamedTuple):
     rows: int  # of a contraction, in each run
     run_bytes: int  # that pass between the stages
     factor_bytes: int  # that every row of a matrix reads
-    source_bytes: int  # that all of them read from elsewhere
+    depth: int  # these two are of the first contraction
+    source_bytes: int
 
 
 def tile_height(target: Target, products: Products) -> int | None:
     """How many runs make a tile, if it pays to cut through the matrices. A GPU's schedule tiles each on its own."""
-    matrices, runs, rows, run_bytes, factor_bytes, source_bytes = products
+    matrices, runs, rows, run_bytes, factor_bytes, depth, source_bytes = products
     cache, passing = _cache_bytes(target), matrices * runs * run_bytes
     if not isinstance(target, CpuTarget) or passing <= cache:
         return None
     roomy = max(cache // run_bytes, min(_GOOD_HEIGHT // rows, _TILE_BYTES // run_bytes))
     height = max(math.ceil(_LEAST_HEIGHT / rows), min(roomy, matrices * runs // MANY_CORES))
-    if height >= runs or matrices * math.ceil(runs / height) < FEWEST_RUNS:
-        return None
-    if factor_bytes > _REREAD * height * run_bytes and passing < _BLOW_UP * source_bytes:
+    tiles = matrices * math.ceil(runs / height)
+    blow_up = 1 if recomputes_product(depth) else _BLOW_UP
+    saves_memory = passing > max(_TILE_BYTES, blow_up * source_bytes)
+    saves_time = tiles >= MANY_CORES and factor_bytes <= _REREAD * height * run_bytes
+    if height >= runs or tiles < FEWEST_RUNS or not (saves_memory or saves_time):
         return None
     return _without_remainder(runs, height)
 

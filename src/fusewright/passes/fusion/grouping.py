@@ -128,7 +128,8 @@ def _join(first: Group, second: Group, target: Target) -> tuple[int, Tiling | No
     stages = [*first.stages, *second.stages]
     if sum(stage.code_size for stage in stages) > cost.KERNEL_CODE:
         return Obstacle.LENGTH
-    if len(_sources(stages)) > cost.KERNEL_BUFFERS:
+    written = {buffer for stage in stages for buffer in stage.writes}
+    if len({buffer for stage in stages for buffer in stage.reads} - written) > cost.KERNEL_BUFFERS:
         return Obstacle.ARRAYS
     grain = _legal_grain(first, second)
     if isinstance(grain, Obstacle):
@@ -139,10 +140,6 @@ def _join(first: Group, second: Group, target: Target) -> tuple[int, Tiling | No
         return grain, tiling
     works = [stage.work for stage in stages]
     return (1, None) if max(works) <= cost.SMALL_WORK and sum(works) <= 2 * cost.SMALL_WORK else obstacle
-
-
-def _sources(stages: Sequence[Stage]) -> set[Buffer]:
-    return {buffer for stage in stages for buffer in stage.reads} - {b for stage in stages for b in stage.writes}
 
 
 def _legal_grain(first: Group, second: Group) -> int | Obstacle:
@@ -190,7 +187,8 @@ def _through_matrices(
         rows=min(rows) // runs,
         run_bytes=sum(buffer.byte_size for buffer in passed if buffer in held) // runs,
         factor_bytes=sum(found.along_bytes for found in contractions),
-        source_bytes=sum(buffer.byte_size for buffer in _sources(stages)),
+        depth=contractions[0].depth,
+        source_bytes=contractions[0].factors_bytes,
     )
     height = cost.tile_height(target, products)
     return Tiling(runs, height, matrices) if height else None

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from fusewright.ir.graph.dtypes import S64
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, extent, is_straight
+from fusewright.ir.kernel.analysis import code_size, is_straight
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Buffer, Value
@@ -33,10 +33,7 @@ from fusewright.passes.schedule.serial import Serial, fold
 
 def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
     after = [statement for statement in loop.body if statement is not found.inner]
-    row_bytes = loop.axes[-1].extent * found.total.dtype.itemsize
-    is_wide = row_bytes >= cost.LEAST_ROW_BYTES or len(found.columns) > 1 or found.is_tall
-    products = extent(loop.axes) * extent(found.inner.axes)
-    return is_straight(after) and is_wide and (is_hot or products >= cost.LEAST_PRODUCTS)
+    return is_straight(after) and cost.pays_to_tile(found, is_hot)
 
 
 def write(scheduler: Scheduler, loop: ir.Map, found: Contraction, outer: Serial) -> None:
