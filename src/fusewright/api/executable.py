@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusewright.api.journal import current_journal
 from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given
 from fusewright.ir.graph.instructions import Instruction
@@ -85,20 +86,21 @@ class Native(Executable):
     """Code for a device, from the cache or from its compiler."""
 
     def __init__(self, given: Given, options: Options, feeds: Feeds, backend: Backend) -> None:
+        start = time.perf_counter()
         self._given = given
         self._backend = backend
-        self._feeds = feeds
-        self._context = contextvars.copy_context()  # in which the program's Python callbacks are bound
         self._stages = ("hlo", "loops", *backend.stages)
         cache = Cache() if options.cache else None
         binary = self._through_cache(cache, options) if cache else self._compile()
         super().__init__(binary.module, options)
         entry = binary.module.entry
-        self._call = backend.load(binary, feeds, cache)
+        self._call, self._names = backend.load(binary, feeds, cache), binary.names
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
         self._quick = self._call if takes_arrays and not self._donation else _decline
+        if journal := current_journal():
+            journal.add(f"{given.digest()} {options}", binary.names, self.explain, time.perf_counter() - start)
 
     def __call__(self, *args: Any) -> Any:
         try:
@@ -126,10 +128,10 @@ class Native(Executable):
         leaves = self._leaves(args)
         compilation = self._backend.compile(self._given.module)
         donated = set(donated_leaves(self._given.module.entry, self._options.donate))
-        cache = Cache() if self._options.cache else None
-        run = self._context.copy().run(self._backend.load_timed, compilation, self._feeds, cache)
         runs = timing.measure(
-            compilation, lambda: run(*(x.copy() if n in donated else x for n, x in enumerate(leaves)))
+            compilation,
+            self._names,
+            lambda: self._call(*(x.copy() if n in donated else x for n, x in enumerate(leaves))),
         )
         return timing.with_times(self._describe(compilation), runs, limits.limits_of(self._backend, self._options))
 

@@ -60,14 +60,5 @@ class Backend(Protocol):
         """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.
 
         It returns NotImplemented for arguments that it cannot take as they are. That of an `Offloaded` executable gets
-        only leaves that have been checked, and always returns a sequence.
-        """
-
-    def load_timed(
-        self, compilation: Compilation, feeds: Feeds, cache: Cache | None
-    ) -> Callable[..., list[tuple[float, int]]]:
-        """A function that runs the program once on checked leaves.
-
-        For each step, in the order of `steps.walk`, it gives the seconds in all and the number of runs. A loop, a
-        branch or a swap may have zeros.
+        only leaves that have been checked, and always returns a sequence. It tells `observers` of its steps.
         """

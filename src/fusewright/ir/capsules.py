@@ -16,3 +16,9 @@ def is_capsule(value: object) -> bool:
 
 def pointer_in(capsule: object) -> int:
     return int(_pointer_in(capsule, _name_of(capsule)))
+
+
+def capsule_of(pointer: int, name: bytes) -> object:
+    """The caller keeps the name alive."""
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    return signature(("PyCapsule_New", ctypes.pythonapi))(pointer, name, None)

@@ -20,7 +20,7 @@ Watch = Callable[[Pass, Compilation, float], None]  # is told of each pass that 
 
 
 def run_passes(compilation: Compilation, watch: Watch | None = None) -> None:
-    compilation.without = _left_out(compilation.options.without)
+    compilation.without = left_out(compilation.options.without)
     if not (watch or os.environ.get("FUSEWRIGHT_VERIFY")):
         with suppress(Error):  # a pass may only have stumbled over what an earlier one broke, so go again and verify
             return _run(compilation, None, verifies=False)
@@ -72,7 +72,7 @@ def optional_names() -> list[str]:
     return [*(row.name for row in PASSES if not row.required), *(name for row in PASSES for name in row.choices)]
 
 
-def _left_out(names: Collection[str]) -> frozenset[str]:
+def left_out(names: Collection[str]) -> frozenset[str]:
     if not names:
         return frozenset()
     optional = optional_names()

@@ -12,7 +12,7 @@ import numpy as np
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.trip_counts import trip_count
-from fusewright.ir.program.steps import Loop, Program, walk
+from fusewright.ir.program.steps import Loop, Program, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
 from fusewright.options import Options
 from fusewright.passes.lower.dataflow import Dataflow
@@ -30,6 +30,7 @@ from fusewright.passes.schedule.launches import schedule_program
 from fusewright.passes.schedule.small_loops import fuse_small_loops
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
+from fusewright.runtime.observers import StepNames
 
 
 class Compilation(ABC):
@@ -65,6 +66,9 @@ class Compilation(ABC):
     @abstractmethod
     def emit(self, stage: str) -> str:
         """The text of one of the device's own stages."""
+
+    def step_names(self) -> StepNames:
+        return StepNames(self.module.name, tuple(map(name_of, working_steps(self.program))))
 
     @abstractmethod
     def binary(self) -> Binary: ...

@@ -15,6 +15,7 @@ from fusewright.errors import Source
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.program.calls import Call
+from fusewright.runtime.observers import StepNames
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
@@ -31,6 +32,7 @@ class Binary(NamedTuple):
     arena_bytes: int
     host_calls: list[Call]
     reused: dict[int, int]  # for each leaf of the result that takes a donated argument's memory, that argument's leaf
+    names: StepNames
 
 
 def aligned_zeros(size: int) -> np.ndarray:

@@ -83,16 +83,17 @@ def test_a_gpus_limits_come_from_its_own_kernels(monkeypatch):
     """The probes run on the simulator, and are told that each of their launches took a second."""
     from fusewright.api.report.describing import describe
     from fusewright.backends.cuda.device import Cuda, CudaBackend
+    from fusewright.backends.cuda.simulated import SimulatedGpu
     from fusewright.options import Options
 
     reports = []
 
     class Slow(CudaBackend):
-        def load_timed(self, compilation, feeds, cache):
-            reports.append(describe(compilation, "cuda-sim", "ptx"))
-            run = super().load_timed(compilation, feeds, cache)
-            return lambda x: [(calls, calls) for _, calls in run(x)]
+        def compile(self, module):
+            reports.append(describe(compilation := super().compile(module), "cuda-sim", "ptx"))
+            return compilation
 
+    monkeypatch.setattr(SimulatedGpu, "measure", lambda gpu, module, listed, addresses: [1.0] * len(listed.commands))
     for name, value in {"_COPIED_ELEMENTS": 64, "_COMPUTED_ELEMENTS": 64, "_RUNS": 1, "_measured": {}}.items():
         monkeypatch.setattr(limits, name, value)
     found = limits.limits_of(Slow(Cuda("cuda-sim"), Options(target="cuda-sim")), Options(target="cuda"))

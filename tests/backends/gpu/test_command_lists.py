@@ -11,12 +11,13 @@ from programs import checked, counted_loop, program
 from random_programs import Program
 
 import fusewright as fw
+from fusewright.api.report.timing import time_steps
 from fusewright.backends.cuda.simulated import SimulatedGpu
 from fusewright.backends.gpu import script
 from fusewright.backends.gpu.actions import Actions, possible_extents
 from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.script import Command, Decision
-from fusewright.ir.program.steps import Loop, Swap, walk
+from fusewright.ir.program.steps import Loop, walk, working_steps
 
 
 def launch(position, reads, writes):
@@ -124,10 +125,8 @@ def test_each_step_is_timed_as_often_as_it_runs(target, monkeypatch):
     entry = "x = f32[9000] parameter(0)\nr = while(tuple(s32[] constant(0), x)), condition=test, body=body"
     executable = fw.compile(program(entry, loop), target=target)
     compilation = executable._backend.compile(fw.parse(program(entry, loop)))
-    times = executable._backend.load_timed(compilation, None, None)(np.ones(9000, np.float32))
-    steps = list(walk(compilation.program.steps))
-    (repeated,) = (step for step in steps if isinstance(step, Loop))
-    for step, (seconds, count) in zip(steps, times, strict=True):
-        if step in repeated.body and not isinstance(step, Swap):
-            assert count == 3
+    times = time_steps(executable._names, lambda: executable(np.ones(9000, np.float32)))
+    (repeated,) = (step for step in walk(compilation.program.steps) if isinstance(step, Loop))
+    for step, (seconds, count) in zip(working_steps(compilation.program), times, strict=True):
+        assert count == 3 or step not in repeated.body
         assert (seconds > 0) == (count > 0) and seconds < 60

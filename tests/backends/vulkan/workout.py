@@ -1,5 +1,6 @@
 """Takes every path of the runtime, for the validation layers to watch. `--without-barriers` gives them a fault."""
 
+import functools
 import gc
 import random
 import sys
@@ -10,6 +11,7 @@ from random_programs import Program
 from runtime.programs import echo
 
 import fusewright as fw
+from fusewright.api.report.timing import time_steps
 from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import free_dropped
 from fusewright.backends.gpu.script import Command, Copy
@@ -41,7 +43,7 @@ def everything_else():
     entry = "i = s32[] parameter(0)\nx = s8[90000] parameter(1)\nr = while(tuple(i, x)), condition=test, body=body"
     loop = checked(program(entry, counted_loop("s8[90000]", 5, body)), target="vulkan")
     x = client.put(np.ones(90000, np.int8))
-    loop._call.time_steps(np.array(0, np.int32), x)
+    time_steps(loop._names, functools.partial(loop, 0, x))
     for _ in range(40):
         x = x.copy()
 

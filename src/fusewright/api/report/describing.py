@@ -113,7 +113,9 @@ class _Description:
         inputs = sorted({writer for buffer in (*read, *updated) for writer in writers.get(buffer, ())})
         number = len(self.steps)
         writers.update(dict.fromkeys(written, (number,)))
-        common = Step(number, "kernel", "", scope, tuple(inputs), sum(read.values()), sum(written.values()), "")
+        common = Step(
+            number, "kernel", steps.name_of(step), scope, tuple(inputs), sum(read.values()), sum(written.values()), ""
+        )
         common = replace(common, bytes_touched=sum(buffer.byte_size for buffer in steps.own_buffers(step)))
         if isinstance(step, Launch):
             common = _scheduled(common, step.kernel)
@@ -125,9 +127,7 @@ class _Description:
         ops = (self._op(copy.instruction, "stored"),) if copy.instruction else ()
         reason = Reason(copy.reason, *REASONS[copy.reason])
         schedule = common.schedule or "memcpy"
-        return replace(
-            common, kind="copy", name=f"copy of {copy.source.name}", ops=ops, reason=reason, schedule=schedule
-        )
+        return replace(common, kind="copy", ops=ops, reason=reason, schedule=schedule)
 
     def _call(self, common: Step, call: HostCall) -> Step:
         op = call.instruction
@@ -137,7 +137,6 @@ class _Description:
         return replace(
             common,
             kind="library" if isinstance(call.call.callee, DeviceLibrary | Lapack) else "host",
-            name=op.name,
             schedule="cuBLAS GEMM, batch {}, m {}, n {}, k {}".format(*sizes) if sizes else what,
             ops=(self._op(op, "stored"),),
             stages=(op.opcode,),
@@ -164,9 +163,7 @@ class _Description:
             notes.append(f"part {parts.index(launch) + 1} of {len(parts)}")
             work = _share(work, self._kernel_work(launch.kernel), [self._kernel_work(part.kernel) for part in parts])
         stages_ = tuple(stage.opcode for stage in launch.computes)
-        return replace(
-            common, name=launch.name, schedule=", ".join(notes), ops=tuple(ops), stages=stages_, **vars(work)
-        )
+        return replace(common, schedule=", ".join(notes), ops=tuple(ops), stages=stages_, **vars(work))
 
     def _op(self, op: Instruction, placement: Any) -> Op:
         reason = "" if placement == "inline" else self._outline.stored.get(op, "")

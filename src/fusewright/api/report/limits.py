@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from fusewright.api.report.records import Limits
+from fusewright.api.report.timing import time_steps
 from fusewright.backends.device import Backend
 from fusewright.frontend.parsing import parse
 from fusewright.options import Options
@@ -53,5 +54,6 @@ def _of_gpu(backend: Backend) -> Limits:
 
 def _best_seconds(backend: Backend, size: int, body: str) -> float:
     module = parse(f"ENTRY probe {{\nx = f32[{size}] parameter(0)\n{body}\n}}")
-    run, x = backend.load_timed(backend.compile(module), Feeds(), None), np.zeros(size, np.float32)
-    return min(sum(seconds for seconds, _ in run(x)) for _ in range(_RUNS))
+    binary, x = backend.compile(module).binary(), np.zeros(size, np.float32)
+    run = backend.load(binary, Feeds(), None)
+    return min(float(time_steps(binary.names, lambda: run(x))[:, 0].sum()) for _ in range(_RUNS))

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 
 from fusewright.api.report.records import Listing
-from fusewright.api.report.work import does_work
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.printer import print_kernel
-from fusewright.ir.program.steps import HostCall, Launch, walk
+from fusewright.ir.program.steps import HostCall, Launch, working_steps
 from fusewright.passes.lower.outline import Outline
 from fusewright.passes.pipeline import Compilation
 
@@ -24,7 +23,7 @@ _KERNELS = {
 
 
 def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
-    steps = list(filter(does_work, walk(compilation.program.steps)))
+    steps = working_steps(compilation.program)
     kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
     functions: dict[str, str] = {}  # the first of a name, since what shares a kernel among threads has that name too
     for found in re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL):

@@ -6,9 +6,8 @@ import bisect
 from collections.abc import Iterable
 
 from fusewright.api.report.records import Memory, Temporary
-from fusewright.api.report.work import does_work
 from fusewright.ir.kernel.ir import Buffer
-from fusewright.ir.program.steps import walk
+from fusewright.ir.program.steps import walk, working_steps
 from fusewright.passes.memory.arena import lifetimes, plan_arena
 from fusewright.passes.pipeline import Compilation
 
@@ -16,7 +15,8 @@ from fusewright.passes.pipeline import Compilation
 def memory_plan(compilation: Compilation) -> Memory:
     program = compilation.program
     arena, spans = plan_arena(program), lifetimes(program.steps)
-    positions = [n for n, step in enumerate(walk(program.steps)) if does_work(step)]
+    working = set(working_steps(program))
+    positions = [n for n, step in enumerate(walk(program.steps)) if step in working]
     temporaries = []
     for buffer, offset in arena.offsets.items():
         last = max(0, bisect.bisect_right(positions, spans[buffer][1]) - 1)

@@ -22,15 +22,15 @@ def write_page(report: dict[str, Any], listings: Sequence[Listing]) -> str:
     numbers: dict[str, int] = {}  # equal kernels have one copy of their code
     steps = [{key: numbers.setdefault(text, len(numbers)) for key, text in asdict(each).items()} for each in listings]
     data = json.dumps({"report": report, "listings": steps, "texts": list(numbers)}, separators=(",", ":"))
-    script = "".join(map(_asset, _SCRIPTS))
-    return string.Template(_asset("page.html")).substitute(
+    script = "".join(map(asset, _SCRIPTS))
+    return string.Template(asset("page.html")).substitute(
         title=html.escape(report["name"]).encode("ascii", "xmlcharrefreplace").decode(),
-        style=_asset("page.css"),
+        style=asset("page.css"),
         data=data.replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")

@@ -29,6 +29,8 @@ def _heading(report: Findings) -> Iterator[str]:
         yield f"Beside the kernels: {', '.join(others)}."
     if report.profile:
         yield from _conditions(report.profile)
+    if report.profile and report.target == "cuda-sim":
+        yield "These are the simulator's times, which say nothing of a GPU's."
 
 
 def _conditions(profile: Profile) -> Iterator[str]:
@@ -37,8 +39,6 @@ def _conditions(profile: Profile) -> Iterator[str]:
     if limits := profile.limits:
         bandwidth, peak = limits.bytes_per_second / 1e9, limits.flops_per_second / 1e9
         yield f"This machine copies {bandwidth:,.1f} GB/s in memory, and peaks at {peak:,.0f} GFLOP/s of f32."
-    else:
-        yield "These are the simulator's times, which say nothing of a GPU's."
 
 
 def _steps(report: Findings) -> Iterable[str]:

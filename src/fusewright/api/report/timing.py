@@ -3,38 +3,52 @@
 from __future__ import annotations
 
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from fusewright.api.report.records import Limits, Profile, Step, Timing
 from fusewright.api.report.report import Report
-from fusewright.api.report.work import does_work
 from fusewright.ir.graph.queries import has_effects
-from fusewright.ir.program.steps import walk
 from fusewright.passes.pipeline import Compilation
+from fusewright.runtime.observers import Spans, StepNames, observing
 
-Run = Callable[[], list[tuple[float, int]]]  # runs the program once, as `Device.load_timed` says
+Totals = np.ndarray  # of one run: a row for each step, with its seconds and how often it ran
 
 _SECONDS = 0.5
 _MOST_RUNS = 200
 
 
-def measure(compilation: Compilation, run: Run) -> list[list[tuple[float, int]]]:
-    """For each run, the seconds and calls of each step that does work. A program with effects runs just once."""
+def time_steps(names: StepNames, run: Callable[[], object]) -> Totals:
+    """`run` calls the program that has these names, once."""
+    totals, thread = np.zeros((len(names.steps), 2)), threading.get_ident()
+
+    def add(spans: Spans) -> None:
+        if spans.names is names and threading.get_ident() == thread:
+            np.add(totals, spans.totals(), out=totals)
+
+    with observing(add):
+        run()
+    return totals
+
+
+def measure(compilation: Compilation, names: StepNames, run: Callable[[], object]) -> list[Totals]:
+    """A program with effects runs just once."""
     repeats = not any(map(has_effects, compilation.normalized.entry.instructions))
-    works = list(map(does_work, walk(compilation.program.steps)))
     if repeats:
         run()  # the first run touches new pages, and starts threads
     deadline = time.perf_counter() + _SECONDS
-    runs = [run()]
+    runs = [time_steps(names, run)]
     while repeats and len(runs) < _MOST_RUNS and time.perf_counter() < deadline:
-        runs.append(run())
-    return [[measured for measured, counts in zip(each, works, strict=True) if counts] for each in runs]
+        runs.append(time_steps(names, run))
+    return runs
 
 
-def with_times(report: Report, runs: list[list[tuple[float, int]]], limits: Limits | None) -> Report:
-    medians = [statistics.median_low(samples) for samples in zip(*runs)]
+def with_times(report: Report, runs: list[Totals], limits: Limits | None) -> Report:
+    medians = [statistics.median_low((float(row[0]), int(row[1])) for row in rows) for rows in zip(*runs)]
     total = sum(seconds for seconds, _ in medians)
     timed = (
         replace(step, timing=Timing(seconds, calls, total and seconds / total, *_shares(step, seconds, calls, limits)))

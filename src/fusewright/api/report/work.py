@@ -12,7 +12,6 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, extent
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.program.calls import Call, DeviceLibrary
-from fusewright.ir.program.steps import Copy, HostCall, Launch, Step
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, KernelNode, LoopNode, Node
 
 _FLOPS = dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt"), 1)
@@ -35,11 +34,6 @@ class Work:
 
 
 UNKNOWN = Work(is_exact=False)
-
-
-def does_work(step: Step) -> bool:
-    """Is it one of a report's steps? The others only steer the program."""
-    return isinstance(step, Launch | Copy | HostCall)
 
 
 def node_work(node: Node) -> Work:

@@ -37,4 +37,5 @@ class Compilation(pipeline.Compilation):
             native.arena_bytes,
             native.host_calls,
             program.reused_parameters(),
+            self.step_names(),
         )

@@ -51,11 +51,6 @@ class CpuBackend:
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         return self._refuse if self._processor.obstacle else load(binary, Host(feeds, self._options.threads, cache))
 
-    def load_timed(self, compilation: Any, feeds: Feeds, cache: Cache | None) -> Callable[..., list[tuple[float, int]]]:
-        from fusewright.backends.cpu.profiling import load_timed
-
-        return load_timed(compilation, self._options.ftz, lambda binary: self.load(binary, feeds, cache))
-
     def _refuse(self, *args: Any) -> Any:
         raise Error(
             f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}"

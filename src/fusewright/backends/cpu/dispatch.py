@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cpu import arenas, libc, pool
+from fusewright.backends.cpu import arenas, libc, marks, pool
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.cpu.layout import LENT, Entry, Table
@@ -72,7 +72,7 @@ class _Plan(Structure):
 
 
 class _Caller(Structure):
-    _fields_ = (("callback", c_void_p), ("thread_state", c_void_p), ("last_poll", c_int64))
+    _fields_ = (("callback", c_void_p), ("thread_state", c_void_p), ("last_poll", c_int64), ("log", POINTER(marks.Log)))
 
 
 class _MethodDef(Structure):
@@ -101,7 +101,7 @@ def bind(
     """A function that returns NotImplemented unless its arguments are exactly the parameters' arrays.
 
     It keeps `owner`, which holds the code, alive. `callback` gets the number of a host call, and the address of the
-    pointers to its buffers.
+    pointers to its buffers; or in an observed run, one of the parts of `marks` and the address of its log.
     """
     with COMPILING:
         if not _METHOD.code:
@@ -216,8 +216,31 @@ def _run(plan: Value, table: Value) -> Value:
     table.arena = aligned_up(table.buffers + plan.parameters + plan.results, _ARENA_ALIGNMENT)
     table.constants, table.caller = plan.constants, caller
     caller.callback, caller.last_poll, caller.thread_state = plan.callback, 0, py.PyEval_SaveThread()
-    status = plan.entry(table)
+    caller.log = log = marks.new_log()
+    table.mark = select(log, _mark, None)
+    status = variable(c_int, plan.entry(table))
+    with when(log):
+        with unless(status.value):
+            status.value = _hand_over(table, marks.LAST_PART)
+        libc.free(log)
     py.PyEval_RestoreThread(caller.thread_state)
+    return status.value
+
+
+@function(c_int, POINTER(Table), c_int64)
+def _mark(table: Value, number: Value) -> int:
+    log = cast(table.caller, POINTER(_Caller)).log
+    with when(marks.is_full(log)), when(status := _hand_over(table, marks.EARLIER_PART)):
+        ret(status)
+    marks.note(log, number)
+    return 0
+
+
+def _hand_over(table: Value, part: int) -> Value:
+    log = cast(table.caller, POINTER(_Caller)).log
+    marks.note(log, 0)
+    status = _call_host(table, part, log)
+    log.count = 0
     return status
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from ctypes import POINTER, c_int, c_int32, c_int64, c_uint8, c_void_p
 from dataclasses import dataclass
 
@@ -37,7 +36,7 @@ from fusewright.backends.llvm.text import symbol
 from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.calls import Call, Entropy, Exchange, Lapack
-from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
+from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk, working_steps
 from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena
 
 ENTRY = "fusewright_entry"
@@ -49,8 +48,6 @@ _POINTER_BYTES = ctypes.sizeof(c_void_p)
 _CACHE_LINE = 64
 
 _native_functions = Imported(NATIVE_FUNCTIONS, c_void_p)
-
-Bracket = Callable[[Step], AbstractContextManager[None]]  # writes code before a step and after it
 
 
 @dataclass(frozen=True)
@@ -73,8 +70,8 @@ class NativeModule:
         return [text + self.attribute_group() for text in unit_texts([self.entry], self.support)]
 
 
-def write_module(program: Program, processor: Processor, ftz: bool, bracket: Bracket | None = None) -> NativeModule:
-    writer = _Writer(program, processor, FLUSH_BITS[processor.isa] if ftz else 0, bracket or (lambda _: nullcontext()))
+def write_module(program: Program, processor: Processor, ftz: bool) -> NativeModule:
+    writer = _Writer(program, processor, FLUSH_BITS[processor.isa] if ftz else 0)
     entry = _function(ENTRY, writer.entry)
     attributes = f'nounwind "min-legal-vector-width"="{8 * processor.target.vector_bytes}"'
     if ftz:
@@ -110,9 +107,9 @@ _call_host = Function(
 class _Writer:
     """The arena holds the temporaries, then where each swapped buffer now is, then the kernels' scratch."""
 
-    def __init__(self, program: Program, processor: Processor, flush_bits: int, bracket: Bracket) -> None:
+    def __init__(self, program: Program, processor: Processor, flush_bits: int) -> None:
         self._program = program
-        self._bracket = bracket
+        self._numbers: dict[Step, int] = {step: n for n, step in enumerate(working_steps(program))}
         self._threads = processor.target.threads
         self._flush_bits = flush_bits
         self._arena = plan_arena(program)
@@ -155,8 +152,10 @@ class _Writer:
                 stop_unless_zero(self._function(steps[start : start + size])(table))
             return
         for step in steps:
-            with self._bracket(step):
-                self._step(table, step)
+            if step in self._numbers:
+                with when(mark := table.mark):
+                    stop_unless_zero(mark(table, self._numbers[step]))
+            self._step(table, step)
 
     def _step(self, table: Value, step: Step) -> None:
         match step:

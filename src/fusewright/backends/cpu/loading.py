@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusewright.backends.cpu import dispatch
+from fusewright.backends.cpu import dispatch, marks
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.ir.program.calls import Call, Exchange
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def load(binary: Binary, host: Host) -> Callable[..., Any]:
-    entry = binary.module.entry
+    entry, names = binary.module.entry, binary.names
     calls = [_host_call(call, host) for call in binary.host_calls]
     addresses = [call.address for call in calls]
     functions = np.array(addresses, np.uintp)
@@ -35,7 +35,7 @@ def load(binary: Binary, host: Host) -> Callable[..., Any]:
         reused=binary.reused,
         arena_bytes=binary.arena_bytes,
         constants=binary.constants,
-        callback=lambda number, pointers: calls[number](pointers),
+        callback=lambda n, address: calls[n](address) if n >= 0 else marks.publish(names, n, address),
         owner=(library, functions),
         cache=host.cache,
     )

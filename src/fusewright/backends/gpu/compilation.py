@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.calls import Call, DeviceLibrary
-from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, walk
+from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Step, Swap, working_steps
 from fusewright.ir.targets import GpuTarget
 from fusewright.options import Options
 from fusewright.passes.driver import Watch, blamed_on, run_passes
@@ -55,27 +54,36 @@ class GpuCompilation(Compilation):
             list(constants.offsets.values()),
             [(offset, buffer.byte_size) for buffer, offset in self._arena.offsets.items()],
             writer.sequence(program.steps),
-            sum(1 for _ in walk(program.steps)),
         )
         packed = pack_constants(program, constants)
-        return Binary(self.module, code, "", packed, self.arena_bytes, writer.host_calls, program.reused_parameters())
+        return Binary(
+            self.module,
+            code,
+            "",
+            packed,
+            self.arena_bytes,
+            writer.host_calls,
+            program.reused_parameters(),
+            self.step_names(),
+        )
 
 
 class _ScriptWriter:
     def __init__(self, compilation: GpuCompilation, numbers: dict[Buffer, int]) -> None:
         self._compilation = compilation
         self._numbers = numbers
-        self._positions = itertools.count()
+        self._positions: dict[Step, int] = {step: n for n, step in enumerate(working_steps(compilation.program))}
         self._written: dict[Kernel, set[Buffer]] = {}
         self.host_calls: list[Call] = []
 
     def sequence(self, steps: list[Step]) -> list[script.Step]:
-        return [made for step in steps if (made := self._step(step, next(self._positions)))]
+        return [made for step in steps if (made := self._step(step))]
 
-    def _step(self, step: Step, position: int) -> script.Step | None:
+    def _step(self, step: Step) -> script.Step | None:
         def each(*buffers: Buffer) -> tuple[int, ...]:
             return tuple(self._numbers[buffer] for buffer in buffers)
 
+        position = self._positions.get(step, 0)
         match step:
             case Launch():
                 launch = self._compilation.entry(step.kernel)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,6 @@ from fusewright.backends.gpu.running import Runner
 if TYPE_CHECKING:
     from fusewright.backends.gpu.interface import Gpu
     from fusewright.options import Options
-    from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
     from fusewright.runtime.feeds import Feeds
@@ -39,8 +37,3 @@ class GpuBackend:
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Runner:
         return Runner(binary, feeds, self._options, self._device.open)
-
-    def load_timed(
-        self, compilation: Compilation, feeds: Feeds, cache: Cache | None
-    ) -> Callable[..., list[tuple[float, int]]]:
-        return self.load(compilation.binary(), feeds, cache).time_steps

@@ -28,6 +28,7 @@ from fusewright.errors import Error
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.program.calls import Call, Infeed, Outfeed
 from fusewright.options import Options
+from fusewright.runtime import observers
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.custom_calls import Host
@@ -56,18 +57,13 @@ class Runner:
 
     def __call__(self, *leaves: Leaf) -> list[Any]:
         loaded = self._loaded or self._load()
-        return self._run(loaded, loaded.action, leaves)
-
-    def time_steps(self, *leaves: Leaf) -> list[tuple[float, int]]:
-        """Runs the program with its steps apart. A host call's time is the host's, and any other's the device's."""
-        loaded = self._load()
-        times = [(0.0, 0)] * loaded.position_count
-
-        def note(position: int, seconds: float) -> None:
-            times[position] = times[position][0] + seconds, times[position][1] + 1
-
-        self._run(loaded, loaded.timed_action(note), leaves)
-        return times
+        if not observers.IS_OBSERVED:
+            return self._run(loaded, loaded.action, leaves)
+        spans: list[tuple[int, int, int]] = []
+        results = self._run(loaded, loaded.timed_action(spans.append), leaves)
+        numbers, starts, ends = np.array(spans, np.int64).reshape(-1, 3).T
+        observers.publish(observers.Spans(self._binary.names, numbers, starts, ends, ends_run=True))
+        return results
 
     def _load(self) -> _Loaded:
         with self._loading:
@@ -132,7 +128,6 @@ class _Loaded:
         self._last_addresses: tuple[int, list[int]] = (-1, [])
         self._host_steps = [_host_step(gpu, feeds, *call) for call in calls]
         self._steps = script.steps
-        self.position_count = script.position_count
         entry = binary.module.entry
         given = sum(1 for value in (*entry.parameters, entry.root) for _ in value.shape.leaves())
         self._extents = possible_extents(self._steps, given + len(script.constant_offsets), script.temporaries)
@@ -148,20 +143,23 @@ class _Loaded:
             last = self._last_addresses = arena, self._constant_addresses + [arena + at for at in self._offsets]
         return last[1]
 
-    def timed_action(self, note: Callable[[int, float], None]) -> Action:
+    def timed_action(self, note: Callable[[tuple[int, int, int]], None]) -> Action:
+        """Runs the steps apart, and notes each one's position, start and end. The device tells only durations."""
+
         def prepare(listed: CommandList) -> Prepared:
             def run(addresses: Addresses) -> int:
+                start = time.monotonic_ns()
                 for command, seconds in zip(listed.commands, self.gpu.measure(self._module, listed, addresses)):
-                    note(command.position, seconds)
+                    note((command.position, start, start := start + round(seconds * 1e9)))
                 return read_decision(self.gpu, listed, addresses)
 
             return run
 
         def host(call: HostCall) -> HostStep:
             def run(inputs: list[int], outputs: list[int]) -> None:
-                start = time.perf_counter()
+                start = time.monotonic_ns()
                 self._host_steps[call.number](inputs, outputs)
-                note(call.position, time.perf_counter() - start)
+                note((call.position, start, time.monotonic_ns()))
 
             return run
 

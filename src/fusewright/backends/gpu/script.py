@@ -1,6 +1,6 @@
 """A program's steps as the runtime of a GPU takes them.
 
-Buffers are numbered: parameters, results, constants and then temporaries. A step's `position` is that in `steps.walk`.
+Buffers are numbered: parameters, results, constants and then temporaries. A `position` is a step's number in a report.
 """
 
 from __future__ import annotations
@@ -80,7 +80,6 @@ class Script(NamedTuple):
     constant_offsets: list[int]
     temporaries: list[tuple[int, int]]  # the offset and the size of each
     steps: list[Step]
-    position_count: int
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:

@@ -126,3 +126,18 @@ def rename(steps: Iterable[Step], names: Mapping[Buffer, Buffer]) -> None:
                 setattr(step, attribute, names.get(value, value))
             elif isinstance(value, list) and value and isinstance(value[0], Buffer):
                 setattr(step, attribute, [names.get(buffer, buffer) for buffer in value])
+
+
+def working_steps(program: Program) -> list[Launch | Copy | HostCall]:
+    """Those that take time. A report and a profiler number them in this order."""
+    return [step for step in walk(program.steps) if isinstance(step, Launch | Copy | HostCall)]
+
+
+def name_of(step: Launch | Copy | HostCall) -> str:
+    match step:
+        case Copy(source) | Launch(copy=Copy(source)):
+            return f"copy of {source.name}"
+        case Launch():
+            return step.name
+        case HostCall():
+            return step.call.name

@@ -114,7 +114,7 @@ def _run(compilation: Compilation, name: str, constants: Symbol) -> Function:
         start = aligned_up(scratch, ALIGNMENT)
         table = cast(start, POINTER(Table))
         table.poll, table.arena = _never_stop, start + _table_bytes(compilation)
-        table.constants = constants
+        table.constants, table.mark = constants, None
         if compilation.processor.target.threads > 1:
             table.share = pool.share
         copy_bytes(table.buffers, args, _POINTER_BYTES * arg_count)
