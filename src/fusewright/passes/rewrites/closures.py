@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.queries import live
@@ -24,26 +25,25 @@ class Open:
     results: list[Instruction]
     inside: list[Instruction] = field(default_factory=list)
 
-    def captures(self) -> list[Instruction]:
+    def captures(self, graph: Graph) -> list[Instruction]:
         """Drop what is dead, copy in what is free, and list what else comes from outside."""
         own = live(self.region.instructions, self.results)
         seen = {*own, *self.carried}
         copied: list[Instruction] = []
         captured: list[Instruction] = []
-
-        def reach(value: Instruction) -> None:
-            if value in seen:
-                return
-            seen.add(value)
-            if value.opcode in _COPIED_INSIDE and all(x.opcode != "broadcast" for x in value.operands):
-                for operand in value.operands:
-                    reach(operand)
+        used = [*(operand for instruction in own for operand in instruction.operands), *self.results]
+        pending = [(value, False) for value in reversed(used)]  # and whether its operands have been reached
+        while pending:
+            value, is_ready = pending.pop()
+            if is_ready:
                 copied.append(value)
-            else:
-                captured.append(value)
-
-        for value in [*(operand for instruction in own for operand in instruction.operands), *self.results]:
-            reach(value)
+            elif value not in seen:
+                seen.add(value)
+                is_free = value.opcode in _COPIED_INSIDE and all(x.opcode != "broadcast" for x in value.operands)
+                if is_free or value in graph.recomputed:
+                    pending += [(value, True), *((operand, False) for operand in reversed(value.operands))]
+                else:
+                    captured.append(value)
         self.inside = [*copied, *(instruction for instruction in own if instruction.opcode != "parameter")]
         return captured
 
@@ -73,10 +73,20 @@ def placeholders(graph: Graph, shapes: Sequence[Shape]) -> list[Instruction]:
     return [graph.add(graph.plain("parameter", shape, number=n)) for n, shape in enumerate(shapes)]
 
 
-def close_loop(graph: Graph, condition: Open, body: Open, inits: Sequence[Instruction]) -> list[Instruction]:
+class Guard(NamedTuple):
+    """What is computed once before a loop, but only if the loop `runs` at all."""
+
+    region: Region
+    runs: Instruction
+
+
+def close_loop(
+    graph: Graph, condition: Open, body: Open, inits: Sequence[Instruction], guard: Guard | None = None
+) -> list[Instruction]:
     """The loop's final state. What it captures rides along at the end of the tuple."""
-    captured = list(dict.fromkeys([*condition.captures(), *body.captures()]))
-    start = graph.tuple_of([*inits, *captured])
+    captured = list(dict.fromkeys([*condition.captures(graph), *body.captures(graph)]))
+    guarded = _behind_guard(graph, guard, captured) if guard else {}
+    start = graph.tuple_of([*inits, *(guarded.get(value, value) for value in captured)])
     loop = graph.plain(
         "while",
         start.shape,
@@ -85,6 +95,17 @@ def close_loop(graph: Graph, condition: Open, body: Open, inits: Sequence[Instru
         body=body.close(graph, [*body.carried, *captured], [*body.results, *captured]),
     )
     return leaves(graph.results(graph.add(loop)))[: len(inits)]
+
+
+def _behind_guard(graph: Graph, guard: Guard, captured: Sequence[Instruction]) -> dict[Instruction, Instruction]:
+    inside = set(guard.region.instructions)
+    values = [value for value in captured if value in inside]
+    if not values:
+        return {}
+    with graph.region(repeats=False) as idle:
+        unused = [graph.full(value.shape, 0) for value in values]
+    branches = [Open(graph.origin.name, guard.region, [], values), Open(graph.origin.name, idle, [], unused)]
+    return dict(zip(values, close_conditional(graph, guard.runs, branches)))
 
 
 def close_conditional(graph: Graph, selector: Instruction, branches: Sequence[Open]) -> list[Instruction]:
@@ -100,7 +121,7 @@ def close_conditional(graph: Graph, selector: Instruction, branches: Sequence[Op
     operands, computations = [], []
     for branch in branches:
         branch.results = [branch.results[n] for n in varying]
-        captured = branch.captures()
+        captured = branch.captures(graph)
         operands.append(graph.tuple_of(captured))
         computations.append(branch.close(graph, captured, branch.results))
     shape = computations[0].root.shape

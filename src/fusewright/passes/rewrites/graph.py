@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,27 +14,34 @@ from fusewright.ir.graph.dtypes import TOKEN, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Devices
 from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.ops.traits import STEPS
 from fusewright.ir.graph.queries import has_effects, live
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import Target
+from fusewright.passes.cost import loops as cost
 
 Tree = Instruction | tuple["Tree", ...]
 Rule = Callable[["Graph", Instruction], Tree | None]
 Rules = Mapping[str, Sequence[Rule]]
 
-# An invariant larger than this, and than what it is made from with some padding, is recomputed in its loop.
-_HOISTED_ELEMENTS = 1 << 16
-_NEVER_HOISTED = frozenset({"parameter", "tuple", "while", "conditional", "custom-call"})
-# A tuple is the list of operands of one loop or branch. It is no value, which a region could capture.
-_NEVER_SHARED = frozenset({"parameter", "tuple"})
+_STAY = frozenset({"parameter", "opt-barrier"})  # neither shared nor hoisted
+
+
+class Runs(enum.Enum):
+    """Whether a loop takes a trip."""
+
+    SURELY = enum.auto()
+    PERHAPS = enum.auto()
+    SOMETIMES = enum.auto()  # it depends on the trip of the loop around it
 
 
 class Region:
     """The instructions of one computation while it is built. They may use those of the regions around it."""
 
-    def __init__(self, depth: int, floor: int) -> None:
+    def __init__(self, depth: int, floor: int, runs: Runs = Runs.SURELY) -> None:
         self.depth = depth
         self.floor = floor  # the shallowest region that an instruction may be hoisted to
+        self.runs = runs
         self.instructions: list[Instruction] = []
         self.shared: dict[Any, Instruction] = {}
 
@@ -54,6 +62,7 @@ class Graph:
         self.is_combiner = False  # or any other function that an op applies
         self.origin = origin  # gives new instructions their name, place and metadata
         self._regions = [Region(0, 0)]
+        self.recomputed: dict[Instruction, int] = {}  # invariants that a loop gets a copy of, and not the value
         self._depths: dict[Instruction, int] = {}
 
     def emit(self, opcode: str, shape: Shape, operands: Sequence[Instruction], attrs: Mapping[str, Any]) -> Tree:
@@ -79,14 +88,26 @@ class Graph:
         return result
 
     def add(self, instruction: Instruction) -> Instruction:
-        """Take an instruction as it is, in the outermost loop that can compute it, unless an equal one is there."""
-        region = self._regions[self._home(instruction)]
-        if not (instruction.opcode in _NEVER_SHARED or has_effects(instruction) or "cse" in self._without):
-            key = _identity(instruction, instruction.operands)
-            for visible in self._regions[: region.depth + 1]:
-                if key in visible.shared:
-                    return visible.shared[key]
-            region.shared[key] = instruction
+        """Take an instruction as it is, in the outermost loop that can compute it, unless an equal one is there.
+
+        A tuple is only its user's list of operands. No region could capture it, so it goes wherever that user does.
+        """
+        if instruction.opcode == "tuple":
+            self._depths[instruction] = max((self._depths[x] for x in instruction.operands), default=0)
+            return instruction
+        region = current = self._regions[-1]
+        if not (instruction.opcode in _STAY or has_effects(instruction)):
+            region = self._regions[self._home(instruction)]
+            if "cse" not in self._without:
+                key = _identity(instruction, instruction.operands)
+                for visible in self._regions[: region.depth + 1]:
+                    if key in visible.shared:
+                        return visible.shared[key]
+                region.shared[key] = instruction
+        if region is not current and (ops := cost.ops_to_recompute(instruction, self.recomputed)) is not None:
+            self.recomputed[instruction] = ops
+        if instruction.opcode in STEPS:
+            region.instructions += dict.fromkeys(x for x in instruction.operands if x.opcode == "tuple")
         region.instructions.append(instruction)
         self._depths[instruction] = region.depth
         return instruction
@@ -146,10 +167,10 @@ class Graph:
         return inner.finish(self.origin.name, write(inner, *parameters))
 
     @contextmanager
-    def region(self, repeats: bool) -> Iterator[Region]:
+    def region(self, repeats: bool, runs: Runs = Runs.SURELY) -> Iterator[Region]:
         """Build the inside of a loop, from which invariants move out, or of a branch."""
         depth = len(self._regions)
-        region = Region(depth, self._regions[-1].floor if repeats and "licm" not in self._without else depth)
+        region = Region(depth, self._regions[-1].floor if repeats and "licm" not in self._without else depth, runs)
         self._regions.append(region)
         yield region
         self._regions.pop()
@@ -159,19 +180,27 @@ class Graph:
         current = self._regions[-1]
         return max(current.floor, self._depths[value]) < current.depth
 
+    def chance_of(self, runs: Instruction) -> Runs:
+        """For a loop that is about to be built, from the value of its first test."""
+        current = self._regions[-1]
+        return Runs.SOMETIMES if current.floor < current.depth == self._depths[runs] else Runs.PERHAPS
+
     def finish(self, name: str, result: Tree) -> Computation:
         root = result if isinstance(result, Instruction) else self.tuple_of(leaves(result))
-        return Computation(name, live(self._regions[0].instructions, [root]), root)
+        instructions = [*self._regions[0].instructions, *([root] if root.opcode == "tuple" else [])]
+        return Computation(name, live(instructions, [root]), root)
 
     def _home(self, instruction: Instruction) -> int:
         current = self._regions[-1]
-        if current.floor == current.depth or instruction.opcode in _NEVER_HOISTED or has_effects(instruction):
+        if current.floor == current.depth:
             return current.depth
-        sources = [x.operands[0] if x.opcode == "broadcast" else x for x in instruction.operands if x.opcode != "iota"]
-        grows = instruction.shape.size > max([_HOISTED_ELEMENTS, *(x.shape.size * 9 // 8 for x in sources)])
-        if grows and instruction.opcode not in ("broadcast", "iota", "constant", "get-tuple-element"):
-            return current.depth
-        return max([current.floor, *(self._depths[operand] for operand in instruction.operands)])
+        home = max([current.floor, *(self._depths[operand] for operand in instruction.operands)])
+        for region in reversed(self._regions[home + 1 :]) if cost.needs_a_trip(instruction) else ():
+            # Rather than in each trip of the outer loop in which the inner one runs, do it once and perhaps in vain.
+            is_worth_it = region.runs is Runs.SOMETIMES and home < region.depth - 1 and not cost.may_fail(instruction)
+            if region.runs is not Runs.SURELY and not is_worth_it:
+                return region.depth
+        return home
 
 
 def leaves(tree: Tree) -> list[Instruction]:

@@ -12,14 +12,14 @@ from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.metadata import Metadata, called_from
 from fusewright.ir.graph.modules import ONE_DEVICE, Devices, Module
-from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.queries import has_effects, splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import Target
 from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
 from fusewright.passes.rewrites.collectives import expand_all_reduce
-from fusewright.passes.rewrites.graph import Graph, Rules, Tree, leaves, nest
+from fusewright.passes.rewrites.graph import Graph, Rules, Runs, Tree, leaves, nest
 from fusewright.passes.rewrites.layouts import expand_bitcast, lay_out_call
 from fusewright.passes.rewrites.rules import rules_without
 from fusewright.passes.rewrites.unrolling import trips_to_unroll
@@ -160,34 +160,41 @@ class _Walk:
 
     def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
         origin = graph.origin
+        condition, body = loop.attrs["condition"], loop.attrs["body"]
         trips = 0 if "unroll" in self._without else trips_to_unroll(loop, leaves(start))
-        for _ in range(trips and trips + 1):
-            holds = splat(*leaves(self._inline(graph, loop.attrs["condition"], [start], origin.metadata)))
-            if holds is None:
-                break
-            if not holds:
+        runs = None  # whether it takes another trip, if that can be asked beforehand
+        for trip in range(trips + 1 if _may_ask_again(condition) else 0):
+            (runs,) = leaves(self._inline(graph, condition, [start], origin.metadata))
+            if (known := splat(runs)) is not None and not known:
                 return start
-            start = self._inline(graph, loop.attrs["body"], [start], origin.metadata)
+            if known is None or trip == trips:
+                break
+            start = self._inline(graph, body, [start], origin.metadata)
         inits = leaves(start)
-        fixed = _passed_through(loop.attrs["body"])
+        fixed = _passed_through(body)
         changing = [n for n, init in enumerate(inits) if not fixed[n] and closures.holds_data(init.shape)]
 
         def state(values: Sequence[Instruction]) -> Tree:
             replaced = dict(zip(changing, values))
             return nest(loop.shape, (replaced.get(n, init) for n, init in enumerate(inits)))
 
-        parts = []
-        for computation in (loop.attrs["condition"], loop.attrs["body"]):
-            with graph.region(repeats=True) as region:
+        def write(computation: Computation, chance: Runs = Runs.SURELY) -> closures.Open:
+            with graph.region(repeats=True, runs=chance) as region:
                 graph.origin = origin
                 carried = closures.placeholders(graph, [inits[n].shape for n in changing])
                 results = leaves(self._inline(graph, computation, [state(carried)], origin.metadata))
-            parts.append(closures.Open(computation.name, region, carried, results))
-        condition, body = parts
-        body.results = [body.results[n] for n in changing]
-        self.exposed_invariants |= any(new is old for new, old in zip(body.results, body.carried))
+            return closures.Open(computation.name, region, carried, results)
+
+        test, guard = write(condition), None
+        if runs is None or splat(runs) is not None:
+            step = write(body, Runs.PERHAPS if runs is None else Runs.SURELY)
+        else:
+            with graph.region(repeats=True, runs=graph.chance_of(runs)) as before:
+                step, guard = write(body), closures.Guard(before, runs)
+        step.results = [step.results[n] for n in changing]
+        self.exposed_invariants |= any(new is old for new, old in zip(step.results, step.carried))
         graph.origin = origin
-        return state(closures.close_loop(graph, condition, body, [inits[n] for n in changing]))
+        return state(closures.close_loop(graph, test, step, [inits[n] for n in changing], guard))
 
     def _conditional(self, graph: Graph, choice: Instruction, selector: Instruction, operands: list[Tree]) -> Tree:
         origin = graph.origin
@@ -203,6 +210,12 @@ class _Walk:
             branches.append(closures.Open(computation.name, region, [], results))
         graph.origin = origin
         return nest(choice.shape, iter(closures.close_conditional(graph, selector, branches)))
+
+
+def _may_ask_again(condition: Computation) -> bool:
+    """Not if it has an effect, and not if it holds loops, each level of which would double the code."""
+    inside = (op for part in Module(condition.name, condition).computations() for op in part.instructions)
+    return not any(op.opcode == "while" or has_effects(op) for op in inside)
 
 
 def _passed_through(body: Computation) -> list[bool]:
