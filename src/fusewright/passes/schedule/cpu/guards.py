@@ -8,10 +8,11 @@ from contextlib import nullcontext
 
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, walk
+from fusewright.ir.kernel.analysis import code_size, extent, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
+from fusewright.passes.cost.fusion import MANY_CORES
 
 _ROUNDS = 3
 _CODE_BUDGET = 1500
@@ -21,7 +22,7 @@ def split_at_guards(body: list[Statement], params: Sequence[Buffer]) -> list[Sta
     for _ in range(_ROUNDS):
         if not any(isinstance(statement, ir.Map) and _first_cut(statement) for statement in walk(body)):
             break
-        body = prune(_Splitter().run(body), params)
+        body = prune(_Splitter(body).run(body), params)
     return body
 
 
@@ -44,15 +45,22 @@ def _changes(guard: ir.Within, axis: Var) -> list[int]:
 
 
 class _Splitter(Cloner):
+    def __init__(self, outermost: list[Statement]) -> None:
+        super().__init__()
+        self._outermost = outermost
+
     def map(self, old: ir.Map) -> None:
         found = _first_cut(old)
         if found is None:
             super().map(old)
             return
         number, bounds = found
-        with self.builder.map(self.fresh(old.axes[:number])) if number else nullcontext():
+        # Only a kernel's outermost loop is shared among threads, so one that would be short is repeated in each piece.
+        is_short = old in self._outermost and extent(old.axes[:number]) < MANY_CORES
+        common = 0 if is_short else number
+        with self.builder.map(self.fresh(old.axes[:common])) if common else nullcontext():
             for start, stop in itertools.pairwise(bounds):
                 piece = ir.axis(stop - start)
                 self.variables[old.axes[number]] = piece.index + start
-                axes = [piece, *self.fresh(old.axes[number + 1 :])]
+                axes = [*self.fresh(old.axes[common:number]), piece, *self.fresh(old.axes[number + 1 :])]
                 self.map_over(old, [axis for axis in axes if axis.extent > 1])
