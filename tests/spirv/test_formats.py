@@ -48,7 +48,40 @@ def test_what_the_grammar_lacks_survives_both_forms():
     numbers[7:7] = [0x20011, 99999, 0x37001, numbers[3] - 1, 5, 0x40047, 1, 88888, 3]
     module = spirv.read(struct.pack(f"<{len(numbers)}I", *numbers))
     assert words(module) == numbers
-    assert words(spirv.assemble(spirv.disassemble(module), preserve_numeric_ids=True)) == numbers
+    assert words(spirv.assemble(spirv.disassemble(module))) == numbers
+    assert words(spirv.assemble(spirv.disassemble(module, header=False)))[3:] == numbers[3:]
+
+
+def test_a_new_name_does_not_take_an_id_that_raw_words_define():
+    module = spirv.assemble("%1 = OpTypeVoid\n!0x00027001 !2\n%added = OpTypeBool")
+    assert module.globals[-1].id == 3
+
+
+def test_the_operands_of_an_unknown_set_keep_their_values():
+    text = '%7 = OpExtInstImport "Vendor.new"\n%3 = OpTypeVoid\n%9 = OpExtInst %3 %7 !4 !3 !1000'
+    module = spirv.assemble(text)
+    assert words(spirv.assemble(spirv.disassemble(module))) == words(module)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'OpSource !99 1 %1 "text"',
+        "%3 = OpTypeImage %1 !99 0 0 0 1 !0",
+        "%3 = OpExtInst %1 %2 DebugPrintf %1 %1",
+        "%3 = OpExtInst %1 %2 77 %1 %1",
+        "OpDecorate %1 FPMaxErrorDecorationINTEL 0.5",
+        "%3 = OpTypeCooperativeMatrixKHR %1 %1 %1 %1 %1",
+    ],
+)
+def test_recent_and_newer_operands_leave_the_ids_known(line):
+    module = spirv.assemble(f'%1 = OpTypeVoid\n%2 = OpExtInstImport "NonSemantic.DebugPrintf"\n{line}')
+    assert module.globals[-1].is_understood
+    assert spirv.disassemble(module, raw_id=True).splitlines()[-1].strip() == line
+
+
+def test_an_alias_means_the_same():
+    assert spirv.assemble("%1 = OpTypeAccelerationStructureNV").globals[0].op == "OpTypeAccelerationStructureKHR"
 
 
 @pytest.mark.parametrize(
@@ -58,6 +91,9 @@ def test_what_the_grammar_lacks_survives_both_forms():
         ("Int 32 1", "0x80000000", [0x80000000], "-2147483648"),
         ("Int 64 0", "4294967298", [2, 1], "4294967298"),
         ("Float 16", "1.5", [0x3E00], "0x1.8p+0"),
+        ("Float 16 BFloat16KHR", "1.5", [0x3FC0], "0x1.8p+0"),
+        ("Float 8 Float8E4M3EXT", "448", [0x7E], "0x1.cp+8"),
+        ("Float 8 Float8E5M2EXT", "-0.5", [0xB8], "-0x1p-1"),
         ("Float 32", "0.1", [0x3DCCCCCD], "0.100000001"),
         ("Float 32", "-0", [0x80000000], "-0"),
         ("Float 32", "1.00000005960464477539062500001", [0x3F800001], "1.00000012"),  # wrong if rounded twice
@@ -72,13 +108,14 @@ def test_literals(declaration, literal, encoded, printed):
     assert spirv.disassemble(module).split()[-1] == printed
 
 
-@pytest.mark.parametrize("width", [16, 32, 64])
-def test_every_float_prints_exactly(width):
+@pytest.mark.parametrize("kind", ["8 Float8E4M3EXT", "8 Float8E5M2EXT", "16 BFloat16KHR", "16", "32", "64"])
+def test_every_float_prints_exactly(kind):
+    width = int(kind.split()[0])
     rng = random.Random(width)
     patterns = [rng.getrandbits(width) >> rng.choice((0, 0, 9, 12)) for _ in range(300)]
     raw = [f"!{bits & 0xFFFFFFFF}" + f" !{bits >> 32}" * (width == 64) for bits in patterns]
     module = spirv.assemble(
-        f"%t = OpTypeFloat {width} " + " ".join(f"%c{n} = OpConstant %t {x}" for n, x in enumerate(raw))
+        f"%t = OpTypeFloat {kind} " + " ".join(f"%c{n} = OpConstant %t {x}" for n, x in enumerate(raw))
     )
     assert words(spirv.assemble(spirv.disassemble(module))) == words(module)
 
@@ -108,6 +145,7 @@ def test_friendly_names_are_distinct():
     [
         ("OpNop\n  OpCapabilty Shader", "2:3: error: unknown opcode 'OpCapabilty'; did you mean 'OpCapability'"),
         ("OpCapability Shadr", "1:14: error: unknown Capability 'Shadr'"),
+        ("; Version: 1.7\nOpNop", "1:12: error: version 1.7 is none of"),
         ("OpTypeVoid", "1:1: error: OpTypeVoid needs a result"),
         ("%t = OpTypeInt 32", "1:6: error: OpTypeInt ends where"),
         ("%t = OpTypeVoid 3", "1:17: error: expected the next instruction"),

@@ -92,3 +92,61 @@ def test_faults(old, new, cause):
 @pytest.mark.parametrize("jump", ["OpBranch %50", "OpBranch %60", "OpBranch %70", "OpReturn"])
 def test_the_ways_out_of_a_selection(jump):
     validate("OpBranch %50", jump)
+
+
+DEBUG = '%80 = OpExtInstImport "NonSemantic.Shader.DebugInfo.101" OpMemoryModel'
+GRAPH = """
+OpCapability GraphARM OpCapability Shader OpMemoryModel Logical GLSL450
+%int = OpTypeInt 32 0 %zero = OpConstant %int 0 %tensor = OpTypeTensorARM %int
+%signature = OpTypeGraphARM 1 %tensor %tensor
+OpGraphEntryPointARM %graph "main"
+%graph = OpGraphARM %signature %x = OpGraphInputARM %tensor %zero OpGraphSetOutputARM %x %zero OpGraphEndARM
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("OpName", "OpSource Slang 1 OpName"),
+        ("OpName", "OpSource !99 1 OpName"),
+        ("OpMemoryModel", "OpCapability !99999 OpMemoryModel"),
+        ("%60 None", "%60 !0x10000000 !3"),
+        ("%7 =", "%12 = OpTypeFloat 8 Float8E4M3EXT %7 ="),
+    ],
+)
+def test_newer_values_that_change_no_meaning(old, new):
+    validate(old, new)
+
+
+def test_a_newer_value_that_has_a_meaning_needs_a_declaration():
+    with pytest.raises(Error, match="unknown or surplus operand"):
+        validate("%2 = OpTypeVoid", "OpDecorate %4 !9999 %2 = OpTypeVoid")
+
+
+@pytest.mark.parametrize("after", ["OpReturn", "OpBranch %60", "%1 = OpFunction %2 None %3"])
+def test_debug_information_between_blocks(after):
+    text = VALID.replace("OpMemoryModel", DEBUG).replace(after, f"{after} %81 = OpExtInst %2 %80 DebugNoScope")
+    module = spirv.assemble(text)
+    spirv.validate(module)
+    assert "DebugNoScope" in spirv.disassemble(module)
+
+
+def test_graphs():
+    spirv.validate(spirv.assemble(GRAPH))
+    with pytest.raises(Error, match="has no OpGraphEndARM"):
+        spirv.validate(spirv.assemble(GRAPH.replace("OpGraphEndARM", "")))
+
+
+def test_a_case_may_fall_through_conditionally():
+    cases = "OpSwitch %8 %35 1 %40 %35 = OpLabel OpBranchConditional %22 %36 %40 %36 = OpLabel OpBranch %50"
+    validate("OpBranchConditional %22 %40 %50", cases)
+
+
+def test_relaxed_stores_between_structs():
+    types = "%12 = OpTypeStruct %4 %13 = OpTypeStruct %4 %14 = OpTypePointer Function %12 %15 = OpUndef %13 %8 ="
+    text = VALID.replace("%8 =", types).replace(
+        "OpBranch %20", "%16 = OpVariable %14 Function OpStore %16 %15 OpBranch %20", 1
+    )
+    spirv.validate(spirv.assemble(text), relaxed=True)
+    with pytest.raises(Error, match="is needed"):
+        spirv.validate(spirv.assemble(text))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import Place
-from fusewright.spirv.grammar import OPCODES, Context, Entry, Expected
-from fusewright.spirv.module import NO_ID, UNKNOWN_OP, Block, Function, Id, Instruction, Module, Unknown
+from fusewright.spirv.grammar import ENUMERATIONS, OPCODES, Context, Entry, Expected
+from fusewright.spirv.module import NO_ID, UNKNOWN_OP, Block, Function, Id, Instruction, Module, Unknown, Unlisted
+from fusewright.spirv.opcodes import DEBUG_MARKERS, LINES, TERMINATORS
 
 MAGIC = 0x07230203
 HEADER_WORDS = 5
@@ -131,10 +132,12 @@ class Decoder:
                 operands += words[position : position + size]
             else:
                 if table := self.context.table(kind, operands):
-                    entries = table.explain(word)
-                    if entries is None:
+                    if (entries := table.explain(word)) is not None:
+                        expected.follow(kind, entries)
+                    elif kind in ENUMERATIONS and not table.takes_operands:
+                        word = Unlisted(word)
+                    elif not self.context.takes_any_number(kind, operands):
                         break
-                    expected.follow(kind, entries)
                 operands.append(word)
             position += size
         if position < len(words):
@@ -150,9 +153,15 @@ class Decoder:
             raise self.module.error(f"a string of {instruction} does not end in zero bytes", instruction.origin)
         return data[:end].decode("utf-8", "surrogateescape")
 
+    def _is_marker(self, instruction: Instruction, function: Function) -> bool:
+        """Whether it is debug information about what follows it. DXC also leaves some between blocks."""
+        member, last = self.context.debug_member(instruction), self._destination[-1:]
+        is_between = not function.blocks or any(each.op in TERMINATORS for each in last)
+        return member in DEBUG_MARKERS or (bool(member) and is_between)
+
     def _place(self, instruction: Instruction) -> None:
         op, function = instruction.op, self._function
-        if op in ("OpLine", "OpNoLine"):
+        if op in LINES or (function and self._is_marker(instruction, function)):
             self._lines.append(instruction)
             return
         if self._lines:

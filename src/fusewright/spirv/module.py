@@ -25,7 +25,14 @@ class Unknown(int):
     __slots__ = ()
 
 
+class Unlisted(int):
+    """An enumerant that is newer than the grammar, in a place where it cannot be an id or bring operands."""
+
+    __slots__ = ()
+
+
 NO_ID = Id(0)
+MAX_BOUND = 0x3FFFFF  # the specification's limit
 UNKNOWN_OP = "unknown opcode"  # the first operand of such an instruction is its opcode
 
 
@@ -35,8 +42,11 @@ class Instruction:
     operands: list[Any] = field(default_factory=list)  # each an Id, a str, or an int for one literal word
     type: Id = NO_ID
     id: Id = NO_ID
-    lines: tuple[Instruction, ...] = ()  # the OpLine and OpNoLine just before it
+    lines: tuple[Instruction, ...] = ()  # the markers of source lines and debug scopes just before it
     origin: Place | int | None = None  # in the text, or as a word offset
+
+    def copy(self) -> Instruction:
+        return Instruction(self.op, list(self.operands), self.type, self.id, self.lines, self.origin)
 
     def ids(self) -> list[Id]:
         """The ids among the operands."""
@@ -55,6 +65,20 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"{self.op} {self.id}" if self.id else self.op
+
+
+def without(instructions: Iterable[Instruction], unwanted: Container[Instruction]) -> list[Instruction]:
+    """The other instructions. Markers also cover what follows, so they pass to the next that stays."""
+    kept: list[Instruction] = []
+    lines: list[Instruction] = []
+    for instruction in instructions:
+        if instruction in unwanted:
+            lines += instruction.lines
+            continue
+        if lines:
+            instruction.lines, lines = (*lines, *instruction.lines), []
+        kept.append(instruction)
+    return kept
 
 
 @dataclass(eq=False, slots=True)
@@ -96,17 +120,7 @@ class Block:
         self.instructions[end:end] = instructions
 
     def remove(self, unwanted: Container[Instruction]) -> None:
-        """Drop instructions. Their debug lines also cover what follows, so they pass to the next that stays."""
-        kept: list[Instruction] = []
-        lines: list[Instruction] = []
-        for instruction in self.instructions:
-            if instruction in unwanted:
-                lines += instruction.lines
-                continue
-            if lines:
-                instruction.lines, lines = (*lines, *instruction.lines), []
-            kept.append(instruction)
-        self.instructions = kept
+        self.instructions = without(self.instructions, unwanted)
 
     def rename_predecessor(self, old: Id, new: Id) -> None:
         for phi in self.phis():
@@ -122,7 +136,7 @@ class Function:
     parameters: list[Instruction] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     end: Instruction = field(default_factory=lambda: Instruction("OpFunctionEnd"))
-    trailer: list[Instruction] = field(default_factory=list)  # non-semantic instructions before the next function
+    trailer: list[Instruction] = field(default_factory=list)  # non-semantic instructions, or graphs, that follow it
 
     @property
     def id(self) -> Id:
@@ -170,12 +184,20 @@ class Module:
                 yield from instruction.lines
                 yield instruction
 
+    def outside_functions(self) -> list[Instruction]:
+        return [*self.globals, *(instruction for function in self.functions for instruction in function.trailer)]
+
     def forget(self, removed: Container[Id]) -> None:
-        """Drop the names and decorations of results that no longer exist."""
+        """Drop the names, decorations and debug notes of results that no longer exist."""
         self.globals = [each for each in self.globals if each.op not in LABELLING or each.operands[0] not in removed]
         for instruction in self.globals:
             if instruction.op == "OpGroupDecorate":
                 instruction.operands = [target for target in instruction.operands if target not in removed]
+        for function in self.functions:
+            for instruction in function.instructions():
+                if instruction.lines:
+                    kept = (line for line in instruction.lines if not any(each in removed for each in line.ids()))
+                    instruction.lines = tuple(kept)
 
     def error(self, cause: str, origin: Place | int | None) -> Error:
         """An error that points at a place in the text or a word of the binary."""

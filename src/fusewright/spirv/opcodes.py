@@ -10,6 +10,7 @@ TERMINATORS = BRANCHES | {
 MERGES = frozenset(("OpLoopMerge", "OpSelectionMerge"))
 LABELLING = frozenset(("OpName", "OpDecorate", "OpDecorateId", "OpDecorateString"))  # of their first operand
 LINES = frozenset(("OpLine", "OpNoLine"))
+DEBUG_MARKERS = frozenset(("DebugScope", "DebugNoScope", "DebugLine", "DebugNoLine"))  # which act as OpLine does
 EXTENDED = frozenset(("OpExtInst", "OpExtInstWithForwardRefsKHR"))
 VARIABLES = frozenset(("OpVariable", "OpUntypedVariableKHR"))
 ACCESS_CHAINS = frozenset(("OpAccessChain", "OpInBoundsAccessChain"))

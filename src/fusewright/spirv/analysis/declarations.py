@@ -7,11 +7,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from fusewright.spirv.grammar import EXTENDED_SETS, OPCODES, enumerant
+from fusewright.spirv.grammar import DEBUG_SETS, OPCODES, Import, enumerant
+from fusewright.spirv.integers import integer_value
 from fusewright.spirv.module import NO_ID, Id, Instruction, Module
-from fusewright.spirv.text.numbers import integer_value
+from fusewright.spirv.opcodes import EXTENDED
 
-DEBUG_INFO = "NonSemantic.Shader.DebugInfo.100"
 _SCALAR_CONSTANTS = {f"Op{kind}Constant{value}" for kind in ("", "Spec") for value in ("", "True", "False")}
 
 
@@ -21,12 +21,15 @@ class Declarations:
         self.definitions = {instruction.id: instruction for instruction in module.globals if instruction.id}
         self.definitions |= {function.id: function.definition for function in module.functions}
         self.capabilities: set[str] = set()
+        self.imports: dict[Id, Import] = {}
         self.names: dict[tuple[Id, int | None], str] = {}  # by target and member
         self._decorations: defaultdict[tuple[Id, int | None], dict[str, list[Any]]] = defaultdict(dict)
         for instruction in module.globals:
             match instruction.op, instruction.operands:
                 case "OpCapability", [capability, *_]:
                     self.capabilities.add(enumerant("Capability", capability))
+                case "OpExtInstImport", [name, *_]:
+                    self.imports[instruction.id] = Import.of(name)
                 case "OpName", [target, name]:
                     self.names[target, None] = name
                 case "OpMemberName", [target, member, name]:
@@ -147,8 +150,9 @@ class Declarations:
 
     def extended(self, instruction: Instruction) -> tuple[str, str]:
         """The names of an OpExtInst's set and member; empty where unknown, and for other instructions."""
-        if instruction.op != "OpExtInst" or self.op(instruction.operands[0]) != "OpExtInstImport":
-            return "", ""
-        name = self.definitions[instruction.operands[0]].operands[0]
-        entry = EXTENDED_SETS[name].by_value.get(instruction.operands[1]) if name in EXTENDED_SETS else None
-        return name, entry.name if entry else ""
+        imported = self.imports.get(instruction.operands[0]) if instruction.op in EXTENDED else None
+        return (imported.name, imported.member(instruction.operands[1])) if imported else ("", "")
+
+    def is_debug(self, instruction: Instruction) -> bool:
+        """Whether it only describes the source to a debugger."""
+        return self.extended(instruction)[0] in DEBUG_SETS

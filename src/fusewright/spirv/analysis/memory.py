@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fusewright.spirv.analysis.declarations import DEBUG_INFO, Declarations
+from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.grammar import family
 from fusewright.spirv.module import NO_ID, Function, Id, Instruction
 from fusewright.spirv.opcodes import ACCESS_CHAINS
@@ -29,6 +29,8 @@ _INERT_OPS = frozenset(
 _GLSL_STORES = ("Modf", "Frexp")  # through their last operand
 _ORDERED_ACCESS = 0x1 | 0x8 | 0x10  # MemoryAccess: Volatile, MakePointerAvailable, MakePointerVisible
 _ORDERED_ATOMIC = 0x1E | 0xE000  # MemorySemantics: any ordering, MakeAvailable, MakeVisible, Volatile
+_READ_ONLY = ("UniformConstant", "PushConstant", "Input", "ShaderRecordBufferKHR")
+_PAYLOADS = ("RayPayloadKHR", "IncomingRayPayloadKHR", "CallableDataKHR", "IncomingCallableDataKHR", "HitAttributeKHR")
 _DEVICE = "device memory"
 
 
@@ -127,7 +129,7 @@ class Memory:
                     yield argument, prefix + path, writes
         elif kind in _COLLECTIVE_FAMILIES:
             yield NEIGHBOURS, (), False
-        elif imported != DEBUG_INFO:
+        elif not self.declarations.is_debug(instruction):
             yield EVERYTHING, (), True
 
     def _is_relaxed(self, atomic: Instruction) -> bool:
@@ -170,14 +172,16 @@ class Memory:
         members = [declarations.decorations(block, member) for member in range(count)]
         own = declarations.decorations(source.id)
         marks = {*own, *declarations.decorations(block), *(mark for member in members for mark in member)}
-        if "Volatile" in marks:
+        if "Volatile" in marks or any(mark.isdecimal() for mark in marks):  # a number is one that the grammar lacks
             return EVERYTHING
-        if storage in ("UniformConstant", "PushConstant", "Input") or (storage == "Uniform" and "Block" in marks):
+        if storage in _READ_ONLY or (storage == "Uniform" and "Block" in marks):
             return Region(name, is_constant=True)
         if source.op != "OpVariable":
             return EVERYTHING
         if storage in ("Function", "Private", "Output"):
             return Region(name, None, pointee, is_local=storage == "Function")
+        if storage in (*_PAYLOADS, "TaskPayloadWorkgroupEXT"):
+            return Region(name, "payloads", pointee)
         if storage == "Workgroup":  # blocks with an explicit layout all start at the same address
             return Region(name, storage if "Block" in marks else None, pointee)
         if storage not in ("Uniform", "StorageBuffer"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from fusewright.ir.indexing import Div, Index, Var, constant, total
-from fusewright.spirv.text.numbers import wrap
+from fusewright.spirv.integers import wrap
 
 Range = tuple[int, int]
 

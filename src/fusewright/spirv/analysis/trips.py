@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fusewright.ir.indexing import Index, constant
 from fusewright.spirv.analysis.symbols import Range, Symbols, fits, limits, wrapped
-from fusewright.spirv.text.numbers import wrap
+from fusewright.spirv.integers import wrap
 
 NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}

@@ -8,8 +8,8 @@ from re import Match
 
 from fusewright.errors import Error, Place, Source, suggestion
 from fusewright.spirv.binary import MAX_INSTRUCTION_WORDS, Decoder, string_words
-from fusewright.spirv.grammar import OPCODES, Entry, Expected, NumberType, Table
-from fusewright.spirv.module import Module
+from fusewright.spirv.grammar import OPCODES, WORD_TYPES, Entry, Expected, NumberType, Table
+from fusewright.spirv.module import MAX_BOUND, Module
 from fusewright.spirv.text.numbers import parse_number
 
 _TOKEN = re.compile(r';[^\n]*|("(?:[^"\\]|\\.)*"|[^\s;"]+|")', re.DOTALL)
@@ -17,42 +17,65 @@ _OPCODE = re.compile(r"Op[A-Z]")
 _ID = re.compile(r"%\w+", re.ASCII)
 _NUMERIC_ID = re.compile(r"%[1-9][0-9]{0,9}")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
-_STATED_BOUND = re.compile(r"^; Bound: ([0-9]{1,9})$", re.MULTILINE)
-_WORD = NumberType(is_float=False, width=32, signed=False)
+_STATED_BOUND = re.compile(r"^[ \t]*;[ \t]*Bound:[ \t]*([0-9]{1,9})\b", re.MULTILINE)
+_STATED_VERSION = re.compile(r"^[ \t]*;[ \t]*Version:[ \t]*([0-9]{1,3})\.([0-9]{1,3})\s*$", re.MULTILINE)
+_WORD = WORD_TYPES["integer"]
 
 Token = Match[str]
 
 
 def assemble(
-    text: str, name: str = "<text>", *, version: tuple[int, int] = (1, 6), preserve_numeric_ids: bool = False
+    text: str, name: str = "<text>", *, version: tuple[int, int] | None = None, preserve_numeric_ids: bool = False
 ) -> Module:
-    """Parse assembly. Ids are numbered as they first appear, unless numeric ones are preserved."""
-    return _Assembler(Source(name, text), Module(version, name=name), preserve_numeric_ids).run()
+    """Parse assembly. The version is by default that of an opening `; Version:` comment, or else the newest.
+
+    Ids are numbered as they first appear. Numeric ones are preserved on request, and wherever the text has raw
+    words, any of which may be an id.
+    """
+    return _Assembler(Source(name, text), preserve_numeric_ids).run(version)
 
 
 class _Assembler:
-    def __init__(self, source: Source, module: Module, preserve_numeric_ids: bool) -> None:
+    def __init__(self, source: Source, preserve_numeric_ids: bool) -> None:
         self.source = source
-        self.module = module
-        self.decoder = Decoder(module)
+        self.module = Module(name=source.name)
+        self.decoder = Decoder(self.module)
         self.tokens = [token for token in _TOKEN.finditer(source.text) if token[1]]
-        numeric = [token[0] for token in self.tokens if preserve_numeric_ids and _NUMERIC_ID.fullmatch(token[0])]
+        self.header = source.text[: self.tokens[0].start()] if self.tokens else source.text
+        self.has_raw_words = any(token[0][0] == "!" for token in self.tokens)
+        preserves = preserve_numeric_ids or self.has_raw_words
+        numeric = [token[0] for token in self.tokens if preserves and _NUMERIC_ID.fullmatch(token[0])]
         self.ids = {name: int(name[1:]) for name in numeric if int(name[1:]) < 0xFFFFFFFF}
-        self.preserved = set(self.ids.values())
+        self.taken = set(self.ids.values())
         self.last_id = 0
 
-    def run(self) -> Module:
-        least_bound = 1
-        for tokens in self.statements():
-            if tokens[0][0].startswith("!"):
-                words = [word for token in tokens for word in self.untyped(token)]
-                if least_bound == 1 and (stated := _STATED_BOUND.search(self.source.text, 0, self.tokens[0].start())):
-                    least_bound = int(stated[1])  # raw words may define ids that the text never names
-            else:
-                words = self.instruction(tokens)
+    def run(self, version: tuple[int, int] | None) -> Module:
+        self.module.version = version or self.stated_version() or self.module.version
+        statements = list(self.statements())
+        hidden = {result for tokens in statements for result in self.possible_results(tokens)}
+        self.taken |= hidden
+        for tokens in statements:
+            is_raw = tokens[0][0].startswith("!")
+            words = [word for token in tokens for word in self.untyped(token)] if is_raw else self.instruction(tokens)
             self.decoder.add(words, self.place(tokens[0]))
-        self.module.bound = max(least_bound, max(self.ids.values(), default=0) + 1)
+        if self.has_raw_words and (stated := _STATED_BOUND.search(self.header)):
+            hidden = {int(stated[1]) - 1}
+        self.module.bound = max((0, *hidden, *self.ids.values())) + 1
         return self.decoder.finish()
+
+    def stated_version(self) -> tuple[int, int] | None:
+        stated = _STATED_VERSION.search(self.header)
+        if stated is None:
+            return None
+        if int(stated[1]) != 1 or int(stated[2]) > 6:
+            place = Place(self.source, stated.start(1), stated.end(2) - stated.start(1))
+            raise Error(f"version {stated[1]}.{stated[2]} is none of SPIR-V 1.0 to 1.6", place)
+        return 1, int(stated[2])
+
+    def possible_results(self, tokens: Sequence[Token]) -> list[int]:
+        """The ids that an instruction of raw words may define, although the text never names them."""
+        raw = [token for token in tokens[1:3] if token[0][0] == "!"] if tokens[0][0][0] == "!" else []
+        return [word for token in raw for word in self.untyped(token) if word < MAX_BOUND]
 
     def statements(self) -> Iterator[Sequence[Token]]:
         """An instruction starts at `%name =`, at an opcode that has no result, or at a `!` that starts a line."""
@@ -111,8 +134,10 @@ class _Assembler:
                 if number is None:
                     raise self.error(f"the type of this literal of {head[0]} is not an integer or a float", token)
                 words += self.number(token[0], number, token)
-            elif (table := context.table(kind, words)) is None:
-                words += self.number(token[0], _WORD, token)
+            elif (table := context.table(kind, words)) is None or (
+                token[0].isdecimal() and context.takes_any_number(kind, words)
+            ):
+                words += self.number(token[0], WORD_TYPES.get(kind, _WORD), token)
             else:
                 names = token[0].split("|") if table.is_mask else ["Op" * (kind == "opcode") + token[0]]
                 what = "extended instruction" if kind == "extended" else kind
@@ -133,7 +158,7 @@ class _Assembler:
             if not _ID.fullmatch(name):
                 raise self.error(f"expected an id such as %name, but found '{name}'", token)
             self.last_id += 1
-            while self.last_id in self.preserved:
+            while self.last_id in self.taken:
                 self.last_id += 1
             self.ids[name] = self.last_id
         return self.ids[name]

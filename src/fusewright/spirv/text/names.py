@@ -11,7 +11,9 @@ from fusewright.spirv.text.numbers import format_number
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _FLOATS = {16: "half", 32: "float", 64: "double"}
+_ENCODED_FLOATS = {"BFloat16KHR": "bfloat16", "Float8E4M3EXT": "fp8e4m3", "Float8E5M2EXT": "fp8e5m2"}
 _PLAIN = {"OpTypeVoid": "void", "OpTypeBool": "bool", "OpConstantTrue": "true", "OpConstantFalse": "false"}
+_LAST_OF_GLSL, _LAST_OF_OPENCL = 29, 41  # built-ins
 _LONGEST = 200  # nested types repeat their parts' names, so these could otherwise grow without limit
 
 
@@ -42,11 +44,13 @@ def _suggest(instruction: Instruction, names: Mapping[Id, str], context: Context
         case "OpName", [_, text]:
             return str(text)
         case "OpDecorate", [_, decoration, built_in] if enumerant("Decoration", decoration) == "BuiltIn":
-            return "gl_" + re.sub("Id$", "ID", enumerant("BuiltIn", built_in)).replace("Workgroup", "WorkGroup")
+            return _built_in_name(built_in)
         case "OpTypeInt", [width, signed]:
             return ("" if signed else "u") + _INTEGERS.get(width, f"{'i' * bool(signed)}{width}")
         case "OpTypeFloat", [width]:
             return _FLOATS.get(width, f"fp{width}")
+        case "OpTypeFloat", [width, encoding]:
+            return _ENCODED_FLOATS.get(enumerant("FPEncoding", encoding), f"fp{width}")
         case "OpTypeVector", [component, count]:
             return f"v{count}{name(component)}"
         case "OpTypeMatrix", [column, count]:
@@ -57,8 +61,20 @@ def _suggest(instruction: Instruction, names: Mapping[Id, str], context: Context
             return f"_runtimearr_{name(element)}"
         case "OpTypePointer", [storage, pointee]:
             return f"_ptr_{enumerant('StorageClass', storage)}_{name(pointee)}"
+        case "OpTypeUntypedPointerKHR", [storage]:
+            return f"_ptr_{enumerant('StorageClass', storage)}"
         case "OpTypeStruct", _:
             return f"_struct_{int(instruction.id)}"
         case "OpConstant", words if number := context.number_type(instruction.type, words):
             return f"{name(instruction.type)}_{format_number(words, number).replace('-', 'n')}"
     return _PLAIN.get(instruction.op)
+
+
+def _built_in_name(built_in: int) -> str | None:
+    """GLSL's name for one of its variables, and the plain name for one of OpenCL's."""
+    name = enumerant("BuiltIn", built_in)
+    if name.startswith("Subgroup") and name.endswith("Mask"):
+        return f"{name}KHR"
+    if name in ("VertexIndex", "InstanceIndex", "BaseInstance") or built_in <= _LAST_OF_GLSL:
+        return "gl_" + re.sub("Id$", "ID", name).replace("Workgroup", "WorkGroup")
+    return name if built_in <= _LAST_OF_OPENCL else None

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fusewright.spirv.analysis.control_flow import ControlFlow
-from fusewright.spirv.analysis.declarations import DEBUG_INFO, Declarations
+from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.analysis.values import Values
-from fusewright.spirv.grammar import EXTENDED_SETS
+from fusewright.spirv.grammar import DEBUG_SETS, EXTENDED_SETS
 from fusewright.spirv.module import Block, Function, Id, Instruction, Module
 from fusewright.spirv.opcodes import ACCESS_CHAINS
 
-_DEBUG_VALUE = EXTENDED_SETS[DEBUG_INFO].by_name["DebugValue"].value
+_DEBUG_VALUE = EXTENDED_SETS[DEBUG_SETS[0]].by_name["DebugValue"].value  # the same in all of them
 _VOLATILE = 0x1
 
 
@@ -62,7 +62,7 @@ class _Promotion:
 
     def consider(self, variable: Instruction, pointee: Id) -> None:
         paths: dict[Id, list[int]] = {variable.id: []}
-        declared = []
+        notes = []
         pending = [(variable.id, pointee)]
         while pending:
             pointer, type_id = pending.pop()
@@ -76,14 +76,18 @@ class _Promotion:
                         part = inner
                     paths[user.id] = path
                     pending.append((user.id, part))
-                elif self.declarations.extended(user) == (DEBUG_INFO, "DebugDeclare") and pointer == variable.id:
-                    declared.append(user)
+                elif self.declarations.is_debug(user):
+                    notes.append(user)
                 elif not _is_plain_access(user, pointer):
                     return
         self.types[variable.id] = pointee
         self.pointers |= {pointer: (variable.id, path) for pointer, path in paths.items()}
-        self.debug_declarations[variable.id] = declared
-        self.dropped.update(declared)
+        self.debug_declarations[variable.id] = [
+            note
+            for note in notes
+            if self.declarations.extended(note)[1] == "DebugDeclare" and note.operands[3:4] == [variable.id]
+        ]
+        self.dropped.update(notes)
         self.current[variable.id] = variable.operands[1] if len(variable.operands) > 1 else None
 
     def run(self) -> set[Id]:

@@ -113,6 +113,11 @@ class _Structure:
             if len(latches) != 1:
                 self.fail(header, f"a loop needs exactly one back edge, but {header} has {len(latches)}")
 
+    def falls_through(self, block: Block, target: Block) -> bool:
+        """Whether a branch leaves one case of a switch for the next."""
+        header = self.flow.enclosing[block]
+        return header is not None and header.terminator.op == "OpSwitch" and header in self.flow.predecessors[target]
+
     def check_edges(self, block: Block) -> None:
         flow = self.flow
         construct = block if block.merge else flow.enclosing[block]
@@ -135,6 +140,6 @@ class _Structure:
                     self.fail(
                         block, f"the branch from {block} to {target} enters or leaves a construct by no proper way"
                     )
-                inside += 1
+                inside += not self.falls_through(block, target)
         if not block.merge and (inside > 1 or block.terminator.op == "OpSwitch"):
             self.fail(block, f"{block} makes a choice, so it needs an OpSelectionMerge")

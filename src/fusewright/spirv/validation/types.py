@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple, NoReturn
 
 from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.grammar import OPCODES, enumerant, family
 from fusewright.spirv.module import NO_ID, Function, Id, Instruction
-from fusewright.spirv.opcodes import INTEGER_COMPARISONS
+from fusewright.spirv.opcodes import INTEGER_COMPARISONS, VARIABLES
 
 _SCALARS = {"OpTypeInt": "integer", "OpTypeFloat": "float", "OpTypeBool": "boolean"}
 _CHECKED_TYPES = {
@@ -16,8 +17,13 @@ _CHECKED_TYPES = {
     *("OpTypeVoid", "OpTypeVector", "OpTypeMatrix", "OpTypeArray", "OpTypeRuntimeArray", "OpTypeStruct"),
     *("OpTypePointer", "OpTypeFunction", "OpTypeImage", "OpTypeSampler", "OpTypeSampledImage"),
 }
-# Families whose id operands are all values, and never types, labels or functions.
 _VALUE_FAMILIES = ("Arithmetic", "Atomic", "Barrier", "Bit", "Composite", "Conversion", "Derivative", "Image", "Memory")
+# Opcodes whose leading ids are all values, and never types, labels or functions.
+_ON_VALUES = {
+    entry.name
+    for entry in OPCODES.by_name.values()
+    if entry.family in (*_VALUE_FAMILIES, "Relational_and_Logical") and not entry.is_extension
+}
 
 
 class Numeric(NamedTuple):
@@ -32,9 +38,9 @@ class _Unknowable(Exception):
     """An instruction involves an extension's type or value, whose rules are not known."""
 
 
-def check_types(declarations: Declarations, definitions: Mapping[Id, Instruction]) -> None:
+def check_types(declarations: Declarations, definitions: Mapping[Id, Instruction], relaxed: bool) -> None:
     module = declarations.module
-    checker = _Checker(declarations, definitions)
+    checker = _Checker(declarations, definitions, relaxed)
     preamble = [each for each in module.globals if not each.id]  # it may refer to anything, so it is checked last
     for instruction in (*(each for each in module.globals if each.id), *preamble):
         checker.check(instruction)
@@ -49,9 +55,10 @@ def check_types(declarations: Declarations, definitions: Mapping[Id, Instruction
 
 
 class _Checker:
-    def __init__(self, declarations: Declarations, definitions: Mapping[Id, Instruction]) -> None:
+    def __init__(self, declarations: Declarations, definitions: Mapping[Id, Instruction], relaxed: bool) -> None:
         self.declarations = declarations
         self.definitions = definitions
+        self.relaxed = relaxed
         self.function: Function | None = None
         self.instruction = Instruction("OpNop")
 
@@ -64,8 +71,8 @@ class _Checker:
         try:
             if instruction.type:
                 self.declaration(instruction.type)
-            if family(instruction.op) in (*_VALUE_FAMILIES, "Relational_and_Logical"):
-                for operand in instruction.ids():
+            if instruction.op in _ON_VALUES:
+                for operand in takewhile(lambda each: type(each) is Id, instruction.operands):
                     self.type_of(operand)
             if instruction.op in _RULES and instruction.is_understood:
                 _RULES[instruction.op](self, *instruction.operands)
@@ -101,6 +108,28 @@ class _Checker:
     def has_type(self, value: Id, wanted: Id) -> None:
         if (actual := self.type_of(value)) != wanted:
             self.fail(f"{value} has type {actual}, but type {wanted} is needed")
+
+    def may_be_given(self, value: Id, wanted: Id) -> None:
+        """A value that is stored or passed."""
+        if not (self.relaxed and self.is_alike(self.type_of(value), wanted)):
+            self.has_type(value, wanted)
+
+    def is_alike(self, first: Id, second: Id) -> bool:
+        """Whether two types differ only in their layouts and storage classes."""
+        pending, seen = [(first, second)], set()
+        while pending:
+            if (pair := pending.pop()) not in seen and pair[0] != pair[1]:
+                seen.add(pair)
+                left, right = map(self.definition, pair)
+                is_aggregate = left.op in ("OpTypeStruct", "OpTypeArray", "OpTypeRuntimeArray", "OpTypePointer")
+                if not is_aggregate or left.op != right.op or len(left.operands) != len(right.operands):
+                    return False
+                pending += zip(left.ids(), right.ids())
+        return True
+
+    def allows(self, *capabilities: str) -> bool:
+        """Whether the module has one of these capabilities, or one that the grammar lacks."""
+        return any(each in capabilities or each.isdecimal() for each in self.declarations.capabilities)
 
     def result_is(self, wanted: Id) -> None:
         if self.result != wanted:
@@ -138,16 +167,24 @@ def _rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@_rule("TypeInt TypeFloat")
-def _number_type(check: _Checker, width: int, signed: int = 0) -> None:
-    check.require(width in (8, 16, 32, 64), f"a width of {width} bits is not allowed")
+@_rule("TypeFloat")
+def _float_type(check: _Checker, width: int, *encoding: int) -> None:
+    check.require(width in (16, 32, 64) or encoding, f"a width of {width} bits is not allowed")
+
+
+@_rule("TypeInt")
+def _integer_type(check: _Checker, width: int, signed: int) -> None:
+    is_free = width and check.allows("Int4TypeINTEL", "ArbitraryPrecisionIntegersALTERA")
+    check.require(width in (8, 16, 32, 64) or is_free, f"a width of {width} bits is not allowed")
     check.require(signed in (0, 1), f"the signedness must be 0 or 1, not {signed}")
 
 
 @_rule("TypeVector")
 def _vector_type(check: _Checker, component: Id, count: int) -> None:
-    check.numeric(component, lanes=1)
-    check.require(count in (2, 3, 4, 8, 16), f"a vector cannot have {count} components")
+    if not check.allows("MaskedGatherScatterINTEL"):  # which has vectors of pointers
+        check.numeric(component, lanes=1)
+    is_free = count and check.allows("LongVectorEXT", "VectorAnyINTEL")
+    check.require(count in (2, 3, 4, 8, 16) or is_free, f"a vector cannot have {count} components")
 
 
 @_rule("TypeMatrix")
@@ -184,7 +221,7 @@ def _entry_point(check: _Checker, _: int, function: Id, __: str, *interface: Id)
     check.require(check.definition(function).op == "OpFunction", f"{function} is not a function")
     for variable in interface:
         check.definition(variable)
-        check.require(check.declarations.op(variable) == "OpVariable", f"{variable} is not a global variable")
+        check.require(check.declarations.op(variable) in VARIABLES, f"{variable} is not a global variable")
 
 
 @_rule("MemberName MemberDecorate")
@@ -212,7 +249,7 @@ def _call(check: _Checker, callee: Id, *arguments: Id) -> None:
     check.result_is(result)
     check.require(len(arguments) == len(parameters), f"{callee} takes {len(parameters)} arguments")
     for argument, parameter in zip(arguments, parameters):
-        check.has_type(argument, parameter)
+        check.may_be_given(argument, parameter)
 
 
 @_rule("Return ReturnValue")
@@ -255,7 +292,7 @@ def _load(check: _Checker, pointer: Id, *_: Any) -> None:
 def _store(check: _Checker, pointer: Id, value: Id, *_: Any) -> None:
     storage, pointee = check.pointer(check.type_of(pointer))
     check.require(storage not in ("Input", "PushConstant", "UniformConstant"), f"{storage} memory is read-only")
-    check.has_type(value, pointee)
+    check.may_be_given(value, pointee)
 
 
 @_rule("CopyMemory")

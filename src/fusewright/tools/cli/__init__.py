@@ -9,10 +9,16 @@ from fusewright.errors import Error
 
 
 def main() -> None:
-    from fusewright.tools.cli.commands import app
-
     try:
-        app()
+        if sys.argv[1:2] == ["spirv"]:  # these have a parser of their own, and start sooner without the others
+            from fusewright.tools.cli import spirv
+
+            spirv.main(sys.argv[2:])
+        else:
+            from fusewright.tools.cli.commands import app
+
+            app()
+        sys.stdout.flush()
     except Error as error:
         print(error if error.place else f"error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import typer
 
-from fusewright.tools.cli import cache, devices, explain, export, passes, programs, spirv
+from fusewright.tools.cli import cache, devices, explain, export, passes, programs
+from fusewright.tools.cli.spirv.flags import SUMMARY as SPIRV_SUMMARY
 
 app = typer.Typer(
     help="Compile and run tensor programs.",
@@ -22,4 +23,4 @@ app.command()(passes.bisect)
 app.command()(export.export)
 app.command()(devices.devices)
 app.add_typer(cache.app, name="cache")
-app.add_typer(spirv.app, name="spirv")
+app.add_typer(typer.Typer(help=SPIRV_SUMMARY), name="spirv")  # listed here, and run by `main`
