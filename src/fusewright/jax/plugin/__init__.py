@@ -7,7 +7,7 @@ from typing import Any
 
 def initialize() -> None:
     """JAX calls this once, before it starts any platform."""
-    from jax.extend.backend import register_backend_factory
+    from jax._src.xla_bridge import register_backend_factory  # `jax.extend` would take long to import
 
     register_backend_factory("fusewright", _start, priority=-100, fail_quietly=True)
 

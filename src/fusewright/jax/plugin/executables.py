@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from ctypes import POINTER, Structure, c_bool, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jaxlib import xla_client
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from fusewright.backends.llvm.builder import Value, when

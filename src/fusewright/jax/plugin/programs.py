@@ -9,9 +9,9 @@ from ctypes import c_bool, c_int, c_int64, c_size_t
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jaxlib import xla_client
+from jaxlib.mlir import ir
 
 from fusewright.api.executable import Executable
 from fusewright.errors import Error
