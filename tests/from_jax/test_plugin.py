@@ -16,10 +16,10 @@ CHECKS = Path(__file__).with_name("on_plugin")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_unchanged.py"
 
 
-def python(*arguments, platforms="fusewright"):
+def python(*arguments, platforms="fusewright", flags=""):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     environment |= {"JAX_PLATFORMS": platforms} if platforms else {}
-    environment["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # to compile the reference sooner
+    environment["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {flags}"  # to compile the reference sooner
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
@@ -31,9 +31,20 @@ def test_trap(trap):
     assert (done.stdout, done.stderr) == ("ok\nok\n" if trap == "exiting" else "ok\n", "")
 
 
+def check(*files, **settings):
+    plugins = "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
+    paths = [CHECKS / file for file in files]
+    python(
+        "-m", "pytest", "-q", "-W", "error::DeprecationWarning", "--confcutdir", CHECKS, *plugins, *paths, **settings
+    )
+
+
 def test_arrays_and_programs():
-    files = CHECKS / "check_arrays.py", CHECKS / "check_programs.py"
-    python("-m", "pytest", "-q", "--confcutdir", CHECKS, "-p", "no:cacheprovider", "-p", "no:hypothesispytest", *files)
+    check("check_arrays.py", "check_programs.py")
+
+
+def test_several_devices():
+    check("check_devices.py", flags="--xla_force_host_platform_device_count=4")
 
 
 def test_an_unchanged_script_learns_what_it_does_on_xla():
@@ -64,7 +75,14 @@ jax.config.update("jax_platforms", "cpu,fusewright")
 jax.extend.backend.clear_backends()
 double, subnormal = jax.jit(lambda x: x * 2), np.float32(1e-40)
 results = double(subnormal), double(jax.device_put(subnormal, jax.devices("fusewright")[0]))
-seen["keeps subnormals"] = {y.device.platform: y.item() > 0 for y in results}
+seen["keeps subnormals"] = {y.device.device_kind: y.item() > 0 for y in results}
+ours = jax.device_put(np.float32([1, 2]), jax.devices("fusewright")[0])
+seen["beside"] = np.from_dlpack(jax.jit(lambda x: jax.pure_callback(np.square, x, x))(ours)).tolist()
+
+jax.extend.backend.clear_backends()
+jax.config.update("jax_num_cpu_devices", 3)
+jax.config.update("jax_platforms", "fusewright")
+seen["alone"] = [[device.platform, device.device_kind] for device in jax.devices("cpu")]
 print(json.dumps(seen))
 """
 
@@ -78,3 +96,39 @@ def test_nothing_changes_until_it_is_selected():
     assert seen["loaded"] == ["fusewright", "fusewright.jax", "fusewright.jax.plugin"]
     assert "JAX_PLATFORMS" in seen["refusal"]
     assert seen["keeps subnormals"] == {"cpu": False, "fusewright": True}
+    assert seen["beside"] == [1, 4]
+    assert seen["alone"] == [["cpu", "fusewright"]] * 3
+
+
+ON_A_CHANGED_JAX = """
+import jax, jax.extend.backend, numpy as np, pytest
+from jax._src import compiler, config
+
+import fusewright as fw
+
+jax.__version__ = "0.99.0"
+MESSAGE = r"JAX 0.99.0 has changed .*{}.* works with JAX 0.10 to 0.12"
+original, trace_context = compiler.compile_or_get_cached, config.trace_context
+
+del config.trace_context
+with pytest.raises(fw.Error, match=MESSAGE.format("trace_context")):
+    fw.jit(abs)
+config.trace_context = trace_context
+
+del compiler.compile_or_get_cached
+with pytest.raises(RuntimeError, match=MESSAGE.format("compile_or_get_cached")):
+    jax.devices()
+compiler.compile_or_get_cached = original
+jax.extend.backend.clear_backends()
+assert jax.jit(abs)(-2) == fw.jit(abs)(-2) == 2
+
+with pytest.raises(fw.Error, match=MESSAGE.format("compile_or_get_cached")):
+    compiler.compile_or_get_cached(jax.devices()[0].client, "a module in some new form")
+compiler.backend_compile_and_load = lambda backend: None
+with pytest.raises(fw.Error, match=MESSAGE.format("argument")):
+    jax.jit(abs)(-2.0)
+"""
+
+
+def test_an_unseen_jax_is_tried_and_a_change_in_it_is_named():
+    python("-c", ON_A_CHANGED_JAX)

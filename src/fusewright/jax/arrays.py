@@ -15,6 +15,7 @@ from fusewright.errors import Error
 from fusewright.jax import internals
 from fusewright.jax.internals import AbstractValue, ArrayImpl
 from fusewright.runtime.arguments import ResidentArray, address_of
+from fusewright.runtime.sharding import Sharding
 
 LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
 _UNCUT = jax.P()  # type: ignore[no-untyped-call]
@@ -29,6 +30,14 @@ class Home(NamedTuple):
     device: Any
     is_committed: bool
     mesh: Any = None  # of that device alone
+
+
+class Homes(NamedTuple):
+    """Where one result of a program for several devices goes."""
+
+    devices: list[Any]
+    cut: Sharding
+    sharding: Any  # the same, as JAX has it
 
 
 def home_of(leaves: Sequence[Any]) -> Home | None:
@@ -103,14 +112,21 @@ def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
     return np.zeros(array.shape, dtype) if array.dtype == jax.float0 else array.astype(dtype, copy=False)
 
 
-def to_jax(array: Any, aval: AbstractValue, home: Home) -> Any:
+def to_jax(array: Any, aval: AbstractValue, home: Home | Homes) -> Any:
     """Nothing else may refer to the array, since JAX may take its memory."""
     if type(array) is not np.ndarray:
         array = np.asarray(array)
-    if array.nbytes >= LARGE_BYTES and array.flags.owndata:
-        array = _LENT[address_of(array)] = array.view()
-    stored, sharding = _placement(array.shape, array.dtype, aval, home)
-    made = internals.put_on_device(stored, sharding, array, home.device, home.is_committed)
+    if isinstance(home, Homes):
+        stored = internals.ShapedArray(array.shape, array.dtype, weak_type=aval.weak_type)
+        shards = list(map(np.asarray, home.cut.split(array)))
+        made = internals.put_on_devices(
+            internals.with_sharding(stored, home.sharding), home.sharding, shards, home.devices, True
+        )
+    else:
+        if array.nbytes >= LARGE_BYTES and array.flags.owndata:
+            array = _LENT[address_of(array)] = array.view()
+        stored, sharding = _placement(array.shape, array.dtype, aval, home)
+        made = internals.put_on_devices(stored, sharding, [array], [home.device], home.is_committed)
     return made if aval.dtype == array.dtype else internals.wrap_key_data(made, aval)
 
 

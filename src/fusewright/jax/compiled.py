@@ -14,7 +14,7 @@ from fusewright.api.executable import Executable
 from fusewright.errors import Error
 from fusewright.jax import arrays, internals
 from fusewright.jax.alignment import call_aligned
-from fusewright.jax.arrays import Home
+from fusewright.jax.arrays import Home, Homes
 from fusewright.jax.internals import AbstractValue
 from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
@@ -46,6 +46,7 @@ class Compiled(Executable):
         self._executable = executable = build(locations=not is_alone)
         self._with_source_lines: Callable[[], Executable] = functools.cache(build) if is_alone else lambda: executable
         self.was_cached = executable.was_cached
+        self.homes = _homes(lowering) if is_alone and len(abi.devices) > 1 else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run(self._checked_leaves(args, kwargs))
@@ -76,7 +77,7 @@ class Compiled(Executable):
         is_lent = home and self._has_large_result
         returned = call_aligned(self._executable, *inputs) if is_lent else self._executable(*inputs)
         results = (returned if type(returned) is tuple else (returned,))[abi.tokens :]
-        if not self._gives_leaves:
+        if not self._gives_leaves or self.homes:
             return self._out_tree.unflatten(self._unusual_results(results, leaves, home))
         if home:
             return self._out_tree.unflatten([arrays.to_jax(x, aval, home) for x, aval in zip(results, abi.results)])
@@ -122,13 +123,27 @@ class Compiled(Executable):
         """NumPy has no keys, JAX has no arrays of float0, and a ref's new value is not returned."""
         leaves = []
         for n, (result, aval) in enumerate(zip(results, self._abi.results)):
+            spread = self.homes and self.homes[n]
             if n in self._abi.written_refs:
                 ref = parameters[self._abi.written_refs[n]]
-                internals.overwrite(ref, arrays.to_jax(result, aval, arrays.home_of([ref]) or arrays.default_home()))
+                internals.overwrite(
+                    ref, arrays.to_jax(result, aval, spread or arrays.home_of([ref]) or arrays.default_home())
+                )
             elif aval.dtype == jax.float0:
                 leaves.append(np.zeros(result.shape, jax.float0))
             elif home or arrays.is_key(aval):
-                leaves.append(arrays.to_jax(result, aval, home or arrays.default_home()))
+                leaves.append(arrays.to_jax(result, aval, spread or home or arrays.default_home()))
             else:
                 leaves.append(result)
         return leaves
+
+
+def _homes(lowering: Lowering) -> list[Homes]:
+    from fusewright.jax.shardings import propagate
+
+    abi = lowering.convention
+    _, results = propagate(lowering.module, len(abi.devices), is_fresh=True)
+    return [
+        Homes(list(abi.devices), each.ours, internals.as_jax_sharding(each.xlas, abi.devices, abi.meshes))
+        for each in results[abi.tokens :]
+    ]

@@ -96,7 +96,9 @@ class Jitted:
         if (program := known.programs.get(key)) is None:
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return self._left_to_jax()(*args, **kwargs)
-            program = known.programs[key] = self.compile(*args, **kwargs)
+            program = self.compile(*args, **kwargs)
+            if not program.homes:  # which depend on the arguments' shardings too
+                known.programs[key] = program
             if plain is not None and all(plain) and (shortcut := program.shortcut(args)):
                 known.shortcuts[plain] = shortcut
         return self._run_checked(program, leaves, args, kwargs) if is_checked else program.run(leaves)
@@ -107,7 +109,7 @@ class Jitted:
         leaf_types = [abstractify(leaf) for leaf in leaves]
         # NumPy's arrays are never written, so code that overwrites its arguments would need copies of them.
         spares = self._donates and arrays.are_all_numpy(leaves)
-        key, known = (structure, spares, *leaf_types), self._known_for_config()
+        key, known = (structure, spares, *leaf_types, *map(_spread, leaves)), self._known_for_config()
         with self._compiling:
             if (program := known.programs.get(key)) is None:
                 known.forget_oldest()
@@ -221,6 +223,12 @@ class _Stage:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stage"), name)  # which a copy lacks at first
+
+
+def _spread(leaf: Any) -> Any:
+    """Its sharding, if it is on several devices."""
+    sharding = getattr(leaf, "sharding", None)
+    return sharding if isinstance(sharding, jax.sharding.Sharding) and sharding.num_devices > 1 else None
 
 
 def _type_key(leaf: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,12 +54,16 @@ class Convention(NamedTuple):
     results: list[AbstractValue]
     written_refs: dict[int, int]  # for each result that is a ref's new value, that ref's parameter; tokens aside
     callbacks: list[Callback]
+    devices: tuple[Any, ...]  # none if the program's mesh is abstract
+    meshes: list[Any]  # those that its shardings name
 
 
 @leaning_on_jax()
 def convention(lowered: Any) -> Convention:
     facts = lowered._lowering.compile_args
     refs = facts["mut"]
+    shardings = *facts["out_shardings"], *facts["in_shardings"], *(facts["intermediate_shardings"] or ())
+    meshes = [facts["context_mesh"], *(getattr(sharding, "mesh", None) for sharding in shardings)]
     return Convention(
         len(facts["ordered_effects"]),
         list(lowered._lowering.const_args),
@@ -68,6 +73,8 @@ def convention(lowered: Any) -> Convention:
         list(facts["global_out_avals"]),
         {n: source for n, source in enumerate(refs.out_mut) if source is not None} if refs else {},
         facts["host_callbacks"],
+        tuple(lowered._lowering._device_list or ()),
+        [each for each in meshes if isinstance(each, mesh.Mesh) and not each.empty],
     )
 
 
@@ -77,12 +84,24 @@ def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
 
 
-def put_on_device(aval: AbstractValue, sharding: Any, values: Any, device: Any, is_committed: bool) -> Any:
+@leaning_on_jax()
+def as_jax_sharding(hlo_sharding: Any, devices: tuple[Any, ...], meshes: list[Any]) -> Any:
+    """By the names of the first mesh that can express it, as `jax.jit` has it."""
+    plain = sharding_impls.GSPMDSharding(devices, hlo_sharding)
+    for each in meshes:
+        with contextlib.suppress(ValueError, AssertionError, StopIteration):
+            return sharding_impls._gspmd_to_named_sharding_via_mesh(plain, each)
+    return plain
+
+
+def put_on_devices(
+    aval: AbstractValue, sharding: Any, shards: list[Any], devices: list[Any], is_committed: bool
+) -> Any:
     """A result is no transfer of the user's, so `jax.transfer_guard` is not to see it."""
     guard = guard_lib.thread_local_state()
     level, guard.host_to_device = guard.host_to_device, _ALLOW
     try:
-        return _jax.batched_device_put(aval, sharding, [values], [device], is_committed, enable_x64=True)
+        return _jax.batched_device_put(aval, sharding, shards, devices, is_committed, enable_x64=True)
     except TypeError as error:
         raise changed(error) from error
     finally:

@@ -28,8 +28,7 @@ def _special(function: Callable[[Tensor], Tensor]) -> Definition:
 
 DEFINITIONS: dict[str, Definition] = {
     "CreateBuffer": _allocate,
-    "Pin": lambda composer, call, operands: operands,
-    "Unpin": lambda composer, call, operands: operands,
+    **dict.fromkeys(("Pin", "Unpin", "InspectSharding"), lambda composer, call, operands: operands),
     "control_dep": lambda composer, call, operands: [],  # an order for work that has no effects
     "cpu_digamma_ffi": _special(special.digamma),
     "cpu_lgamma_ffi": _special(special.lgamma),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import array, compiler, source_info_util, traceback_util, xla_bridge
+from jax._src import array, compiler, core, custom_partitioning, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.typing import DLDeviceType
@@ -31,16 +31,17 @@ def start() -> Any:
         _install_for_another_name()
     else:
         xla_bridge._backends["cpu"] = client
+        mlir.register_lowering(custom_partitioning.custom_partitioning_p, _lower_unpartitioned, platform="cpu")
     return client
 
 
 @functools.cache  # JAX starts its platforms again after `clear_backends`
 def _install() -> None:
-    xla_client.load_pjrt_plugin_with_c_api(NAME, capsule())
     for utility in (source_info_util, traceback_util):  # or they would take our wrappers for the user's code
         utility.register_exclusion(__file__)
     _wrap(compiler, "compile_or_get_cached", _compile)
     _wrap(_jax, "dlpack_managed_tensor_to_buffer", _import_from_dlpack)
+    xla_client.load_pjrt_plugin_with_c_api(NAME, capsule())
 
 
 @functools.cache
@@ -93,6 +94,11 @@ def _import_from_dlpack(
         return original(tensor, device, stream, False, *more)
     finally:
         DLPACK_COPY.reset(earlier)
+
+
+def _lower_unpartitioned(context: Any, *operands: Any, call: Any, **rules_for_shards: Any) -> Any:
+    """A program runs on whole arrays, so it needs the function itself, and not the way to cut that up."""
+    return mlir.lower_fun(core.jaxpr_as_fun(call), multiple_results=True)(context, *operands)
 
 
 def _lent(platform: str) -> str:

@@ -1,0 +1,184 @@
+"""Four devices, beside four of XLA's. Run it with --xla_force_host_platform_device_count=4 in XLA_FLAGS."""
+
+import gc
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import P, lax
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.sharding import AxisType, Mesh, NamedSharding
+
+import fusewright as fw
+
+X = np.arange(64, dtype=np.float32).reshape(8, 8) / 16
+SPECS = [P(), P("a"), P(None, "b"), P("b", "a"), P(("a", "b"))]
+
+increment = jax.jit(lambda x: x + 1)
+increment_in_place = jax.jit(lambda x: x + 1, donate_argnums=0)
+
+
+def mesh_of(devices=None, kind=AxisType.Auto):
+    """Its devices are out of order."""
+    grid = np.array(devices or jax.devices())[[2, 0, 3, 1]].reshape(2, 2)
+    return Mesh(grid, ("a", "b"), axis_types=(kind, kind))
+
+
+def put(spec, x=X, mesh=None):
+    return jax.device_put(x, NamedSharding(mesh or mesh_of(), spec))
+
+
+def assert_alike(ours, theirs):
+    """The same sharding, and the same values on each device."""
+    for x, y in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert (x.aval.str_short(), x.sharding.spec) == (y.aval.str_short(), y.sharding.spec)
+        for a, b in zip(x.addressable_shards, y.addressable_shards, strict=True):
+            assert (a.device.id, a.index) == (b.device.id, b.index)
+            np.testing.assert_allclose(a.data, b.data, rtol=1e-5)
+
+
+def test_each_device_keeps_what_is_computed_on_it():
+    assert [(device.id, device.device_kind) for device in jax.devices()] == [(n, "fusewright") for n in range(4)]
+    first, _, third, _ = jax.devices()
+    y = increment(jax.device_put(X, third))
+    moved = jax.device_put(y, first)
+    assert (y.device, moved.device, moved.tolist()) == (third, first, (X + 1).tolist())
+    with pytest.raises(ValueError, match="incompatible devices"):
+        y + moved
+
+
+def automatic(mesh):
+    def function(x, y):
+        constrained = lax.with_sharding_constraint(jnp.square(x), NamedSharding(mesh, P("b")))
+        summed = jax.shard_map(lambda v: lax.psum(v, "a"), mesh=mesh, in_specs=P("a", "b"), out_specs=P(None, "b"))(x)
+        looped = lax.fori_loop(0, 3, lambda _, v: v * 2 + y, x)
+        return x.T + y, x.sum(0), x.sum(), constrained, summed, looped, x.reshape(4, 16), lax.erf_inv(x / 9)
+
+    return function, (put(P("a", "b"), mesh=mesh), X)
+
+
+@pytest.mark.parametrize("jit", [jax.jit, fw.jit], ids=["jax.jit", "fw.jit"])
+def test_automatic_axes_give_the_shardings_that_xla_gives(xla, jit):
+    (ours, our_args), (theirs, their_args) = automatic(mesh_of()), automatic(mesh_of(xla))
+    assert_alike(jit(ours)(*our_args), jax.jit(theirs)(*their_args))
+
+
+def test_fw_jit_follows_each_calls_shardings():
+    function = fw.jit(lambda x: x + 1)
+    assert [function(put(spec)).sharding.spec for spec in SPECS * 2] == SPECS * 2
+
+
+def test_explicit_axes_and_gradients(xla):
+    def run(devices):
+        with jax.set_mesh(mesh := mesh_of(devices, AxisType.Explicit)):
+            x, w = put(P("a"), mesh=mesh), put(P(None, "b"), mesh=mesh)
+            return jax.jit(jax.value_and_grad(lambda w: jnp.tanh(x @ w / 99).sum()))(w), jax.reshard(x * 2, P("b", "a"))
+
+    assert_alike(run(jax.devices()), run(xla))
+
+
+def test_terms_that_are_yet_to_be_summed():
+    with jax.set_mesh(mesh := mesh_of(kind=AxisType.Explicit)):
+        x, y = put(P("a", "b"), mesh=mesh), put(P("b"), mesh=mesh)
+        terms = jnp.einsum("ij,jk->ik", x, y, out_sharding=P("a", None, unreduced={"b"}))
+        np.testing.assert_allclose(jax.reshard(terms + terms, P()), 2 * X @ X, rtol=1e-6)
+
+
+def test_pmap():
+    centred = jax.pmap(lambda x: x - lax.pmean(x, "i") + lax.axis_index("i"), "i")(X[:4])
+    np.testing.assert_allclose(centred, X[:4] - X[:4].mean(0) + np.arange(4)[:, None])
+    assert [shard.device for shard in centred.addressable_shards] == jax.devices()
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_a_step_on_its_own_results_copies_nothing(spec):
+    large = np.ones((512, 512), np.float32)
+    x = increment_in_place(increment(put(spec, large)))
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            old, x = x, increment_in_place(x)
+        assert tracemalloc.get_traced_memory()[1] < large.nbytes / 8
+    finally:
+        tracemalloc.stop()
+    assert (old.is_deleted(), x.sharding.spec, np.unique(np.asarray(x)).tolist()) == (True, spec, [6])
+
+
+def test_data_that_is_put_once_is_joined_once_and_never_goes_stale():
+    total, large = jax.jit(jnp.sum), np.ones((512, 512), np.float32)
+    x = put(P(("a", "b")), large)
+    total(x)
+    tracemalloc.start()
+    try:
+        assert total(x) == large.size
+        assert tracemalloc.get_traced_memory()[1] < large.nbytes / 8
+        parts = [increment_in_place(shard.data) for shard in x.addressable_shards]
+        again = jax.make_array_from_single_device_arrays(x.shape, x.sharding, parts)
+        assert total(again) == 2 * large.size
+        del x, parts, again
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < large.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_donation_spares_what_another_can_see(spec):
+    x = increment(put(spec))
+    first, *others = (shard.data for shard in x.addressable_shards)
+    expected = [(X + 1)[shard.index].tolist() for shard in x.addressable_shards]
+    np.testing.assert_array_equal(increment_in_place(first), np.add(expected[0], 1))
+    assert [shard.tolist() for shard in others] == expected[1:]
+
+    x = increment(put(spec))
+    view = np.asarray(x.addressable_shards[3].data)
+    np.testing.assert_array_equal(increment_in_place(x), X + 2)
+    assert view.tolist() == expected[3]
+
+
+def test_donating_some_copies_spares_the_rest():
+    shards = [shard.data for shard in increment(put(P())).addressable_shards]
+    pair = NamedSharding(Mesh([shard.device for shard in shards[:2]], "pair"), P())
+    increment_in_place(jax.make_array_from_single_device_arrays(X.shape, pair, shards[:2]))
+    np.testing.assert_array_equal(shards[3], X + 1)
+
+
+def test_shards_in_another_order_are_another_array():
+    x = increment(put(P(("a", "b"))))
+    moved = [jax.device_put(s.data, t.device) for s, t in zip(x.addressable_shards, x.addressable_shards[::-1])]
+    flipped = increment(jax.make_array_from_single_device_arrays(x.shape, x.sharding, moved))
+    np.testing.assert_array_equal(flipped, (X + 2).reshape(4, 2, 8)[::-1].reshape(8, 8))
+
+
+def test_keys_tokens_scalars_and_narrow_types(capsys):
+    def function(keys, small, empty):
+        jax.debug.print("{}", small.astype(int).sum())
+        return jax.vmap(jax.random.bits)(keys), small + small, empty + 1, 7
+
+    keys, small = jax.random.split(jax.random.key(0), 4), np.ones((4, 4), jnp.int4)
+    bits, doubled, empty, seven = jax.jit(function)(put(P("a"), keys), put(P("b", "a"), small), put(P("a"), X[:, :0]))
+    assert bits.tolist() == jax.vmap(jax.random.bits)(keys).tolist()
+    assert (doubled.tolist(), empty.shape, seven, capsys.readouterr().out) == ([[2] * 4] * 4, (8, 0), 7, "16\n")
+
+
+def test_a_serialized_program_keeps_its_devices():
+    for x in (put(P("b", "a")), jax.device_put(X, jax.devices()[2])):
+        devices = list(x.sharding.mesh.devices.flat) if len(x.devices()) > 1 else list(x.devices())
+        y = deserialize_and_load(*serialize(increment.lower(x).compile()), execution_devices=devices)(x)
+        assert (y.sharding, y.tolist()) == (x.sharding, (X + 1).tolist())
+
+
+def test_inspecting_and_custom_partitioning():
+    seen = []
+    doubled = custom_partitioning(lambda x: x * 2)
+    doubled.def_partition(partition=None, sharding_rule="... -> ...")
+
+    def function(x):
+        jax.debug.inspect_array_sharding(y := doubled(x).T, callback=seen.append)
+        return y
+
+    np.testing.assert_array_equal(jax.jit(function)(put(P("a", "b"))), 2 * X.T)
+    assert [sharding.spec for sharding in seen] == [P("b", "a")]
