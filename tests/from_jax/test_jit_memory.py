@@ -117,8 +117,8 @@ def test_large_results_reach_jax_without_a_copy(monkeypatch):
         shared.append(made.unsafe_buffer_pointer() == array.ctypes.data)
         return made
 
-    shared, original = [], internals.put_on_device
-    monkeypatch.setattr(internals, "put_on_device", put)
+    shared, original = [], internals.put_on_devices
+    monkeypatch.setattr(internals, "put_on_devices", put)
     fw.jit(lambda x: [x[n:] + n for n in range(6)])(jnp.zeros(LARGE))
     assert shared == [True] * 6
     assert np._core.multiarray.get_handler_name() == "default_allocator"
