@@ -114,7 +114,7 @@ def test_large_results_reach_jax_without_a_copy(monkeypatch):
 
     def put(aval, sharding, array, *args):
         made = original(aval, sharding, array, *args)
-        shared.append(made.unsafe_buffer_pointer() == array.ctypes.data)
+        shared.append(made.unsafe_buffer_pointer() == array[0].ctypes.data)
         return made
 
     shared, original = [], internals.put_on_devices

@@ -104,10 +104,12 @@ def test_dlpack_copies_nothing_either_way():
         imported = jnp.from_dlpack(given, copy=copy_it)
         assert (imported.device, imported.tolist()) == (jax.devices()[0], given.tolist())
         assert (imported.unsafe_buffer_pointer() == given.ctypes.data) == (not copy_it)
+    with pytest.raises(ValueError, match="requires a copy"):
+        jnp.from_dlpack(given[0, 0, 1:], copy=False)
 
 
 @pytest.mark.parametrize("copy_it", [None, False, True])
-@pytest.mark.parametrize("given", [GRID.T, GRID.transpose(1, 2, 0), GRID[:, :0], GRID[0, 0, 1, ...]], ids=np.shape)
+@pytest.mark.parametrize("given", [GRID.T, GRID.transpose(1, 2, 0), GRID[:, :0], GRID[0, 0, 0, ...]], ids=np.shape)
 def test_dlpack_of_any_dense_layout(given, copy_it):
     imported = jnp.from_dlpack(given, copy=copy_it)
     np.testing.assert_array_equal(np.asarray(increment(imported)), given + 1, strict=True)

@@ -36,6 +36,7 @@ from fusewright.backends.llvm.builder import (
     variable,
     when,
 )
+from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, native
 from fusewright.jax.plugin.events import READY
@@ -46,6 +47,7 @@ LIVE, BORROWED = 1, 2  # in a buffer's `holds`
 DELETED = lasting("deleted", failure(Code.INVALID_ARGUMENT, "Buffer has been deleted or donated."))
 DLPACK_COPY: ContextVar[bool | None] = ContextVar("copy", default=None)  # the `copy` that `from_dlpack` was given
 
+_ALIGNMENT = 16  # what NumPy's own arrays have. As on XLA, `copy=False` refuses less
 _C_CONTIGUOUS = 1
 _LARGE_BYTES = 1 << 16
 _UNKNOWN_TYPE = lasting("unknown_type", failure(Code.UNIMPLEMENTED, "Fusewright has no arrays of this element type"))
@@ -261,7 +263,8 @@ def _view_of(address: int) -> np.ndarray:
     array = np.ndarray([dims[axis] for axis in order], dtype, memory).transpose(np.argsort(order))
     array.flags.writeable = False
     is_slow = not (array.flags.c_contiguous and array.flags.aligned)  # since each call would copy it
-    wanted = DLPACK_COPY.get()
+    if (wanted := DLPACK_COPY.get()) is False and (view.data or 0) % _ALIGNMENT:
+        raise Error(f"the array is not aligned to {_ALIGNMENT} bytes.")  # in the words that JAX looks for
     array = array.copy() if wanted or (wanted is None and is_slow) else array
     if view.on_delete:
         weakref.finalize(memory, view.on_delete, view.data, view.on_delete_argument).atexit = False
