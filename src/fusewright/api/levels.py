@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from fusewright.api.targets import find_device
 from fusewright.backends.device import Backend
 from fusewright.errors import Error
+from fusewright.ir.definitions.each_device import alone
 from fusewright.ir.graph.dtypes import F32, F64
+from fusewright.ir.graph.modules import Module
+from fusewright.ir.program.calls import EachDevice
 from fusewright.ir.program.printer import print_program
 from fusewright.ir.program.steps import HostCall, Program
 from fusewright.ir.targets import CpuTarget
@@ -42,7 +46,14 @@ def evaluate(compilation: Compilation, level: Level, leaves: Sequence[np.ndarray
     if level is Level.GRAPH:
         return Interpreter(compilation.normalized, ftz, feeds, compilation.library_in_numpy).run(list(leaves))
 
+    def each_device(step: HostCall, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        made = Interpreter(Module(step.call.name, alone(step.instruction)), ftz, feeds).run(inputs)
+        for output, value in zip(outputs, made):
+            np.copyto(output, value)
+
     def on_host(step: HostCall) -> HostFunction:
+        if isinstance(step.call.callee, EachDevice):
+            return functools.partial(each_device, step)
         if (library := compilation.library_in_numpy(step.instruction)) is None:
             return bind(step.call, Host(feeds)).function
         return lambda inputs, outputs: np.copyto(outputs[0], library(*inputs))

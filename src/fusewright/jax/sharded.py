@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import shard_map
 from jax._src.lax import parallel
-from jax.experimental.xla_metadata import set_xla_metadata
+from jax.experimental import xla_metadata
 from jax.interpreters import mlir
 from jax.ref import AbstractRef
 from jax.sharding import AxisType, NamedSharding
@@ -23,6 +23,7 @@ from fusewright.frontend.sharding import USE_A_MAP
 from fusewright.ir.graph.devices import mismatch
 
 _ArrayType: Any = jax.ShapeDtypeStruct
+_with_metadata: Any = xla_metadata.set_xla_metadata
 _REPLACING = threading.RLock()
 _TRACES = itertools.count()
 _MAPS_WITHOUT_NEWS = 32  # the probe runs loops trip by trip, and must not follow a long one to its end
@@ -62,7 +63,8 @@ def stated_shardings(in_shardings: Any, arguments: tuple[Any, ...]) -> list[Any]
     """For each leaf of the dynamic arguments. JAX has the better message if `in_shardings` does not suit them."""
     prefix = tuple(in_shardings) if isinstance(in_shardings, list) else in_shardings
     try:
-        shardings, tree = jax.tree.flatten(prefix, is_leaf=lambda x: x is None)
+        flattened: Any = jax.tree.flatten(prefix, is_leaf=lambda x: x is None)
+        shardings, tree = flattened
         return [each for each, part in zip(shardings, tree.flatten_up_to(arguments)) for _ in jax.tree.leaves(part)]
     except ValueError:
         return []
@@ -138,7 +140,7 @@ class _Probe:
                     raise _Stop(reached)
 
             # With jit disabled, an inner jit or a loop passes these very leaves on. New metadata defeats JAX's caches.
-            with _watching_shard_maps(reach), jax.disable_jit(), set_xla_metadata(probe=next(_TRACES)):
+            with _watching_shard_maps(reach), jax.disable_jit(), _with_metadata(probe=next(_TRACES)):
                 self._call(*leaves)
 
         try:

@@ -157,7 +157,13 @@ _CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows
 
 PASSES = (
     # One walk makes all of these choices, since each uncovers work for the others and a walk is costly.
-    Pass("normalize", _normalize, Level.GRAPH, required=True, choices=("simplify", "cse", "licm", "unroll")),
+    Pass(
+        "normalize",
+        _normalize,
+        Level.GRAPH,
+        required=True,
+        choices=("simplify", "cse", "licm", "unroll", "side-by-side"),
+    ),
     # After the rules, since only the whole graph tells who else needs a value.
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),

@@ -15,7 +15,19 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.random import SEED
 from fusewright.ir.graph.ops.traits import EXCHANGES
 from fusewright.ir.graph.queries import has_effects
-from fusewright.ir.program.calls import Call, Callee, DeviceLibrary, Entropy, Exchange, Infeed, Lapack, Named, Outfeed
+from fusewright.ir.program.calls import (
+    EACH_DEVICE,
+    Call,
+    Callee,
+    DeviceLibrary,
+    EachDevice,
+    Entropy,
+    Exchange,
+    Infeed,
+    Lapack,
+    Named,
+    Outfeed,
+)
 from fusewright.runtime import custom_calls
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.custom_calls import Binding, Function, Host
@@ -61,6 +73,8 @@ def _callee(instruction: Instruction) -> Callee:
         return Exchange(opcode, attrs.get("replica_groups") or attrs.get("source_target_pairs", ()))
     if attrs["api_version"] == custom_calls.ON_DEVICE:
         return DeviceLibrary(attrs["custom_call_target"])
+    if attrs["custom_call_target"] == EACH_DEVICE:
+        return EachDevice()
     from fusewright.ir import lapack  # most programs that come from the cache need none of it
 
     return (
@@ -104,6 +118,8 @@ def bind(call: Call, host: Host) -> Binding:
             return Binding(feeds.peers.exchange(opcode, groups, sum(shape.byte_size for shape in call.operands)))
         case Entropy():
             return Binding(_fill_at_random)
+        case EachDevice():
+            raise AssertionError("the back end compiles such a call")
         case DeviceLibrary(name):
             raise Error(f"custom-call '{call.name}' to {name} can run only on a GPU that has that library", call.place)
 

@@ -22,7 +22,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, walk
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program import steps
-from fusewright.ir.program.calls import DeviceLibrary, Lapack
+from fusewright.ir.program.calls import DeviceLibrary, EachDevice, Lapack
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Swap
 from fusewright.passes.lower.dataflow import BranchNode, KernelNode, LoopNode, Node, Region
 from fusewright.passes.lower.outline import Outline
@@ -136,7 +136,7 @@ class _Description:
         what, sizes = op.attrs.get("custom_call_target", op.opcode), gemm_sizes(call.call)
         return replace(
             common,
-            kind="library" if isinstance(call.call.callee, DeviceLibrary | Lapack) else "host",
+            kind="library" if isinstance(call.call.callee, DeviceLibrary | Lapack | EachDevice) else "host",
             schedule="cuBLAS GEMM, batch {}, m {}, n {}, k {}".format(*sizes) if sizes else what,
             ops=(self._op(op, "stored"),),
             stages=(op.opcode,),

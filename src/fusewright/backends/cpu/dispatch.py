@@ -25,6 +25,9 @@ from fusewright.backends.llvm.builder import (
     Function,
     Value,
     aligned_up,
+    at,
+    atomic_load,
+    atomic_swap,
     cast,
     each,
     function,
@@ -72,7 +75,16 @@ class _Plan(Structure):
 
 
 class _Caller(Structure):
-    _fields_ = (("callback", c_void_p), ("thread_state", c_void_p), ("last_poll", c_int64), ("log", POINTER(marks.Log)))
+    """Devices that run side by side call Python from any thread, so what it raises waits here for the caller's."""
+
+    _fields_ = (
+        ("callback", c_void_p),
+        ("thread", c_void_p),
+        ("last_poll", c_int64),
+        ("has_raised", c_int64),
+        ("exception", c_void_p * 3),
+        ("log", POINTER(marks.Log)),
+    )
 
 
 class _MethodDef(Structure):
@@ -215,7 +227,8 @@ def _run(plan: Value, table: Value) -> Value:
     table.share, table.poll, table.call_host = pool.share, _poll, _call_host
     table.arena = aligned_up(table.buffers + plan.parameters + plan.results, _ARENA_ALIGNMENT)
     table.constants, table.caller = plan.constants, caller
-    caller.callback, caller.last_poll, caller.thread_state = plan.callback, 0, py.PyEval_SaveThread()
+    caller.callback, caller.thread, caller.last_poll, caller.has_raised = plan.callback, libc.pthread_self(), 0, 0
+    thread_state = py.PyEval_SaveThread()
     caller.log = log = marks.new_log()
     table.mark = select(log, _mark, None)
     status = variable(c_int, plan.entry(table))
@@ -223,7 +236,9 @@ def _run(plan: Value, table: Value) -> Value:
         with unless(status.value):
             status.value = _hand_over(table, marks.LAST_PART)
         libc.free(log)
-    py.PyEval_RestoreThread(caller.thread_state)
+    py.PyEval_RestoreThread(thread_state)
+    with when(caller.has_raised):
+        py.PyErr_Restore(*(caller.exception[n] for n in range(3)))
     return status.value
 
 
@@ -251,24 +266,36 @@ def _call_host(table: Value, number: Value, pointers: Value) -> Value:
     A ctypes callback would not do: it swallows what is raised as its function begins, which is where a Ctrl-C that
     came during native code is raised.
     """
-    caller = cast(table.caller, POINTER(_Caller))
-    py.PyEval_RestoreThread(caller.thread_state)
+    caller, state = cast(table.caller, POINTER(_Caller)), py.PyGILState_Ensure()
     returned = py.PyObject_CallFunction(caller.callback, b"LK", number, pointers)
     py.Py_DecRef(returned)
-    py.PyEval_SaveThread()
-    return select(returned, 0, -1)
+    return _leave_python(caller, state, returned)
 
 
 @function(c_int, POINTER(Table))
 def _poll(table: Value) -> Value:
-    """Lets Python handle its signals, and returns -1 if a handler raised. Taking the GIL can be slow, so it is rare."""
-    caller, now = cast(table.caller, POINTER(_Caller)), libc.nanoseconds()
-    with when(now - (last := caller.last_poll) <= _POLL_NANOSECONDS):
+    """Lets Python handle its signals, and returns -1 once it has raised. Taking the GIL can be slow, so it is rare."""
+    caller = cast(table.caller, POINTER(_Caller))
+    with when(atomic_load(at(caller).has_raised, "monotonic")):
+        ret(-1)
+    with when(libc.pthread_self() != caller.thread):
+        ret(0)
+    with when((now := libc.nanoseconds()) - (last := caller.last_poll) <= _POLL_NANOSECONDS):
         ret(0)
     caller.last_poll = now
     with unless(last):
         ret(0)
-    py.PyEval_RestoreThread(caller.thread_state)
-    status = py.PyErr_CheckSignals()
-    py.PyEval_SaveThread()
-    return status
+    state = py.PyGILState_Ensure()
+    return _leave_python(caller, state, py.PyErr_CheckSignals() == 0)
+
+
+@function(c_int, POINTER(_Caller), c_int, c_bool)
+def _leave_python(caller: Value, state: Value, has_succeeded: Value) -> Value:
+    """Only the first exception is kept."""
+    with unless(has_succeeded):
+        with when(atomic_swap(at(caller).has_raised, 1)):
+            py.PyErr_Clear()
+        with otherwise():
+            py.PyErr_Fetch(*(caller.exception + n for n in range(3)))
+    py.PyGILState_Release(state)
+    return select(has_succeeded, 0, -1)

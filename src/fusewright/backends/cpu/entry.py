@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_int, c_int32, c_int64, c_uint8, c_void_p
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_fo
 from fusewright.backends.cpu.kernels import KernelFunction, poll, stop_unless_zero, write_kernel
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, Table, Tasks
 from fusewright.backends.cpu.processors import Processor
+from fusewright.backends.cpu.side_by_side import DeviceCall
 from fusewright.backends.llvm.builder import (
     Function,
     Imported,
@@ -70,8 +73,10 @@ class NativeModule:
         return [text + self.attribute_group() for text in unit_texts([self.entry], self.support)]
 
 
-def write_module(program: Program, processor: Processor, ftz: bool) -> NativeModule:
-    writer = _Writer(program, processor, FLUSH_BITS[processor.isa] if ftz else 0)
+def write_module(
+    program: Program, device_programs: Mapping[Step, Program], processor: Processor, ftz: bool
+) -> NativeModule:
+    writer = _Writer(program, device_programs, processor, FLUSH_BITS[processor.isa] if ftz else 0)
     entry = _function(ENTRY, writer.entry)
     attributes = f'nounwind "min-legal-vector-width"="{8 * processor.target.vector_bytes}"'
     if ftz:
@@ -107,43 +112,48 @@ _call_host = Function(
 class _Writer:
     """The arena holds the temporaries, then where each swapped buffer now is, then the kernels' scratch."""
 
-    def __init__(self, program: Program, processor: Processor, flush_bits: int) -> None:
-        self._program = program
+    def __init__(
+        self, program: Program, device_programs: Mapping[Step, Program], processor: Processor, flush_bits: int
+    ) -> None:
+        self._device_programs = device_programs
         self._numbers: dict[Step, int] = {step: n for n, step in enumerate(working_steps(program))}
         self._threads = processor.target.threads
         self._flush_bits = flush_bits
+        self._kernels: dict[Kernel, KernelFunction] = {}
+        self._shared: dict[KernelFunction, Function] = {}
+        self._slow_paths = SlowPaths(ftz=bool(flush_bits))
+        self._function_numbers = itertools.count()
+        self.constants = one_after_another(program.constants)
+        self.host_calls: list[Call] = []
+        self._lay_out(program)
+
+    def _lay_out(self, program: Program) -> None:
+        """All else is shared with the writers of the programs that devices run."""
+        self._program = program
         self._arena = plan_arena(program)
         self._slots = {buffer: n for n, buffer in enumerate([*program.parameters, *program.results])}
         swaps = [step for step in walk(program.steps) if isinstance(step, Swap)]
         swapped = dict.fromkeys(buffer for swap in swaps for buffer in (swap.first, swap.second))
         self._moving = {buffer: self._arena.size + _POINTER_BYTES * n for n, buffer in enumerate(swapped)}
-        self._kernels: dict[Kernel, KernelFunction] = {}
-        self._shared: dict[KernelFunction, Function] = {}
-        self._slow_paths = SlowPaths(ftz=bool(flush_bits))
-        self._function_count = 0
-        self.constants = one_after_another(program.constants)
         self.scratch_start = aligned(self._arena.size + _POINTER_BYTES * len(swapped))
         self.scratch_bytes = 0
         self.polls = False
-        self.host_calls: list[Call] = []
 
     def entry(self, table: Value) -> Value:
         table.caller_mode = mode = set_mode(self._flush_bits)
-        if any(isinstance(step, HostCall) and step.call.is_typed for step in walk(self._program.steps)):
-            table.run_id = 0
-        for buffer in self._moving:
-            self._place_of(table, buffer).value = table.arena + self._arena.offsets[buffer]
-        status = self._function(self._program.steps)(table)
+        table.run_id = 0
+        status = self._function(self._program.steps, is_whole=True)(table)
         set_mode(mode)
         return status
 
-    def _function(self, steps: Sequence[Step]) -> Function:
+    def _function(self, steps: Sequence[Step], is_whole: bool = False) -> Function:
         def write(table: Value) -> int:
+            for buffer in self._moving if is_whole else ():
+                self._place_of(table, buffer).value = table.arena + self._arena.offsets[buffer]
             self._steps(table, steps)
             return 0
 
-        self._function_count += 1
-        return _function(f"steps.{self._function_count}", write)
+        return _function(f"steps.{next(self._function_numbers)}", write)
 
     def _steps(self, table: Value, steps: Sequence[Step]) -> None:
         if len(steps) > _STEPS_PER_FUNCTION:
@@ -166,6 +176,8 @@ class _Writer:
             case Swap():
                 first, second = self._place_of(table, step.first), self._place_of(table, step.second)
                 first.value, second.value = second.value, first.value
+            case HostCall() if step in self._device_programs:
+                self._each_device(table, step)
             case HostCall():
                 self._host_call(table, step)
             case Loop():
@@ -220,6 +232,18 @@ class _Writer:
             stop_unless_zero(function(args, scratch, table, 0))
         else:
             function(args, scratch, None, 0)
+
+    def _each_device(self, table: Value, step: HostCall) -> None:
+        inner, program = copy.copy(self), self._device_programs[step]
+        inner._lay_out(program)
+        run = inner._function(program.steps, is_whole=True)
+        arena_bytes = inner.scratch_start + inner.scratch_bytes
+        devices = DeviceCall(step.call.operands[0].dims[0], program, run, arena_bytes, may_be_long=inner.polls)
+        threads = devices.threads_to_use(self._threads)
+        self.scratch_bytes = max(self.scratch_bytes, threads * devices.scratch_bytes)
+        self.polls |= inner.polls
+        pointers = [self._pointer(table, buffer) for buffer in (*step.inputs, *step.outputs)]
+        stop_unless_zero(devices.call(table, pointers, table.arena + self.scratch_start, threads, self._flush_bits))
 
     def _host_call(self, table: Value, step: HostCall) -> None:
         number, buffers = len(self.host_calls), [*step.inputs, *step.outputs]

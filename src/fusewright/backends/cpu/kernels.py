@@ -86,12 +86,15 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, ftz: bool)
 
     polls = _Polls(body)
     StatementWriter(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
-    last = kernel.body[-1] if kernel.body else None
-    tasks = last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
     symbol = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
-    return KernelFunction(symbol, len(kernel.params), tasks, scratch.size, polls.countdown is not None)
+    return KernelFunction(symbol, len(kernel.params), task_count(kernel), scratch.size, polls.countdown is not None)
+
+
+def task_count(kernel: ir.Kernel) -> int:
+    last = kernel.body[-1] if kernel.body else None
+    return last.axes[0].extent if isinstance(last, ir.Map) and last.binding is ir.Binding.TASKS else 1
 
 
 def stop_unless_zero(status: Value) -> None:

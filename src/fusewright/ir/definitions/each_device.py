@@ -15,8 +15,7 @@ from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, Tensor, constant, tensors
-
-EACH_DEVICE = "fusewright.each_device"
+from fusewright.ir.program.calls import EACH_DEVICE
 
 
 def call_for_each(
@@ -76,7 +75,8 @@ def function_of(call: Instruction) -> Computation:
             and all(x.size == y.size * rows.shape.dims[0] for x, y in zip(made, returned))
         ):
             return function
-    raise Error("needs one function, a matrix of s32, and arrays that hold that function's parameters and results")
+    cause = "needs one function, a matrix of s32, and arrays that hold that function's parameters and results"
+    raise Error(cause, call.place)
 
 
 def one_after_another(composer: Composer, call: Instruction, operands: list[Tensor]) -> list[Tensor]:
@@ -107,3 +107,12 @@ def one_after_another(composer: Composer, call: Instruction, operands: list[Tens
     condition, body = (composer.function([state.shape], write) for write in (test, step))
     final = tensors(composer, composer.make("while", state, condition=condition, body=body))[1 + len(operands) :]
     return [x.reshape(*shape.dims) for x, shape in zip(final, call.shape.elements)]
+
+
+def alone(call: Instruction) -> Computation:
+    """The call as a program of its own."""
+
+    def write(inner: Composer, *parameters: Instruction) -> Instruction:
+        return inner.add("custom-call", *parameters, shape=call.shape, **call.attrs)
+
+    return Composer(call).function([x.shape for x in call.operands], write)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from fusewright.errors import Error
@@ -15,13 +15,18 @@ from fusewright.ir.graph.tensors import Composer, tensors
 from fusewright.ir.graph.verifier import in_instruction
 
 
-def define(module: Module, seed: int | None = None) -> Module:
-    """A module with nothing to define is returned as it is. With no `seed`, each run takes a new one."""
+def define(module: Module, seed: int | None = None, kept: Collection[str] = ()) -> Module:
+    """A module with nothing to define is returned as it is.
+
+    With no `seed`, each run takes a new one. The `kept` custom calls are left for the back end.
+    """
     new: dict[Computation, Computation] = {}
     keyed: set[Computation] = set()  # the new computations that take a random key as their last parameter
     for old in module.computations():
-        if any(_is_defined(each) or (new and any(map(new.__contains__, each.called()))) for each in old.instructions):
-            new[old] = _copy(old, new, keyed, old is module.entry, seed)
+        if any(
+            _is_defined(each, kept) or (new and any(map(new.__contains__, each.called()))) for each in old.instructions
+        ):
+            new[old] = _copy(old, new, keyed, old is module.entry, seed, kept)
     return Module(module.name, new[module.entry], module.devices) if new else module
 
 
@@ -31,14 +36,19 @@ def with_fixed_draws(module: Module) -> Module:
     return define(module, seed=0) if draws else module
 
 
-def _is_defined(instruction: Instruction) -> bool:
+def _is_defined(instruction: Instruction, kept: Collection[str]) -> bool:
     if instruction.opcode == "custom-call":
-        return instruction.attrs["custom_call_target"] in DEFINITIONS
+        return (target := instruction.attrs["custom_call_target"]) in DEFINITIONS and target not in kept
     return instruction.opcode in random.OPCODES
 
 
 def _copy(
-    old: Computation, new: Mapping[Computation, Computation], keyed: set[Computation], is_entry: bool, seed: int | None
+    old: Computation,
+    new: Mapping[Computation, Computation],
+    keyed: set[Computation],
+    is_entry: bool,
+    seed: int | None,
+    kept: Collection[str],
 ) -> Computation:
     composer = Composer(old.root)
     values: dict[Instruction, Instruction] = {}
@@ -54,7 +64,7 @@ def _copy(
             if op.opcode in random.OPCODES or not keyed.isdisjoint(op.called()):
                 key = key or random.first_key(composer, None if is_entry else len(old.parameters), seed)
                 op = random.with_key(composer, op, random.derive(key, position), keyed)
-            elif _is_defined(op):
+            elif _is_defined(op, kept):
                 op = _custom_call(composer, op)
             else:
                 composer.instructions.append(op)

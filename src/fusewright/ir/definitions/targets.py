@@ -9,6 +9,7 @@ from fusewright.ir import lapack
 from fusewright.ir.definitions import each_device, linear_algebra, selection, sparse, special
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.tensors import Composer, Tensor, constant
+from fusewright.ir.program.calls import EACH_DEVICE
 
 Definition = Callable[[Composer, Instruction, list[Tensor]], Sequence[Tensor]]
 
@@ -34,7 +35,7 @@ DEFINITIONS: dict[str, Definition] = {
     "cpu_lgamma_ffi": _special(special.lgamma),
     "AllocateBuffer": _allocate,
     "ApproxTopK": selection.approximate_top_k,
-    each_device.EACH_DEVICE: each_device.one_after_another,
+    EACH_DEVICE: each_device.one_after_another,
     "TopK": selection.top_k,
     "cpu_csr_sparse_dense_ffi": sparse.csr_product,
     "tridiagonal_solve_perturbed_ffi": sparse.perturbed_tridiagonal_solve,

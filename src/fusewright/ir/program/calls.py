@@ -11,6 +11,8 @@ from fusewright.ir.graph.shapes import Shape
 if TYPE_CHECKING:
     from fusewright.ir.lapack import Plan
 
+EACH_DEVICE = "fusewright.each_device"  # the target of a custom call; `definitions.each_device` says what it does
+
 
 @dataclass(frozen=True)
 class Named:
@@ -54,7 +56,12 @@ class Entropy:
     """Fills its result with the system's random bytes."""
 
 
-Callee = Named | Lapack | DeviceLibrary | Infeed | Outfeed | Exchange | Entropy
+@dataclass(frozen=True)
+class EachDevice:
+    """Runs the instruction's function for each device. The back end compiles that, so no host function is needed."""
+
+
+Callee = Named | Lapack | DeviceLibrary | Infeed | Outfeed | Exchange | Entropy | EachDevice
 
 
 @dataclass(frozen=True, eq=False)

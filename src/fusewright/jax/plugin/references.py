@@ -36,15 +36,12 @@ from fusewright.backends.llvm.builder import (
 from fusewright.errors import Error
 from fusewright.jax.plugin.records import Code, Failure, failure, keep
 
-_PyErr_Fetch = py.python_function("PyErr_Fetch", None, *[c_void_p] * 3)
 _PyErr_NormalizeException = py.python_function("PyErr_NormalizeException", None, *[c_void_p] * 3)
-_PyErr_Restore = py.python_function("PyErr_Restore", None, *[c_void_p] * 3)
 _PyException_SetTraceback = py.python_function("PyException_SetTraceback", c_int, c_void_p, c_void_p)
-_PyGILState_Ensure = py.python_function("PyGILState_Ensure", c_int)
 _PyLong_AsVoidPtr = py.python_function("PyLong_AsVoidPtr", POINTER(Failure), c_void_p)
 _Py_AddPendingCall = py.python_function("Py_AddPendingCall", c_int, c_void_p, c_void_p)
 _Py_IsInitialized = py.python_function("Py_IsInitialized", c_int)
-leave_python = py.python_function("PyGILState_Release", None, c_int)
+leave_python = py.PyGILState_Release
 
 
 def lasting(name: str, value: Any) -> Imported:
@@ -127,7 +124,7 @@ def _collect_when_asked(unused: Value) -> int:
 @function(c_int)
 def enter_python() -> Value:
     """Returns what `leave_python` takes."""
-    state = _PyGILState_Ensure()
+    state = py.PyGILState_Ensure()
     collect()
     return state
 
@@ -140,7 +137,7 @@ def take_exception() -> Value:
     """
     raised = allocate(_Raised)
     fields = at(raised).kind, at(raised).exception, at(raised).traceback
-    _PyErr_Fetch(*fields)
+    py.PyErr_Fetch(*fields)
     _PyErr_NormalizeException(*fields)
     with when(raised.traceback):
         _PyException_SetTraceback(raised.exception, raised.traceback)
@@ -148,7 +145,7 @@ def take_exception() -> Value:
     for field in fields:
         py.Py_DecRef(field.value)
     with unless(address):
-        _PyErr_Fetch(*fields)
+        py.PyErr_Fetch(*fields)
         _Py_AddPendingCall(_raise_postponed, raised)
         ret(INTERRUPTED)
     libc.free(raised)
@@ -159,7 +156,7 @@ def take_exception() -> Value:
 
 @function(c_int, POINTER(_Raised))
 def _raise_postponed(raised: Value) -> int:
-    _PyErr_Restore(raised.kind, raised.exception, raised.traceback)
+    py.PyErr_Restore(raised.kind, raised.exception, raised.traceback)
     libc.free(raised)
     return -1
 

@@ -8,13 +8,15 @@ from typing import Any
 
 from fusewright.errors import Error
 from fusewright.ir.definitions import define
+from fusewright.ir.definitions.each_device import function_of
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.metadata import Metadata, called_from
 from fusewright.ir.graph.modules import ONE_DEVICE, Devices, Module
 from fusewright.ir.graph.queries import has_effects, splat
 from fusewright.ir.graph.shapes import Shape
-from fusewright.ir.targets import Target
+from fusewright.ir.program.calls import EACH_DEVICE
+from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
@@ -35,7 +37,7 @@ def normalize(
 ) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     devices = module.devices or ONE_DEVICE
-    module = define(module)
+    module = define(module, kept=[EACH_DEVICE] * (isinstance(target, CpuTarget) and "side-by-side" not in without))
     rules = rules_without(without)
     rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
     walk = _Walk(rules, target, devices, without)
@@ -137,6 +139,9 @@ class _Walk:
             result = graph.nothing(instruction.shape)
         elif opcode in _FEEDS:
             result = _flat_feed(graph, instruction, operands)
+        elif attrs.get("custom_call_target") == EACH_DEVICE:
+            function = self.function(function_of(instruction), is_entry=True)
+            result = graph.emit(opcode, instruction.shape, operands, {**attrs, "called_computations": (function,)})
         elif opcode == "custom-call" and (call := host_calls.describe(instruction)).is_typed:
             result = lay_out_call(graph, instruction, leaves(tuple(operands)), call.aliases)
         elif opcode == "constant":
