@@ -40,7 +40,7 @@ def check(*files, **settings):
 
 
 def test_arrays_and_programs():
-    check("check_arrays.py", "check_programs.py")
+    check("check_arrays.py", "check_programs.py", "check_tools.py")
 
 
 def test_several_devices():

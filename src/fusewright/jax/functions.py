@@ -30,6 +30,7 @@ from fusewright.jax.internals import (
     tracing_config,
 )
 from fusewright.jax.lowering import PLATFORMS, lower
+from fusewright.jax.settings import chosen_options, option_named
 from fusewright.options import Options
 
 _MAX_SIGNATURES = 4096
@@ -121,7 +122,12 @@ class Jitted:
         return program
 
     def trace(self, /, *args: Any, **kwargs: Any) -> _Stage:
-        return _Stage(self._trace(args, kwargs), functools.partial(self.compile, *args, **kwargs))
+        def compile(more: Mapping[str, Any] | None) -> Compiled:
+            merged = {**(self._settings.get("compiler_options") or {}), **(more or {})}
+            jitted = Jitted(self._function, {**self._settings, "compiler_options": merged}) if more else self
+            return jitted.compile(*args, **kwargs)
+
+        return _Stage(self._trace(args, kwargs), compile)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
         return self.trace(*args, **kwargs).lower(lowering_platforms=PLATFORMS)
@@ -211,12 +217,11 @@ class Jitted:
 class _Stage:
     """JAX's `Traced` or `Lowered`, except that what it compiles to is ours and not XLA's."""
 
-    def __init__(self, stage: Any, compile: Callable[[], Compiled]) -> None:
+    def __init__(self, stage: Any, compile: Callable[[Mapping[str, Any] | None], Compiled]) -> None:
         self._stage, self._compile = stage, compile
 
-    def compile(self, compiler_options: object = None) -> Compiled:
-        """The options are XLA's, and mean nothing here."""
-        return self._compile()
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> Compiled:
+        return self._compile(compiler_options)
 
     def lower(self, **settings: Any) -> _Stage:
         return _Stage(self._stage.lower(**settings), self._compile)
@@ -245,6 +250,10 @@ def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
     options = {name: value for name, value in settings.items() if name not in _JAX_SETTINGS}
     checked = Options(**{name: value for name, value in options.items() if name != "comm"})
     check_target(checked.target)
+    compiler_options = for_jax.pop("compiler_options", None) or {}
+    options = chosen_options(compiler_options.items(), **options)
+    if xlas := {key: value for key, value in compiler_options.items() if not option_named(key)}:
+        for_jax["compiler_options"] = xlas
     if options.pop("donate", None) is not None and checked.donate:
         if for_jax.get("donate_argnums") is not None:
             raise Error("donate and donate_argnums mean the same, so give only one of them")

@@ -10,12 +10,15 @@ from jaxlib.mlir import ir
 from fusewright.api import jax_handlers
 from fusewright.api.client import Client
 from fusewright.api.executable import Executable
+from fusewright.api.journal import current_journal
 from fusewright.errors import Error
+from fusewright.jax import profiler
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
 
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 
 jax_handlers.note_from_now_on()
+profiler.register()
 
 
 def compile_module(
@@ -24,9 +27,9 @@ def compile_module(
     """`module` is an MLIR module of StableHLO, and `callbacks` the host callbacks that its lowering gathered.
 
     Returns the text that was compiled too. With `locations`, `explain` knows the Python lines, but the cache misses
-    whenever one of them has moved.
+    whenever one of them has moved. A journal of the script always wants them.
     """
-    text = module.operation.get_asm(enable_debug_info=locations)
+    text = module.operation.get_asm(enable_debug_info=locations or current_journal() is not None)
     try:
         with bound_callbacks(callbacks):
             return Client.default(target).compile(text, **options), text

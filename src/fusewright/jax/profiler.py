@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, Structure, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
-from jaxlib import _profiler
+from jax._src.lib import _profiler
 
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.llvm.builder import External, Function

@@ -11,6 +11,8 @@ from fusewright.errors import Error, suggestion
 from fusewright.options import Options
 
 _PREFIX = "FUSEWRIGHT_"
+# How the names of XLA's own options begin. They tune a compiler that does not run.
+_XLAS = ("xla_", "exec_time_optimization_effort", "optimization_level", "memory_fitting_")
 _TRUTHS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -41,24 +43,29 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+def option_named(key: str) -> str | None:
+    """A key of `compiler_options` is a variable's name, in either case, or the option's own."""
+    return name if (name := key.upper().removeprefix(_PREFIX).lower()) in _READERS else None
+
+
 def chosen_options(compiler_options: Iterable[tuple[str, Any]] = (), **given: Any) -> dict[str, Any]:
     """Keywords for `compile`. Those that are `given` come first, then `compiler_options`, and then the environment."""
     variables = {name: _PREFIX + name.upper() for name in _READERS}
     found = {name: (key, text) for name, key in variables.items() if (text := os.environ.get(key, "").strip())}
     for key, value in compiler_options:
-        if (name := key.upper().removeprefix(_PREFIX).lower()) in _READERS:
-            found[name] = f"{key} in compiler_options", value
-        elif not key.startswith("xla_"):  # XLA's own tune a compiler that does not run
+        if name := option_named(key):
+            found[name] = f"{key} in compiler_options", str(value)
+        elif not key.startswith(_XLAS):
             raise Error(f"No such compile option: {key!r}{suggestion(key.upper(), variables.values())}")
     options = dict(given)
     for name, read in _READERS.items():
         if name in found and name not in given:
-            origin, value = found[name]
-            options[name] = read(value) if isinstance(value, str) else value
+            origin, text = found[name]
+            options[name] = read(text)
             try:
                 _check(name, Options(**{key: options[key] for key in {"target", name} & options.keys()}))
             except Error as error:
-                raise Error(f"{origin} cannot be {value!r}: {error.cause}") from None
+                raise Error(f"{origin} cannot be {text!r}: {error.cause}") from None
     return options
 
 

@@ -19,7 +19,7 @@ from fusewright.api.report.units import duration
 from fusewright.errors import Error
 
 _LONGEST_NAME = 60
-_OFTEN = 5  # so many compilations under one name are worth pointing out
+_OFTEN = 10  # so many compilations under one name are worth pointing out
 
 
 class _Row(NamedTuple):

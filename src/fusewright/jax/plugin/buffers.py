@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import math
 import weakref
 from collections.abc import Iterator
@@ -38,9 +37,23 @@ from fusewright.backends.llvm.builder import (
 )
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
+from fusewright.jax.plugin import usage
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, native
 from fusewright.jax.plugin.events import READY
-from fusewright.jax.plugin.records import TYPES, Buffer, Code, Device, Failure, Integers, Memory, Span, failure, keep
+from fusewright.jax.plugin.layouts import row_major
+from fusewright.jax.plugin.records import (
+    TYPES,
+    Buffer,
+    Code,
+    Device,
+    Failure,
+    Integers,
+    Layout,
+    Memory,
+    Span,
+    failure,
+    keep,
+)
 from fusewright.jax.plugin.references import allocate, drop, enter_python, lasting, leave_python, take_exception
 
 LIVE, BORROWED = 1, 2  # in a buffer's `holds`
@@ -51,7 +64,6 @@ _ALIGNMENT = 16  # what NumPy's own arrays have. As on XLA, `copy=False` refuses
 _C_CONTIGUOUS = 1
 _LARGE_BYTES = 1 << 16
 _UNKNOWN_TYPE = lasting("unknown_type", failure(Code.UNIMPLEMENTED, "Fusewright has no arrays of this element type"))
-_TO_HOST = lasting("to_host", functools.partial(np.asarray, order="C"))
 _Buffer, _Array = POINTER(Buffer), POINTER(py.Array)
 
 
@@ -63,8 +75,8 @@ _ROWS = [_Type(None if dtype is TOKEN else id(keep(dtype.numpy)), dtype.itemsize
 _TYPES = lasting("types", (_Type * (len(_ROWS) + 1))(_Type(), *_ROWS))
 
 
-@function(_Buffer, c_int, POINTER(Integers), POINTER(Memory), POINTER(py.Object))
-def new_buffer(kind: Value, dims: Value, memory: Value, array: Value) -> Value:
+@function(_Buffer, c_int, POINTER(Integers), POINTER(Memory), POINTER(Layout), POINTER(py.Object))
+def new_buffer(kind: Value, dims: Value, memory: Value, layout: Value, array: Value) -> Value:
     """Takes over the reference to the array. With none, the buffer is deleted from the start."""
     dims_bytes = dims.count * ctypes.sizeof(c_int64)
     buffer = allocate(Buffer, dims_bytes)
@@ -74,7 +86,11 @@ def new_buffer(kind: Value, dims: Value, memory: Value, array: Value) -> Value:
     with each(dims.count) as axis:
         buffer.bytes *= dims.items[axis]
     buffer.array, buffer.host, buffer.holds = array, None, select(array, LIVE, 0)
-    with when(array), when(array.type == py.PyArray_Type), when(cast(array, _Array).flags & _C_CONTIGUOUS):
+    buffer.layout = layout
+    with unless(array):
+        ret(buffer)
+    usage.note_made(buffer)
+    with when(layout.is_row_major & (array.type == py.PyArray_Type)), when(cast(array, _Array).flags & _C_CONTIGUOUS):
         py.Py_IncRef(array)
         buffer.host = cast(array, _Array)
     return buffer
@@ -94,8 +110,11 @@ def give_back(buffer: Value) -> None:
 
 @function(None, _Buffer)
 def _release(buffer: Value) -> None:
-    for field in (at(buffer).host, at(buffer).array):
-        drop(atomic_swap(field, None), buffer.bytes >= _LARGE_BYTES)
+    host, array = atomic_swap(at(buffer).host, None), atomic_swap(at(buffer).array, None)
+    with when(array):
+        usage.note_freed(buffer)
+    for held in (host, array):
+        drop(held, buffer.bytes >= _LARGE_BYTES)
 
 
 def _delete(buffer: Value) -> None:
@@ -120,7 +139,7 @@ def _borrow_on_host(buffer: Value) -> Value:
         error.value = DELETED
     with otherwise(), unless(atomic_load(at(buffer).host)):
         state = enter_python()
-        host = cast(py.PyObject_CallFunction(_TO_HOST, b"O", buffer.array), _Array)
+        host = cast(py.PyObject_CallFunction(buffer.layout.in_order, b"O", buffer.array), _Array)
         with _making(error, host), unless(compare_and_swap(at(buffer).host, None, host)):
             py.Py_DecRef(host)
         leave_python(state)
@@ -179,11 +198,11 @@ def _to_host(args: Value) -> None:
         copy_bytes(args.target, data, args.bytes)
 
 
-def _put(error: Value, made: Value, kind: Value, dims: Value, memory: Value, array: Value) -> None:
+def _put(error: Value, made: Value, kind: Value, dims: Value, memory: Value, layout: Value, array: Value) -> None:
     """`made` gets a new buffer, with a copy of the array."""
     copy = py.PyObject_CallFunction(memory.put, b"O", array)
     with _making(error, copy):
-        made.value = new_buffer(kind, dims, memory, copy)
+        made.value = new_buffer(kind, dims, memory, layout, copy)
 
 
 @native("Buffer_CopyToMemory", buffer=_Buffer, memory=POINTER(Memory), made=_Buffer)
@@ -191,7 +210,7 @@ def _copy(args: Value) -> Value:
     buffer, state, error = args.buffer, enter_python(), variable(POINTER(Failure), DELETED)
     with when(borrow(buffer)):
         error.value = None
-        _put(error, at(args).made, buffer.type, buffer.dims, args.memory, buffer.array)
+        _put(error, at(args).made, buffer.type, buffer.dims, args.memory, buffer.layout, buffer.array)
     give_back(buffer)
     leave_python(state)
     return error.value
@@ -228,14 +247,14 @@ def _from_host(args: Value) -> Value:
         py.PyArray_Type, dtype, args.dims.count, args.dims.items, strides, args.data, 0, None
     )
     with _making(error, view):
-        _put(error, at(args).made, args.type, args.dims, args.memory, view)
+        _put(error, at(args).made, args.type, args.dims, args.memory, row_major(args.dims), view)
         py.Py_DecRef(view)
     leave_python(state)
     args.event = READY
     return error.value
 
 
-class _Layout(Structure):
+class _ViewLayout(Structure):
     _fields_ = (("headers", c_void_p * 4), ("minor_to_major", Integers))
 
 
@@ -246,7 +265,7 @@ class _View(Structure):
         ("data", c_void_p),
         ("dims", Integers),
         ("type", c_int),
-        ("layout", POINTER(_Layout)),
+        ("layout", POINTER(_ViewLayout)),
         ("device", c_void_p),
         ("on_delete", CFUNCTYPE(None, c_void_p, c_void_p)),
         ("on_delete_argument", c_void_p),
@@ -287,7 +306,7 @@ def _from_dlpack(args: Value) -> Operand:
     state, error = enter_python(), variable(POINTER(Failure), None)
     array = py.PyObject_CallFunction(_VIEW_OF, b"K", args.view)
     with _making(error, array):
-        args.made = new_buffer(args.view.type, args.view.dims, args.memory, array)
+        args.made = new_buffer(args.view.type, args.view.dims, args.memory, row_major(args.view.dims), array)
     leave_python(state)
     return error.value
 

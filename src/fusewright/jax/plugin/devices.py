@@ -18,6 +18,8 @@ from fusewright.errors import Error
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always
 from fusewright.jax.plugin.records import Client, Code, Device, Memory, Span, failure, handles, lent, text
 from fusewright.jax.plugin.references import lasting
+from fusewright.jax.settings import chosen_options
+from fusewright.options import Options
 
 NAME = "fusewright"
 # Those of JAX's CPU platform, so that a script may name them. All are the same memory, and the first is the default.
@@ -46,7 +48,8 @@ class Platform(Client):
     """JAX's devices are all one device of ours, so they share its memory and its threads."""
 
     def __init__(self, name: str, count: int) -> None:
-        self.device = find_device("cpu")
+        options = Options(**chosen_options())
+        self.device = find_device(options.target, options.device)
         self.records = [
             Device(n, None, text(NAME), text(f"{name}:{n}"), text(f"FusewrightDevice(id={n})")) for n in range(count)
         ]

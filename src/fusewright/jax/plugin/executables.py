@@ -17,9 +17,10 @@ from fusewright.backends.llvm.builder import Value, when
 from fusewright.errors import Error
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always
 from fusewright.jax.plugin.programs import Program
-from fusewright.jax.plugin.records import Client, Deletable, Loaded, Span, lent
+from fusewright.jax.plugin.records import Client, Deletable, Loaded, Span, lent, text
 from fusewright.jax.plugin.references import drop
 
+_HLO_FORMAT = text("hlo_with_config")
 _OFFER = "fusewright_program"
 _OFFERED: dict[int, Program] = {}
 _Client, _Loaded = POINTER(Client), POINTER(Loaded)
@@ -37,7 +38,7 @@ def offered(program: Program, options: Any) -> Iterator[None]:
 
 
 class _Source(Structure):
-    _fields_ = (("size", c_size_t), ("extension", c_void_p), ("code", Span))
+    _fields_ = (("size", c_size_t), ("extension", c_void_p), ("code", Span), ("format", Span))
 
 
 @in_python("Client_Compile", client=_Client, source=POINTER(_Source), options=Span, loaded=c_void_p)
@@ -62,6 +63,15 @@ def _deserialize(args: Any) -> None:
     except ir.MLIRError as error:
         raise Error(f"these bytes are not an executable of ours: {error}") from None
     args.loaded = Program(args.client.contents.owner(), module).hand_over()
+
+
+@in_python("Executable_OptimizedProgram", loaded=_Loaded, program=POINTER(_Source))
+def _fused_hlo(args: Any) -> None:
+    """jaxlib asks twice: for the size, and then with room for the bytes."""
+    program, code = args.program.contents, args.loaded.contents.owner().fused_hlo
+    program.code.count, program.format = len(code), _HLO_FORMAT
+    if program.code.start:
+        ctypes.memmove(program.code.start, code, len(code))
 
 
 @in_python("Executable_GetCostAnalysis", loaded=_Loaded, count=c_size_t, costs=c_void_p)

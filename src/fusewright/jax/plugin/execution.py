@@ -115,4 +115,4 @@ def _deliver(args: Value, results: Value) -> None:
         with when(results), when(results.type == _TUPLE):
             array.value = _PyTuple_GetItem(results, place)
         py.Py_IncRef(array.value)
-        args.results[device][n] = new_buffer(known.type, known.dims, known.memory, array.value)
+        args.results[device][n] = new_buffer(known.type, known.dims, known.memory, known.layout, array.value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import json
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_int, c_int64, c_size_t
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,13 @@ from fusewright.errors import Error
 from fusewright.frontend.stablehlo.types import ELEMENT_TYPES
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
+from fusewright.jax import protobuf
 from fusewright.jax.modules import compile_module, donors, main_function, marks_of
 from fusewright.jax.plugin.devices import MEMORY_KINDS, Platform
+from fusewright.jax.plugin.layouts import layouts_of
 from fusewright.jax.plugin.records import (
     TYPE_NUMBERS,
+    Layouts,
     Loaded,
     NamedValue,
     Ragged,
@@ -36,6 +40,7 @@ from fusewright.jax.plugin.records import (
     text,
     texts,
 )
+from fusewright.jax.settings import chosen_options
 from fusewright.runtime.arguments import TOKEN_VALUE
 from fusewright.runtime.custom_calls import Callback
 from fusewright.runtime.sharding import over_shards
@@ -44,6 +49,9 @@ if TYPE_CHECKING:
     from fusewright.api.report.report import Report
 
 _DEVICE_IDS = "fusewright.device_ids"  # an attribute of a serialized module, unless that is for the first device alone
+_OPTIONS = "fusewright.compiler_options"  # and one unless it was given none
+_PROGRAM_SHAPE_FIELD = 4  # of an HloModuleProto
+_USUAL_CONFIG = (4, 1), (5, 1), (27, 0), (33, 0)  # one replica and one partition, and no shardings to propagate
 
 
 class Program(Loaded):
@@ -59,7 +67,9 @@ class Program(Loaded):
             raise Error(f"the program is for the devices {ids}, but there are only {len(platform.records)}")
         self._has_callbacks = bool(callbacks)
         # Without source locations, an op is found in the cache whichever line of whichever script it is on.
-        self.executable, self._text = compile_module(module, callbacks or (), locations=False, donate=donated)
+        self._compiler_options = _compiler_options(module, options)
+        chosen = chosen_options(self._compiler_options, donate=donated)
+        self.executable, self._text = compile_module(module, callbacks or (), locations=False, **chosen)
         signature = main.attributes["function_type"].value
         parameters, results = list(map(_shape, signature.inputs)), list(map(_shape, signature.results))
         function = _taking_tokens(self.executable, parameters, results)
@@ -73,9 +83,10 @@ class Program(Loaded):
                 texts([each.xlas.to_proto().SerializeToString() for each in side]) for side in (ins, outs)
             )
         memories, types = _memory_kinds(main, "res_attrs"), [TYPE_NUMBERS[shape.dtype] for shape in results]
+        layouts = layouts_of(results, marks_of(main, "res_attrs"))
         buffers = [
-            Result(number, integers(shape.dims), ctypes.pointer(platform.memory[device, kind]))
-            for number, shape, kind in zip(types, results, memories)
+            Result(number, integers(shape.dims), ctypes.pointer(platform.memory[device, kind]), ctypes.pointer(layout))
+            for number, shape, kind, layout in zip(types, results, memories, layouts)
             for device in ids
         ]
         all_dims = pointer(c_int64, [size for shape in results for size in shape.dims])
@@ -94,6 +105,8 @@ class Program(Loaded):
             result_dims=Ragged(len(results), all_dims, pointer(c_size_t, [shape.rank for shape in results])),
             result_memories=texts([kind.encode() for kind in memories]),
             parameter_memories=texts([kind.encode() for kind in _memory_kinds(main, "arg_attrs")]),
+            result_layouts=Layouts.of(layouts),
+            parameter_layouts=Layouts.of(layouts_of(parameters, marks_of(main, "arg_attrs"))),
         )
 
     @functools.cached_property
@@ -105,7 +118,17 @@ class Program(Loaded):
             module = ir.Module.parse(self._text)
             if self._ids != [0]:
                 module.operation.attributes[_DEVICE_IDS] = ir.DenseI64ArrayAttr.get(self._ids)
+            if self._compiler_options:
+                module.operation.attributes[_OPTIONS] = ir.StringAttr.get(json.dumps(self._compiler_options))
             return text(mlir.module_to_bytecode(module))
+
+    @functools.cached_property
+    def fused_hlo(self) -> bytes:
+        """An HloModuleProtoWithConfig, whose config repeats the program's shape."""
+        parsed = xla_client.hlo.hlo_module_from_text(self.executable.emit("hlo"))  # type: ignore[attr-defined]
+        module = parsed.as_serialized_hlo_module_proto()
+        shape = dict(protobuf.fields(module))[_PROGRAM_SHAPE_FIELD]
+        return protobuf.message((1, module), (2, protobuf.message((1, shape), *_USUAL_CONFIG)))
 
     @functools.cached_property
     def report(self) -> Report:
@@ -121,6 +144,14 @@ class Program(Loaded):
             "bytes accessed": sum(step.bytes_moved for step in steps),
         }
         return (NamedValue * len(totals))(*(named_value(name, total) for name, total in totals.items()))
+
+
+def _compiler_options(module: Any, options: Any) -> list[tuple[str, Any]]:
+    if _OPTIONS in (attributes := module.operation.attributes):
+        stored = attributes[_OPTIONS].value
+        del attributes[_OPTIONS]
+        return list(json.loads(stored))
+    return list(options.env_option_overrides) if options else []
 
 
 def _device_ids(module: Any, options: Any) -> list[int]:

@@ -154,6 +154,12 @@ class Memory(Structure):
     )
 
 
+class Usage(Structure):
+    """Of a device's buffers."""
+
+    _fields_ = (("bytes", c_int64), ("peak_bytes", c_int64), ("largest_bytes", c_int64), ("buffers_made", c_int64))
+
+
 class Device(Structure):
     """Serves as its own description too."""
 
@@ -165,11 +171,28 @@ class Device(Structure):
         ("long_name", Span),
         ("memories", Span),
         ("default_memory", POINTER(Memory)),
+        ("usage", Usage),
     )
 
 
 class Client(Owned):
     _fields_ = (("name", Span), ("version", Span), ("devices", Span), ("memories", Span))
+
+
+class Layout(Structure):
+    _fields_ = (
+        ("spelt", Deletable),
+        ("in_order", py_object),  # from one of the device's buffers to a NumPy array whose memory has this layout
+        ("is_row_major", ctypes.c_bool),
+    )
+
+
+class Layouts(Structure):
+    _fields_ = (("count", c_size_t), ("items", POINTER(c_char)))
+
+    @staticmethod
+    def of(layouts: Sequence[Layout]) -> Layouts:
+        return Layouts(len(layouts), handles(layouts).start)
 
 
 class Buffer(Structure):
@@ -181,8 +204,9 @@ class Buffer(Structure):
         ("memory", POINTER(Memory)),
         ("device", c_void_p),
         ("bytes", c_size_t),
+        ("layout", POINTER(Layout)),
         ("array", POINTER(cpython.Object)),  # one of the device's buffers, or a shard
-        ("host", POINTER(cpython.Array)),  # the same as a row-major NumPy array, once someone has asked for that
+        ("host", POINTER(cpython.Array)),  # the same as a NumPy array in that layout, once someone has asked for that
         ("holds", c_size_t),  # on both: 1 until the buffer is deleted, and 2 for each borrower
     )
 
@@ -190,7 +214,7 @@ class Buffer(Structure):
 class Result(Structure):
     """What a program knows of one of the buffers that it gives."""
 
-    _fields_ = (("type", c_int), ("dims", Integers), ("memory", POINTER(Memory)))
+    _fields_ = (("type", c_int), ("dims", Integers), ("memory", POINTER(Memory)), ("layout", POINTER(Layout)))
 
 
 class Loaded(Owned):
@@ -213,4 +237,6 @@ class Loaded(Owned):
         ("parameter_memories", Ragged),
         ("result_shardings", Ragged),
         ("parameter_shardings", Ragged),
+        ("result_layouts", Layouts),
+        ("parameter_layouts", Layouts),
     )

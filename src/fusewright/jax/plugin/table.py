@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.llvm.builder import Function, Value
+from fusewright.ir.capsules import capsule_of
 from fusewright.jax.plugin import buffers, devices, events, executables, execution  # noqa: F401 (they define entries)
 from fusewright.jax.plugin.entries import ENTRIES, native, return_always
 from fusewright.jax.plugin.records import Code, NamedValue, Span, failure, keep, named_value, span
@@ -53,7 +54,10 @@ _FUNCTIONS = """
     TopologyDescription_ Fingerprint Executable_ ParameterMemoryKinds
 """
 # By their numbers in PJRT_Extension_Type.
-_EXTENSIONS = {19: "Shardings_ ParameterShardings OutputShardings"}
+_EXTENSIONS = {
+    4: "Layouts_ Destroy Serialize ClientDefault OfBuffer TopologyDefault OfResults OfParameters",
+    19: "Shardings_ ParameterShardings OutputShardings",
+}
 
 
 class _Extension(Structure):
@@ -107,5 +111,4 @@ def capsule() -> object:
     for number, entries in extensions.items():
         first = table(_Extension, entries, type=number, next=first)
     api = table(_Api, functions, extension=first, version=_Version(ctypes.sizeof(_Version), None, *_VERSION))
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)
-    return signature(("PyCapsule_New", ctypes.pythonapi))(api, keep(_CAPSULE_NAME), None)
+    return capsule_of(api, keep(_CAPSULE_NAME))
