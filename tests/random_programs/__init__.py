@@ -53,4 +53,8 @@ class Program:
         dims = []
         for _ in range(self.random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])):
             dims.append(self.size((MOST_ELEMENTS if self.is_large else 3000) // math.prod(dims)))
-        return dims
+        return (
+            [self.random.choice([33, 70]), *dims[:1], 8]
+            if self.random.random() < 0.15 and math.prod(dims) < 99
+            else dims
+        )

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from random_programs.calls import Calls
+from random_programs.sparse import Sparse
 from random_programs.values import COMPLEX, NARROW_FLOATS, UNUSUAL, Array, listed, tuple_shape
 
 _DEEPEST = 3
@@ -16,7 +17,7 @@ class Expression(NamedTuple):
     result: Array
 
 
-class Body(Calls):
+class Body(Calls, Sparse):
     def __init__(self, program, depth):
         super().__init__(program)
         self.depth = depth
@@ -35,7 +36,9 @@ class Body(Calls):
         makers = [self.elementwise] * 5 + [self.reduce, self.update, self.normalize] * 2
         makers += [self.transpose, self.reshape, self.slice, self.reverse, self.broadcast, self.pad, self.concatenate]
         makers += [self.dynamic_slice, self.window, self.running, self.gather, self.scatter, self.barrier]
-        makers += [self.host_call, self.lapack] + [self.retype] * 6 * self.program.is_mixed
+        makers += [self.host_call, self.lapack, self.sparse_choice, self.sparse_sum, self.stale_read] + [
+            self.retype
+        ] * 6 * self.program.is_mixed
         if self.dtype not in ("pred", *NARROW_FLOATS):
             makers += [self.dot, self.dot, self.convolve] + [self.pool_gradient] * (self.dtype not in COMPLEX)
         makers += [self.dot] * (self.dtype == "bf16") + [self.sort] * (self.dtype not in ("pred", *COMPLEX))
@@ -71,6 +74,31 @@ class Body(Calls):
         function, argument, result = expression
         return self.emit(result.dims, f"call({argument.name}), to_apply={function}", result.dtype)
 
+    def sparse_term(self, x, depth=0):
+        """It may come out of a branch, or be summed by a loop."""
+        kind = self.random.random()
+        if kind < 0.6 or depth > 1:
+            return super().sparse_term(x)
+        source, zeros, counter = self.random.choice(self.values), self.full(x.dims, 0), self.scalar(0, "s32")
+        if kind < 0.8:
+            cases = []
+            for _ in range(2):
+                body, body.values = self.inner([source])
+                body.dtype = x.dtype
+                term = body.sparse_term(x, depth + 1) if self.random.random() < 0.8 else body.full(x.dims, 0)
+                cases.append(body.close(body.tuple_of([term])))
+            given = self.tuple_of([source]).name
+            text = f"conditional({self.start()}, {given}, {given}), branch_computations={listed(cases)}"
+            return self.unpack(self.line(tuple_shape([x.shape]), text), [x])
+        test, (trip, *_) = self.inner([counter, source, zeros])
+        goes_on = test.close(test.compare(trip, test.scalar(2, "s32"), "LT"))
+        body, (trip, given, total) = self.inner([counter, source, zeros])
+        body.dtype, body.values, body.counter = x.dtype, [given], trip.name
+        following = body.emit((), f"add({trip.name}, {body.scalar(1, 's32').name})", "s32")
+        step = body.close(body.tuple_of([following, given, body.add(total, body.sparse_term(x, depth + 1))]))
+        start = self.tuple_of([counter, source, zeros])
+        return self.element(self.line(start.shape, f"while({start.name}), condition={goes_on}, body={step}"), 2, x)
+
     def state(self, x):
         more = (self.random.choice([x, self.random.choice(self.values), self.other(x.dims)]) for _ in range(2))
         return [x, *list(more)[: self.random.randint(0, 2)]]
@@ -90,8 +118,18 @@ class Body(Calls):
     def change(self, old):
         """The next value of a part of the state, which is often passed on, moved or updated."""
         self.dtype = old.dtype
-        changes = [lambda _: old, self.update, self.update, self.elementwise, lambda _: self.other(old.dims)]
+        changes = [
+            lambda _: old,
+            self.update,
+            self.update,
+            self.elementwise,
+            self.sparse_change,
+            lambda _: self.other(old.dims),
+        ]
         return self.random.choice([*changes, *[lambda _: self.like(old)] * 3])(old)
+
+    def sparse_change(self, old):
+        return self.random.choice([self.sparse_choice, self.sparse_sum, self.stale_read])(old) or old
 
     def like(self, old):
         self.dtype = old.dtype

@@ -162,7 +162,7 @@ PASSES = (
         _normalize,
         Level.GRAPH,
         required=True,
-        choices=("simplify", "cse", "licm", "unroll", "side-by-side"),
+        choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side"),
     ),
     # After the rules, since only the whole graph tells who else needs a value.
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import CHEAP, CHOOSERS, GIVEN, POINTWISE, STEPS, VIEWS
@@ -14,6 +14,10 @@ _KEPT_ELEMENTS = 1 << 16  # an invariant of this size stays in cache, whatever i
 _FUNCTION_OPS = 10  # about what an elementary function takes
 _RECOMPUTED_OPS = 24  # about as long as an element takes to come from memory
 _UNNOTICED_ELEMENTS = 1 << 12
+
+_LARGE_ELEMENTS = 256  # a pass over fewer takes no longer than to find one place
+_FEW = 8  # an element that is picked out takes about so many times as long as one of a vector
+MOST_TERMS = 256
 
 
 def ops_to_recompute(invariant: Instruction, recomputed: Mapping[Instruction, int]) -> int | None:
@@ -45,6 +49,25 @@ def may_fail(invariant: Instruction) -> bool:
     if invariant.opcode == "while" and trip_count(invariant) is None:
         return True
     return any(may_fail(inner) for called in invariant.called() for inner in called.instructions)
+
+
+def is_large(array: Instruction) -> bool:
+    return array.shape.is_array and array.shape.size >= _LARGE_ELEMENTS
+
+
+def are_few(parts: Iterable[Instruction], whole: Instruction) -> bool:
+    return _FEW * sum(part.shape.size for part in parts) <= whole.shape.size
+
+
+def adds_in_place(terms: Instruction, whole: Instruction, may_meet: bool) -> bool:
+    """Should terms go straight into a total, and not into zeros first? That always saves a pass.
+
+    But terms that meet at one element are summed more accurately apart, which matters if they are many or narrow.
+    """
+    dtype = whole.shape.dtype
+    if may_meet:
+        return terms.shape.size <= whole.shape.size and not (dtype.is_float and dtype.bits < 32)
+    return 2 * terms.shape.size <= whole.shape.size
 
 
 def _has_loops_of_its_own(instruction: Instruction) -> bool:

@@ -20,6 +20,7 @@ from fusewright.ir.graph.ops.traits import (
 )
 from fusewright.ir.graph.queries import splat
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.fusion.stale import stale_reads
 
 _SEARCHED_FOR_TARGET = 64
 
@@ -74,6 +75,8 @@ class _Placement:
         self._cheap = _worth_recomputing(computation)
         if computation.root.opcode != "tuple":
             self._require(computation.root, "it is a result")
+        for read, update in stale_reads(computation, can_inline):
+            self._require(read, f"it reads what {update.name} overwrites")
         for instruction in reversed(computation.instructions):
             readers = self._readers.pop(instruction, {})
             if instruction.opcode in STEPS:

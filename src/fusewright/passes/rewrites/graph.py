@@ -175,6 +175,11 @@ class Graph:
         yield region
         self._regions.pop()
 
+    @property
+    def is_nested(self) -> bool:
+        """Is a loop or a branch being built?"""
+        return len(self._regions) > 1
+
     def is_invariant(self, value: Instruction) -> bool:
         """Is a loop being built, before which something made from this value could be computed?"""
         current = self._regions[-1]

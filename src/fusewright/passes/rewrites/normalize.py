@@ -24,6 +24,7 @@ from fusewright.passes.rewrites.collectives import expand_all_reduce
 from fusewright.passes.rewrites.graph import Graph, Rules, Runs, Tree, leaves, nest
 from fusewright.passes.rewrites.layouts import expand_bitcast, lay_out_call
 from fusewright.passes.rewrites.rules import rules_without
+from fusewright.passes.rewrites.sinking import sink_totals
 from fusewright.passes.rewrites.unrolling import trips_to_unroll
 from fusewright.runtime import custom_calls, host_calls
 
@@ -48,6 +49,8 @@ def normalize(
         rules["all-reduce"] = [expand_all_reduce]
     if walk.exposed_invariants or ranks.size > 1:
         entry = _Walk(rules, target, ranks, without).function(entry, is_entry=True)
+    if "sink-totals" not in without and (sunk := sink_totals(entry)) is not entry:
+        entry = _Walk(rules, target, ranks, without).function(sunk, is_entry=True)
     return Module(module.name, entry, ranks if ranks.size > 1 else None)
 
 

@@ -11,8 +11,8 @@ from fusewright.passes.rewrites.graph import Rule, Rules
 # fmt: off
 _MODULES = (
     "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions",
-    "windows", "scatters",
-    "layouts", "collectives", "scans", "triangles", "fourier", "random_bits", "batch_norms",
+    "windows", "scatters", "sparse", "layouts", "collectives", "scans", "triangles", "fourier", "random_bits",
+    "batch_norms",
 )
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []
