@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fusewright.runtime.mpi import exits as _exits
+
 if TYPE_CHECKING:
     from fusewright.api.client import Client
     from fusewright.api.compiling import compile
@@ -31,6 +33,8 @@ __all__ = [
     "parse_shape",
     "register_custom_call",
 ]
+
+_exits.watch_if_launched()
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {

@@ -24,7 +24,7 @@ _SAME_ON_ALL_RANKS = ("target", "ftz", "contract", "tf32")  # they change the me
 
 
 def expect_ranks(comm: Any) -> bool:
-    """Are there others? If so, an uncaught exception ends their job from now on. This needs none of them to join in."""
+    """Are there others? This needs none of them to join in."""
     if comm is None:
         return False
     mpi = sys.modules.get("mpi4py.MPI")
@@ -32,12 +32,11 @@ def expect_ranks(comm: Any) -> bool:
         raise Error(f"comm must be an mpi4py communicator, such as mpi4py.MPI.COMM_WORLD, not {comm!r}")
     if not mpi.Is_initialized() or mpi.Is_finalized():
         raise Error("comm cannot be used before MPI is initialized, or after it is finalized")
-    if comm.size == 1:
-        return False
-    from fusewright.runtime.mpi.ending import watch_exit
+    from fusewright.runtime.mpi import cores, exits
 
-    watch_exit()
-    return True
+    cores.advise_on_binding()
+    exits.watch()
+    return bool(comm.size > 1)
 
 
 def team_of(comm: Any) -> Team | None:
@@ -69,9 +68,11 @@ def compile_together(
             early = build(given, options, links) if team.machine.is_first or not options.cache else None
         with team.agreement():
             executable = early or build(given, options, links)
+        if not links.comms:
+            return executable
         with team.agreement():
             links.connect()
-        return Together(executable, links) if links.comms else executable
+        return Together(executable, links)
 
 
 def _check_alike(team: Team, given: Given, options: Options) -> None:
@@ -109,12 +110,12 @@ class Together(Executable):
         self._name, self._options, self._stages = executable._name, executable._options, executable._stages
         self._executable = executable
         self._links = links
-        self._doing = f"calling '{executable._name}', as compiled in step {links.team.step}"
+        self._doing = f"calling '{executable._name}', as compiled in step {links.program}"
         self.was_cached = executable.was_cached
 
     def __call__(self, *args: Any) -> Any:
         links = self._links
-        return links.team.call(self._doing, links.epoch, links.connect, self._executable, *args)
+        return links.team.call(self._doing, links.program, links.connect, self._executable, *args)
 
     def explain(self) -> Report:
         return self._executable.explain()

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 
+def memberships(root: Path) -> list[str]:
+    try:
+        return (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []
+
+
 def settings(root: Path, controller: str, version1: Sequence[str], version2: Sequence[str]) -> Iterator[list[int]]:
     """The numbers in these files, for this process's group and for each above it that sets a limit."""
-    try:
-        memberships = (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
-    except OSError:
-        return
-    for membership in memberships:
+    for membership in memberships(root):
         _, controllers, path = membership.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue

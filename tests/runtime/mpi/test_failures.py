@@ -88,6 +88,45 @@ def test_one_rank_ends_the_job(launch, how, messages):
     assert status != 0 and all(message in printed for message in messages), printed
 
 
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("raise SystemExit(3)", "rank 1 exited with status 3, which ends the job"),
+        pytest.param("sys.exit('no data')", "rank 1 exited with status 1", marks=pytest.mark.more_ranks),
+        pytest.param("exit(4)", "rank 1 exited with status 4", marks=pytest.mark.more_ranks),
+        pytest.param("1 / 0", "rank 1 failed, which ends the job", marks=pytest.mark.more_ranks),
+    ],
+)
+def test_importing_is_enough_for_a_failure_to_end_the_job(launch, statement, message):
+    status, printed = launch(2, "rank_early_ending.py", statement)
+    assert status != 0 and message in printed, printed
+
+
+@pytest.mark.more_ranks
+def test_an_exit_that_is_caught_or_succeeds_ends_nothing(launch):
+    caught = "try: sys.exit(3)\nexcept SystemExit as error: assert error.code == 3"
+    assert launch(2, "rank_early_ending.py", caught) == (0, "")
+
+
+@pytest.mark.more_ranks
+def test_communicators_do_not_run_out(on_ranks):
+    assert on_ranks(2, "rank_lifetimes.py") == [{(2, 2, 2)}] * 2
+
+
+@pytest.mark.more_ranks
+@pytest.mark.parametrize(("ranks_here", "notes"), [(2, 1), (64, 0)])
+def test_open_mpis_binding_is_pointed_out_once_if_it_leaves_cores_idle(launch, ranks_here, notes):
+    script = f"""if True:
+        import os, fusewright as fw
+        from mpi4py import MPI
+        os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"], os.cpu_count = "{ranks_here}", lambda: 64
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for _ in range(2):
+            fw.compile("x = u32[] replica-id()", comm=MPI.COMM_WORLD, target="interpreter")"""
+    status, printed = launch(2, "-c", script)
+    assert (status, printed.count("--bind-to none")) == (0, notes), printed
+
+
 @pytest.mark.more_ranks
 def test_a_script_may_finalize_mpi_itself(launch):
     assert launch(2, "rank_ending.py", "finalize") == (0, "")

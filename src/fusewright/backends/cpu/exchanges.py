@@ -32,8 +32,8 @@ from fusewright.backends.llvm.builder import (
 from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.errors import Error
 from fusewright.runtime.cache import Cache
-from fusewright.runtime.mpi.exchanges import Exchange, failure
-from fusewright.runtime.mpi.team import LOOK_SECONDS
+from fusewright.runtime.mpi.exchanges import Exchange
+from fusewright.runtime.mpi.team import LOOK_SECONDS, failure
 from fusewright.runtime.peers import HostFunction
 
 _Handle: Any = c_int32 if MPI._sizeof(MPI.Comm) == 4 else c_void_p  # in MPICH, and in Open MPI
@@ -48,6 +48,7 @@ class _Record(ExchangeHeader):
         ("count", c_int),  # for each rank
         ("source", c_int),  # the rank to receive from, or this one's own
         ("target", c_int),
+        ("has_sent", POINTER(c_int)),
         ("copied_bytes", c_int64),
         ("zeroed_bytes", c_int64),
     )
@@ -62,7 +63,7 @@ class NativeExchange:
             if not _LOADED:
                 _LOADED.append(load_native(_FUNCTIONS, cache))
         self._exchange = exchange
-        self._record = _Record()
+        self._record = _Record(has_sent=ctypes.pointer(exchange.links.team.communicators.has_sent))
         self.address = ctypes.addressof(self._record)
         self._fill()
         exchange.links.on_connecting.append(self._fill)
@@ -110,7 +111,7 @@ def _exchange(write: Callable[[Value, Value, Value, _Start], None]) -> Function:
         started: list[tuple[Value, Value]] = []
 
         def start(routine: External, *args: Value | int) -> None:
-            request = local(c_int64)
+            request, record.has_sent.value = local(c_int64), 1
             started.append((routine(*args, record.comm, request), request))
 
         copy_bytes(made, given, record.copied_bytes)

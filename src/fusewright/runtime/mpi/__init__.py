@@ -1,1 +1,1 @@
-"""The ranks of an MPI communicator: how they agree, exchange bytes, and end a job. Its modules need mpi4py."""
+"""The ranks of an MPI communicator: how they agree, exchange bytes, and end a job. All but `exits` need mpi4py."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
-import os
 import sys
 import time
 from typing import Protocol
@@ -26,11 +24,17 @@ class _Team(Protocol):
     def leave(self) -> None: ...
 
 
-_TEAMS: list[_Team] = []
+_TEAMS: dict[_Team, None] = {}
+_CAUSES: list[BaseException] = []  # the job is ended only once
 
 
 def enrol(team: _Team) -> None:
-    _TEAMS.append(team)
+    _watch_finalize()
+    _TEAMS[team] = None
+
+
+def discharge(team: _Team) -> None:
+    del _TEAMS[team]
 
 
 def describe(error: BaseException) -> str:
@@ -43,42 +47,29 @@ def describe(error: BaseException) -> str:
 
 def end_job(error: BaseException) -> None:
     """Tell the other ranks, and have MPI end them all when this process exits. They may be anywhere, even asleep."""
-    if MPI.COMM_WORLD.size == 1:
+    if MPI.COMM_WORLD.size == 1 or _CAUSES:
         return
+    _CAUSES.append(error)
+    status = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
     if not any(team.is_relayed(error) for team in _TEAMS):
-        how = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-        sys.stderr.write(f"fusewright: rank {MPI.COMM_WORLD.rank} {how}, which ends the job\n")
+        hows = {KeyboardInterrupt: "was interrupted", SystemExit: f"exited with status {status}"}
+        sys.stderr.write(
+            f"fusewright: rank {MPI.COMM_WORLD.rank} {hows.get(type(error), 'failed')}, which ends the job\n"
+        )
     for team in _TEAMS:
         team.break_off(error)
     sys.stdout.flush()
     sys.stderr.flush()
-    set_abort_status(1)
+    set_abort_status(status)
     time.sleep(_GRACE_SECONDS)
 
 
-@functools.cache
-def watch_exit() -> None:
-    atexit.register(_at_exit, os.getpid())
-    # MPI_Finalize first deletes these attributes, which is how a user's own call of it is seen.
-    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), True)
-
-
-def _at_exit(process: int) -> None:
-    if os.getpid() != process or MPI.Is_finalized():
-        return
-    if (error := _uncaught()) is not None:
-        end_job(error)
-    _leave()
-
-
-def _leave() -> None:
+def leave() -> None:
     for team in _TEAMS:
         team.leave()
 
 
-def _uncaught() -> BaseException | None:
-    """The exception that ends this process. Prompts and test runners note others in the same place."""
-    error: BaseException | None = getattr(sys, "last_value", None)
-    if error is None or hasattr(sys, "ps1") or not error.__traceback__ or error.__traceback__.tb_frame.f_back:
-        return None
-    return error
+@functools.cache
+def _watch_finalize() -> None:
+    """MPI_Finalize first deletes these attributes, which is how a user's own call of it is seen."""
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)

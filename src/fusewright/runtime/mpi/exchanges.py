@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable
 
 import numpy as np
 from mpi4py import MPI
 
-from fusewright.errors import Error
 from fusewright.ir.graph.meshes import Groups
-from fusewright.runtime.mpi.team import Team
+from fusewright.runtime.mpi.team import Team, failure
 
 _LARGEST_COUNT = 2**31 - 1  # before MPI 4, a count is an int
-_UNUSED: list[tuple[Team, int, MPI.Comm]] = []  # of programs that are gone, with the epoch in which they were made
 
 
 class Links:
-    """A program has communicators of its own, so ranks that call different programs can never mix their data."""
+    """Joins one program to the other ranks."""
 
     def __init__(self, team: Team) -> None:
         self.team = team
         self.rank, self.size = team.rank, team.size
-        self.epoch = team.epoch
+        self.program = team.step
         self.comms: dict[Groups, MPI.Comm] = {}  # null for a rank that is in none of the groups
         self.on_connecting: list[Callable[[], None]] = []
-        self._made: list[tuple[Team, int, MPI.Comm]] = []
-        weakref.finalize(self, _UNUSED.extend, self._made)  # it may run on any thread, so it leaves MPI alone
+        team.communicators.users.add(self)
 
     def exchange(self, opcode: str, groups: Groups, byte_count: int) -> Exchange:
         exchange = Exchange(self, opcode, groups, byte_count)
@@ -36,22 +32,13 @@ class Links:
         return exchange
 
     def connect(self) -> None:
-        """All ranks do this together. Communicators from before a failure may hold messages, and are never reused."""
-        team = self.team
+        """All ranks do this together."""
         try:
-            for _ in range(len(_UNUSED)):
-                owner, epoch, comm = unused = _UNUSED.pop(0)
-                if owner is not team:
-                    _UNUSED.append(unused)
-                elif epoch == team.epoch:
-                    comm.Free()
-            for groups in self.comms:
-                places = [(n, group.index(self.rank)) for n, group in enumerate(groups) if self.rank in group]
-                comm = self.comms[groups] = team.comm.Split(*(places or [(MPI.UNDEFINED, 0)])[0])
-                self._made += [(team, team.epoch, comm)] if places else []
+            made = self.team.communicators.connect(self.program, self.team.comm, self.comms)
         except MPI.Exception as error:
-            raise failure(error.error_code) from None
-        self.epoch = team.epoch
+            self.team.break_off(cause := failure(error.error_code))
+            raise cause from None
+        self.comms.update(zip(self.comms, made))
         for notify in self.on_connecting:
             notify()
 
@@ -85,6 +72,7 @@ class Exchange:
         made[: self.copied_bytes] = given[: self.copied_bytes]
         made[: self.zeroed_bytes] = 0
         comm, sent, received = self.comm, (given, self.count, self.datatype), (made, self.count, self.datatype)
+        self.links.team.communicators.has_sent.value = 1
         try:
             if self.opcode == "collective-permute":
                 requests = [comm.Irecv(received, self.source, 0), comm.Isend(sent, self.target, 0)]
@@ -95,10 +83,6 @@ class Exchange:
             self.links.team.wait(*requests)
         except MPI.Exception as error:
             raise failure(error.error_code) from None
-
-
-def failure(code: int) -> Error:
-    return Error(f"MPI failed: {MPI.Get_error_string(code)}")
 
 
 def _as_count(byte_count: int) -> tuple[int, MPI.Datatype]:

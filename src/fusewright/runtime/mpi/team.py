@@ -6,6 +6,7 @@ No wait is for ever. A rank that waits reads its notes, and raises if another ha
 from __future__ import annotations
 
 import functools
+import gc
 import json
 import os
 import threading
@@ -19,6 +20,7 @@ from mpi4py import MPI
 
 from fusewright.errors import Error
 from fusewright.runtime.mpi import ending
+from fusewright.runtime.mpi.communicators import Communicators
 from fusewright.runtime.mpi.cores import share_machine
 from fusewright.runtime.mpi.notes import Kind, Mailbox, Note
 
@@ -27,13 +29,18 @@ T = TypeVar("T")
 LOOK_SECONDS = 0.02  # between looks at the notes
 _EAGER_SECONDS = 0.002  # after this, a rank that waits for another's compilation sleeps between tests
 _LONG_SECONDS = 1.0
+_RETIRED_PER_COLLECTION = 16
+
+_RETIRED: list[Team] = []
+_DISBANDING = threading.Lock()
 
 
 class Team:
     def __init__(self, comm: MPI.Intracomm) -> None:
         """All ranks make it together. It works on copies of the communicator, so the user's messages are safe."""
         self.rank, self.size = comm.rank, comm.size
-        self.epoch = 0  # a failure may leave messages in flight, so each is followed by new communicators
+        self.communicators = Communicators()
+        self._called = 0  # the program of the latest call
         self._lock = threading.RLock()
         self.step, self._doing = 0, ""
         self._met = 0  # the step in which the ranks last met
@@ -45,15 +52,19 @@ class Team:
         self._unfinished: list[MPI.Request] = []  # they hold the buffers that MPI may yet write to
         self._mailbox: Mailbox | None = None
         ending.enrol(self)
-        self.comm, request = comm.Idup()
-        self.wait(request, in_call=False)
-        self.comm.Set_errhandler(MPI.ERRORS_RETURN)
-        self._mailbox = Mailbox(self.comm)
-        self.machine = share_machine(self.comm)
+        try:
+            self.comm, request = comm.Idup()
+            self.wait(request, in_call=False)
+            self.comm.Set_errhandler(MPI.ERRORS_RETURN)
+            self._mailbox = Mailbox(self.comm)
+            self.machine = share_machine(self.comm)
+        except MPI.Exception as error:
+            raise failure(error.error_code) from None
 
     @staticmethod
     def of(comm: MPI.Intracomm) -> Team:
         if (team := comm.Get_attr(_keyval())) is None:
+            _disband_unused()
             comm.Set_attr(_keyval(), team := Team(comm))
         assert isinstance(team, Team)
         return team
@@ -96,13 +107,17 @@ class Team:
             raise
         return [json.loads(part.tobytes()) for part in np.split(joined, sizes.cumsum()[:-1])]
 
-    def call(self, doing: str, epoch: int, reconnect: Callable[[], None], function: Callable[..., T], *args: Any) -> T:
-        """A step in which a program runs. Unless a rank has failed since `epoch`, the ranks do not meet before it."""
+    def call(
+        self, doing: str, program: int, reconnect: Callable[[], None], function: Callable[..., T], *args: Any
+    ) -> T:
+        """A step in which a program runs. The ranks meet before it only after a failure, or to connect it again."""
         with self._lock:
             self.step, self._doing = self.step + 1, doing
-            if self._failure or self._broken or epoch != self.epoch:
+            if self._failure or self._broken or not self.communicators.is_connected(program):
                 self._meet()
-                reconnect()
+                if not self.communicators.is_connected(program):
+                    reconnect()
+            self._called, self.communicators.has_sent.value = program, 0
             try:
                 return function(*args)
             except BaseException as error:
@@ -161,8 +176,32 @@ class Team:
 
     def leave(self) -> None:
         if self._mailbox:
-            self._mailbox.close(self.step - bool(self._failure))
+            self._mailbox.close(self.step - bool(self._failure), self._is_sound())
             self._mailbox = None
+
+    def retire(self) -> None:
+        """The user has freed the communicator, which all ranks do. Its programs may still be called."""
+        if self._mailbox:
+            self._mailbox.expect_receipts()
+            _RETIRED.append(self)
+
+    def disband(self) -> bool:
+        """Frees all that a retired team holds, if every rank is done with it. It waits for none of them."""
+        if not self._mailbox or self.communicators.users:
+            return False
+        self._mailbox.say_farewell(self.step - bool(self._failure), self._is_sound())
+        if not self._mailbox.is_empty():
+            return False
+        if self._mailbox.all_are_sound():  # otherwise messages may be left, so what holds them must never be reused
+            self.communicators.free_all()
+            self.comm.Free()
+        if not self._unfinished:
+            ending.discharge(self)
+        self._mailbox = None
+        return True
+
+    def _is_sound(self) -> bool:
+        return not (self._failure or self._broken)
 
     def _still_counts(self, note: Note) -> bool:
         if note.kind is Kind.FAILED:
@@ -173,16 +212,18 @@ class Team:
         """Make sure that all ranks are at this step, and start afresh if one has failed."""
         if self._broken:
             raise self._relayed(f"the ranks can no longer work together, because {self._broken}")
-        states = self.share((self.step, self._doing, self._failure))
+        states = self.share((self.step, self._doing, self._failure, self._called, self.communicators.has_sent.value))
         failures = [f"rank {rank} failed: {state[2]}" for rank, state in enumerate(states) if state[2]]
-        for rank, (step, doing, _) in enumerate(states):
+        for rank, (step, doing, *_) in enumerate(states):
             if step != states[0][0]:
                 self._broken = ", since ".join(["the ranks have made different numbers of calls", *failures[:1]])
             elif doing != states[0][1]:
                 self._broken = _diverged((0, states[0][1]), (rank, doing))
             if self._broken:
                 raise self._relayed(self._broken)
-        self.epoch += bool(failures)
+        for *_, program, has_sent in states if failures else ():
+            if has_sent:
+                self.communicators.abandon(program)
         self._met, self._failure, self._known = self.step, None, None
 
     def _give_up(self, cause: str) -> NoReturn:
@@ -210,4 +251,17 @@ def _diverged(*ranks: tuple[int, str]) -> str:
 
 @functools.cache
 def _keyval() -> int:
-    return MPI.Comm.Create_keyval()
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, team: team.retire())
+
+
+def _disband_unused() -> None:
+    with _DISBANDING:
+        if len(_RETIRED) % _RETIRED_PER_COLLECTION == _RETIRED_PER_COLLECTION - 1:
+            gc.collect()  # a program that is gone may wait in a cycle
+        for team in list(_RETIRED):
+            if team.disband():
+                _RETIRED.remove(team)
+
+
+def failure(code: int) -> Error:
+    return Error(f"MPI failed: {MPI.Get_error_string(code)}")
