@@ -79,6 +79,12 @@ PROGRAMS = {
     "batched gradient": batched(gradient_of_reads(lambda x, i, j: x[i] * x[j])),
     "gradient of a recurrence": gradient_of_steps(lambda x, i, j: x.at[i].set(0.5 * x[j] + 2 * x[i])),
     "gradient of a where": gradient_of_steps(lambda x, i, j: jnp.where(i > j, x.at[i].set(2 * x[j]), x)),
+    "gradient of a narrow lookup": lambda x, at: gradient_of_reads(lambda x, i, j: x[jnp.stack([i, j])].astype("f4"))(
+        x.astype("bfloat16"), at
+    ),
+    "descent on a batch": stepping(lambda x, *rows: x - 0.25 * jax.grad(lambda x: (x[jnp.stack(rows)] ** 2).sum())(x)),
+    "where through a reshape": stepping(lambda x, i, j: jnp.where(i > j, x.ravel().at[i].set(1).reshape(x.shape), x)),
+    "gradient of static stores": gradient_of_steps(lambda x, i, j: x.at[2:4].set(x[i] + x[5])),
     "descent": stepping(descend),
     "where": stepping(lambda x, i, j: jnp.where(i > j, x.at[i].add(1.0), x)),
     "where of many": stepping(lambda x, i, j: jnp.where(i > j, x.at[jnp.stack([i, j, i])].add(1.0), x.at[j].set(0))),
@@ -119,7 +125,9 @@ def test_the_gradient_of_many_lookups_keeps_no_copy_of_the_table():
     assert checked(text, x, AT).explain().temporary_bytes < x.nbytes // 4
 
 
-@pytest.mark.parametrize(("dtype", "total", "count"), [("f4", 2**24, 1000), ("bfloat16", 256, 100)])
+@pytest.mark.parametrize(
+    ("dtype", "total", "count"), [("f4", 2**24, 1000), ("bfloat16", 256, 100), ("bfloat16", 256, 16)]
+)
 def test_terms_that_are_many_or_narrow_are_still_summed_apart(dtype, total, count):
     totals, at = np.full(300, total, dtype), np.zeros(count, "i4")
     text = jax.jit(lambda x, at: x + jnp.zeros_like(x).at[at].add(1)).lower(totals, at).as_text()

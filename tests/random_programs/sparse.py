@@ -34,7 +34,7 @@ class Sparse(ArrayOps):
         """Some rows, or as under `vmap` one row for each of a batch."""
         axis = x.dims.index(max(x.dims))
         batch = [n for n in range(x.rank) if n != axis][: self.random.randint(0, 1)]
-        count = x.dims[batch[0]] if batch else self.random.randint(1, 3)
+        count = x.dims[batch[0]] if batch else self.random.choice([1, 2, 3, 5])
         window = [size for n, size in enumerate(x.dims) if n != axis and n not in batch]
         attrs = f"update_window_dims={listed(range(1, 1 + len(window)))}, inserted_window_dims={{{axis}}}, "
         attrs += f"input_batching_dims={listed(batch)}, scatter_indices_batching_dims={listed([0] * len(batch))}, "

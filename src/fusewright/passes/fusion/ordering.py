@@ -8,13 +8,18 @@ from collections.abc import Sequence
 
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.kernel.ir import Buffer
-from fusewright.passes.fusion.stages import Unit
+from fusewright.passes.fusion.stages import Stage, Unit
 
 
 def readers_first(units: Sequence[Unit]) -> list[Unit]:
     """The given order, except that a unit waits for the other readers of what it overwrites, where it can."""
     overwriter = {buffer: n for n, unit in enumerate(units) for buffer in unit.overwrites}
     wishes = [(n, overwriter[b]) for n, unit in enumerate(units) for b in unit.reads if overwriter.get(b, n) != n]
+    # A loop's next state replaces the old one as the last of a chain of updates, but the first must wait as well.
+    starts = {b: n for n, unit in enumerate(units) if isinstance(unit, Stage) for b in unit.updates.values()}
+    wishes += [
+        (n, starts[b]) for n, unit in enumerate(units) for b in unit.reads if b in starts and b not in unit.overwrites
+    ]
     if all(reader < writer for reader, writer in wishes):
         return list(units)
     definer: dict[Buffer, int] = {buffer: n for n, unit in enumerate(units) for buffer in unit.writes}

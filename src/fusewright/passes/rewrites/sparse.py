@@ -36,10 +36,10 @@ def add_only_where_nonzero(graph: Graph, op: Instruction) -> Tree | None:
     dims = updates[0].before.shape.dims
     whole, total = (Tensor(graph, x).reshape(*dims) for x in (y, start))
     for update in updates:
-        if update.accumulates:
+        if _goes_straight_in(update):
             values = Tensor(graph, update.values)
             total = update.combine(total, values if op.opcode == "add" else -values)
-        elif update is not updates[0] and (term := update.term(graph)):
+        elif update is not updates[0] and not update.accumulates and (term := update.term(graph)):
             total = update.write(total, update.read(total).op(op.opcode, term))
         else:
             total = update.write(total, update.read(whole).op(op.opcode, update.stored(graph)))
@@ -50,12 +50,17 @@ def _as_terms(graph: Graph, y: Instruction, x: Instruction, opcode: str) -> tupl
     """What the sum is away from the places at which `x` is updated, if that needs no work, and those updates."""
     x = x.operands[0] if x.opcode == "reshape" else x
     updates = list(chain_to(_pad_as_update(graph, x) if x.opcode == "pad" else x))[::-1]
-    if not updates or not all(cost.adds_in_place(update.values, x, update.accumulates) for update in updates):
-        return None
-    if any(update.accumulates and update.opcode != "add" for update in updates):
+    pays = (
+        _goes_straight_in(each) or (each.has_stored and cost.adds_in_place(each.values, x, False)) for each in updates
+    )
+    if not updates or not all(pays):
         return None
     start = y if is_zero(updates[0].before) else _rejoined(y, updates[0].before) if opcode == "add" else None
     return (start, updates) if start else None
+
+
+def _goes_straight_in(update: Update) -> bool:
+    return update.accumulates and update.opcode == "add" and cost.adds_in_place(update.values, update.op, True)
 
 
 def _rejoined(first: Instruction, second: Instruction) -> Instruction | None:
@@ -86,7 +91,7 @@ def keep_zeros_sparse(graph: Graph, op: Instruction) -> Tree | None:
     updates = list(chain_to(others[0]))[::-1] if len(others) == 1 else []
     if not updates or not is_zero(updates[0].before) or not cost.are_few([each.values for each in updates], op):
         return None
-    if any(update.accumulates or (op.opcode == "transpose" and not update.is_window) for update in updates):
+    if any(not update.has_stored or (op.opcode == "transpose" and not update.is_window) for update in updates):
         return None
 
     def applied(x: Tensor) -> Tensor:
@@ -118,7 +123,12 @@ def select_only_where_different(graph: Graph, select: Instruction) -> Tree | Non
 
     To undo is as cheap as to update on a condition, and it also works if the condition reads the updated array.
     """
-    if not cost.is_large(select) or not (sides := _since_common_array(*select.operands[1:])):
+    if not cost.is_large(select):
+        return None
+    operands = select.operands
+    for inner in (x.operands[0] for x in select.operands[1:] if x.opcode == "reshape" and any(chain_to(x.operands[0]))):
+        operands = tuple(graph.reshape(x, inner.shape.dims) for x in select.operands)
+    if not (sides := _since_common_array(*operands[1:])):
         return None
     changes = [update.values for side in sides for update in side]
     if len(changes) > _MOST_UNDONE or not cost.are_few(changes, select):
@@ -126,7 +136,7 @@ def select_only_where_different(graph: Graph, select: Instruction) -> Tree | Non
     kept = int(len(sides[1]) > len(sides[0]))
     if not all(map(_can_be_masked, sides[1 - kept])):
         return None
-    condition, result = tensors(graph, (select.operands[0], select.operands[1 + kept]))
+    condition, result = tensors(graph, (operands[0], operands[1 + kept]))
 
     def choose(update: Update, if_kept: Tensor, otherwise: Tensor) -> Tensor:
         return update.read(condition).select(*((otherwise, if_kept) if kept else (if_kept, otherwise)))
@@ -145,7 +155,7 @@ def select_only_where_different(graph: Graph, select: Instruction) -> Tree | Non
         else:
             old = update.read(result)
             result = update.write(result, choose(update, old, update.stored(graph, old)))
-    return result.node
+    return result.reshape(*select.shape.dims).node
 
 
 def _since_common_array(first: Instruction, second: Instruction) -> tuple[list[Update], list[Update]] | None:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusewright.ir.graph.combiners import plain_opcode
+from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import POINTWISE, UPDATES
 from fusewright.ir.graph.queries import splat
-from fusewright.ir.graph.tensors import Tensor, tensors
+from fusewright.ir.graph.tensors import Tensor, iota, tensors
 from fusewright.passes.rewrites.graph import Graph
 
 _LONGEST_CHAIN = 256
@@ -54,11 +55,22 @@ class Update:
 
     @property
     def accumulates(self) -> bool:
-        """May it combine several values into one element? Otherwise each gets what `stored` says."""
+        """May it combine several values into one element?"""
         if not self.combines or self.op.attrs["unique_indices"]:
             return False
         apart = (*self.op.attrs["scatter_indices_batching_dims"], self.op.attrs["index_vector_dim"])
         return math.prod(size for axis, size in enumerate(self.op.operands[1].shape.dims) if axis not in apart) > 1
+
+    @property
+    def has_stored(self) -> bool:
+        """Can `stored` say what each element becomes? If rows may meet, that takes comparing each with each."""
+        if not self.accumulates:
+            return True
+        attrs, indices = self.op.attrs, self.op.operands[1].shape
+        are_rows = set(attrs["scatter_dims_to_operand_dims"]) <= set(attrs["inserted_window_dims"])
+        batch = self.values.shape.rank - len(attrs["update_window_dims"])
+        is_plain = attrs["index_vector_dim"] == batch <= min(attrs["update_window_dims"], default=batch)
+        return are_rows and is_plain and not attrs["input_batching_dims"] and 0 < indices.size**2 <= self.op.shape.size
 
     def read(self, array: Tensor) -> Tensor:
         """What an array holds at these places."""
@@ -100,8 +112,29 @@ class Update:
         values = Tensor(graph, self.values)
         if self.combines:
             old = old or self.read(Tensor(graph, self.before))
+            if self.accumulates:
+                return self._combined_apart(old, values)
             return old.apply("map", values, dimensions=tuple(range(old.rank)), to_apply=self.op.attrs["to_apply"])
         return self._remade(graph, old, lambda value: value.opcode in POINTWISE) if old else values
+
+    def _combined_apart(self, old: Tensor, values: Tensor) -> Tensor:
+        """Each row goes to the first that has its index, in an array of just these rows."""
+        batch, maker = self.op.attrs["index_vector_dim"], old.maker
+        count, window = math.prod(old.dims[:batch]), old.dims[batch:]
+        vectors = Tensor(maker, self.op.operands[1]).reshape(count, -1)
+        same = vectors.reshape(count, 1, -1).equal(vectors).reduce("and", True, 2)
+        first = same.select(iota(maker, S32, same.dims, 1), count).reduce("minimum", count, 1)
+        rows = old.reshape(count, *window).apply(
+            "scatter",
+            first,
+            values.reshape(count, *window),
+            update_window_dims=tuple(range(1, 1 + len(window))),
+            inserted_window_dims=(0,),
+            scatter_dims_to_operand_dims=(0,),
+            index_vector_dim=1,
+            to_apply=self.op.attrs["to_apply"],
+        )
+        return rows.take(first).reshape(*old.dims)
 
     def term(self, graph: Graph) -> Tensor | None:
         """What it adds to the old elements, if that is all that it does."""
