@@ -48,3 +48,10 @@ def fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
             size = varint() if kind == _SIZED else {_FIXED_64: 8, _FIXED_32: 4}[kind]
             position += size
             yield number, data[position - size : position]
+
+
+def first_packed(data: bytes) -> int:
+    """The first integer of a message whose one field is a packed list."""
+    ((_, packed),) = fields(data)
+    assert isinstance(packed, bytes)
+    return int(next(fields(_varint(1 << 3 | _VARINT) + packed))[1])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import P, lax
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 import fusewright as fw
@@ -174,3 +175,10 @@ def test_inspecting_and_custom_partitioning():
 
     np.testing.assert_array_equal(jax.jit(function)(put(P("a", "b"))), 2 * X.T)
     assert [sharding.spec for sharding in seen] == [P("b", "a")]
+
+
+def test_a_serialized_program_keeps_its_devices():
+    for x in (put(P("b", "a")), jax.device_put(X, jax.devices()[2])):
+        devices = list(x.sharding.mesh.devices.flat) if len(x.devices()) > 1 else list(x.devices())
+        y = deserialize_and_load(*serialize(increment.lower(x).compile()), execution_devices=devices)(x)
+        assert (y.sharding, y.tolist()) == (x.sharding, (X + 1).tolist())

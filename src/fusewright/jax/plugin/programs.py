@@ -163,14 +163,9 @@ def _device_ids(module: Any, options: Any) -> list[int]:
         return list(range(options.num_partitions if options else 1))
     if options.device_assignment.replica_count() > 1:
         raise Error("a program for JAX may have several partitions, but only one replica")
-    # jaxlib shows the ids only as a protocol buffer. With one replica it is all varints: four for the two counts, and
-    # five for each partition, of which the last is the id.
-    numbers, shift = [0], 0
-    for byte in options.device_assignment.serialize():
-        numbers[-1] |= (byte & 0x7F) << shift
-        shift = shift + 7 if byte & 0x80 else 0
-        numbers += [] if shift else [0]
-    return numbers[8::5]
+    # jaxlib shows the ids only as a protocol buffer, in which each partition has a packed list of them.
+    partitions = [each for _, each in protobuf.fields(options.device_assignment.serialize()) if isinstance(each, bytes)]
+    return [protobuf.first_packed(partition) for partition in partitions]
 
 
 def _shape(kind: Any) -> Shape:
