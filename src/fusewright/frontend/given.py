@@ -29,7 +29,7 @@ class Given:
             module = self._program
             if isinstance(module, Source):
                 from fusewright.frontend.parsing import parse_named
-                from fusewright.frontend.sharding import for_each_rank, for_one_process
+                from fusewright.frontend.sharding.resolving import for_each_rank, for_one_process
 
                 module = parse_named(module.text, module.name, for_each_rank if self._ranks else for_one_process)
             self._module = on_ranks(module, self._ranks or 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from fusewright.frontend.hlo.parser import parse_module
-from fusewright.frontend.sharding import Resolve, for_each_rank
+from fusewright.frontend.sharding.resolving import Resolve, for_each_rank
 from fusewright.frontend.source import read_source
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.scanner import GAP, NAME, token

@@ -1,6 +1,8 @@
 """Exported code, called from C: on this machine, and for AArch64 under an emulator."""
 
 import platform
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +103,35 @@ def test_code_for_a_processor_runs_on_that_one(machine, arch, cpu):
     args = random_floats(module)
     for got, want in zip(machine.run(module, args, cpu, arch=arch, threads=2), interpret(module, *args), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("machine", "arch", "too_old", "suitable"),
+    [
+        (None, "x86-64-v3", ["qemu64", "SandyBridge", "Haswell,-fma", "Haswell,-bmi2", "Haswell,-xsave"], "Haswell"),
+        (None, "znver2", ["Haswell"], "EPYC"),
+        (None, "x86-64-v4", ["Haswell"], None),
+        (None, "generic", [], "qemu64"),
+        ("aarch64", "neoverse-n1", ["cortex-a72"], "cortex-a76"),
+        ("aarch64", "neoverse-v2", ["neoverse-n1", "max,sve=off"], "max"),
+    ],
+    indirect=["machine"],
+)
+def test_an_older_processor_gets_an_error_code(machine, arch, too_old, suitable):
+    emulator = machine.emulator or ["qemu-x86_64"]
+    if platform.machine() != "x86_64" or not shutil.which(emulator[0]):
+        pytest.skip("only an emulator can be any processor")
+    machine.export(fw.parse(ROW_SUMS), "model.o", arch=arch, threads=2)
+    (machine.folder / "once.c").write_text("""
+        #include "model.h"
+        static int x[model_ARG0_ELEMENTS] = {7}, sums[model_RESULT0_ELEMENTS];
+        static char scratch[model_SCRATCH_BYTES];
+        int main(void) { return model_run(&(const void *){x}, &(void *){sums}, scratch) + sums[0]; }
+    """)
+    machine.build("once.c", "model.o", "-o", "once")
+    for cpu in filter(None, [*too_old, suitable]):
+        done = subprocess.run([*emulator, "-cpu", cpu, machine.folder / "once"], capture_output=True, check=False)
+        assert done.returncode == (7 if cpu == suitable else 2), cpu
 
 
 @pytest.mark.parametrize(("machine", "threads"), [(None, 1), (None, 4), ("aarch64", 4)], indirect=["machine"])

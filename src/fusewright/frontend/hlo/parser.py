@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
 from fusewright.frontend.hlo import asynchronous
-from fusewright.frontend.sharding import DeclaredMesh, Resolve, for_each_rank
+from fusewright.frontend.sharding import DeclaredMesh
+from fusewright.frontend.sharding.resolving import Resolve, for_each_rank
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.codecs import Reader

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fusewright.errors import Source
-from fusewright.frontend.sharding import Resolve
+from fusewright.frontend.sharding.resolving import Resolve
 from fusewright.frontend.stablehlo.forms import read_short_form
 from fusewright.frontend.stablehlo.ops import RULES
 from fusewright.frontend.stablehlo.parser import Parser

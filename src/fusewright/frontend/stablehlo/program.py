@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fusewright.errors import Error, Place, Source
-from fusewright.frontend.sharding import CONSTRAIN, DeclaredMesh, Resolve
+from fusewright.frontend.sharding import CONSTRAIN, DeclaredMesh
+from fusewright.frontend.sharding.resolving import Resolve
 from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.scope import Program, Scope
 from fusewright.frontend.stablehlo.tree import SIGNATURE_SPANS, NamedError, Operation, Region
