@@ -7,8 +7,10 @@ whatever this one has, and a schedule then gives each task as many of them as su
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import CpuTarget, Target
 
 # Limits that keep compiling quick, since code generators take more than linear time.
@@ -52,6 +54,14 @@ _BLOW_UP = 4  # even a deep product is worth tiling for the memory alone, if it 
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
 _SHORTEST_BLOCK = 256
 _RECOMPUTED_DEPTH = 256
+_LARGEST_MATRIX = 10
+
+
+def writes_out(routine: str, operands: Sequence[Shape]) -> bool:
+    """Is a call of LAPACK so small that its own code is quicker, and quick to compile? That grows as the cube."""
+    if routine[0] not in "sd" or routine[1:] not in ("potrf", "getrf", "trsm", "geqrf", "orgqr"):
+        return False
+    return all(shape.size for shape in operands) and max(operands[0].dims[-2:]) <= _LARGEST_MATRIX
 
 
 def repeats_cheaply(size: int, reads: list[float]) -> bool:

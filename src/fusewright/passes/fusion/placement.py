@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from fusewright.ir import lapack
 from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import (
@@ -25,9 +26,16 @@ from fusewright.passes.fusion.stale import stale_reads
 _SEARCHED_FOR_TARGET = 64
 
 
+def is_step(instruction: Instruction) -> bool:
+    """Is it one that no kernel computes?"""
+    if instruction.opcode == "custom-call" and (routine := lapack.routine_of(instruction)):
+        return not cost.writes_out(routine, [operand.shape for operand in instruction.operands])
+    return instruction.opcode in STEPS
+
+
 def is_stage(instruction: Instruction) -> bool:
     """If stored, is it computed by loops? The rest come with a buffer, or are steps of the program."""
-    return instruction.opcode not in STEPS and instruction.opcode not in ("constant", *GIVEN)
+    return not is_step(instruction) and instruction.opcode not in ("constant", *GIVEN)
 
 
 def can_inline(instruction: Instruction) -> bool:
@@ -79,7 +87,7 @@ class _Placement:
             self._require(read, f"it reads what {update.name} overwrites")
         for instruction in reversed(computation.instructions):
             readers = self._readers.pop(instruction, {})
-            if instruction.opcode in STEPS:
+            if is_step(instruction):
                 what = "it is a result" if instruction is computation.root else f"{instruction.name} needs it in memory"
                 for operand in instruction.operands:
                     self._require(operand, what)

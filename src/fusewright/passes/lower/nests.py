@@ -27,6 +27,7 @@ from fusewright.passes.fusion.stages import Stage
 from fusewright.passes.lower.combiners import lower_combiner, lower_sum
 from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts, scalar_function
 from fusewright.passes.lower.elementwise import apply, literal, storage
+from fusewright.passes.lower.routines import write_routine
 from fusewright.passes.lower.tidying import tidy
 
 # A running sum keeps what it has added since this many terms apart, so that its error does not grow with its length.
@@ -326,6 +327,7 @@ def _top_k(writer: _Writer, op: Instruction) -> None:
 
 _RULES: dict[str, Callable[[_Writer, Instruction], None]] = {
     "concatenate": _concatenate,
+    "custom-call": lambda writer, op: write_routine(op, writer.elements, writer.outputs, writer.over),
     "reduce": _reduce,
     "reduce-window": _reduce_window,
     "dot": _dot,

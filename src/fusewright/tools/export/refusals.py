@@ -9,10 +9,11 @@ from fusewright.ir.graph.devices import on_ranks
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Module
 from fusewright.ir.graph.ops.traits import COLLECTIVES
+from fusewright.passes.cost.fusion import writes_out
 from fusewright.runtime import custom_calls
 
 _LISTED = 8
-_LAPACK_TARGETS = frozenset(f"lapack_{routine}_ffi" for routine in lapack.NAMES)
+_LAPACK_ROUTINES = {f"lapack_{routine}_ffi": routine for routine in lapack.NAMES}
 
 
 def check_exportable(module: Module) -> None:
@@ -42,5 +43,6 @@ def _calls_host(op: Instruction, devices: int) -> bool:
     if op.opcode != "custom-call":
         return op.opcode in ("infeed", "outfeed")
     if _kind(op) in DEFINITIONS:
-        return _kind(op) in _LAPACK_TARGETS
+        routine = _LAPACK_ROUTINES.get(_kind(op))
+        return bool(routine and not writes_out(routine, [operand.shape for operand in op.operands]))
     return not custom_calls.is_identity(op)
