@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fusewright.ir.indexing import Index, Var, linearize
@@ -122,8 +122,13 @@ def effects(statements: Iterable[Statement]) -> Effects:
     return found
 
 
-def dependents(statements: Iterable[Statement], axes: Iterable[Var]) -> dict[Value | Var, frozenset[Var]]:
-    """For everything defined in the statements that varies with some of the axes: with which."""
+def dependents(
+    statements: Iterable[Statement], axes: Iterable[Var], local: Collection[Buffer] = ()
+) -> dict[Value | Var, frozenset[Var]]:
+    """For everything defined in the statements that varies with some of the axes: with which.
+
+    What the `local` buffers hold varies with all of them.
+    """
     found: dict[Value | Var, frozenset[Var]] = {axis: frozenset((axis,)) for axis in axes}
     everything = frozenset(axes)
 
@@ -134,7 +139,8 @@ def dependents(statements: Iterable[Statement], axes: Iterable[Var]) -> dict[Val
             if not isinstance(statement, Value):
                 for inner in bodies(statement):
                     visit(inner)
-            varying: frozenset[Var] = frozenset()
+            is_local = local and isinstance(statement, ir.Load) and statement.buffer in local
+            varying = everything if is_local else frozenset()
             for used in uses(statement):
                 if more := found.get(used):
                     varying = varying | more if varying else more
@@ -143,6 +149,15 @@ def dependents(statements: Iterable[Statement], axes: Iterable[Var]) -> dict[Val
 
     visit(statements)
     return found
+
+
+def own_locals(loop: ir.Map) -> list[Buffer]:
+    """The buffers that each iteration writes at the same places, and so must have to itself."""
+    stores = [statement for statement in walk(loop.body) if isinstance(statement, ir.Store)]
+    if not (candidates := [store for store in stores if store.index.vars.isdisjoint(loop.axes)]):
+        return []
+    varying = dependents(loop.body, loop.axes)
+    return list(dict.fromkeys(store.buffer for store in candidates if varying.keys().isdisjoint(store.index.vars)))
 
 
 def backward_slice(statements: Sequence[Statement], wanted: Iterable[Value | Var]) -> list[Statement]:

@@ -54,14 +54,22 @@ _BLOW_UP = 4  # even a deep product is worth tiling for the memory alone, if it 
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
 _SHORTEST_BLOCK = 256
 _RECOMPUTED_DEPTH = 256
-_LARGEST_MATRIX = 10
+# The code of a factorisation grows as the cube of the matrix's side, and most with exchanges of rows and reflections.
+_SMALL_SIDE, _LARGE_BATCH = 6, 64
+_LARGEST_IN_A_BATCH = {"potrf": 12, "trsm": 12, "getrf": 8, "geqrf": 8, "orgqr": 8}
 
 
 def writes_out(routine: str, operands: Sequence[Shape]) -> bool:
-    """Is a call of LAPACK so small that its own code is quicker, and quick to compile? That grows as the cube."""
-    if routine[0] not in "sd" or routine[1:] not in ("potrf", "getrf", "trsm", "geqrf", "orgqr"):
+    """Is a call of LAPACK so small that code of its own is quicker, and quick to compile?"""
+    if routine[0] not in "sd" or routine[1:] not in _LARGEST_IN_A_BATCH or not all(shape.size for shape in operands):
         return False
-    return all(shape.size for shape in operands) and max(operands[0].dims[-2:]) <= _LARGEST_MATRIX
+    dims = operands[0].dims
+    return max(dims[-2:]) <= (_LARGEST_IN_A_BATCH[routine[1:]] if math.prod(dims[:-2]) >= _LARGE_BATCH else _SMALL_SIDE)
+
+
+def copies_matrices(shape: Shape) -> bool:
+    """Should such a routine take each through a local, in a loop? Lanes that are loaded apart make much code."""
+    return math.prod(shape.dims[:-2]) >= _LARGE_BATCH and math.prod(shape.dims[-2:]) > 9
 
 
 def repeats_cheaply(size: int, reads: list[float]) -> bool:

@@ -325,9 +325,13 @@ def _top_k(writer: _Writer, op: Instruction) -> None:
     _sort_rows(writer, x.shape.rank - 1, x.shape.dims[-1], comparator, row_at)
 
 
+def _routine(writer: _Writer, op: Instruction) -> None:
+    writer.locals = write_routine(op, writer.elements, writer.outputs, writer.over)
+
+
 _RULES: dict[str, Callable[[_Writer, Instruction], None]] = {
     "concatenate": _concatenate,
-    "custom-call": lambda writer, op: write_routine(op, writer.elements, writer.outputs, writer.over),
+    "custom-call": _routine,
     "reduce": _reduce,
     "reduce-window": _reduce_window,
     "dot": _dot,

@@ -8,105 +8,123 @@ from contextlib import AbstractContextManager
 from fusewright.ir import lapack
 from fusewright.ir.graph.config import read_config
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.indexing import Index, constant, linearize
+from fusewright.ir.indexing import ZERO, Index, constant, linearize
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.kernel.library import matrices
 from fusewright.ir.kernel.library.matrices import Matrix
 from fusewright.ir.kernel.scalar import Scalar
+from fusewright.passes.cost import fusion as cost
 from fusewright.passes.lower.elements import Elements
 
 Over = Callable[[Sequence[int]], AbstractContextManager[list[Index]]]
 
 
-def write_routine(call: Instruction, elements: Elements, outputs: Sequence[Buffer], over: Over) -> None:
+def write_routine(call: Instruction, elements: Elements, outputs: Sequence[Buffer], over: Over) -> list[Buffer]:
+    """Gives the locals that it made."""
     routine = lapack.routine_of(call)
     assert routine
-    batch = lapack.plan_of(call).batch
-    if routine.endswith("trsm"):
-        _solve(_Call(call, elements, outputs), batch, over)
-        return
-    with over(batch) as position:
-        _FACTORISATIONS[routine[1:]](_Call(call, elements, outputs), position)
+    writer = _Call(call, elements, outputs, over)
+    with over(call.operands[0].shape.dims[:-2]) as writer.position:
+        _ROUTINES[routine[1:]](writer)
+    return writer.locals
 
 
 class _Call:
-    """Its matrices lie column by column."""
+    """Reads and writes the arrays of one call in the batch. Its matrices lie column by column."""
 
-    def __init__(self, call: Instruction, elements: Elements, outputs: Sequence[Buffer]) -> None:
-        self.operands = call.operands
-        self._call, self._elements, self._outputs = call, elements, outputs
+    def __init__(self, call: Instruction, elements: Elements, outputs: Sequence[Buffer], over: Over) -> None:
+        self.operands, self.over = call.operands, over
+        self.position: list[Index] = []
+        self.locals: list[Buffer] = []
+        self._call, self._elements, self._builder, self._outputs = call, elements, elements.builder, outputs
+        self._dims = call.operands[0].shape.dims[-2:]
+        self._is_copied = cost.copies_matrices(call.operands[0].shape)
 
     def letter(self, name: str) -> str:
         setting = read_config(self._call.attrs["backend_config"])[name]
         assert isinstance(setting, int)
         return chr(setting)
 
-    def read(self, number: int, *position: Index) -> Scalar:
-        return Scalar(self._elements.builder, *self._elements.at(self.operands[number], position))
+    def read(self, number: int, *place: Index | int) -> Scalar:
+        position = [*self.position, *(ZERO + index for index in place)]
+        return Scalar(self._builder, *self._elements.at(self.operands[number], position))
 
-    def vector(self, number: int, *position: Index) -> list[Scalar]:
-        return [self.read(number, *position, constant(n)) for n in range(self.operands[number].shape.dims[-1])]
-
-    def matrix(self, position: Sequence[Index]) -> Matrix:
-        return _turned([self.vector(0, *position, constant(n)) for n in range(self.operands[0].shape.dims[-2])])
-
-    def write(self, number: int, position: Sequence[Index], value: Scalar) -> None:
+    def write(self, number: int, value: Scalar, *place: Index | int) -> None:
+        position = [*self.position, *(ZERO + index for index in place)]
         offset = linearize(position, self._call.shape.elements[number].dims)
-        self._elements.builder.store(self._outputs[number], offset, value.value)
+        self._builder.store(self._outputs[number], offset, value.value)
 
-    def write_vector(self, number: int, position: Sequence[Index], values: Sequence[Scalar]) -> None:
-        for n, value in enumerate(values):
-            self.write(number, [*position, constant(n)], value)
+    def matrix(self) -> Matrix:
+        columns, rows = self._dims
+        if not self._is_copied:
+            return [[self.read(0, column, row) for column in range(columns)] for row in range(rows)]
+        local = self._new_local()
+        with self.over(self._dims) as place:
+            self._builder.store(local, linearize(place, self._dims), self.read(0, *place).value)
+        flat = [Scalar(self._builder, self._builder.load(local, constant(n))) for n in range(local.size)]
+        return [flat[row::rows] for row in range(rows)]
 
-    def write_matrix(self, position: Sequence[Index], a: Matrix) -> None:
-        for n, column in enumerate(_turned(a)):
-            self.write_vector(0, [*position, constant(n)], column)
+    def write_matrix(self, a: Matrix) -> None:
+        flat = [value for column in _turned(a) for value in column]
+        if not self._is_copied:
+            for n, value in enumerate(flat):
+                self.write(0, value, *divmod(n, len(a)))
+            return
+        local = self._new_local()
+        for n, value in enumerate(flat):
+            self._builder.store(local, constant(n), value.value)
+        with self.over(self._dims) as place:
+            self.write(0, Scalar(self._builder, self._builder.load(local, linearize(place, self._dims))), *place)
+
+    def _new_local(self) -> Buffer:
+        self.locals.append(Buffer(self._outputs[0].dtype, self._dims[0] * self._dims[1]))
+        return self.locals[-1]
 
 
 def _turned(a: Matrix) -> Matrix:
     return [list(column) for column in zip(*a)]
 
 
-def _cholesky(call: _Call, position: list[Index]) -> None:
+def _cholesky(call: _Call) -> None:
     is_lower = call.letter("uplo") == "L"
-    a = call.matrix(position) if is_lower else _turned(call.matrix(position))
-    call.write(1, position, matrices.cholesky(a))
-    call.write_matrix(position, a if is_lower else _turned(a))
+    a = call.matrix() if is_lower else _turned(call.matrix())
+    call.write(1, matrices.cholesky(a))
+    call.write_matrix(a if is_lower else _turned(a))
 
 
-def _lu(call: _Call, position: list[Index]) -> None:
-    a = call.matrix(position)
+def _lu(call: _Call) -> None:
+    a = call.matrix()
     pivots, info = matrices.lu(a)
-    call.write_matrix(position, a)
-    call.write_vector(1, position, pivots)
-    call.write(2, position, info)
+    for n, pivot in enumerate(pivots):
+        call.write(1, pivot, n)
+    call.write(2, info)
+    call.write_matrix(a)
 
 
-def _qr(call: _Call, position: list[Index]) -> None:
-    a = call.matrix(position)
-    call.write_vector(1, position, matrices.householder(a))
-    call.write_matrix(position, a)
+def _qr(call: _Call) -> None:
+    a = call.matrix()
+    for n, scale in enumerate(matrices.householder(a)):
+        call.write(1, scale, n)
+    call.write_matrix(a)
 
 
-def _form_q(call: _Call, position: list[Index]) -> None:
-    a = call.matrix(position)
-    matrices.form_q(a, call.vector(1, *position))
-    call.write_matrix(position, a)
+def _form_q(call: _Call) -> None:
+    a = call.matrix()
+    matrices.form_q(a, [call.read(1, n) for n in range(call.operands[1].shape.dims[-1])])
+    call.write_matrix(a)
 
 
-def _solve(call: _Call, batch: Sequence[int], over: Over) -> None:
+def _solve(call: _Call) -> None:
     """x a = b is a' x' = b'. Each column of the one, or row of the other, is solved for apart."""
     is_left = call.letter("side") == "L"
     is_turned = (call.letter("trans_x") != "N") == is_left
-    columns, rows = call.operands[1].shape.dims[-2:]
-    size, count = (rows, columns) if is_left else (columns, rows)
-    with over([*batch, count]) as (*position, number):
-        a = _turned(call.matrix(position)) if is_turned else call.matrix(position)
-        places = [[*position, *((number, constant(n)) if is_left else (constant(n), number))] for n in range(size)]
+    a = _turned(call.matrix()) if is_turned else call.matrix()
+    with call.over([call.operands[1].shape.dims[-2 if is_left else -1]]) as (number,):
+        places = [(number, constant(n)) if is_left else (constant(n), number) for n in range(len(a))]
         b = [call.read(1, *place) for place in places]
         x = matrices.substitute(a, b, (call.letter("uplo") == "L") != is_turned, call.letter("diag") == "U")
         for place, value in zip(places, x):
-            call.write(0, place, value)
+            call.write(0, value, *place)
 
 
-_FACTORISATIONS = {"potrf": _cholesky, "getrf": _lu, "geqrf": _qr, "orgqr": _form_q}
+_ROUTINES = {"potrf": _cholesky, "getrf": _lu, "trsm": _solve, "geqrf": _qr, "orgqr": _form_q}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, walk
+from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, walk
 from fusewright.ir.kernel.combiners import regrouping
-from fusewright.ir.kernel.ir import Statement, Value
+from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
@@ -28,6 +28,7 @@ class Choice:
     along: Dim | None = None  # with none, the loops inside choose for themselves
     register_lanes: int = 1
     has_scalar_work: bool = False  # something in it takes instructions for each lane, so that width costs code
+    local: Sequence[Buffer] = ()  # of which each lane has its own copy, interleaved with the others
 
 
 class LaneChooser:
@@ -46,15 +47,18 @@ class LaneChooser:
         return self._choices[loop]
 
     def along(self, loop: ir.Map, dims: list[Dim], dim: Dim) -> Choice:
-        varying = dependents(loop.body, [dim.axis])
+        local = [] if loop.reductions else own_locals(loop)
+        varying = dependents(loop.body, [dim.axis], local)
         widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
         lanes = self._target.vector_bytes // widest
-        model = _VectorCost(dim.axis, varying, min(lanes, dim.extent))
+        if lanes * sum(buffer.byte_size for buffer in local) > self._target.level1_bytes // 2:
+            return Choice(dims, _NEVER)
+        model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local)
         invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
         step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + _LOOP_STEP
         row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
         cost = volume(dims) // dim.extent * row + _ACROSS_LANES * len(loop.reductions)
-        return Choice(dims, cost, dim, lanes, model.has_scalar_work)
+        return Choice(dims, cost, dim, lanes, model.has_scalar_work, local)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
         cost = 0.0
@@ -77,6 +81,7 @@ class _VectorCost:
     axis: Var
     varying: Mapping[Value | Var, object]
     lanes: int
+    local: Sequence[Buffer]
     has_scalar_work: bool = False
 
     def cost(self, statements: Sequence[Statement]) -> float:
@@ -98,6 +103,8 @@ class _VectorCost:
                 divides = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
                 is_scalar = divides and statement in self.varying and not isinstance(statement.args[1], ir.Const)
                 return self._by_lane(op_cost(statement)) if is_scalar else op_cost(statement)
+            case ir.Load() | ir.Store() if statement.buffer in self.local:
+                return 1 if self._stride(statement.index) == 0 else self._by_lane(2)
             case ir.Load():
                 stride = self._stride(statement.index)
                 if stride is None:
@@ -124,7 +131,7 @@ class _VectorCost:
     def _store(self, index: Index) -> float:
         stride = self._stride(index)
         if stride == 0:
-            return _NEVER  # a local, which each iteration wants for itself
+            return _NEVER  # lanes would meet there
         return {1: 1, -1: 2}.get(stride or 0) or self._by_lane(2)
 
     def _by_lane(self, cost: int) -> int:

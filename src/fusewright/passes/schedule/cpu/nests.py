@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import is_pure, walk, work
+from fusewright.ir.kernel.analysis import code_size, is_pure, walk, work
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
@@ -22,6 +22,7 @@ from fusewright.passes.schedule.serial import Serial, fold, update_in_turn
 # A nest that does less than this in all is not worth more code, which takes time to compile.
 _HOT_WORK = 1 << 16
 _ASSUMED_REPEATS = 64
+_LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
 
 
 class NestScheduler(Scheduler):
@@ -32,6 +33,7 @@ class NestScheduler(Scheduler):
         self._makes_tasks = target.threads > 1 and "tasks" not in without
         self._makes_tiles = "register-tiles" not in without
         self._depth = 0
+        self._by_lane: dict[Buffer, tuple[Buffer, Index]] = {}  # a local's interleaved copies, and the lane
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
@@ -52,6 +54,12 @@ class NestScheduler(Scheduler):
             super().map(old)
         else:
             self._nest(old, Serial(self.builder, _accumulates(old)))
+
+    def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
+        if buffer not in self._by_lane:
+            return super().address(buffer, index)
+        copies, lane = self._by_lane[buffer]
+        return copies, self.index(index) * (copies.size // buffer.size) + lane
 
     def accumulate(
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
@@ -81,7 +89,7 @@ class NestScheduler(Scheduler):
     def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
         builder = self.builder
         others = [dim for dim in choice.dims if dim is not along]
-        if crossing := find_crossing(old, along, others, self.target.vector_bytes):
+        if not choice.local and (crossing := find_crossing(old, along, others, self.target.vector_bytes)):
             choice = dataclasses.replace(choice, has_scalar_work=not crossing.is_whole)
             crossing.write(self, others, self.width(old, choice, along), outer)
             return
@@ -91,21 +99,26 @@ class NestScheduler(Scheduler):
         with outer.over([*(dim.extent for dim in others), ceil_div(steps, each)]) as (*position, block):
             self.set(others, position)
 
-            def body(index: Index) -> None:
-                self.set([along], [index])
+            def body(first: Index, loop: ir.Map) -> None:
+                lane = loop.axes[0]
+                self.set([along], [lane.index + first])
+                self._by_lane = {x: (Buffer(x.dtype, x.size * lane.extent, x.name), lane.index) for x in choice.local}
                 self.run(old.body)
+                self._by_lane = {}
 
             def whole_vectors(loop: ir.Map) -> None:
                 def step(number: Index, _: list[Value]) -> list[Value]:
-                    body((block * each + number) * width + loop.axes[0].index)
+                    body((block * each + number) * width, loop)
                     return []
 
                 fold(builder, each, [], step, min(2, self.unrolled_steps(old.body)), steps - block * each)
 
             self.in_lanes(width, whole_vectors, choice.has_scalar_work)
             if rest:
-                with in_last(builder, block, ceil_div(steps, each)):
-                    self.in_lanes(rest, lambda loop: body(loop.axes[0].index + steps * width), choice.has_scalar_work)
+                is_long = choice.has_scalar_work and code_size(old.body) > _LONG_CODE
+                count, lanes = (rest, 1) if is_long else (1, rest)
+                with in_last(builder, block, ceil_div(steps, each)), Serial(builder).counting(count) as number:
+                    self.in_lanes(lanes, lambda loop: body(number + steps * width, loop), choice.has_scalar_work)
 
 
 def _accumulates(loop: ir.Map) -> bool:

@@ -39,7 +39,7 @@ class Scheduler(Cloner):
 
     def width(self, loop: ir.Map, choice: Choice, along: Dim) -> int:
         """The lanes of one step: several registers, so that independent chains hide each other's latency."""
-        if choice.has_scalar_work:
+        if choice.has_scalar_work or choice.local:
             return vector_width(along.extent, min(choice.register_lanes, _MOST_SCALAR_LANES), 1)
         size = code_size(loop.body)
         short = 80 if self.target.vector_registers >= 32 else 16  # so that four chains and their constants fit
