@@ -14,14 +14,15 @@ A = np.array([[4, 2, 0], [2, 10, 3], [0, 3, 5]], np.float32)
 
 def test_lapack_in_a_loop_makes_no_trip_to_python():
     def python_calls(trips):
-        body = f"a = f32[3,3] get-tuple-element(s), index=1\nc = {CHOLESKY}\nl = get-tuple-element(c), index=0"
-        loop = counted_loop("f32[3,3]", trips, f"{body}\nr = tuple(next, l)")
-        executable = fw.compile(text_of("while(tuple(s32[] constant(0), a)), condition=test, body=body", loop, a=A))
+        a, call = np.diag(np.float32([1, 2**32, 1, 1, 1, 1, 1])), CHOLESKY.replace("3,3", "7,7")
+        body = f"a = f32[7,7] get-tuple-element(s), index=1\nc = {call}\nl = get-tuple-element(c), index=0"
+        loop = counted_loop("f32[7,7]", trips, f"{body}\nr = tuple(next, l)")
+        executable = fw.compile(text_of("while(tuple(s32[] constant(0), a)), condition=test, body=body", loop, a=a))
         events = []
-        executable(A)
+        executable(a)
         sys.setprofile(lambda frame, event, argument: events.append(event))
         try:
-            _, roots = executable(np.diag(np.float32([1, 2**32, 1])))
+            _, roots = executable(a)
         finally:
             sys.setprofile(None)
         assert roots[1, 1] == pytest.approx(2 ** (32 / 2**trips))

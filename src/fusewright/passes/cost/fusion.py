@@ -63,8 +63,9 @@ def writes_out(routine: str, operands: Sequence[Shape]) -> bool:
     """Is a call of LAPACK so small that code of its own is quicker, and quick to compile?"""
     if routine[0] not in "sd" or routine[1:] not in _LARGEST_IN_A_BATCH or not all(shape.size for shape in operands):
         return False
-    dims = operands[0].dims
-    return max(dims[-2:]) <= (_LARGEST_IN_A_BATCH[routine[1:]] if math.prod(dims[:-2]) >= _LARGE_BATCH else _SMALL_SIDE)
+    dims = operands[0].dims if operands else ()
+    largest = _LARGEST_IN_A_BATCH[routine[1:]] if math.prod(dims[:-2]) >= _LARGE_BATCH else _SMALL_SIDE
+    return all(side <= largest for side in dims[-2:])
 
 
 def copies_matrices(shape: Shape) -> bool:
