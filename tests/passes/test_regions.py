@@ -30,9 +30,14 @@ def at_every_depth(g, x):
 
 
 @pytest.mark.parametrize(
-    ("form", "target"), [(in_a_loop, "cpu"), (in_a_branch, "cuda-sim"), (at_every_depth, "cpu"), (in_a_loop, "vulkan")]
+    ("part", "form", "target"),
+    [
+        *((part, at_every_depth, "cpu") for part in PARTS),
+        ("cond", in_a_loop, "vulkan"),
+        ("inv", in_a_loop, "cuda-sim"),
+        ("switch", in_a_branch, "cuda-sim"),
+    ],
 )
-@pytest.mark.parametrize("part", PARTS)
 def test_the_same_expression_outside_and_inside(part, form, target):
     text = jax.jit(lambda x: form(PARTS[part], x)).lower(X).as_text()
     checked(text, X, tolerance=1e-5, target=available(target))

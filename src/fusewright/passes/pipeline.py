@@ -143,7 +143,7 @@ def _schedule_for_cpu(c: Compilation) -> None:
 def _schedule_for_gpu(c: Compilation) -> None:
     target = c.target
     assert isinstance(target, GpuTarget)
-    schedule_program(c.program, lambda kernel, _: gpu.schedule(kernel, target))
+    schedule_program(c.program, lambda kernel, _: gpu.schedule(kernel, target, c.without))
 
 
 def _pause_long_kernels(c: Compilation) -> None:
@@ -154,6 +154,7 @@ def _pause_long_kernels(c: Compilation) -> None:
 
 _CPU, _GPU = (CpuTarget,), (GpuTarget,)
 _CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows", "tasks", "register-tiles")
+_GPU_CHOICES = ("product-tiles", "transpose-tiles")
 
 PASSES = (
     # One walk makes all of these choices, since each uncovers work for the others and a walk is costly.
@@ -176,7 +177,7 @@ PASSES = (
     Pass("share-copies", _share_copies, Level.PROGRAM, targets=_CPU),
     Pass("bound-launches", _bound_launches, Level.PROGRAM, required=True, targets=_GPU),
     Pass("schedule", _schedule_for_cpu, Level.PROGRAM, required=True, choices=_CPU_CHOICES, targets=_CPU),
-    Pass("schedule", _schedule_for_gpu, Level.PROGRAM, required=True, targets=_GPU),
+    Pass("schedule", _schedule_for_gpu, Level.PROGRAM, required=True, choices=_GPU_CHOICES, targets=_GPU),
     # After the schedule, which decides how many trips a thread takes.
     Pass("pause-long-kernels", _pause_long_kernels, Level.PROGRAM, required=True, targets=_GPU),
     Pass("write-code", lambda c: c.write_code(), Level.CODE, required=True),

@@ -6,6 +6,8 @@ is straight-line code, nothing sorts, and an `Accumulate` is atomic.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.gpu.grids import write_grid
@@ -18,10 +20,10 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 __all__ = ["GPU_RULES", "schedule"]
 
 
-def schedule(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
+def schedule(kernel: Kernel, target: GpuTarget, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries."""
     body = widen(expand_sorts(separate_ordered_reductions(kernel.body, kernel.params)), kernel.params, target)
     pieces, between = separate(body, kernel.params, LARGE_WORK)
     visible = [*kernel.params, *between]
-    grids = (write_grid(piece, visible, target) for piece in pieces)
+    grids = (write_grid(piece, visible, target, without) for piece in pieces)
     return [as_kernel(body, [*visible, *scratch]) for body, scratch in grids]

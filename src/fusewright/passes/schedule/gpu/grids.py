@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fusewright.ir.graph.dtypes import S32, S64
@@ -24,11 +24,11 @@ from fusewright.passes.schedule.gpu.workgroups import Grid
 
 
 def write_grid(
-    statements: list[Statement], visible: Sequence[Buffer], target: GpuTarget
+    statements: list[Statement], visible: Sequence[Buffer], target: GpuTarget, without: Collection[str]
 ) -> tuple[list[Statement], list[Buffer]]:
     """The scheduled statements, and the scratch memory that they need."""
     outside = set(visible)
-    grid = _choose(statements, outside, target)
+    grid = _choose(statements, outside, target, without)
     if must_pause(grid.builder.body, target):
         grid = _without_teams(statements, outside, replace(target, max_unroll=1))
     return grid.builder.body, grid.scratch
@@ -49,13 +49,13 @@ def _without_teams(statements: list[Statement], outside: set[Buffer], target: Gp
     return _one_group(statements, Team(1), outside, target)
 
 
-def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget) -> Grid:
+def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget, without: Collection[str]) -> Grid:
     before, loop = statements[:-1], _outer_loop(statements)
     if loop is None:
         return _one_group(statements, team_for_all(statements, target), outside, target)
-    if tiling := find_tiling(loop, target):
+    if "product-tiles" not in without and (tiling := find_tiling(loop, target)):
         return write_contraction(before, loop, tiling, outside, target)
-    if transpose := find_transpose(loop, outside):
+    if "transpose-tiles" not in without and (transpose := find_transpose(loop, outside)):
         return write_transpose(before, loop, transpose, target)
     team = team_for_point(loop, outside, target)
     if team is None:
