@@ -17,7 +17,7 @@ THREE = np.int32(3)
 
 
 def test_every_op_has_a_rule():
-    assert sorted(OPS) == sorted([*RULES, *CALLS, *random.OPCODES, "parameter"])
+    assert sorted(OPS) == sorted({*RULES, *CALLS, *random.OPCODES, "parameter"})
 
 
 def test_while_tests_first(evaluate):

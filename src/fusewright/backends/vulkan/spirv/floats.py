@@ -74,6 +74,8 @@ class Floats:
             return self._extremum(op, *args)
         if opcode in _ARITHMETIC:
             value = code.pure(_ARITHMETIC[opcode], made, *args, exact=True)
+        elif opcode == "round_even" and dtype is not F32 and code.features.optimises_wrongly:
+            value = self._round_by_adding(dtype, *args)
         elif opcode == "rough_reciprocal":
             value = code.pure("OpFDiv", made, self.constant(ir.const(dtype, 1)), *args, exact=True)
         else:
@@ -131,6 +133,14 @@ class Floats:
         sign = self._bitwise("And", self._words(source, dtype)[-1], self._code.word(_SIGN))
         signed = self._bitwise("Or", self._bitwise("And", top, self._code.word(~_SIGN)), sign)
         return self._from_words([*rest, self._parameters.hide(signed, U32)], dtype)
+
+    def _round_by_adding(self, dtype: DType, value: Id) -> Id:
+        """Without AVX-512, lavapipe's `RoundEven` of an f64 sends halves towards zero. From 2^52 on, all are whole."""
+        code, made = self._code, self._code.type(dtype)
+        size, whole = self._copy_sign(dtype, value, code.constant(dtype, 0)), self.constant(ir.const(dtype, 2.0**52))
+        rounded = code.pure("OpFSub", made, code.pure("OpFAdd", made, size, whole, exact=True), whole, exact=True)
+        is_small = code.pure("OpFOrdLessThan", code.type(PRED), size, whole)
+        return code.pure("OpSelect", made, is_small, self._copy_sign(dtype, rounded, value), value)
 
     def _extremum(self, op: ir.Op, a: Id, b: Id) -> Id:
         """GLSL's own lose NaNs, and take either zero."""
