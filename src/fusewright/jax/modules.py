@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from fusewright.api.client import Client
 from fusewright.api.executable import Executable
 from fusewright.api.journal import current_journal
 from fusewright.errors import Error
+from fusewright.frontend.stablehlo.types import ELEMENT_TYPES
+from fusewright.ir.graph.dtypes import TOKEN
+from fusewright.ir.graph.shapes import Shape
 from fusewright.jax import profiler
 from fusewright.runtime.custom_calls import Callback, bound_callbacks
-
-_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 
 jax_handlers.note_from_now_on()
 profiler.register()
@@ -52,9 +54,26 @@ def marks_of(function: Any, side: str) -> Any:
 
 
 def donors(module: Any) -> list[int]:
-    """The donated parameters for which JAX found a use. It does not delete the others."""
-    marked = marks_of(main_function(module), "arg_attrs")
-    return [n for n, marks in enumerate(marked) if any(mark in marks for mark in _DONATION_MARKS)]
+    """The donated parameters that have a use, since JAX does not delete the others.
+
+    It names the result that takes one's place, or else leaves the compiler to look for one of that size.
+    """
+    main = main_function(module)
+    signature = main.attributes["function_type"].value
+    sizes = functools.cache(lambda: {shape_of(kind).byte_size for kind in signature.results})
+    return [
+        n
+        for n, (kind, marks) in enumerate(zip(signature.inputs, marks_of(main, "arg_attrs")))
+        if "tf.aliasing_output" in marks or ("jax.buffer_donor" in marks and shape_of(kind).byte_size in sizes())
+    ]
+
+
+def shape_of(kind: Any) -> Shape:
+    if isinstance(kind, ir.RankedTensorType) and str(kind.element_type) in ELEMENT_TYPES:
+        return Shape(ELEMENT_TYPES[str(kind.element_type)], tuple(kind.shape))
+    if str(kind) != "!stablehlo.token":
+        raise Error(f"a program for JAX takes and returns tokens and arrays of the types that we have, not {kind}")
+    return Shape(TOKEN)
 
 
 def _python_line(module: Any, text: str, number: int) -> str | None:

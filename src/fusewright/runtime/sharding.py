@@ -70,8 +70,8 @@ class Sharding(NamedTuple):
             whole = first.whole
             if all(type(x) is Shard and x.whole is whole and x.position == n for n, x in enumerate(shards)):
                 return whole
-        if not any(self.terms) and (array := np.asarray(first)).shape == self.dims:
-            return array
+        if not any(self.terms) and self.windows.count(self.windows[0]) == len(shards):
+            return np.asarray(first)
         is_lasting = all(type(x) is np.ndarray and x.flags.owndata for x in shards)
         if is_donated or not is_lasting or first.nbytes * len(shards) < _WORTH_REMEMBERING:
             return self._copied(shards)

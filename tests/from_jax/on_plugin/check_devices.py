@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
+from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.sharding import AxisType, Mesh, NamedSharding
@@ -137,6 +138,31 @@ def test_donation_spares_what_another_can_see(spec):
     view = np.asarray(x.addressable_shards[3].data)
     np.testing.assert_array_equal(increment_in_place(x), X + 2)
     assert view.tolist() == expected[3]
+
+
+def test_a_donation_that_is_of_no_use_leaves_the_array():
+    x = put(P("a"))
+    assert jax.jit(jnp.sum, donate_argnums=0)(x) == X.sum()
+    assert not x.is_deleted()
+
+
+def test_programs_in_which_nothing_is_cut():
+    everywhere = NamedSharding(mesh_of(), P())
+    assert jax.jit(lambda x: None)(put(P("a"))) is None
+    assert jax.jit(lambda: jnp.arange(2), out_shardings=everywhere)().tolist() == [0, 1]
+
+
+def test_ordered_effects_in_a_map():
+    seen = []
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh_of(), in_specs=P(("a", "b")), out_specs=P(("a", "b")))
+    def noting(x):
+        io_callback(lambda first: seen.append(float(first)), None, x[0, 0], ordered=True)
+        return x
+
+    noting(noting(X))
+    assert sorted(seen) == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_donating_some_copies_spares_the_rest():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from fusewright.errors import Error, Place, Source
 from fusewright.frontend.sharding import MAP_BODY, USE_A_MAP, DeclaredMesh
+from fusewright.ir.graph.devices import BETWEEN_DEVICES
 from fusewright.ir.graph.modules import Devices, Module
 
 _GSPMD_ENTER = "SPMDFullToShardShape"
@@ -35,8 +36,9 @@ def for_each_rank(module: Module, meshes: Mapping[str, DeclaredMesh], source: So
 
 def for_one_process(module: Module, meshes: Mapping[str, DeclaredMesh], source: Source) -> Module:
     """Automatic sharding changes no value, so a program with no map runs as it is written."""
-    if not meshes:
-        return Module(module.name, module.entry) if _automatic_without_mesh(module, source) else module
+    if all(mesh.size == 1 for mesh in meshes.values()):
+        is_whole = _automatic_without_mesh(module, source) or _is_alike_on_all(module)
+        return Module(module.name, module.entry) if is_whole else module
     entry = module.entry
     if any(mesh.size > 1 for mesh in meshes.values()) and _has_map(module):
         from fusewright.frontend.sharding.flat import Program
@@ -52,6 +54,14 @@ def _devices(module: Module, meshes: Mapping[str, DeclaredMesh]) -> Devices:
     if partitions not in (1, mesh.size):
         raise Error(f"the module has {partitions} partitions, but its mesh has {mesh.size} devices", place)
     return Devices(replicas, mesh.size, mesh.place)
+
+
+def _is_alike_on_all(module: Module) -> bool:
+    """As when JAX compiles for several devices a function whose arrays are all replicated."""
+    replicas, partitions, _ = module.devices or Devices()
+    opcodes = {op.opcode for computation in module.computations() for op in computation.instructions}
+    is_partitioned = _PARTITIONED.search(module.entry.name)
+    return replicas == 1 < partitions and not is_partitioned and opcodes.isdisjoint(BETWEEN_DEVICES)
 
 
 def _has_map(module: Module) -> bool:

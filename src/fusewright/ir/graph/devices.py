@@ -14,7 +14,7 @@ from fusewright.ir.graph.ops.traits import (
 from fusewright.ir.graph.verifier import in_instruction
 
 _ACROSS_PARTITIONS = ("all-to-all", "collective-permute", "collective-broadcast")  # if they have a channel
-_BETWEEN_DEVICES = COLLECTIVES | {"replica-id", "partition-id"}
+BETWEEN_DEVICES = COLLECTIVES | {"replica-id", "partition-id"}
 _RUN_IN_ORDER = ("call", "fusion", "while", "conditional")
 _HOW_TO_RUN = "to run on several devices, start it with mpiexec, and give comm= or use run --mpi"
 
@@ -22,7 +22,7 @@ _HOW_TO_RUN = "to run on several devices, start it with mpiexec, and give comm= 
 def on_ranks(module: Module, count: int) -> Module:
     """The module with its devices stated, once it is known to suit so many ranks."""
     computations = module.computations()
-    ops = [each for part in computations for each in part.instructions if each.opcode in _BETWEEN_DEVICES]
+    ops = [each for part in computations for each in part.instructions if each.opcode in BETWEEN_DEVICES]
     devices = module.devices or _implied(ops, count)
     if devices.size != count:
         raise Error(mismatch(devices.size, count), devices.place)
@@ -125,5 +125,5 @@ def _check_order(computations: list[Computation]) -> None:
             if inner and op.opcode not in _RUN_IN_ORDER:
                 cause = f"{inner.opcode} '{inner.name}' cannot be part of the function of {op.opcode} '{op.name}'"
                 raise Error(cause, inner.place)
-            if inner or op.opcode in _BETWEEN_DEVICES:
+            if inner or op.opcode in BETWEEN_DEVICES:
                 held.setdefault(computation, inner or op)

@@ -16,11 +16,10 @@ from jaxlib.mlir import ir
 
 from fusewright.api.executable import Executable
 from fusewright.errors import Error
-from fusewright.frontend.stablehlo.types import ELEMENT_TYPES
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
 from fusewright.jax import protobuf
-from fusewright.jax.modules import compile_module, donors, main_function, marks_of
+from fusewright.jax.modules import compile_module, donors, main_function, marks_of, shape_of
 from fusewright.jax.plugin.devices import MEMORY_KINDS, Platform
 from fusewright.jax.plugin.layouts import layouts_of
 from fusewright.jax.plugin.records import (
@@ -71,7 +70,7 @@ class Program(Loaded):
         chosen = chosen_options(self._compiler_options, donate=donated)
         self.executable, self._text = compile_module(module, callbacks or (), locations=False, **chosen)
         signature = main.attributes["function_type"].value
-        parameters, results = list(map(_shape, signature.inputs)), list(map(_shape, signature.results))
+        parameters, results = list(map(shape_of, signature.inputs)), list(map(shape_of, signature.results))
         function = _taking_tokens(self.executable, parameters, results)
         if len(ids) > 1 and (parameters or results):
             from fusewright.jax.shardings import propagate
@@ -166,14 +165,6 @@ def _device_ids(module: Any, options: Any) -> list[int]:
     # jaxlib shows the ids only as a protocol buffer, in which each partition has a packed list of them.
     partitions = [each for _, each in protobuf.fields(options.device_assignment.serialize()) if isinstance(each, bytes)]
     return [protobuf.first_packed(partition) for partition in partitions]
-
-
-def _shape(kind: Any) -> Shape:
-    if isinstance(kind, ir.RankedTensorType):
-        return Shape(ELEMENT_TYPES[str(kind.element_type)], tuple(kind.shape))
-    if str(kind) != "!stablehlo.token":
-        raise Error(f"a program for JAX takes and returns arrays and tokens, not {kind}")
-    return Shape(TOKEN)
 
 
 def _memory_kinds(main: Any, side: str) -> list[str]:
