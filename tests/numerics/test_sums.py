@@ -92,3 +92,12 @@ def test_a_running_sum_keeps_infinities_and_never_falls():
     x[-1000] = np.inf
     got = fw.compile(running("f32", [x.size], 0))(x)
     assert (got[1:] >= got[:-1]).all() and np.isinf(got).sum() == 1000
+
+
+def test_a_running_logaddexp_does_not_stop_growing():
+    combiner = """f { a = f32[] parameter(0) b = f32[] parameter(1)
+      sum = add(maximum(a, b), log-plus-one(exponential(subtract(minimum(a, b), maximum(a, b)))))
+      same = compare(a, b), direction=EQ  r = select(and(same, not(is-finite(a))), a, sum) }"""
+    text = running("f32", [1 << 20], 0, combiner=combiner, init="-inf")
+    got = fw.compile(text)(np.zeros(1 << 20, np.float32))
+    assert abs(got - np.log(np.arange(1, got.size + 1))).max() < 1e-4

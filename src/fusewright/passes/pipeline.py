@@ -21,9 +21,9 @@ from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
 from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_without
+from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
 from fusewright.passes.schedule import cpu, gpu
-from fusewright.passes.schedule.gpu import GPU_RULES
 from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
 from fusewright.passes.schedule.gpu.trips import bound_trips
 from fusewright.passes.schedule.launches import schedule_program
@@ -100,8 +100,12 @@ class Pass:
 
 
 def _normalize(c: Compilation) -> None:
-    c.without = c.without.union(rules_that_skip_flush() if c.options.ftz else ())
-    c.normalized = normalize(c.module, c.target, GPU_RULES if isinstance(c.target, GpuTarget) else None, c.without)
+    c.without = c.without.union([*rules_that_skip_flush(), "avoid-subnormals"] if c.options.ftz else ())
+    c.normalized = normalize(c.module, c.target, c.without)
+
+
+def _stream_updates(c: Compilation) -> None:
+    c.normalized = stream_updates(c.normalized, c.target, rules_without(c.without))
 
 
 def _stream_long_rows(c: Compilation) -> None:
@@ -166,9 +170,10 @@ PASSES = (
         choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side"),
     ),
     # After the rules, since only the whole graph tells who else needs a value.
+    Pass("stream-updates", _stream_updates, Level.GRAPH),
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
-    Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse")),
+    Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse", "avoid-subnormals")),
     Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),
     # Before any pass adds loops of its own, which no instruction describes.
     Pass("count-trips", _count_trips, Level.PROGRAM, targets=_GPU),

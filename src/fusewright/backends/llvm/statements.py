@@ -8,10 +8,12 @@ from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
 from fusewright.backends.llvm.symbols import Definition
 from fusewright.backends.llvm.text import PROMOTED, Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F32, F64, DType
+from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
 from fusewright.ir.kernel import ir, library
-from fusewright.ir.kernel.analysis import effects, is_pure
+from fusewright.ir.kernel.analysis import code_size, effects, is_pure, is_straight
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
+
+_INLINE_SLOW_PATH = 32  # one of so few ops runs on a whole vector, and not on each lane by a call
 
 
 class SlowPaths:
@@ -175,10 +177,13 @@ class StatementWriter:
         )
         skipped_from = body.block
         with body.when(wanted, is_rare=True):
-            typed = ", ".join(
-                f"{vector_type(scalar_type(arg.dtype), lanes)} {text}" for arg, text in zip(op.args, args)
-            )
-            value = body.define(f"call {made} {body.use(self._slow_paths.function(op.opcode, block, lanes))}({typed})")
+            if is_straight(block.body) and code_size(block.body) <= _INLINE_SLOW_PATH:
+                (result,) = self.inline(block, [Operand(text, lanes, body.depth) for text in args])
+                value = body.define(template("select", op.dtype, PRED, 3, lanes).format(args[0], result.text, args[1]))
+            else:
+                types = (vector_type(scalar_type(arg.dtype), lanes) for arg in op.args)
+                function = body.use(self._slow_paths.function(op.opcode, block, lanes))
+                value = body.define(f"call {made} {function}({', '.join(map('{} {}'.format, types, args))})")
             called_in = body.block
         return Operand(
             body.define(f"phi {made} [{args[1]}, %{skipped_from}], [{value}, %{called_in}]"), lanes, body.depth

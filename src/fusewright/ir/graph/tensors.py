@@ -134,14 +134,16 @@ class Tensor:
         """Broadcast, with this one's axes becoming the given ones."""
         return self.apply("broadcast", shape=Shape(self.dtype, dims), dimensions=tuple(axes))
 
-    def slice(self, axis: int, start: int, limit: int) -> Tensor:
-        bounds = (SliceDim(start, limit) if n == axis else SliceDim(0, size) for n, size in enumerate(self.dims))
+    def slice(self, axis: int, start: int, limit: int, stride: int = 1) -> Tensor:
+        bounds = (
+            SliceDim(start, limit, stride) if n == axis else SliceDim(0, size) for n, size in enumerate(self.dims)
+        )
         return self.apply("slice", slice=tuple(bounds))
 
-    def pad(self, axis: int, low: int, high: int) -> Tensor:
-        """With zeros. A negative amount cuts."""
+    def pad(self, axis: int, low: int, high: int, fill: Any = 0) -> Tensor:
+        """A negative amount cuts."""
         padding = tuple(PadDim(low, high) if n == axis else PadDim(0, 0) for n in range(self.rank))
-        return self.apply("pad", self.like(0), padding=padding)
+        return self.apply("pad", self.like(fill), padding=padding)
 
     def reverse(self, axis: int) -> Tensor:
         return self.apply("reverse", dimensions=(axis,))

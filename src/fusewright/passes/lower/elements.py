@@ -17,6 +17,7 @@ from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
 from fusewright.ir.kernel.ir import Block, Buffer, Value
 from fusewright.passes.lower.elementwise import Element, apply, literal, storage
+from fusewright.passes.lower.underflow import Careful
 
 Position = tuple[Index, ...]
 # A rule yields the elements that it needs and is sent their values, so that a deep graph needs no deep stack.
@@ -31,11 +32,16 @@ def parts(dtype: DType) -> int:
 
 class Elements:
     def __init__(
-        self, builder: Builder, buffers: Mapping[Instruction, Buffer], contractible: Collection[Instruction] = ()
+        self,
+        builder: Builder,
+        buffers: Mapping[Instruction, Buffer],
+        contractible: Collection[Instruction] = (),
+        careful: Mapping[Instruction, Careful] | None = None,
     ) -> None:
         self.builder = builder
         self._buffers = buffers
         self._contractible = contractible
+        self._careful = careful or {}
         self._known: dict[Request, Element] = {}
 
     def define(self, instruction: Instruction, element: Element) -> None:
@@ -90,6 +96,9 @@ class Elements:
         operands = []
         for operand in instruction.operands:
             operands.append((yield operand, position))
+        contracts = instruction in self._contractible and not is_stored
+        if instruction in self._careful and not contracts:
+            return self._careful[instruction].write(self.builder, instruction.shape.dtype, operands)
         return apply(
             self.builder,
             instruction.opcode,
@@ -97,7 +106,7 @@ class Elements:
             [operand.shape.dtype for operand in instruction.operands],
             instruction.shape.dtype,
             operands,
-            instruction in self._contractible and not is_stored,
+            contracts,
         )
 
     def choose(self, condition: Value, on_true: Element, on_false: Element) -> Element:

@@ -29,6 +29,7 @@ from fusewright.passes.lower.elements import Elements, index_vector_position, pa
 from fusewright.passes.lower.elementwise import apply, literal, storage
 from fusewright.passes.lower.routines import write_routine
 from fusewright.passes.lower.tidying import tidy
+from fusewright.passes.lower.underflow import Careful
 
 # A running sum keeps what it has added since this many terms apart, so that its error does not grow with its length.
 _SCAN_BLOCK = 256
@@ -39,8 +40,10 @@ def lower_stage(
     outputs: Sequence[Buffer],
     buffers: Mapping[Instruction, Buffer],
     contractible: Collection[Instruction],
+    careful: Mapping[Instruction, Careful],
 ) -> Stage:
-    writer = _Writer(instruction, outputs, Elements(Builder(), buffers, contractible), instruction in contractible)
+    elements = Elements(Builder(), buffers, contractible, careful)
+    writer = _Writer(instruction, outputs, elements, instruction in contractible)
     _RULES.get(instruction.opcode, _elementwise)(writer, instruction)
     updated = instruction.operands if instruction.opcode in UPDATES else ()
     updates = {output: buffers[old] for output, old in zip(outputs, updated)}

@@ -16,7 +16,7 @@ from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.program.steps import Launch
-from fusewright.ir.targets import Target
+from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.grouping import Group, group
 from fusewright.passes.fusion.merging import merge
@@ -29,6 +29,7 @@ from fusewright.passes.lower.elements import parts
 from fusewright.passes.lower.elementwise import storage
 from fusewright.passes.lower.multiply_adds import contractible
 from fusewright.passes.lower.nests import lower_stage
+from fusewright.passes.lower.underflow import careful_ops
 
 
 def lower(module: Module, target: Target, contract: bool, without: Collection[str] = ()) -> Dataflow:
@@ -63,6 +64,8 @@ class _Lowering:
     ) -> Region:
         """`given` are the parameters, or the elements of the one parameter. The results will replace `replaced`."""
         stored = place(computation, inline="inline-producers" not in self._without)
+        is_careful = isinstance(self._target, CpuTarget) and "avoid-subnormals" not in self._without
+        careful = careful_ops(computation) if is_careful else {}
         buffers: dict[Instruction, Buffer] = {}
         tuples: dict[Instruction, Sequence[Buffer]] = {}
         units: list[Unit] = []
@@ -89,7 +92,7 @@ class _Lowering:
             elif instruction in stored:
                 made = [_new_buffer(shape, instruction.name) for shape in instruction.shape.leaves()]
                 if is_stage(instruction):
-                    units.append(lower_stage(instruction, made, buffers, self._contractible))
+                    units.append(lower_stage(instruction, made, buffers, self._contractible, careful))
                 elif opcode != "after-all":
                     units.append(CallNode(instruction, [buffers[operand] for operand in operands], made))
             else:

@@ -7,15 +7,17 @@ import math
 import numpy as np
 
 from fusewright.ir.graph.combiners import neutral
-from fusewright.ir.graph.dtypes import F32, F64
+from fusewright.ir.graph.dtypes import BF16, F16, F32, F64
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import (
     ELEMENTWISE,
 )
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import tensors
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
+from fusewright.passes.rewrites.windowing import dot_axes
 
 
 @rule("clamp", "select")
@@ -33,10 +35,29 @@ def convert_to_same_type(graph: Graph, convert: Instruction) -> Tree | None:
 
 @rule("convert", optional=True)
 def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
-    (x,) = convert.operands
-    if x.opcode == "constant" and not x.shape.dims and x.shape.dtype.is_float and x.shape.dtype.bits < 32:
-        return graph.constant(F32, x.attrs["value"]) if convert.shape.dtype is F32 else None
-    return None
+    """Where that is exact: a narrow float, or a small integer such as the 0 that JAX pads with."""
+    (x,), dtype = convert.operands, convert.shape.dtype
+    if x.opcode != "constant" or x.shape.dims:
+        return None
+    value, source = x.attrs["value"], x.shape.dtype
+    if source.is_integer and dtype in (F16, BF16, F32, F64) and abs(int(value)) <= 256:
+        return graph.constant(dtype, int(value))
+    return graph.constant(F32, value) if source.is_float and source.bits < 32 and dtype is F32 else None
+
+
+@rule("dot", optional=True)
+def multiply_without_summing(graph: Graph, dot: Instruction) -> Tree | None:
+    """As a multiply it is computed where it is read, and so need not be stored."""
+    lhs = dot.operands[0].shape
+    is_one_type = all(x.shape.dtype is dot.shape.dtype for x in dot.operands)
+    if not is_one_type or any(lhs.dims[axis] != 1 for axis in dot.attrs["lhs_contracting_dims"]):
+        return None
+    factors = []
+    for x, places in zip(tensors(graph, dot.operands), dot_axes(dot)):
+        order = sorted(places, key=places.__getitem__)
+        kept = x.transpose(*order, *(axis for axis in range(x.rank) if axis not in places))
+        factors.append(kept.reshape(*kept.dims[: len(order)]).spread(dot.shape.dims, sorted(places.values())))
+    return (factors[0] * factors[1]).node
 
 
 @rule("select", optional=True)

@@ -33,14 +33,11 @@ _FEEDS = ("infeed", "outfeed")
 _IDENTITIES = frozenset({"copy", "add-dependency", "domain"})
 
 
-def normalize(
-    module: Module, target: Target, target_rules: Rules | None = None, without: Collection[str] = ()
-) -> Module:
+def normalize(module: Module, target: Target, without: Collection[str] = ()) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     devices = module.devices or ONE_DEVICE
     module = define(module, kept=[EACH_DEVICE] * (isinstance(target, CpuTarget) and "side-by-side" not in without))
     rules = rules_without(without)
-    rules.update({opcode: [*rules.get(opcode, ()), *more] for opcode, more in (target_rules or {}).items()})
     walk = _Walk(rules, target, devices, without)
     entry = walk.function(module.entry, is_entry=True)
     ranks = Devices(devices.size)  # as exchanges number them

@@ -10,9 +10,9 @@ from fusewright.passes.rewrites.graph import Rule, Rules
 
 # fmt: off
 _MODULES = (
-    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions",
-    "windows", "scatters", "sparse", "layouts", "collectives", "scans", "triangles", "fourier", "random_bits",
-    "batch_norms",
+    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions", "sliding",
+    "windows", "scatters", "sparse", "selection", "layouts", "collectives", "scans", "triangles", "fourier",
+    "random_bits", "batch_norms",
 )
 # fmt: on
 _TABLE: list[tuple[str, Rule]] = []

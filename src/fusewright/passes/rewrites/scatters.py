@@ -1,12 +1,14 @@
-"""Scatters that are really one update."""
+"""Scatters that are really one update, or whose sums need a wider type."""
 
 from __future__ import annotations
 
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.combiners import plain_opcode
-from fusewright.ir.graph.dtypes import PRED, S32, S64
+from fusewright.ir.graph.dtypes import F32, PRED, S32, S64
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import tensors
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
@@ -43,6 +45,19 @@ def update_one_window(graph: Graph, scatter: Instruction) -> Tree | None:
     return graph.op(
         "dynamic-update-slice", x, graph.op("select", graph.broadcast(inside, window, ()), new, old), *starts
     )
+
+
+@rule("scatter")
+def add_narrow_floats_in_f32(graph: Graph, scatter: Instruction) -> Tree | None:
+    dtype, opcode = scatter.shape.dtype, plain_opcode(scatter.attrs["to_apply"])
+    if not opcode or not dtype.is_float or dtype.bits >= 32:
+        return None
+    x, indices, updates = tensors(graph, scatter.operands)
+    if not cost.widens_scatter(updates.node.shape.size, scatter.shape.size):
+        return None
+    wide = x.convert(F32)
+    attrs = {**scatter.attrs, "to_apply": wide.combiner(opcode)}
+    return wide.apply("scatter", indices, updates.convert(F32), **attrs).convert(dtype).node
 
 
 @rule("map", optional=True)

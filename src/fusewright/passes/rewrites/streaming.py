@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from fusewright.ir.graph.queries import has_effects, splat
 from fusewright.ir.graph.tensors import Tensor, constant, index_type
 from fusewright.ir.targets import Target
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.rewrites.copying import Copier
 from fusewright.passes.rewrites.graph import Graph, Rules
 from fusewright.passes.rewrites.repetition import repeat
 from fusewright.passes.rewrites.windowing import Window, dot_axes, operand_axes
@@ -31,12 +31,7 @@ from fusewright.passes.rewrites.windowing import Window, dot_axes, operand_axes
 
 def stream_long_rows(module: Module, target: Target, rules: Rules) -> Module:
     """The module is in normal form, and stays so."""
-    new: dict[Computation, Computation] = {}
-    for computation in module.computations():
-        streams = _find_streams(computation, target)
-        if streams or (new and any(called in new for each in computation.instructions for called in each.called())):
-            new[computation] = _Rewriter(computation, Graph(rules, target, computation.root), new).rewrite(streams)
-    return Module(module.name, new[module.entry], module.devices) if new else module
+    return _Rewriter.run(module, target, rules, _find_streams)
 
 
 @dataclass(eq=False)
@@ -165,15 +160,12 @@ def _chain_from_exponential(total: _Total, stream: _Stream) -> Sequence[Instruct
     return chain[::-1] if term.operands[0].opcode == "subtract" and has_even_second(term.operands[0]) else ()
 
 
-class _Rewriter:
+class _Rewriter(Copier[_Stream]):
     def __init__(self, old: Computation, graph: Graph, callees: Mapping[Computation, Computation]) -> None:
-        self._old = old
-        self._graph = graph
-        self._callees = callees
-        self._new: dict[Instruction, Instruction] = {}
+        super().__init__(old, graph, callees)
         self._greatest: dict[Instruction, Tensor] = {}  # for each total that was rescaled, by what in the end
 
-    def rewrite(self, streams: Sequence[_Stream]) -> Computation:
+    def rewrite(self, streams: Sequence[_Stream]) -> None:
         starts = {stream.span[0]: stream for stream in streams}
         done: set[Instruction] = set()
         for instruction in self._old.instructions:
@@ -182,18 +174,6 @@ class _Rewriter:
                 done.update(stream.span)
             elif instruction not in done:
                 self._copy(instruction)
-        return self._graph.finish(self._old.name, self._new[self._old.root])
-
-    def _copy(self, old: Instruction) -> None:
-        def renamed(value: Any) -> Any:
-            if isinstance(value, Computation):
-                return self._callees.get(value, value)
-            return tuple(map(renamed, value)) if type(value) is tuple else value
-
-        operands = tuple(self._new[operand] for operand in old.operands)
-        attrs = {key: renamed(value) for key, value in old.attrs.items()}
-        new = Instruction(old.name, old.opcode, old.shape, operands, attrs, old.place, old.metadata)
-        self._new[old] = self._graph.add(new)
 
     def _write_stream(self, stream: _Stream) -> None:
         for loops in range(max(stream.waits.values()) + 1):

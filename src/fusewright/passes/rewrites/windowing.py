@@ -40,11 +40,21 @@ def operand_axes(value: Instruction, axis: int) -> list[Along | None] | None:
     if opcode == "dot":
         sides = zip(operands, dot_axes(value))
         return [next(((x, own) for own, place in places.items() if place == axis), None) for x, places in sides]
+    if opcode == "concatenate" and axis not in value.attrs["dimensions"]:
+        return [(operand, axis) for operand in operands]
+    if opcode == "gather" and axis not in value.attrs["offset_dims"] and not value.attrs["operand_batching_dims"]:
+        return [None, (operands[1], indices_axis(value, axis, value.attrs["offset_dims"]))]
     if opcode == "reshape":
         new, old = value.shape.dims, operands[0].shape.dims
         same = [n for n, size in enumerate(old) if size == new[axis] and math.prod(old[:n]) == math.prod(new[:axis])]
         return [(operands[0], same[0])] if same else None
     return None
+
+
+def indices_axis(op: Instruction, axis: int, window_axes: Sequence[int]) -> int:
+    """That of a gather's or scatter's indices which runs with this one of its results or updates."""
+    number = axis - sum(other < axis for other in window_axes)
+    return number + (number >= int(op.attrs["index_vector_dim"]))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from fusewright.ir.kernel.library import (  # noqa: F401 (each registers its fun
     refinements,
     remainders,
     sigmoids,
+    subnormals,
     trigonometry,
 )
 from fusewright.ir.kernel.library.registry import FUNCTIONS

@@ -6,7 +6,7 @@ import math
 
 from fusewright.ir.graph.dtypes import unsigned
 from fusewright.ir.kernel.library import coefficients
-from fusewright.ir.kernel.library.floats import format_of, nearest_integer, polynomial, power_of_two
+from fusewright.ir.kernel.library.floats import bits_of, format_of, nearest_integer, polynomial, power_of_two
 from fusewright.ir.kernel.library.registry import function
 from fusewright.ir.kernel.scalar import Scalar
 
@@ -27,29 +27,65 @@ def vanishing_exponent(x: Scalar) -> int:
 
 
 def scaled_exp(r: Scalar, twice_biased: Scalar) -> Scalar:
-    """exp(r) * 2^n, from n + 2 * bias. The power comes in two halves, so that results may be subnormal or infinite."""
+    """exp(r) * 2^n, from n + 2 * bias."""
+    first, second = _exp_factors(r, twice_biased)
+    return first * second
+
+
+def _exp_factors(r: Scalar, twice_biased: Scalar) -> tuple[Scalar, Scalar]:
+    """Each has half of the power, so that their product may be subnormal or infinite."""
     twice_biased = twice_biased.bitcast(unsigned(r.dtype.bits))
     half = twice_biased >> 1
     near_one = polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1)
-    return near_one * power_of_two(half, r.dtype) * power_of_two(twice_biased - half, r.dtype)
+    return near_one * power_of_two(half, r.dtype), power_of_two(twice_biased - half, r.dtype)
+
+
+def _reduce(x: Scalar, unit: float) -> tuple[Scalar, Scalar]:
+    """For `scaled_exp`. `unit` is the argument whose result is 2: ln 2 for exp, and 1 for exp2."""
+    offset = 2 * format_of(x.dtype).bias
+    if unit == LN2:
+        return reduce_by_ln2(x, offset)
+    n, biased = nearest_integer(x, 1, offset)
+    return (x - n) * LN2, biased
+
+
+def _zero_where(vanishes: Scalar, x: Scalar, unit: float) -> Scalar:
+    """Where the result is zero, so are both halves of the power: a product that underflows is very slow on x86."""
+    bounded = vanishes.select(-2 * format_of(x.dtype).bias * unit, x.at_most(vanishing_exponent(x) * unit))
+    return scaled_exp(*_reduce(bounded, unit))
+
+
+def _gives_subnormal(x: Scalar, unit: float) -> Scalar:
+    exact, spacing = (1 - format_of(x.dtype).bias) * unit, 2.0**-17 if x.dtype.bits == 32 else 2.0**-43
+    return x < math.ceil(exact / spacing) * spacing
 
 
 @function(cost=22)
 def exp(x: Scalar) -> Scalar:
-    """Where the result is zero, so are both halves of the power: a product that underflows is very slow on x86."""
     form = format_of(x.dtype)
-    vanishes = x < -(form.bias + form.mantissa + 0.5) * LN2
-    bounded = vanishes.select(-2 * form.bias * LN2, x.at_most(vanishing_exponent(x) * LN2))
-    return scaled_exp(*reduce_by_ln2(bounded, 2 * form.bias))
+    return _zero_where(x < -(form.bias + form.mantissa + 0.5) * LN2, x, LN2)
 
 
 @function(cost=20)
 def exp2(x: Scalar) -> Scalar:
     """Exact at whole numbers."""
     form = format_of(x.dtype)
-    bounded = (x <= -(form.bias + form.mantissa)).select(-2 * form.bias, x.at_most(vanishing_exponent(x)))
-    n, biased = nearest_integer(bounded, 1, 2 * form.bias)
-    return scaled_exp((bounded - n) * LN2, biased)
+    return _zero_where(x <= -(form.bias + form.mantissa), x, 1)
+
+
+@function(cost=22)
+def exp_or_zero(x: Scalar, unit: float) -> Scalar:
+    """Zero in the place of a subnormal."""
+    return _zero_where(_gives_subnormal(x, unit), x, unit)
+
+
+@function(cost=24)
+def exp_by_bits(x: Scalar, unit: float) -> Scalar:
+    """No arithmetic makes a subnormal: it is added to the least normal number, whose bits are then taken away."""
+    limit = vanishing_exponent(x) * unit
+    first, second = _exp_factors(*_reduce(x.at_least(-limit).at_most(limit), unit))
+    floor = _gives_subnormal(x, unit).select(x.like(format_of(x.dtype).smallest_normal), 0)
+    return (bits_of(first.multiply_add(second, floor)) - bits_of(floor)).bitcast(x.dtype)
 
 
 @function(cost=12)

@@ -24,7 +24,7 @@ _LARGE_WORK = 1 << 18
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
-    body = expand_sorts(separate_ordered_reductions(kernel.body, kernel.params))
+    body = expand_sorts(separate_ordered_reductions(kernel.body, kernel.params), target.threads)
     pieces, between = _cut(body, kernel.params, target, without) if work(body) >= _LARGE_WORK else ([body], [])
     visible = [*kernel.params, *between]
 

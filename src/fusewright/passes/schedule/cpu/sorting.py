@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from fusewright.ir.graph.dtypes import S32, S64, DType, signed, unsigned
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import walk
+from fusewright.ir.kernel.analysis import bodies, walk
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import identity, plain_combiner, sort_key
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
-
-_RANKED_UP_TO = 256
-_SELECTED_UP_TO = 128
-_SELECTION_BLOCK = 32
-_WIDE_DIGITS_FROM = 1 << 14
+from fusewright.passes.cost import cpu as cost
+from fusewright.passes.schedule.dims import ceil_div
+from fusewright.passes.schedule.serial import fold
 
 
-def expand_sorts(body: list[Statement]) -> list[Statement]:
-    return _Expander().run(body) if any(isinstance(statement, ir.Sort) for statement in walk(body)) else body
+def expand_sorts(body: list[Statement], threads: int) -> list[Statement]:
+    return _Expander(threads).run(body) if any(isinstance(statement, ir.Sort) for statement in walk(body)) else body
 
 
 class _Expander(Cloner):
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self._threads = threads
+
+    def run(self, statements: Iterable[Statement]) -> list[Statement]:
+        threads = self._threads
+        for statement in statements:
+            self._threads = 1 if bodies(statement) else threads  # inside a loop, that loop has the threads
+            super().run([statement])
+        return self.builder.body
+
     def sort(self, buffers: Sequence[Buffer], comparator: Block, keep: int) -> None:
         sorter = _Sorter(self.builder, buffers[0].size)
         if found := sort_key(comparator):
-            order = sorter.order_by(sorter.keys(buffers, *found), keep)
+            order = sorter.order_by(buffers, *found, keep, self._threads)
         else:
             order = sorter.merge_order(buffers, comparator)
         sorter.permute(buffers, order, keep)
@@ -55,7 +64,7 @@ class _Sorter:
     @contextmanager
     def _each(self, count: int) -> Iterator[Index]:
         axis = ir.axis(count)
-        with self._builder.map([axis]):
+        with self._builder.map([axis]) if count > 1 else nullcontext():
             yield axis.index
 
     @contextmanager
@@ -63,10 +72,18 @@ class _Sorter:
         with self._builder.loop(ir.axis(count), limit=limit, through_memory=True) as loop:
             yield loop.axis.index
 
-    def keys(self, buffers: Sequence[Buffer], key: Block, descending: bool) -> Buffer:
-        """Signed integers whose ascending order is the order wanted."""
+    def order_by(self, buffers: Sequence[Buffer], key: Block, descending: bool, keep: int, threads: int) -> Buffer:
         dtype = signed(key.results[0].dtype.bits)
-        keys = Buffer(dtype, self._length, "keys")
+        method = cost.sort_method(self._length, keep, dtype.bits)
+        keys = self._level(dtype, self._length) if method == "select" else Buffer(dtype, self._length, "keys")
+        self._write_keys(keys, buffers, key, descending)
+        if method == "select":
+            return self._select_least(keys, keep)
+        return self._rank(keys) if method == "rank" else self._radix(keys, cost.sort_chunks(self._length, threads))
+
+    def _write_keys(self, keys: Buffer, buffers: Sequence[Buffer], key: Block, descending: bool) -> None:
+        """Signed integers whose ascending order is the order wanted."""
+        dtype = keys.dtype
         with self._each(self._length) as index:
             value = Scalar(self._builder, *inline(self._builder, key, [self._load(b, index).value for b in buffers]))
             top = 1 << dtype.bits - 1
@@ -76,12 +93,6 @@ class _Sorter:
             elif not value.dtype.is_signed:
                 value = (value ^ top).bitcast(dtype)
             self._builder.store(keys, index, (~value if descending else value).value)
-        return keys
-
-    def order_by(self, keys: Buffer, keep: int) -> Buffer:
-        if keep <= _SELECTED_UP_TO and keep * 8 <= self._length:
-            return self._select_least(keys, keep)
-        return self._rank(keys) if self._length <= _RANKED_UP_TO else self._radix(keys)
 
     def permute(self, buffers: Sequence[Buffer], order: Buffer, keep: int) -> None:
         copies = [Buffer(buffer.dtype, keep, "moved") for buffer in buffers]
@@ -108,83 +119,118 @@ class _Sorter:
             builder.store(order, self._index(Scalar(builder, rank), self._length), self._number(mine).value)
         return order
 
-    def _radix(self, keys: Buffer) -> Buffer:
-        """Least significant digit first, back and forth between the halves of buffers twice as long."""
+    def _radix(self, keys: Buffer, chunks: int) -> Buffer:
+        """Least significant digit first, back and forth between the halves of buffers twice as long.
+
+        Each of so many chunks counts its own digits and then moves its own elements, so that tasks can share a pass.
+        """
         builder, length, bits = self._builder, self._length, keys.dtype.bits
-        digit_bits = 11 if length >= _WIDE_DIGITS_FROM and bits >= 32 else 8
-        passes, digits = -(-bits // digit_bits), 1 << digit_bits
+        each = ceil_div(length, chunks)
+        chunks, digit_bits = ceil_div(length, each), cost.digit_bits(each, bits)
+        passes, digits = ceil_div(bits, digit_bits), 1 << digit_bits
         work = Buffer(unsigned(bits), 2 * length, "keys")
         order = Buffer(self._position, 2 * length, "order")
-        starts = Buffer(self._position, digits, "starts")
+        starts = Buffer(self._position, chunks * digits, "starts")
         with self._each(length) as index:
             key = self._load(keys, index).bitcast(work.dtype) ^ 1 << bits - 1
             builder.store(work, index + passes % 2 * length, key.value)
             builder.store(order, index + passes % 2 * length, self._number(index).value)
-        with self._in_order(passes) as number:
+
+        def by_digit(number: Index, _: list[Value]) -> list[Value]:
             source, target = (number + passes) % 2 * length, (number + passes + 1) % 2 * length
             shift = self._number(number * digit_bits, work.dtype)
 
-            def take_slot(index: Index) -> Scalar:
+            def take_slot(chunk: Index, index: Index) -> Scalar:
                 digit = self._index(self._load(work, source + index) >> shift & digits - 1, digits)
-                slot = self._load(starts, digit)
-                builder.store(starts, digit, (slot + 1).value)
+                slot = self._load(starts, chunk * digits + digit)
+                builder.store(starts, chunk * digits + digit, (slot + 1).value)
                 return slot
 
-            with self._each(digits) as digit:
-                builder.store(starts, digit, ir.const(self._position, 0))
-            with self._in_order(length) as index:
-                take_slot(index)
-            with builder.loop(ir.axis(digits), [ir.const(self._position, 0)], through_memory=True) as loop:
-                (before,) = loop.carries
-                before.next = (self._load(starts, loop.axis.index) + Scalar(builder, before.current)).value
-                builder.store(starts, loop.axis.index, before.current)
-            with self._in_order(length) as index:
-                moved = [builder.load(buffer, source + index) for buffer in (work, order)]
-                slot = target + self._index(take_slot(index), length)
+            def count_before(place: Index, before: list[Value]) -> list[Value]:
+                own = place % chunks * digits + place // chunks
+                count = self._load(starts, own)
+                builder.store(starts, own, *before)
+                return [(count + Scalar(builder, *before)).value]
+
+            with self._each(chunks) as chunk:
+                with self._each(digits) as digit:
+                    builder.store(starts, chunk * digits + digit, ir.const(self._position, 0))
+                with self._in_order(each, length - chunk * each) as step:
+                    take_slot(chunk, chunk * each + step)
+            fold(builder, chunks * digits, [ir.const(self._position, 0)], count_before, 1, through_memory=True)
+            with self._each(chunks) as chunk, self._in_order(each, length - chunk * each) as step:
+                moved = [builder.load(buffer, source + chunk * each + step) for buffer in (work, order)]
+                slot = target + self._index(take_slot(chunk, chunk * each + step), length)
                 for buffer, value in zip((work, order), moved):
                     builder.store(buffer, slot, value)
+            return []
+
+        fold(builder, passes, [], by_digit, passes if chunks > 1 else 1, through_memory=True)
         return order
+
+    def _level(self, dtype: DType, count: int) -> Buffer:
+        """Room for so many keys in whole blocks. The greatest key fills the last one up."""
+        block = min(cost.TOURNAMENT_BLOCK, count)
+        level = Buffer(dtype, ceil_div(count, block) * block, "keys")
+        if level.size > count:
+            with self._each(block) as index:
+                self._builder.store(level, index + (level.size - block), identity("minimum", dtype))
+        return level
+
+    def _least(self, level: Buffer, block: Index, term: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
+        """The least term in one block of a level. A term is made of a key and its position."""
+        builder, lane = self._builder, ir.axis(min(cost.TOURNAMENT_BLOCK, level.size))
+        with builder.map([lane]) as loop:
+            place = block * lane.extent + lane.index
+            value = term(self._load(level, place), self._number(place)).value
+            smaller = plain_combiner("minimum", value.dtype)
+            return Scalar(builder, *builder.reduce(loop, [identity("minimum", value.dtype)], [value], smaller))
 
     def _select_least(self, keys: Buffer, keep: int) -> Buffer:
-        """Keep the best so far in order. Few blocks hold an element that beats the worst of those."""
-        builder = self._builder
-        best, order = Buffer(keys.dtype, keep + 1, "best"), Buffer(self._position, keep + 1, "order")
+        """A tournament, which takes the same time whatever order the keys are in.
 
-        def is_wanted(position: Index, key: Scalar) -> Value:
-            return ((self._number(position) < keep) | (key < self._load(best, ZERO + keep - 1))).value
+        Each level holds the least of each block of the level below. A winner is found from the top down, and is
+        replaced with the greatest key.
+        """
+        builder, size, levels = self._builder, cost.TOURNAMENT_BLOCK, [keys]
+        while levels[-1].size > size:
+            levels.append(self._level(keys.dtype, levels[-1].size // size))
+            with self._each(levels[-2].size // size) as block:
+                builder.store(levels[-1], block, self._least(levels[-2], block, lambda key, _: key).value)
+        greatest = Scalar(builder, identity("minimum", keys.dtype))
+        order, taken = Buffer(self._position, keep, "order"), Variable(self._number(ZERO))
+        winner = Variable(self._least(levels[-1], ZERO, lambda key, _: key))
 
-        size = min(_SELECTION_BLOCK, self._length)
-        with self._in_order(-(-self._length // size)) as block:
-            first, lane = block * size, ir.axis(size)
-            start = self._index(self._number(first).op("minimum", self._length - size), self._length - size + 1)
-            with builder.map([lane]) as loop:
-                key, smaller = builder.load(keys, start + lane.index), plain_combiner("minimum", keys.dtype)
-                (least,) = builder.reduce(loop, [identity("minimum", keys.dtype)], [key], smaller)
-            with (
-                builder.when(is_wanted(first, Scalar(builder, least))),
-                self._in_order(size, self._length - first) as n,
-            ):
-                candidate = self._load(keys, first + n)
-                with builder.when(is_wanted(first + n, candidate)):
-                    self._insert(best, order, candidate, self._number(first + n))
+        def take(position: Scalar) -> None:
+            builder.store(order, self._index(taken.get(), keep), position.value)
+            taken.set(taken.get() + 1)
+
+        def without(position: Scalar, new: Scalar) -> Callable[[Scalar, Scalar], Scalar]:
+            return lambda key, at: at.equal(position).select(new, key)
+
+        with self._in_order(keep), builder.when((winner.get() < greatest).value):
+            wanted, block, path = winner.get(), ZERO, []
+            for level in reversed(levels):
+                position = self._least(level, block, lambda key, at: key.equal(wanted).select(at, keys.size))
+                path.append((level, block, position))
+                block = self._index(position, level.size)
+            take(position)
+            new = greatest
+            for level, block, position in reversed(path):
+                least = self._least(level, block, without(position, new))  # a load would wait for the store
+                builder.store(level, self._index(position, level.size), new.value)
+                new = least
+            winner.set(new)
+
+        # Those that had the greatest key from the start come last, in their order.
+        with builder.when((taken.get() < keep).value):
+            with self._in_order(keep) as number, builder.when((self._number(number) < taken.get()).value):
+                builder.store(keys, self._index(self._load(order, number), self._length), (greatest - 1).value)
+            with self._in_order(self._length) as index:
+                is_wanted = self._load(keys, index).equal(greatest) & (taken.get() < keep)
+                with builder.when(is_wanted.value):
+                    take(self._number(index))
         return order
-
-    def _insert(self, best: Buffer, order: Buffer, key: Scalar, position: Scalar) -> None:
-        """Move greater keys down by one; the last slot takes what falls off the end."""
-        builder, keep = self._builder, best.size - 1
-        hole = Variable(position.op("minimum", keep))
-
-        def above(at: Scalar) -> Index:
-            return self._index((at - 1).op("maximum", 0), keep)
-
-        with builder.repeat_while(lambda: ((hole.get() > 0) & (key < self._load(best, above(hole.get())))).value):
-            at = hole.get()
-            for buffer in (best, order):
-                builder.store(buffer, self._index(at, keep + 1), builder.load(buffer, above(at)))
-            hole.set(at - 1)
-        slot = self._index(hole.get(), keep + 1)
-        builder.store(best, slot, key.value)
-        builder.store(order, slot, position.value)
 
     def merge_order(self, buffers: Sequence[Buffer], comparator: Block) -> Buffer:
         """Merge runs of 1, 2, 4, ... elements, back and forth between the halves of the order."""

@@ -11,13 +11,10 @@ from collections.abc import Collection
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.schedule.gpu.grids import write_grid
-from fusewright.passes.schedule.gpu.scans import GPU_RULES
 from fusewright.passes.schedule.gpu.sorting import expand_sorts
 from fusewright.passes.schedule.gpu.widening import LARGE_WORK, widen
 from fusewright.passes.schedule.pieces import as_kernel, separate
 from fusewright.passes.schedule.sums import separate_ordered_reductions
-
-__all__ = ["GPU_RULES", "schedule"]
 
 
 def schedule(kernel: Kernel, target: GpuTarget, without: Collection[str] = ()) -> list[Kernel]:

@@ -1,0 +1,56 @@
+"""When a graph is worth rewriting into other ops."""
+
+from __future__ import annotations
+
+import math
+
+from fusewright.ir.targets import GpuTarget, Target
+
+SCAN_BLOCK = 32  # of a running total that is cut into blocks, each of which is a lane or a thread
+RUN = 8  # neighbouring terms that a wide window first combines directly, so that its running totals fill vectors
+_WIDEST_DIRECT = 20  # terms for each element, which take about as long as all the passes of a sliding window do
+
+
+def scans_in_blocks(target: Target, length: int, rows: int) -> bool:
+    """On a GPU, where a running total is one thread's, and it takes so many rows to fill the device."""
+    return isinstance(target, GpuTarget) and length >= 512 and rows < 1 << 15
+
+
+def slides(size: int, stride: int) -> bool:
+    """Is a window along one axis quicker as running totals?"""
+    return size > _WIDEST_DIRECT * stride
+
+
+def separates(sizes: list[int], strides: list[int]) -> bool:
+    """Is a window quicker one axis at a time? Each pass but the last stores what it finds."""
+    overlaps = [size / stride for size, stride in zip(sizes, strides)]
+    return math.prod(overlaps) > sum(overlaps) + 8 * (len(sizes) - 1)
+
+
+def top_k_block(length: int, k: int) -> int | None:
+    """If a row is so long that most of its blocks hold none of its best: how long a block should be."""
+    if length < 1 << 14 or length < 512 * k:
+        return None
+    return max(32, 1 << math.isqrt(length // k).bit_length())
+
+
+FFT_RADIX = 8
+FFT_LARGEST_PRIME = 127  # beyond it, a convolution takes less than a step of that radix
+FFT_WIDTH = 16  # elements that a step should find side by side
+
+
+def fft_length(least: int) -> int:
+    """An even length that is quick to transform, and at most an eighth more than is needed."""
+    return min(odd << max(1, ((least - 1) // odd).bit_length()) for odd in range(1, 16, 2))
+
+
+def update_block(target: Target, length: int, byte_size: int) -> int | None:
+    """How many of a scatter's updates to make at a time: enough for all threads, if that leaves several blocks."""
+    block_bytes = 1 << 24 if isinstance(target, GpuTarget) else 1 << 21
+    block = max(1, block_bytes * length // byte_size)
+    return block if byte_size >= 4 * block_bytes and length >= 4 * block else None
+
+
+def widens_scatter(updates: int, elements: int) -> bool:
+    """To convert the whole array there and back must cost no more than the updates do."""
+    return 4 * updates >= elements
