@@ -4,10 +4,11 @@ Run it as `PYTHONPATH=tests python -m spirv.check_growth`.
 """
 
 import gc
+import itertools
 import sys
 import time
 
-from spirv.shaders import assembly
+from spirv.shaders import STYLES, assembly
 
 from fusewright import spirv
 
@@ -36,6 +37,7 @@ FAMILIES = {
     "a chain of reductions": (repeated("s{k} = 0\nfor i in range(n):\n    s{k} += a[i]\nc[{k}] = s{k}"), 1),
     "a chain of nests": (repeated("for i in range(n):\n  for j in range(8):\n    b[8 * i + j] += {k}"), 1),
     "a chain with branches": (repeated("if a[{k}] > 0:\n  c[{k}] = 1\nfor i in range(n):\n  b[i] += 1"), 1),
+    "two kinds in turn": (repeated("for i in range(n):\n  b[i] += 1\nfor i in range(3):\n  c[i] += {k}"), 0.4),
     "separate pairs": (repeated("for i in range({k}):\n    b[i] = 1\nfor i in range({k}):\n    c[i] = b[i]"), 0.5),
     "loops that never fuse": (repeated("for i in range(n):\n    b[i] = b[i + 1]"), 0),
     "two long loops": (two_long_loops, 1),
@@ -59,8 +61,8 @@ def seconds(text, share):
 
 def main():
     failed = False
-    for name, (source, share) in FAMILIES.items():
-        texts = [assembly(source(size)) for size in (SMALL, SMALL * FACTOR)]
+    for (name, (source, share)), style in zip(FAMILIES.items(), itertools.cycle(STYLES)):
+        texts = [assembly(source(size), style=style) for size in (SMALL, SMALL * FACTOR)]
         for _ in range(ATTEMPTS):  # both sizes run equally long, so that a busy machine slows them alike
             small = sum(seconds(texts[0], share) for _ in range(FACTOR)) / FACTOR
             large = seconds(texts[1], share)

@@ -3,6 +3,8 @@
 import operator
 import zlib
 
+from fusewright.spirv.grammar import OPCODES
+
 BINARY = {
     "OpIAdd": operator.add,
     "OpISub": operator.sub,
@@ -19,6 +21,7 @@ BINARY = {
     "OpSGreaterThanEqual": operator.ge,
     "OpIEqual": operator.eq,
     "OpINotEqual": operator.ne,
+    "OpLogicalAnd": operator.and_,
 }
 EXTENDED = {39: min, 42: max}
 MOST_BLOCKS = 200_000
@@ -36,7 +39,7 @@ class Memory(dict):
 
 
 def run(module, n=0, aliases=None):
-    """The final memory, but for local scalars. `aliases` maps a buffer to the one that it views, and an offset."""
+    """The final memory, but for small locals. `aliases` maps a buffer to the one that it views, and an offset."""
     return Machine(module, n, aliases or {}).run()
 
 
@@ -47,17 +50,32 @@ class Machine:
         self.memory = Memory()
         self.constants = {}
         self.blocks_run = 0
+        self.vector = None
         names = dict(each.operands for each in module.globals if each.op == "OpName")
         for each in module.globals:
-            if each.op in ("OpConstant", "OpUndef"):
-                self.constants[each.id] = signed(sum(each.operands))
+            if each.op == "OpTypeVector":
+                self.vector = each.id
+            elif each.op == "OpUndef" and each.type == self.vector:
+                self.constants[each.id] = (0, 0)
+            elif each.op in ("OpConstant", "OpSpecConstant", "OpUndef", "OpConstantFalse", "OpConstantTrue"):
+                self.constants[each.id] = signed(sum(each.operands)) + (each.op == "OpConstantTrue")
+            elif each.op == "OpSpecConstantOp":
+                operation = OPCODES.by_value[each.operands[0]].name
+                self.constants[each.id] = signed(BINARY[operation](*map(self.constants.get, each.operands[1:])))
             elif each.op == "OpVariable":
                 self.constants[each.id] = (names.get(each.id, "n"),)
         self.memory["n", 0] = n
 
     def run(self):
         self.call(next(iter(self.functions.values())), [])
-        return {place: value for place, value in self.memory.items() if len(place) > 1 or place == ("state",)}
+        return {place: value for place, value in self.memory.items() if self.lasts(place) and self.differs(place)}
+
+    def lasts(self, place):
+        """Buffers, tables and globals, which have names or two subscripts."""
+        return isinstance(place[0], str) or len(place) > 2
+
+    def differs(self, place):
+        return self.memory[place] != self.memory.__missing__(place)
 
     def call(self, function, arguments):
         values = self.constants | {each.id: argument for each, argument in zip(function.parameters, arguments)}
@@ -82,8 +100,18 @@ class Machine:
         match instruction.op, instruction.operands:
             case op, [left, right] if op in BINARY:
                 return signed(BINARY[op](values[left], values[right]))
-            case "OpExtInst", [_, member, left, right]:
-                return EXTENDED[member](values[left], values[right])
+            case "OpExtInst", [_, member, *operands]:
+                return EXTENDED[member](*map(values.get, operands)) if member in EXTENDED else None
+            case "OpLogicalNot", [operand]:
+                return not values[operand]
+            case "OpSelect", [condition, if_true, if_false]:
+                return values[if_true if values[condition] else if_false]
+            case "OpCompositeConstruct", parts:
+                return tuple(values[part] for part in parts)
+            case "OpCompositeExtract", [whole, position]:
+                return values[whole][position]
+            case "OpCompositeInsert", [part, whole, position]:
+                return tuple(values[part] if place == position else each for place, each in enumerate(values[whole]))
             case "OpCopyObject", [operand]:
                 return values[operand]
             case "OpVariable", _:

@@ -1,7 +1,10 @@
-"""Test shaders written as Python and compiled to assembly in the style of glslang, with every local in memory.
+"""Test shaders written as Python and compiled to assembly in the style of a real compiler, with every local in memory.
 
-All values are 32-bit integers. `a`, `b` and `c` are buffers, `t` is a local 64 x 64 array, `n` is a push constant and
-`state` is a global. `while True: ... if not x: break` as the last statement is a do-while loop.
+All values are 32-bit integers. `a`, `b` and `c` are buffers, `t` is a local 64 x 64 array, `p.x` and `p.y` are a local
+vector, `n` is a push constant, `N` and `M` are specialization constants and `state` is a global.
+
+`while True: ... if not x: break` as the last statement is a do-while loop, and `with once:` is `do ... while (false)`.
+`with inlined:` is a function's body in a switch, which `leave()` returns from.
 """
 
 import ast
@@ -27,8 +30,13 @@ OPERATORS = {
     ast.NotEq: "OpINotEqual",
 }
 
+# Slang tests in a selection and leaves through a block. Unoptimised, it also puts the body in a switch.
+STYLES = ("glslang", "glslang -gVS", "slang", "slang -O0", "slang -O0 -gVS")
+
 PREAMBLE = """
 OpCapability Shader
+OpExtension "SPV_KHR_non_semantic_info"
+%debug = OpExtInstImport "NonSemantic.Shader.DebugInfo.100"
 %glsl = OpExtInstImport "GLSL.std.450"
 OpMemoryModel Logical GLSL450
 OpEntryPoint GLCompute %main "main"
@@ -39,6 +47,8 @@ OpName %a "a"
 OpName %b "b"
 OpName %c "c"
 OpName %state "state"
+OpDecorate %N SpecId 0
+OpDecorate %M SpecId 1
 OpDecorate %words ArrayStride 4
 OpMemberDecorate %Buffer 0 Offset 0
 OpDecorate %Buffer Block
@@ -49,6 +59,13 @@ OpDecorate %Push Block
 %bool = OpTypeBool
 %int = OpTypeInt 32 1
 %size = OpConstant %int 64
+%N = OpSpecConstant %int 5
+%M = OpSpecConstant %int 5
+%true = OpConstantTrue %bool
+%false = OpConstantFalse %bool
+%pair = OpTypeVector %int 2
+%local_pair = OpTypePointer Function %pair
+%note = OpExtInst %void %debug DebugInfoNone
 %row = OpTypeArray %int %size
 %table = OpTypeArray %row %size
 %words = OpTypeRuntimeArray %int
@@ -77,10 +94,10 @@ def shader(source, **options):
     return module
 
 
-def assembly(source, restrict="abc", decorations=""):
+def assembly(source, restrict="abc", decorations="", style="glslang"):
     """The shader's text, in which the buffers named in `restrict` are declared not to alias."""
     statements = ast.parse(textwrap.dedent(source).strip()).body
-    compiler = Compiler()
+    compiler = Compiler(style)
     compiler.function("main", None, [each for each in statements if not isinstance(each, ast.FunctionDef)])
     for each in statements:
         if isinstance(each, ast.FunctionDef):
@@ -88,11 +105,17 @@ def assembly(source, restrict="abc", decorations=""):
     lines = [f"OpDecorate %{name} DescriptorSet 0\nOpDecorate %{name} Binding {n}" for n, name in enumerate("abc")]
     lines += [*(f"OpDecorate %{name} Restrict" for name in restrict), decorations]
     constants = [f"{name} = OpConstant %int {value}" for value, name in compiler.constants.items()]
-    return PREAMBLE.format(decorations="\n".join(lines)) + "\n".join(constants + compiler.functions) + "\n"
+    return (
+        PREAMBLE.format(decorations="\n".join(lines))
+        + "\n".join(constants + compiler.operations + compiler.functions)
+        + "\n"
+    )
 
 
 class Compiler:
-    def __init__(self):
+    def __init__(self, style):
+        self.style = style
+        self.operations = []
         self.functions = []
         self.constants = {}
         self.counter = itertools.count()
@@ -113,24 +136,34 @@ class Compiler:
 
     def jump(self, terminator, label):
         self.emit(terminator, f"{label} = OpLabel")
+        self.block = label
+
+    def note(self, *words):
+        if "-gVS" in self.style:
+            self.value("OpExtInst %void %debug", *words)
 
     def function(self, name, parameter, body):
-        self.code, self.loops = [], []
+        self.code, self.loops, self.inlined, self.block = [], [], [], self.fresh()
+        entry = self.block
         self.variables = {"state": "%state", parameter: self.fresh()}
-        self.declared = [f"%{name}_t = OpVariable %local_table Function"]
-        self.table = f"%{name}_t"
+        self.declared = [
+            f"%{name}_t = OpVariable %local_table Function",
+            f"%{name}_p = OpVariable %local_pair Function",
+        ]
+        self.table, self.pair = f"%{name}_t", f"%{name}_p"
         self.statements(body)
         opening = [f"%{name} = OpFunction %void None %entry"]
         if parameter:
             opening = [f"%{name} = OpFunction %int None %helper"]
             opening.append(f"{self.variables[parameter]} = OpFunctionParameter %local")
         closing = ["OpUnreachable" if parameter else "OpReturn", "OpFunctionEnd"]
-        self.functions += [*opening, f"{self.fresh()} = OpLabel", *self.declared, *self.code, *closing]
+        self.functions += [*opening, f"{entry} = OpLabel", *self.declared, *self.code, *closing]
 
     def variable(self, name):
         if name not in self.variables:
             self.variables[name] = self.fresh()
             self.declared.append(f"{self.variables[name]} = OpVariable %local Function")
+            self.note("DebugDeclare %note", self.variables[name], "%note")
         return self.variables[name]
 
     def pointer(self, node):
@@ -139,6 +172,8 @@ class Compiler:
                 return self.value("OpAccessChain %pushed %push", self.constant(0))
             case ast.Name(name):
                 return self.variable(name)
+            case ast.Attribute(ast.Name("p"), part):
+                return self.value("OpAccessChain %local", self.pair, self.constant("xy".index(part)))
             case ast.Subscript(ast.Name(name), index):
                 return self.value(f"OpAccessChain %stored %{name}", self.constant(0), self.expression(index))
             case ast.Subscript(ast.Subscript(ast.Name("t"), row), column):
@@ -147,6 +182,22 @@ class Compiler:
 
     def expression(self, node):
         match node:
+            case ast.Constant(True):
+                return "%true"
+            case ast.Name("N" | "M" as name):
+                return f"%{name}"
+            case ast.BinOp(left, op, right) if is_specialized(node):
+                operands, result = f"{self.expression(left)} {self.expression(right)}", self.fresh()
+                self.operations.append(f"{result} = OpSpecConstantOp %int {OPERATORS[type(op)][2:]} {operands}")
+                return result
+            case ast.BoolOp(op, [left, right]):
+                first = ast.Name(self.expression(left))
+                choices = (right, first) if isinstance(op, ast.And) else (first, right)
+                return self.choose("%bool", first, *choices)
+            case ast.IfExp(test, then, otherwise):
+                return self.choose("%int", test, then, otherwise)
+            case ast.Name(name) if name.startswith("%"):
+                return name
             case ast.Constant(value):
                 return self.constant(value)
             case ast.UnaryOp(ast.USub(), ast.Constant(value)):
@@ -169,9 +220,22 @@ class Compiler:
                 return self.value(f"OpFunctionCall %int %{name}", copy)
         return self.value("OpLoad %int", self.pointer(node))
 
+    def choose(self, type_id, test, *choices):
+        condition, yes, no, merge = self.expression(test), self.fresh(), self.fresh(), self.fresh()
+        self.emit(f"OpSelectionMerge {merge} None")
+        self.jump(f"OpBranchConditional {condition} {yes} {no}", yes)
+        incoming = []
+        for choice, following in zip(choices, (no, merge)):
+            incoming += [self.expression(choice), self.block]
+            self.jump(f"OpBranch {merge}", following)
+        return self.value("OpPhi", type_id, *incoming)
+
     def statements(self, body):
         for node in body:
-            self.emit(f"OpLine %file {node.lineno} 0")
+            self.note("DebugScope %note")
+            self.note("DebugLine %note", *[self.constant(node.lineno)] * 2, *[self.constant(0)] * 2)
+            if "-gVS" not in self.style:
+                self.emit(f"OpLine %file {node.lineno} 0")
             self.statement(node)
 
     def statement(self, node):
@@ -183,6 +247,14 @@ class Compiler:
                 self.statement(ast.Assign([target], ast.BinOp(target, op, value)))
             case ast.Expr(ast.Call(ast.Name("barrier"))):
                 self.emit(f"OpControlBarrier {self.constant(2)} {self.constant(2)} {self.constant(264)}")
+            case ast.Expr(ast.Call(ast.Name("leave"))):
+                self.jump(f"OpBranch {self.inlined[-1]}", self.fresh())
+            case ast.With([ast.withitem(ast.Name("once"))], body):
+                self.loop(None, body, last_test=ast.Name("%false"))
+            case ast.With([ast.withitem(ast.Name("inlined"))], body):
+                self.inlined.append(self.open_switch())
+                self.statements(body)
+                self.jump(f"OpBranch {self.inlined[-1]}", self.inlined.pop())
             case ast.Expr(value):
                 self.expression(value)
             case ast.Return(value):
@@ -210,18 +282,46 @@ class Compiler:
             case _:
                 raise NotImplementedError(ast.dump(node))
 
+    def open_switch(self):
+        merge, inside = self.fresh(), self.fresh()
+        self.emit(f"OpSelectionMerge {merge} None")
+        self.jump(f"OpSwitch {self.constant(0)} {inside}", inside)
+        return merge
+
+    def test(self, test, merge):
+        condition, inside = self.expression(test), self.fresh()
+        if not self.style.startswith("slang"):
+            self.jump(f"OpBranchConditional {condition} {inside} {merge}", inside)
+            return
+        self.emit(f"OpSelectionMerge {inside} None")
+        self.jump(f"OpBranchConditional {condition} {inside} {(leaving := self.fresh())}", leaving)
+        self.jump(f"OpBranch {merge}", inside)
+
     def loop(self, test, body, step=None, last_test=None):
         header, merge, latch = self.fresh(), self.fresh(), self.fresh()
         self.jump(f"OpBranch {header}", header)
         self.emit(f"OpLoopMerge {merge} {latch} None")
         self.jump(f"OpBranch {(inside := self.fresh())}", inside)
+        tests_in_body = last_test and self.style.startswith("slang")
+        end = self.open_switch() if "-O0" in self.style or tests_in_body else latch
         if test:
-            self.jump(f"OpBranchConditional {self.expression(test)} {(inside := self.fresh())} {merge}", inside)
-        self.loops.append((merge, latch))
+            self.test(test, merge)
+        self.loops.append((merge, end))
         self.statements(body)
         self.loops.pop()
-        self.jump(f"OpBranch {latch}", latch)
+        self.jump(f"OpBranch {end}", end)
         if step:
             self.statement(step)
-        back = f"BranchConditional {self.expression(last_test)} {header} {merge}" if last_test else f"Branch {header}"
-        self.jump(f"Op{back}", merge)
+        if tests_in_body:
+            self.test(last_test, merge)
+        if end != latch:
+            self.jump(f"OpBranch {latch}", latch)
+        if last_test and not tests_in_body:
+            self.jump(f"OpBranchConditional {self.expression(last_test)} {header} {merge}", merge)
+        else:
+            self.jump(f"OpBranch {header}", merge)
+
+
+def is_specialized(node):
+    names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return bool(names) and names <= {"N", "M"}

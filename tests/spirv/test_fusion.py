@@ -177,7 +177,7 @@ def test_names_and_lines_are_kept():
     def lines_of_stores(module):
         analysis = spirv.analyse(module, module.functions[0])
         loads = [each for each, found in analysis.accesses.items() if found and not found[0].region.is_local]
-        return {(each.op, each.id, each.operands[0]): analysis.lines[each].operands[1] for each in loads}
+        return {(each.op, each.id, each.operands[0]): analysis.lines[each] for each in loads}
 
     text = assembly(pair("s += a[i]", "c[i] = b[i] + u", "u = a[9]\nb[-1] = s"))
     local = re.search(r"(%v\d+) = OpVariable %local ", text)[1]
@@ -195,7 +195,7 @@ def test_promises_about_dependences_are_dropped():
 
 
 def test_a_function_with_an_unknown_instruction_is_left_as_it_is():
-    text = assembly(pair(FILL, USE)).replace("%glsl =", 'OpExtension "SPV_XYZ_new"\n%glsl =')
+    text = assembly(pair(FILL, USE)).replace("%debug =", 'OpExtension "SPV_XYZ_new"\n%debug =')
     module = spirv.assemble(text.replace("OpReturn\n", "!0x00027000 !1\nOpReturn\n"))
     spirv.validate(module)
     before = spirv.write(module)

@@ -5,22 +5,36 @@ import textwrap
 
 import pytest
 from spirv.interpreter import run
-from spirv.shaders import shader
+from spirv.shaders import STYLES, shader
 
 from fusewright import spirv
 
 RANGES = ("n", "n", "6", "1", "1, n", "0, n, 2", "n - 1, -1, -1", "7, 0, -2", "2, 8", "0, 9, (n & 1) + 1", "a[0] & 7")
+RANGES += ("n, 0, -1", "N + 1", "M + 1", "n if n < 4 else 3")
+# Other ways to count: what comes before the loop, its condition and its step. `{}` is the counter.
+FORMS = (
+    ("{} = 0", "{} < n and {} < 4", "{} += 1"),
+    ("{} = 0", "{} < n or {} < 2", "{} += 1"),
+    ("{} = 0", "{} < 6 and a[{}] < 7", "{} += 1"),
+    ("{} = 1", "{} <= n", "{} += 1"),
+    ("{} = 1", "{} < n * 3", "{} *= 2"),
+    ("{} = 0", "{} < n", "if {} & 1 == 0:\n    {} += 1\nelse:\n    {} += 1"),
+    ("{} = 0", "True", "if {} >= n:\n    break\n{} += 1"),
+    ("{} = 0", "{} < 5", "if {} >= n:\n    break\n{} += 1"),
+)
+GUARDS = ("n > 1", "n > 1", "n > 1 and n < 5", "b[0] > 0", "s > 0")
 
 
 class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
+        self.may_call = True
         self.stride = self.pick((1, 1, 1, 2, 3, -1, 4, "n"))
 
     def subscript(self, counters):
         if not counters:
-            return self.pick(("0", "3", "-1", "n", "n - 1", "40", "s & 3"))
+            return self.pick(("0", "3", "n - 2", "n", "n - 1", "40", "s & 3"))
         stride = self.stride if self.random.random() < 0.8 else self.pick((0, 1, 2, -1, 1 << 30))
         inner = "".join(f" + {counter}" for counter in counters[1:] if self.random.random() < 0.8)
         index = f"{counters[0]} * {stride}{inner} + {self.pick((0, 0, 0, 0, 0, 1, -1, 2, -3, 'n', 20))}"
@@ -39,7 +53,7 @@ class Generator:
         rare = [
             f"{place} = {scalar}",
             f"{scalar} = 1",
-            f"{place} = next(1)",
+            f"{place} = {'next(1)' if self.may_call else 1}",
             f"atomic_add(b[{self.subscript(counters)}], 1)",
         ]
         if self.random.random() < 0.2:
@@ -49,31 +63,53 @@ class Generator:
             return f"if {self.place(counters)} > 2:\n    {then}{otherwise}"
         return self.pick(usual + rare)
 
+    def loop(self, counter, body, limits, form):
+        if form == "do":
+            last = f"if not {counter} < n:\n    break"
+            return f"{counter} = 0\nwhile True:\n    {counter} += 1\n{indent(body)}\n{indent(last)}"
+        if form:
+            start, test, step = (part.replace("{}", counter) for part in form)
+            return f"{start}\nwhile {test}:\n{indent(step)}\n{indent(body)}"
+        return f"for {counter} in range({limits}):\n{indent(body)}"
+
+    def wrap(self, loop, guard, counters):
+        if guard and self.random.random() < 0.9:
+            otherwise = self.pick(("", f"\nelse:\n{indent(self.statement(counters))}"))
+            return f"if {guard}:\n{indent(loop)}{otherwise}"
+        if self.random.random() < 0.2:
+            wrapper, jump = self.pick((("inlined", "leave()"), ("once", "break")))
+            early = f"if {self.place(counters)} > 2:\n    {jump}\n{self.statement(())}"
+            parts = self.pick(([loop], [loop, early], [early, loop]))
+            return f"with {wrapper}:\n" + indent("\n".join(parts))
+        return loop
+
     def loops(self, counters=()):
-        counter, limits, tests_last = "ijk"[len(counters)], self.pick(RANGES), self.random.random() < 0.15
+        counter = self.pick(("i",) * 6 + ("p.x", "state")) if not counters else self.pick(("k", "p.y"))
+        limits, form = self.pick(RANGES), self.pick(("do", "do", *FORMS) + (None,) * 14)
+        guard = self.pick(GUARDS) if self.random.random() < 0.15 else None
         inner = (*counters, counter)
         nested = not counters and self.random.random() < 0.3
-        inner_limits = self.pick(("n", "3", "4", "n + 1", "i"))
+        inner_limits = self.pick(("n", "3", "4", "n + 1", f"{counter} & 3", counter))
+        self.may_call = self.may_call and counter != "state"
         parts = []
-        for _ in range(self.pick((2, 2, 2, 3))):
+        for _ in range(self.pick((2, 2, 3, 3, 4))):
             if nested and self.random.random() < 0.2:
                 body = self.loops(inner)
             elif nested:
                 body = f"for j in range({inner_limits}):\n{indent(self.statement((*inner, 'j')))}"
             else:
                 body = "\n".join(self.statement(inner) for _ in range(self.pick((1, 1, 2))))
-            if tests_last:
-                last = f"if not {counter} < n:\n    break"
-                parts.append(f"{counter} = 0\nwhile True:\n    {counter} += 1\n{indent(body)}\n{indent(last)}")
-            else:
-                own = limits if self.random.random() < 0.9 else self.pick(RANGES)
-                parts.append(f"for {counter} in range({own}):\n{indent(body)}")
+            own = (limits, form) if self.random.random() < 0.85 else (self.pick(RANGES), None)
+            parts.append(self.wrap(self.loop(counter, body, *own), guard, counters))
             parts += [self.statement(counters) for _ in range(self.pick((0, 0, 0, 1, 2)))]
+            if self.random.random() < 0.1:
+                parts.append(f"u += {counter}")
         return "\n".join(parts)
 
     def program(self):
         helper = "def next(x):\n    state = state * 5 + x\n    return state"
-        return f"s = 0\nu = 1\nv = 2\n{self.loops()}\nc[-50] = s\nc[-51] = u\nc[-52] = v\n{helper}"
+        start = "s = 0\nu = 1\nv = 2\ni = 0\nk = 0\np.x = 0\np.y = 0"
+        return f"{start}\n{self.loops()}\nc[950] = s\nc[951] = u\nc[952] = v\n{helper}"
 
 
 def indent(text):
@@ -84,7 +120,7 @@ def fuse_and_compare(seed):
     """Returns the verdicts."""
     source, restrict = Generator(seed).program(), "c" if seed % 5 == 0 else "abc"
     trials = [(n, {}) for n in (0, 1, 2, 5)] + [(5, {"a": ("b", 1)})] * (restrict == "c")
-    module = shader(source, restrict=restrict)
+    module = shader(source, restrict=restrict, style=STYLES[seed // 5 % len(STYLES)])
     before = [run(module, *trial) for trial in trials]
     decisions = spirv.fuse_loops(module)
     module = spirv.read(spirv.write(module))
@@ -93,7 +129,7 @@ def fuse_and_compare(seed):
     return [decision.refusal is None for decision in decisions]
 
 
-@pytest.mark.parametrize("first_seed", (0, 100))
+@pytest.mark.parametrize("first_seed", (0, 75))
 def test_fusion_keeps_memory(first_seed):
-    verdicts = [verdict for seed in range(first_seed, first_seed + 100) for verdict in fuse_and_compare(seed)]
+    verdicts = [verdict for seed in range(first_seed, first_seed + 75) for verdict in fuse_and_compare(seed)]
     assert verdicts.count(True) > 20 and verdicts.count(False) > 20

@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from fusewright.spirv.analysis.pressure import RegisterPressure
     from fusewright.spirv.binary import read, write
     from fusewright.spirv.fusion.compatibility import Refusal
-    from fusewright.spirv.fusion.driver import Decision, fuse, fuse_loops, why_illegal, why_incompatible
+    from fusewright.spirv.fusion.driver import (
+        Decision,
+        fuse,
+        fuse_loops,
+        normalise_loops,
+        why_illegal,
+        why_incompatible,
+    )
     from fusewright.spirv.module import Block, Function, Id, Instruction, Module
     from fusewright.spirv.text.assembler import assemble
     from fusewright.spirv.text.disassembler import disassemble
@@ -39,6 +46,7 @@ __all__ = [
     "disassemble",
     "fuse",
     "fuse_loops",
+    "normalise_loops",
     "promote_locals",
     "read",
     "strip_debug",
@@ -56,7 +64,7 @@ _HOMES = {
     "analysis.pressure": ("RegisterPressure",),
     "binary": ("read", "write"),
     "fusion.compatibility": ("Refusal",),
-    "fusion.driver": ("Decision", "fuse", "fuse_loops", "why_illegal", "why_incompatible"),
+    "fusion.driver": ("Decision", "fuse", "fuse_loops", "normalise_loops", "why_illegal", "why_incompatible"),
     "module": ("Block", "Function", "Id", "Instruction", "Module"),
     "text.assembler": ("assemble",),
     "text.disassembler": ("disassemble",),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.errors import Error, Place
-from fusewright.spirv.opcodes import BRANCHES, LABELLING, MERGES
+from fusewright.spirv.opcodes import BRANCHES, LABELLING, MERGES, VARIABLES
 
 
 class Id(int):
@@ -55,9 +55,17 @@ class Instruction:
     def replace_ids(self, replacements: Mapping[Id, Id]) -> None:
         self.operands = [replacements.get(each, each) if type(each) is Id else each for each in self.operands]
 
+    def branch_to(self, label: Id) -> None:
+        """Make a terminator an unconditional branch."""
+        self.op, self.operands = "OpBranch", [label]
+
     def incoming(self) -> list[tuple[Id, Id]]:
         """A phi's values, each with the label of the block that it comes from."""
         return list(zip(self.operands[::2], self.operands[1::2]))
+
+    def choices(self) -> list[Id]:
+        """The values that a phi or a select picks from; none for any other instruction."""
+        return self.operands[::2] if self.op == "OpPhi" else self.operands[1:] if self.op == "OpSelect" else []
 
     @property
     def is_understood(self) -> bool:
@@ -100,6 +108,10 @@ class Block:
         instructions = self.instructions
         return instructions[-2] if len(instructions) > 1 and instructions[-2].op in MERGES else None
 
+    @property
+    def heads_loop(self) -> bool:
+        return len(self.instructions) > 1 and self.instructions[-2].op == "OpLoopMerge"
+
     def phis(self) -> list[Instruction]:
         return [instruction for instruction in self.instructions if instruction.op == "OpPhi"]
 
@@ -114,6 +126,12 @@ class Block:
             return []
         return list(dict.fromkeys(last.ids()[0 if last.op == "OpBranch" else 1 :]))
 
+    def prepend(self, instructions: Iterable[Instruction]) -> None:
+        """Add statements at the start, after the phis or the variables."""
+        leading = (place + 1 for place, each in enumerate(self.instructions) if each.op in ("OpPhi", *VARIABLES))
+        start = max(leading, default=0)
+        self.instructions[start:start] = instructions
+
     def append(self, instructions: Iterable[Instruction]) -> None:
         """Add statements at the end, before the merge and the terminator."""
         end = len(self.instructions) - (2 if self.merge else 1)
@@ -125,6 +143,10 @@ class Block:
     def rename_predecessor(self, old: Id, new: Id) -> None:
         for phi in self.phis():
             phi.replace_ids({old: new})
+
+    def drop_predecessors(self, labels: Container[Id]) -> None:
+        for phi in self.phis():
+            phi.operands = [operand for pair in phi.incoming() if pair[1] not in labels for operand in pair]
 
     def __repr__(self) -> str:
         return f"block {self.id}"
@@ -149,6 +171,15 @@ class Function:
             yield block.label
             yield from block.instructions
         yield self.end
+
+    def results(self) -> set[Id]:
+        """The ids that it defines, those of markers included."""
+        return {each.id for instruction in self.instructions() for each in (*instruction.lines, instruction) if each.id}
+
+    def draft(self) -> Function:
+        """The same function, with blocks of its own to change."""
+        blocks = [Block(block.label.copy(), [each.copy() for each in block.instructions]) for block in self.blocks]
+        return Function(self.definition, self.parameters, blocks, self.end)
 
     @property
     def is_understood(self) -> bool:

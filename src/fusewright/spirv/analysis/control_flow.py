@@ -25,11 +25,42 @@ class ControlFlow:
         self.position = {block: position for position, block in enumerate(self.order)}
 
     def _merge_first(self, block: Block) -> list[Block]:
-        declared = block.merge.operands[: 2 if block.merge.op == "OpLoopMerge" else 1] if block.merge else ()
+        declared = block.merge.operands[: 1 + block.heads_loop] if block.merge else ()
         return [self.blocks[label] for label in declared] + self.successors[block][::-1]
 
     def merge_block(self, header: Block) -> Block:
         return self.blocks[header.instructions[-2].operands[0]]
+
+    def layout(self) -> list[Block]:
+        """All blocks, in an order that a binary may have."""
+        return self.order + [block for block in self.blocks.values() if block not in self.position]
+
+    def is_closed(self, start: Block, end: Block) -> bool:
+        """Whether every path that ends, from one block, gets to a later one without leaving the span between them."""
+        span = range(self.position[start], self.position[end])
+        return all(
+            all(self.position[each] - 1 in span for each in self.successors[block])
+            and (self.successors[block] or not self.dominators.is_reachable(block))
+            for block in self.order[span.start : span.stop]
+        )
+
+    def around(self, block: Block, outer: Block) -> list[Block]:
+        """The headers of the constructs inside `outer`'s that a branch from a block starts in, innermost first."""
+        headers = []
+        header = block if block.merge else self.enclosing.get(block)
+        while header and header is not outer:
+            headers.append(header)
+            header = self.enclosing.get(header)
+        return headers
+
+    @cached_property
+    def declared(self) -> dict[Block, list[Block]]:
+        """The merge blocks and continue targets, each with the headers that name it."""
+        declared: dict[Block, list[Block]] = {}
+        for header in self.blocks.values():
+            for label in header.merge.operands[: 1 + header.heads_loop] if header.merge else ():
+                declared.setdefault(self.blocks[label], []).append(header)
+        return declared
 
     @cached_property
     def enclosing(self) -> dict[Block, Block | None]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fusewright.ir.indexing import ZERO, Index, Var, total
 from fusewright.spirv.analysis.loops import Loop
 from fusewright.spirv.analysis.symbols import USUAL_MAGNITUDE, wrapped
-from fusewright.spirv.analysis.trips import MIRRORED, NEGATED, Condition
+from fusewright.spirv.analysis.trips import ENDLESS, MIRRORED, NEGATED, Condition
 from fusewright.spirv.module import Id, Instruction
 from fusewright.spirv.opcodes import INTEGER_COMPARISONS
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from fusewright.spirv.analysis.evolution import Evolution
 
 _LONGEST_WALK = 100  # instructions followed back from one value
-_ENDLESS = 1 << 64
 
 
 class Induction(NamedTuple):
@@ -98,11 +97,10 @@ class Counters:
             if not self._varies(value, loop):
                 return Linear(Counter(), evolution.expression(value, loop))
             definition = self._definitions[value]
-            if definition.op == "OpPhi":
-                if evolution.values.block[definition] is loop.header:
-                    return Linear(Counter({value: 1}), ZERO)
-                choices = [visit(choice) for choice, _ in definition.incoming()]  # each branch may take its own step
-                return choices[0] if choices and choices.count(choices[0]) == len(choices) else None
+            if definition.op == "OpPhi" and evolution.values.block[definition] is loop.header:
+                return Linear(Counter({value: 1}), ZERO)
+            if choices := [*map(visit, definition.choices())]:  # each branch may take its own step
+                return choices[0] if choices.count(choices[0]) == len(choices) else None
             summands = evolution.summands(definition)
             phis: Counter[Id] = Counter()
             invariant = ZERO
@@ -129,7 +127,7 @@ class Counters:
         conditions = [condition for _, condition in compared]
         is_counted = bool(keys) and None not in keys
         extra = not loop.head  # a loop that tests last runs once more
-        most = min((each.passes()[0] for each in conditions), default=_ENDLESS) + extra
+        most = min((each.passes()[0] for each in conditions), default=ENDLESS) + extra
         usual = max((each.usual_passes(symbols) for each in conditions), default=USUAL_MAGNITUDE) + extra
         key = (frozenset(keys), extra) if is_counted else loop
         axis = symbols.variable(key, loop.depth, (0, max(most - 1, 0)), (0, max(min(usual, most) - 1, 0)))

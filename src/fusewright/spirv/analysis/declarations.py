@@ -120,6 +120,16 @@ class Declarations:
     def _declared(self) -> dict[Hashable, Id]:
         return {(each.op, each.type, *each.operands): each.id for each in reversed(self.module.globals) if each.id}
 
+    @cached_property
+    def register_types(self) -> set[Id]:
+        """Scalars, and the vectors, matrices and structs of them."""
+        types: set[Id] = set()
+        for each in self.module.globals:
+            is_composite = each.op in ("OpTypeVector", "OpTypeMatrix", "OpTypeStruct")
+            if each.op in ("OpTypeBool", "OpTypeInt", "OpTypeFloat") or (is_composite and {*each.ids()} <= types):
+                types.add(each.id)
+        return types
+
     def pointer(self, type_id: Id) -> tuple[str, Id] | None:
         """A pointer type's storage class and pointee."""
         if self.op(type_id) != "OpTypePointer":

@@ -112,6 +112,14 @@ class Evolution:
         bits = min((carries[atom] for atom in index.terms if atom in carries), default=width)
         return Subscript(Index({a: f for a, f in index.terms.items() if a not in carries}, index.const), bits)
 
+    def can_move_up(self, instruction: Instruction, earlier: Instruction) -> bool:
+        """Whether, given its operands, it would give the same result at an earlier place in the same loop."""
+        writes, accesses = self._writes, self._accesses[instruction]
+        return instruction.id in self.states and all(
+            writes.version(access, None) == writes.version(access._replace(instruction=earlier), None)
+            for access in accesses
+        )
+
     def width(self, value: Id) -> int | None:
         """The bits of a scalar integer; None for any other value."""
         definition = self.values.definitions.get(value) or self.declarations.definitions.get(value)
@@ -208,7 +216,7 @@ class Evolution:
     def _join(self, phi: Instruction, loop: Loop | None) -> Index:
         """A phi that is no induction variable."""
         level, width = self._levels[phi.id], self.width(phi.id)
-        choices = [self.expression(value, loop) for value, _ in phi.incoming()] if width else []
+        choices = [self.expression(value, loop) for value in phi.choices()] if width else []
         size = max(map(self.symbols.size, choices), default=0)
         is_plain = bool(choices) and not (loop and self.values.block[phi] is loop.header)
         if is_plain and len(set(choices)) == 1:
@@ -233,31 +241,15 @@ class Evolution:
             return self.expression(instruction.operands[0], loop)
         if instruction.op != "OpCompositeExtract":
             return None
-        value, *path = instruction.operands
-        for _ in range(MOST_TERMS):
-            if not path:
-                return self.expression(value, loop)
-            whole = self.values.definitions.get(value) or self.declarations.operation(value)
-            if whole is None or self.level(value, loop) != self._levels.get(value, 0):
-                return None
-            if whole.op == "OpCompositeConstruct" and len(whole.operands) == self.declarations.part_count(whole.type):
-                value, path = whole.operands[path[0]], path[1:]
-            elif whole.op == "OpCompositeInsert":
-                part, rest, *place = whole.operands
-                if path[: len(place)] == place:
-                    value, path = part, path[len(place) :]
-                elif place[: len(path)] == path:
-                    return None
-                else:
-                    value = rest
-            else:
-                return None
-        return None
+        value, path = self.values.trace_part(self.declarations, instruction.operands[0], instruction.operands[1:])
+        return None if path else self.expression(value, loop)
 
     def _arithmetic(self, instruction: Instruction, operands: list[Any], loop: Loop | None, width: int) -> Index | None:
         op = instruction.op
         if summands := self.summands(instruction):
             return total((self.expression(operand, loop), factor) for operand, factor in summands)
+        if op == "OpSelect" and operands[1] == operands[2]:
+            return self.expression(instruction.operands[1], loop)
         if not all(map(self._is_integer, instruction.operands)):
             return None
         if op == "OpIMul":

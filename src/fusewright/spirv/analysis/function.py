@@ -8,10 +8,13 @@ from fusewright.spirv.analysis.control_flow import ControlFlow
 from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.analysis.dependence import Reference
 from fusewright.spirv.analysis.evolution import EXACT, Evolution
+from fusewright.spirv.analysis.locations import line_number, markers_in_force
 from fusewright.spirv.analysis.loops import Loop, LoopNest
-from fusewright.spirv.analysis.memory import Access, Memory
+from fusewright.spirv.analysis.memory import COLLECTIVE, Access, Memory
 from fusewright.spirv.analysis.values import Values
 from fusewright.spirv.module import Block, Function, Instruction, Module
+
+_MOST_SPECULATED = 24  # instructions
 
 
 class Analysis:
@@ -54,16 +57,27 @@ class Analysis:
         return Evolution(self.memory, self.flow, self.values, self.nest, self.accesses)
 
     @cached_property
-    def lines(self) -> dict[Instruction, Instruction | None]:
-        """The OpLine in force at each instruction."""
-        lines = {}
-        for block in self.function.blocks:
-            current = None
-            for instruction in (block.label, *block.instructions):
-                if instruction.lines:
-                    current = instruction.lines[-1] if instruction.lines[-1].op == "OpLine" else None
-                lines[instruction] = current
-        return lines
+    def lines(self) -> dict[Instruction, int | None]:
+        """The source line of each instruction."""
+        return {
+            instruction: line_number(self.declarations, markers)
+            for block in self.function.blocks
+            for instruction, markers in markers_in_force(self.declarations, block)
+        }
+
+    def work(self, block: Block) -> list[Instruction]:
+        """A block's statements, but for debug information."""
+        return [each for each in block.statements() if not self.declarations.is_debug(each)]
+
+    def can_speculate(self, block: Block) -> bool:
+        """Whether a block may as well run where it would not have: it is short, and can neither fail nor be seen."""
+        work, definitions = self.work(block), self.values.definitions
+        is_short = len(work) <= _MOST_SPECULATED and not block.phis()
+        return is_short and all(self.memory.is_harmless(instruction, definitions) for instruction in work)
+
+    def involves_others(self, instruction: Instruction) -> bool:
+        """Whether its result or effect may depend on which other invocations run it at the same time."""
+        return any(access.region in COLLECTIVE for access in self.accesses[instruction])
 
     def references(self, instruction: Instruction) -> list[Reference]:
         """An instruction's accesses, with their subscripts as expressions."""

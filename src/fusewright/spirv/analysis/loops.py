@@ -83,7 +83,7 @@ class LoopNest:
         for block in flow.order:
             while loop and block not in loop:
                 loop = loop.parent
-            if block.merge and block.merge.op == "OpLoopMerge":
+            if block.heads_loop:
                 loop = Loop(flow, block, loop)
                 self.children[loop.parent].append(loop)
                 self.children[loop] = []

@@ -13,10 +13,8 @@ from fusewright.spirv.module import NO_ID, Function, Id, Instruction
 from fusewright.spirv.opcodes import ACCESS_CHAINS
 
 _PURE_FAMILIES = frozenset(("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical"))
-_PURE_OPS = ACCESS_CHAINS | {
-    *("OpArrayLength", "OpImage", "OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels"),
-    "OpImageQuerySamples",
-}
+_IMAGE_QUERIES = ("OpImage", "OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels", "OpImageQuerySamples")
+_PURE_OPS = ACCESS_CHAINS | {"OpArrayLength", *_IMAGE_QUERIES}
 _COLLECTIVE_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
 # These touch no memory, but cannot be repeated or moved at will.
 _INERT_OPS = frozenset(
@@ -24,6 +22,14 @@ _INERT_OPS = frozenset(
         *("OpPhi", "OpLoopMerge", "OpSelectionMerge", "OpBranch", "OpBranchConditional", "OpSwitch", "OpReturn"),
         *("OpReturnValue", "OpUnreachable", "OpVariable", "OpUndef", "OpNop", "OpSampledImage"),
         "OpImageTexelPointer",
+    )
+)
+_DIVISIONS = ("OpUDiv", "OpSDiv", "OpUMod", "OpSMod", "OpSRem")
+# Some operands make these undefined behaviour.
+_PARTIAL_OPS = frozenset(
+    (
+        *("OpConvertFToU", "OpConvertFToS", "OpVectorExtractDynamic", "OpVectorInsertDynamic", "OpArrayLength"),
+        *_IMAGE_QUERIES,
     )
 )
 _GLSL_STORES = ("Modf", "Frexp")  # through their last operand
@@ -44,14 +50,16 @@ class Region:
     is_constant: bool = False
     is_coherent: bool = False  # other invocations may change it with no barrier
     is_local: bool = False
+    is_always_there: bool = False  # a read at a constant subscript cannot fail
     parameter: int | None = None
 
 
 EVERYTHING = Region("all memory")  # written by whatever no access may cross: barriers, and all that is not understood
 _IMAGES = Region("an image", _DEVICE, is_coherent=True)
 _ADDRESSED = Region("a buffer reference", _DEVICE, is_coherent=True)
-NEIGHBOURS = Region("other invocations", is_coherent=True)  # read by derivatives and subgroup operations
+_NEIGHBOURS = Region("other invocations", is_coherent=True)  # read by derivatives and subgroup operations
 _PRINTED = Region("the debug output")
+COLLECTIVE = (EVERYTHING, _NEIGHBOURS, _IMAGES)  # sampling may take derivatives
 
 
 class Access(NamedTuple):
@@ -81,6 +89,18 @@ class Memory:
             return imported == "GLSL.std.450" and name not in ("", *_GLSL_STORES)
         op = instruction.op
         return op in _PURE_OPS or (family(op) in _PURE_FAMILIES and "Coop" not in op)  # a subgroup shares those
+
+    def is_harmless(self, instruction: Instruction, definitions: Mapping[Id, Instruction]) -> bool:
+        """Whether nothing changes if it also runs where its result is not used."""
+        op, operands, integer = instruction.op, instruction.operands, self.declarations.integer
+        if op == "OpLoad" and not _is_ordered(operands[1:]):
+            region, path = self._locate(operands[0], definitions)
+            return region.is_always_there and all(index and integer(index) is not None for index in path)
+        if op in ACCESS_CHAINS:
+            return all(integer(index) is not None for index in operands[1:])
+        if op in _DIVISIONS:
+            return (integer(operands[1]) or 0) > 0
+        return self.is_pure(instruction) and op not in _PARTIAL_OPS
 
     def accesses(self, instruction: Instruction, definitions: Mapping[Id, Instruction]) -> list[Access]:
         """What an instruction reads and writes, given the definitions in its function."""
@@ -128,7 +148,7 @@ class Memory:
                     argument, prefix = self._locate(operands[1 + region.parameter], definitions)
                     yield argument, prefix + path, writes
         elif kind in _COLLECTIVE_FAMILIES:
-            yield NEIGHBOURS, (), False
+            yield _NEIGHBOURS, (), False
         elif not self.declarations.is_debug(instruction):
             yield EVERYTHING, (), True
 
@@ -175,11 +195,12 @@ class Memory:
         if "Volatile" in marks or any(mark.isdecimal() for mark in marks):  # a number is one that the grammar lacks
             return EVERYTHING
         if storage in _READ_ONLY or (storage == "Uniform" and "Block" in marks):
-            return Region(name, is_constant=True)
+            is_there = source.op == "OpVariable" and storage != "UniformConstant" and block == pointee
+            return Region(name, is_constant=True, is_always_there=is_there)
         if source.op != "OpVariable":
             return EVERYTHING
         if storage in ("Function", "Private", "Output"):
-            return Region(name, None, pointee, is_local=storage == "Function")
+            return Region(name, None, pointee, is_local=storage == "Function", is_always_there=True)
         if storage in (*_PAYLOADS, "TaskPayloadWorkgroupEXT"):
             return Region(name, "payloads", pointee)
         if storage == "Workgroup":  # blocks with an explicit layout all start at the same address

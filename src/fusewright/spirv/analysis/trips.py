@@ -9,6 +9,7 @@ from fusewright.ir.indexing import Index, constant
 from fusewright.spirv.analysis.symbols import Range, Symbols, fits, limits, wrapped
 from fusewright.spirv.integers import wrap
 
+ENDLESS = 1 << 64  # more passes than any loop makes
 NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
@@ -37,7 +38,7 @@ class Condition(NamedTuple):
         return self
 
     def passes(self) -> tuple[int, bool]:
-        """The most times that the condition holds in a loop that ends, and whether it is always just so many."""
+        """The most times that the condition holds, and whether it is always just so many."""
         step, (least, greatest) = self._stride, limits(self.width, self.signed)
         (start_lo, start_hi), (bound_lo, bound_hi) = self._range(self.start), self._range(self.bound)
         exact = start_lo == start_hi and bound_lo == bound_hi
@@ -49,7 +50,7 @@ class Condition(NamedTuple):
             count, rest = divmod(bound_lo - start_lo, step)
             if count >= 0 and not rest:
                 return count, True
-        return 1 << self.width, False
+        return ENDLESS, False
 
     def usual_passes(self, symbols: Symbols) -> int:
         """The most times that it holds while unbounded values keep to their usual ranges."""
@@ -66,7 +67,7 @@ class Condition(NamedTuple):
             return most
         direction = {"<": 1, "<=": 1, ">": -1, ">=": -1}.get(self.relation, 0)
         # A step of 1 overflows only if the bound is the last value that there is, and then the loop never ends.
-        if direction * self._stride > 0 and (most < 1 << self.width or (must_end and abs(self._stride) == 1)):
+        if direction * self._stride > 0 and (most < ENDLESS or (must_end and abs(self._stride) == 1)):
             distance = (self._exact(self.bound, symbols) - self._exact(self.start, symbols)) * direction
             return distance + (self.relation in ("<=", ">=")), abs(self._stride)
         return self

@@ -20,36 +20,42 @@ class Refusal:
         return self.reason
 
 
-class Selection(NamedTuple):
-    """An `if` or `switch` between two loops, which moves as a whole."""
+class Construct(NamedTuple):
+    """An `if`, a `switch` or another loop between two loops, which moves as a whole."""
 
-    header: Block
+    start: Block  # a selection's header, or a loop's preheader
     blocks: list[Block]
     merge: Block
 
+    @property
+    def opening(self) -> list[Instruction]:
+        return self.start.instructions[-2 if self.start.merge else -1 :]
 
-Statement = Instruction | Selection
+
+Statement = list[Instruction] | Construct
 
 
 class Gap(NamedTuple):
     """The code between two loops."""
 
     statements: list[Statement]
-    blocks: list[Block]  # those outside its selections
+    blocks: list[Block]  # those outside its constructs
 
 
 def instructions_of(statement: Statement) -> list[Instruction]:
-    if isinstance(statement, Instruction):
-        return [statement]
+    if not isinstance(statement, Construct):
+        return statement
     inside = [instruction for block in statement.blocks for instruction in block.instructions]
-    return [*statement.header.instructions[-2:], *inside, *statement.merge.phis()]
+    return [*statement.opening, *inside, *statement.merge.phis()]
 
 
-def find_gap(analysis: Analysis, first: Loop, second: Loop) -> Gap | Refusal:
+def find_gap(analysis: Analysis, first: Loop, second: Loop, *, across_loops: bool = False) -> Gap | Refusal:
     """The code between two compatible loops, or why they are not compatible."""
-    gap = _walk_between(analysis, first, second)
+    gap = _walk_between(analysis, first, second, across_loops)
     if gap is None:
-        return Refusal("the second does not always run directly after the first")
+        is_beside = analysis.flow.enclosing[first.header] is analysis.flow.enclosing[second.header]
+        cause = "" if is_beside else ": they are under different conditions"
+        return Refusal(f"the second does not always run directly after the first{cause}")
     for loop in (first, second):
         if reason := _shape_fault(analysis, loop):
             return Refusal(f"{loop} {reason}")
@@ -68,14 +74,9 @@ def find_gap(analysis: Analysis, first: Loop, second: Loop) -> Gap | Refusal:
 
 def continued_from(analysis: Analysis, loop: Loop) -> list[Block]:
     """The headers of the selections that a loop's `continue` statements jump out of."""
-    headers: dict[Block, None] = {}
-    if loop.continue_target is not loop.header:
-        for source in analysis.flow.predecessors[loop.continue_target]:
-            header = source if source.merge else analysis.flow.enclosing.get(source)
-            while header and header is not loop.header and header not in headers:
-                headers[header] = None
-                header = analysis.flow.enclosing[header]
-    return list(headers)
+    flow = analysis.flow
+    sources = [] if loop.continue_target is loop.header else flow.predecessors[loop.continue_target]
+    return [header for source in sources for header in flow.around(source, loop.header)]
 
 
 def _shape_fault(analysis: Analysis, loop: Loop) -> str | None:
@@ -94,48 +95,63 @@ def _shape_fault(analysis: Analysis, loop: Loop) -> str | None:
     return None
 
 
-def _walk_between(analysis: Analysis, first: Loop, second: Loop) -> Gap | None:
+def _walk_between(analysis: Analysis, first: Loop, second: Loop, across_loops: bool) -> Gap | None:
     flow = analysis.flow
-    construct = flow.enclosing[first.header]
+    enclosing = flow.enclosing[first.header]
     gap = Gap([], [])
     block, is_join = first.merge, False
-    while flow.enclosing[block] is construct and flow.position[block] <= second.span.start:
+    while flow.enclosing[block] is enclosing and flow.position[block] <= second.span.start:
         if first.parent and block is first.parent.continue_target:
             break
         if block is second.header:
             return gap if is_join or len(second.entries) == 1 else None
+        if block.heads_loop:
+            break
         if not is_join:
             # Only the first loop's early exits, which are reported as such, may join the path.
             if sum(source not in first for source in flow.predecessors[block]) > bool(gap.blocks):
                 break
-            gap.statements.extend(block.phis())
+            gap.statements.extend([phi] for phi in block.phis())
         gap.blocks.append(block)
-        gap.statements.extend(block.statements())
-        is_join = block.merge is not None
-        if is_join:
-            selection = _closed_selection(analysis, block)
-            if selection is None:
-                break
-            gap.statements.append(selection)
-            block = selection.merge
+        gap.statements.extend(_runs(analysis, block))
+        if block.merge:
+            header = block
         elif block.terminator.op == "OpBranch":
-            (block,) = flow.successors[block]
-            if flow.position[block] <= flow.position[gap.blocks[-1]]:
-                break
+            (header,) = flow.successors[block]
+        else:
+            break
+        if flow.position[header] < flow.position[block]:
+            break
+        is_join = header is block or (header.heads_loop and header is not second.header)
+        if not is_join:
+            block = header
+        elif construct := _movable_construct(analysis, block, flow.merge_block(header), across_loops):
+            gap.statements.append(construct)
+            block = construct.merge
         else:
             break
     return None
 
 
-def _closed_selection(analysis: Analysis, header: Block) -> Selection | None:
-    """The selection that a block heads, if it holds no loop and every path through it reaches its merge block."""
+def _runs(analysis: Analysis, block: Block) -> list[list[Instruction]]:
+    """A block's statements one by one, except that a sampled image may not be parted from its uses."""
+    runs: list[list[Instruction]] = []
+    awaited: set[Instruction] = set()
+    for instruction in block.statements():
+        if not awaited:
+            runs.append([])
+        runs[-1].append(instruction)
+        awaited.discard(instruction)
+        if instruction.op == "OpSampledImage":
+            awaited.update(analysis.values.users(instruction.id))
+    return runs
+
+
+def _movable_construct(analysis: Analysis, start: Block, merge: Block, across_loops: bool) -> Construct | None:
+    """The blocks up to `merge`, if every path gets there. A loop with no counter might be waiting for something."""
     flow = analysis.flow
-    merge = flow.merge_block(header)
-    start, stop = flow.position[header], flow.position[merge]
-    for position in range(start, stop):
-        block = flow.order[position]
-        successors = flow.successors[block]
-        is_header = block.merge is not None and block.merge.op == "OpLoopMerge"
-        if is_header or not successors or any(not start < flow.position[each] <= stop for each in successors):
-            return None
-    return Selection(header, flow.order[start + 1 : stop], merge)
+    blocks = flow.order[flow.position[start] + 1 : flow.position[merge]]
+    loops = [analysis.nest.innermost[block] for block in blocks if block.heads_loop]
+    if loops and not (across_loops and all(loop in analysis.evolution.counters.trips for loop in loops)):
+        return None
+    return Construct(start, blocks, merge) if flow.is_closed(start, merge) else None

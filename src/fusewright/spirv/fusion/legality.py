@@ -9,7 +9,7 @@ from fusewright.spirv.analysis.function import Analysis
 from fusewright.spirv.analysis.loops import Loop
 from fusewright.spirv.analysis.memory import EVERYTHING, Access
 from fusewright.spirv.analysis.pressure import RegisterPressure
-from fusewright.spirv.fusion.compatibility import Gap, Refusal, Statement, instructions_of
+from fusewright.spirv.fusion.compatibility import Construct, Gap, Refusal, Statement, instructions_of
 from fusewright.spirv.module import Block, Id, Instruction
 
 
@@ -24,9 +24,10 @@ class Chain:
     def __init__(self, analysis: Analysis, first: Loop, max_registers: int | None = None) -> None:
         self.analysis = analysis
         self.loops = [first]
-        self.hoisted: list[Statement] = list(self._invariant_head(first))
+        self.hoisted: list[Statement] = [self._invariant_head(first)]
         self.sunk: list[Statement] = []
         self.gap_blocks: list[Block] = []
+        self.dropped: set[Instruction] = set()  # debug information about values that are no longer there in time
         self._max_registers = max_registers
         self._pressure = RegisterPressure(analysis, first) if max_registers is not None else None
         self._tests = Tests(analysis.evolution.symbols, first.depth, analysis.evolution.counters.trips[first])
@@ -47,7 +48,7 @@ class Chain:
         for statement in gap.statements:
             instructions = instructions_of(statement)
             references = self._references(instructions)
-            if cause := self._needs_late_value(instructions) or self._meets(references):
+            if cause := self._needs_late_value(self._work(statement)) or self._meets(references):
                 sunk.append(statement)
                 origin = cause if isinstance(cause, str) else self._describe_need(cause)
                 self._late |= {each.id: origin for each in instructions if each.id}
@@ -59,8 +60,10 @@ class Chain:
         if refusal := self._find_dependence(loop) or self._check_pressure(loop):
             return refusal
         self.loops.append(loop)
-        self.hoisted += [*hoisted, *self._invariant_head(loop)]
+        self.hoisted += [*hoisted, self._invariant_head(loop)]
         self.sunk += sunk
+        early = (*(each for statement in hoisted for each in instructions_of(statement)), *loop.instructions())
+        self.dropped.update(each for each in early if self._needs_late_value([each]))
         self.gap_blocks += gap.blocks
         return None
 
@@ -73,9 +76,6 @@ class Chain:
             for instruction in block.instructions:
                 if any(access.writes for access in accesses[instruction]):
                     return Refusal(f"a loop's condition writes memory, by {self._mention(instruction)}")
-        for instruction in between:
-            if instruction.op == "OpSampledImage":
-                return Refusal(f"{self._mention(instruction)} between them has to stay in the block that uses it")
         return None
 
     def _invariant_head(self, loop: Loop) -> list[Instruction]:
@@ -95,6 +95,12 @@ class Chain:
     def _references(self, instructions: Iterable[Instruction]) -> list[Reference]:
         return [reference for instruction in instructions for reference in self.analysis.references(instruction)]
 
+    def _work(self, statement: Statement) -> list[Instruction]:
+        """Debug information moves by its own needs, but does not move a whole construct."""
+        if not isinstance(statement, Construct):
+            return statement
+        return [each for each in instructions_of(statement) if not self.analysis.declarations.is_debug(each)]
+
     def _needs_late_value(self, instructions: Iterable[Instruction]) -> str | None:
         operands = (operand for instruction in instructions for operand in instruction.ids())
         return next((self._late[operand] for operand in operands if operand in self._late), None)
@@ -108,6 +114,8 @@ class Chain:
 
     def _find_dependence(self, loop: Loop) -> Refusal | None:
         for instruction in loop.instructions():
+            if self.analysis.declarations.is_debug(instruction):
+                continue
             if origin := self._needs_late_value([instruction]):
                 return Refusal(f"{self._mention(instruction)} in {loop} has to wait for {origin}")
         for block in loop.blocks:
@@ -147,4 +155,4 @@ class Chain:
         text = f"OpStore {instruction.operands[0]}" if instruction.op == "OpStore" else str(instruction)
         if instruction.op == "OpFunctionCall":
             text += f" of {self.analysis.declarations.name(instruction.operands[0]).partition('(')[0]}"
-        return f"{text} (line {line.operands[1]})" if line else text
+        return f"{text} (line {line})" if line else text

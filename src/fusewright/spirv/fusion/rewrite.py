@@ -9,23 +9,20 @@ from itertools import pairwise
 from fusewright.spirv.analysis.control_flow import ControlFlow
 from fusewright.spirv.analysis.function import Analysis
 from fusewright.spirv.analysis.loops import Loop
-from fusewright.spirv.fusion.compatibility import Statement, continued_from
+from fusewright.spirv.fusion.compatibility import Construct, Statement, continued_from
 from fusewright.spirv.fusion.legality import Chain
 from fusewright.spirv.module import Block, Id, Instruction
+from fusewright.spirv.normal_form.constructs import switch_to
 
 _UNROLL_HINTS = 0x1 | 0x2  # other loop controls make promises about dependences, which fusion may break
 
 
-def rewrite(analysis: Analysis, chains: Sequence[Chain]) -> set[Id]:
-    """Fuse chains of loops that have preheaders, are equally deep and are in running order. Returns the ids removed."""
-    before, lines = set(analysis.values.definitions), analysis.lines
+def rewrite(analysis: Analysis, chains: Sequence[Chain]) -> None:
+    """Fuse chains of loops that have preheaders, are equally deep and are in running order."""
     surgery = _Surgery(analysis, chains)
     for chain in chains:
         surgery.fuse(chain)
     surgery.finish()
-    for block in analysis.function.blocks:
-        _restore_lines(block, lines)
-    return before - {instruction.id for instruction in analysis.function.instructions()}
 
 
 class _Surgery:
@@ -35,6 +32,7 @@ class _Surgery:
         self.blocks = {block.id: block for block in analysis.function.blocks}
         self.replacements: dict[Id, Id] = {}
         self.perhaps_dead: list[Id] = []
+        self.dropped = {instruction for chain in chains for instruction in chain.dropped}
         # Asked now, while the analysis still describes the function.
         self.continuing = {loop for chain in chains for loop in chain.loops[:-1] if self.continues_early(loop)}
         self.stepping = {loop for chain in chains for loop in chain.loops[:-1] if self.only_steps(loop)}
@@ -54,7 +52,7 @@ class _Surgery:
             is_local = variable is not None and variable.op == "OpVariable"
             return is_local and all(user.op == "OpStore" for user in values.users(store.operands[0]))
 
-        statements = loop.latch.instructions[:-1]
+        statements = (*loop.latch.phis(), *self.analysis.work(loop.latch))
         return bool(loop.head) and all(
             self.analysis.memory.is_pure(each) or is_unread_store(each) for each in statements
         )
@@ -66,7 +64,7 @@ class _Surgery:
         exit_block = first.test if first.head else last.latch
         assert exit_block is not None and last.test is not None
 
-        moved = {each for each in chain.hoisted if isinstance(each, Instruction)}
+        moved = {each for run in chain.hoisted if not isinstance(run, Construct) for each in run}
         for loop in loops:
             for block in loop.head:
                 block.instructions = [each for each in block.instructions if each not in moved]
@@ -105,12 +103,12 @@ class _Surgery:
     def emit(self, block: Block, statements: Sequence[Statement], terminator: Instruction) -> Block:
         """Append code from the gaps to an unterminated block, and return the block where that code ends."""
         for statement in statements:
-            if isinstance(statement, Instruction):
-                block.instructions.append(_as_statement(statement))
+            if not isinstance(statement, Construct):
+                block.instructions += map(_as_statement, statement)
                 continue
-            block.instructions += statement.header.instructions[-2:]
+            block.instructions += statement.opening
             for inner in (*statement.blocks, statement.merge):
-                inner.rename_predecessor(statement.header.id, block.id)
+                inner.rename_predecessor(statement.start.id, block.id)
             block = self.add(Block(statement.merge.label, statement.merge.phis()))
         block.instructions.append(terminator)
         return block
@@ -151,14 +149,12 @@ class _Surgery:
     def redirect(self, block: Block, target: Block) -> None:
         branch = block.terminator
         self.perhaps_dead.append(branch.operands[0])
-        branch.op, branch.operands = "OpBranch", [target.id]
+        branch.branch_to(target.id)
 
     def wrap_in_switch(self, loop: Loop, gate: Block) -> None:
         """Put a body in a switch that has only a default, so that each `continue` becomes a `break` out of it."""
         body = self.blocks[next(label for label in gate.targets() if label != loop.merge.id)]
-        selector = self.analysis.declarations.zero()
-        merge = Instruction("OpSelectionMerge", [loop.continue_target.id, 0])
-        header = self.add(self.module.new_block(merge, Instruction("OpSwitch", [selector, body.id])))
+        header = self.add(self.module.new_block(*switch_to(self.analysis, body, loop.continue_target)))
         gate.terminator.replace_ids({body.id: header.id})
         body.rename_predecessor(gate.id, header.id)
 
@@ -166,10 +162,10 @@ class _Surgery:
         function = self.analysis.function
         function.blocks = list(self.blocks.values())
         for block in function.blocks:
+            block.remove(self.dropped)
             for instruction in block.instructions:
                 instruction.replace_ids(self.replacements)
-        flow = ControlFlow(function)
-        function.blocks = flow.order + [block for block in function.blocks if block not in flow.position]
+        function.blocks = ControlFlow(function).layout()
         dead = self.find_dead()
         for block in function.blocks:
             block.remove(dead)
@@ -196,17 +192,3 @@ def _as_statement(instruction: Instruction) -> Instruction:
     if instruction.op == "OpPhi":
         instruction.op, instruction.operands = "OpCopyObject", instruction.operands[:1]
     return instruction
-
-
-def _restore_lines(block: Block, lines: dict[Instruction, Instruction | None]) -> None:
-    """Add debug lines wherever a move has put an instruction under another's."""
-    current = None
-    for instruction in (block.label, *block.instructions[: -1 if block.merge else None]):
-        if instruction.lines:
-            current = instruction.lines[-1].operands
-        if instruction in lines:
-            line = lines[instruction]
-            wanted = line.operands if line else []
-            if wanted != (current or []):
-                instruction.lines += (Instruction("OpLine" if line else "OpNoLine", list(wanted)),)
-                current = wanted

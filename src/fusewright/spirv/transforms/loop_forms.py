@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterable
 
 from fusewright.spirv.analysis.function import Analysis
 from fusewright.spirv.analysis.loops import Loop
-from fusewright.spirv.module import Block, Id, Instruction
+from fusewright.spirv.module import Block, Instruction
 
 # Types whose values a shader's phi may not hold.
 _UNMERGEABLE = ("OpTypeVoid", "OpTypePointer", "OpTypeImage", "OpTypeSampler", "OpTypeSampledImage")
@@ -14,23 +14,21 @@ _UNMERGEABLE = ("OpTypeVoid", "OpTypePointer", "OpTypeImage", "OpTypeSampler", "
 
 def create_preheaders(analysis: Analysis) -> Analysis:
     """Give a preheader to each loop that lacks one, and return an analysis of the result."""
+    changed = analysis.function.is_understood and add_preheaders(analysis)
+    return Analysis(analysis.memory, analysis.function) if changed else analysis
+
+
+def add_preheaders(analysis: Analysis) -> bool:
+    """Returns whether any loop lacked one."""
     function, module = analysis.function, analysis.declarations.module
     lacking = [loop for loop in analysis.loops if loop.preheader is None]
-    if not lacking or not function.is_understood:
-        return analysis
-    declarers: defaultdict[Id, list[Instruction]] = defaultdict(list)  # of merge blocks and continue targets
-    for block in function.blocks:
-        if block.merge:
-            for label in block.merge.ids():
-                declarers[label].append(block.merge)
-
     preheaders: dict[Block, Block] = {}
     for loop in lacking:
         header = loop.header
         preheader = preheaders[header] = module.new_block(Instruction("OpBranch", [header.id]))
-        for instruction in (*declarers[header.id], *(entry.terminator for entry in loop.entries)):
-            if instruction is not loop.control:
-                instruction.replace_ids({header.id: preheader.id})
+        declarers = (each.instructions[-2] for each in analysis.flow.declared.get(header, ()) if each is not header)
+        for instruction in (*declarers, *(entry.terminator for entry in loop.entries)):
+            instruction.replace_ids({header.id: preheader.id})
         for phi in header.phis():
             incoming = {label: value for value, label in phi.incoming()}
             following = incoming.pop(loop.latch.id)
@@ -41,7 +39,7 @@ def create_preheaders(analysis: Analysis) -> Analysis:
                 preheader.append([Instruction("OpPhi", operands, phi.type, initial)])
             phi.operands = [initial, preheader.id, following, loop.latch.id]
     function.blocks = [each for block in function.blocks for each in (preheaders.get(block), block) if each]
-    return Analysis(analysis.memory, function)
+    return bool(lacking)
 
 
 def close_loop(analysis: Analysis, loop: Loop) -> Analysis:
@@ -50,11 +48,17 @@ def close_loop(analysis: Analysis, loop: Loop) -> Analysis:
         return analysis
     analysis = create_preheaders(analysis)  # so that the merge block is not the next loop's header
     loop = analysis.loop_at(loop.header)
+    pass_through_merge(analysis, loop, list(loop.instructions()))
+    return Analysis(analysis.memory, analysis.function)
+
+
+def pass_through_merge(analysis: Analysis, loop: Loop, instructions: Iterable[Instruction]) -> None:
+    """Make these values of a loop leave it through phis in its merge block."""
     declarations, values, merge = analysis.declarations, analysis.values, loop.merge
     exits = analysis.flow.predecessors[merge]
     closed = set(merge.phis())
     phis = []
-    for instruction in loop.instructions():
+    for instruction in instructions:
         if not instruction.type or declarations.op(instruction.type) in _UNMERGEABLE:
             continue
         outside = [
@@ -68,4 +72,3 @@ def close_loop(analysis: Analysis, loop: Loop) -> Analysis:
             for user in outside:
                 user.replace_ids({instruction.id: phis[-1].id})
     merge.instructions[:0] = phis
-    return Analysis(analysis.memory, analysis.function)

@@ -23,29 +23,25 @@ def promote_locals(module: Module, functions: Iterable[Function] | None = None) 
     has a name or a decoration stays declared, to keep them.
     """
     declarations = Declarations(module)
-    register_types: set[Id] = set()
-    for each in module.globals:
-        is_composite = each.op in ("OpTypeVector", "OpTypeMatrix", "OpTypeStruct")
-        if each.op in ("OpTypeBool", "OpTypeInt", "OpTypeFloat") or (is_composite and {*each.ids()} <= register_types):
-            register_types.add(each.id)
-    undefined = {each.type: each.id for each in module.globals if each.op == "OpUndef"}
     removed: set[Id] = set()
     for function in module.functions if functions is None else functions:
         if function.blocks and function.is_understood:
-            removed |= _Promotion(declarations, function, register_types, undefined).run()
+            removed |= promote_in(declarations, function)
     module.forget(removed)
+
+
+def promote_in(declarations: Declarations, function: Function) -> set[Id]:
+    """Promote the locals of one function, and return the ids that are gone."""
+    return _Promotion(declarations, function).run()
 
 
 class _Promotion:
     """Cytron and others' construction: phis at iterated dominance frontiers, then renaming down the dominator tree."""
 
-    def __init__(
-        self, declarations: Declarations, function: Function, register_types: set[Id], undefined: dict[Id, Id]
-    ) -> None:
+    def __init__(self, declarations: Declarations, function: Function) -> None:
         self.declarations = declarations
         self.module = declarations.module
         self.function = function
-        self.undefined = undefined
         self.flow = ControlFlow(function)
         self.values = Values(function)
         self.types: dict[Id, Id] = {}  # of the variables to promote
@@ -57,7 +53,8 @@ class _Promotion:
         self.dropped: set[Instruction] = set()
         for variable in function.blocks[0].instructions:
             pointer = declarations.pointer(variable.type) if variable.op == "OpVariable" else None
-            if pointer and pointer[1] in register_types and "Volatile" not in declarations.decorations(variable.id):
+            is_volatile = "Volatile" in declarations.decorations(variable.id)
+            if pointer and pointer[1] in declarations.register_types and not is_volatile:
                 self.consider(variable, pointer[1])
 
     def consider(self, variable: Instruction, pointee: Id) -> None:
@@ -78,7 +75,7 @@ class _Promotion:
                     pending.append((user.id, part))
                 elif self.declarations.is_debug(user):
                     notes.append(user)
-                elif not _is_plain_access(user, pointer):
+                elif not is_plain_access(user, pointer):
                     return
         self.types[variable.id] = pointee
         self.pointers |= {pointer: (variable.id, path) for pointer, path in paths.items()}
@@ -172,9 +169,10 @@ class _Promotion:
     def rewrite_load(self, load: Instruction) -> None:
         variable, path = self.pointers[load.operands[0]]
         is_dominated = self.flow.dominators.is_reachable(self.values.block[load])
+        is_replaceable = self.values.can_replace(self.declarations, load.id, self.value(variable))
         if path:
             load.op, load.operands = "OpCompositeExtract", [self.value(variable), *path]
-        elif self.declarations.is_annotated(load.id) or not is_dominated:
+        elif self.declarations.is_annotated(load.id) or not is_dominated or not is_replaceable:
             load.op, load.operands = "OpCopyObject", [self.value(variable)]
         else:
             self.replacements[load.id] = self.value(variable)
@@ -189,10 +187,7 @@ class _Promotion:
         return self.current[variable] or self.undefined_value(self.types[variable])
 
     def undefined_value(self, type_id: Id) -> Id:
-        if type_id not in self.undefined:
-            self.undefined[type_id] = self.module.new_id()
-            self.module.globals.append(Instruction("OpUndef", [], type_id, self.undefined[type_id]))
-        return self.undefined[type_id]
+        return self.declarations.declare("OpUndef", type_id=type_id)
 
     def insert_live_phis(self) -> None:
         """Dead phis stay out: they would chain loops that merely reuse a variable."""
@@ -207,7 +202,7 @@ class _Promotion:
             block.instructions[:0] = [phi for phi in phis.values() if phi.id not in unused]
 
 
-def _is_plain_access(user: Instruction, pointer: Id) -> bool:
+def is_plain_access(user: Instruction, pointer: Id) -> bool:
     if user.op not in ("OpLoad", "OpStore") or user.ids().count(pointer) != 1 or user.operands[0] != pointer:
         return False
     memory_operands = user.operands[1 if user.op == "OpLoad" else 2 :]
