@@ -40,6 +40,7 @@ from fusewright.backends.llvm.builder import (
     when,
 )
 from fusewright.backends.llvm.compiler import COMPILING
+from fusewright.backends.llvm.symbols import Symbol
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.cores import usable_cores
@@ -147,7 +148,8 @@ def _new_function() -> Any:
 
 def _load_runtime(cache: Cache | None) -> None:
     called = pool.allow_cores, pool.reset_pool, arenas.free_large_block
-    library = load_native([dispatch, *called], cache, [pool.pause_for(find_processor(Options()).isa)])
+    imports = [each for module in (py, marks) for each in vars(module).values() if isinstance(each, Symbol)]
+    library = load_native([dispatch, *called], cache, [pool.pause_for(find_processor(Options()).isa)], imports)
     _FOR_PYTHON.update({each: CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in called})
     os.register_at_fork(after_in_child=_FOR_PYTHON[pool.reset_pool])
     _METHOD.code = library.address(dispatch.name)

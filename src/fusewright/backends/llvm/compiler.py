@@ -7,9 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from queue import SimpleQueue
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -77,6 +75,9 @@ def object_files(texts: Sequence[str], triple: str, processor: str, features: st
     LLVM allows that for modules in different contexts, but llvmlite takes one lock around every call, so this
     calls past it.
     """
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and a program from the cache needs neither
+    from queue import SimpleQueue
+
     with COMPILING, ExitStack() as stack:
         machines: SimpleQueue[Any] = SimpleQueue()
         for number in range(min(threads, len(texts))):

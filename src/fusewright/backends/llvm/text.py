@@ -7,11 +7,13 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusewright.backends.llvm.symbols import Definition, Symbol
 from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
-from fusewright.ir.kernel.ir import Const
+
+if TYPE_CHECKING:  # a program from the cache needs no kernels
+    from fusewright.ir.kernel.ir import Const
 
 PROMOTED = "%local"  # how the names start of the locals that should become registers
 

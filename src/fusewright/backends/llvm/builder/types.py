@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 CType = Any  # a class of ctypes, or None for no value
 
 
-@dataclass(frozen=True, slots=True)
-class Type:
+class Type(NamedTuple):
     ctype: CType
     llvm: str  # empty for a struct or an array, which is only ever pointed to
     bits: int = 0  # of an integer, and 1 of a bool
