@@ -164,7 +164,7 @@ def dilated(choices):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_phases_give_what_a_dilated_convolution_does(seed, monkeypatch):
-    monkeypatch.setattr(dilations, "_LEAST_PRODUCTS", 0)
+    monkeypatch.setattr(dilations.cost, "convolves_by_phases", lambda *_: True)
     choices = random.Random(seed)
     text = dilated(choices)
     args = arguments(text, whole=True)

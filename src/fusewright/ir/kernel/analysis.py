@@ -11,7 +11,7 @@ from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 
 # How often a `While` is taken to run, and a `Sort` to touch each element.
-_ASSUMED_TRIPS = 16
+ASSUMED_TRIPS = 16
 
 
 def bodies(statement: Statement) -> tuple[list[Statement], ...]:
@@ -207,11 +207,11 @@ def work(statements: Iterable[Statement]) -> int:
         elif isinstance(statement, ir.For):
             total += statement.axis.extent * work(statement.body)
         elif isinstance(statement, ir.While):
-            total += _ASSUMED_TRIPS * work([*statement.test, *statement.body])
+            total += ASSUMED_TRIPS * work([*statement.test, *statement.body])
         elif isinstance(statement, ir.If):
             total += work(statement.body)
         elif isinstance(statement, ir.Sort):
-            total += _ASSUMED_TRIPS * statement.buffers[0].size * (len(statement.buffers) + 2)
+            total += ASSUMED_TRIPS * statement.buffers[0].size * (len(statement.buffers) + 2)
         else:
             total += 1
     return total

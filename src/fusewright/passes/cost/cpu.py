@@ -5,7 +5,142 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost.devices import ASSUMED_TRIPS
+from fusewright.passes.cost.fusion import MANY_CORES
+
+LARGE_WORK = 1 << 18  # from here on a kernel is worth waking other threads for
 CAREFUL_ELEMENTS = 1 << 10  # a smaller exponential is not worth the code that keeps subnormals from arithmetic
+
+# Code takes time to compile, so each of these copies of a loop's body has a budget of instructions.
+UNROLLED_CODE = 96
+GUARD_CODE = 1500  # for the pieces between a pad's or a concatenate's edges
+GUARD_ROUNDS = 3  # each cuts along one more axis
+
+
+def is_hot(work: int, repeats: bool) -> bool:
+    """Is a loop nest worth more code than the least?"""
+    return work * (ASSUMED_TRIPS if repeats else 1) >= 1 << 16
+
+
+def wanted_tasks(threads: int) -> int:
+    """Enough that a thread which starts late, or is held up, keeps nobody waiting for long."""
+    return 8 * threads
+
+
+def shares_updates(row_bytes: int) -> bool:
+    """Each task tests every update of a scatter, and threads must not write to neighbouring cache lines."""
+    return row_bytes >= 2 * _CACHE_LINE
+
+
+# Lanes. Costs count instructions.
+LANE_CANDIDATES = 3  # the axes that are tried: the last, and the longest others
+ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
+LOOP_STEP = 1
+MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
+
+
+def vector_registers(target: CpuTarget, code: int, accumulators: int) -> int:
+    """For each value of a hot loop, so that independent chains hide each other's latency and still fit."""
+    short = 80 if target.vector_registers >= 32 else 16
+    registers = 4 if code <= short else 2 if code <= 300 else 1
+    while registers > 1 and registers * accumulators > target.vector_registers // 2:
+        registers //= 2
+    return registers
+
+
+def vector_width(count: int, register_lanes: int, registers: int) -> int:
+    """The lanes of one step of a loop: several registers, but fewer or more if that leaves no remainder."""
+    width = register_lanes * registers
+    if count <= width or 1.5 * width < count <= 2 * width:
+        return count
+    narrower = width // 2
+    return narrower if count % width and narrower >= register_lanes and not count % narrower else width
+
+
+def holds_whole_row(target: CpuTarget, row_registers: float, code: int, read_bytes: int) -> bool:
+    """A matrix that the first cache cannot hold is best read once and in order, with all its sums in registers."""
+    return row_registers <= target.vector_registers // 2 and code <= 4 and read_bytes > target.level1_bytes
+
+
+def chains(target: CpuTarget, accumulator_bytes: int, code: int) -> int:
+    """How many accumulators a light reduction takes turns on, so that eight vectors' sums are in flight."""
+    return 1 if code > _LIGHT_CODE else min(4, 8 // math.ceil(accumulator_bytes / target.vector_bytes)) or 1
+
+
+# Streams. A prefetcher stops at the end of each page and follows only so many, so a few at once keep a core busy.
+ROW_STREAMS = 4
+_LIGHT_CODE = 8  # a loop that takes more than this for each element waits for arithmetic, and not for memory
+_CACHE_LINE = 64
+
+
+def interleaves_rows(target: CpuTarget, rows: int, matrix_bytes: int, code: int, epilogue_code: int) -> bool:
+    """Should a matrix that comes from memory have several distant rows reduced at once?"""
+    return rows >= 64 and matrix_bytes > target.level2_bytes and code <= _LIGHT_CODE and epilogue_code <= 64
+
+
+def rows_in_a_sweep(row_bytes: int, matrices: int, code: int) -> int | None:
+    """If a reduction does little but read down the columns of wide matrices: how many rows to read side by side."""
+    is_light = code <= 2 * _LIGHT_CODE * matrices
+    return max(2, 2 * ROW_STREAMS // matrices) if is_light and row_bytes >= 1024 else None
+
+
+def strips(columns: int, wanted: int) -> int:
+    """Into how many equal strips to cut a sweep: the fewest that give so many, or else the most that fill vectors."""
+    counts = [count for count in range(1, columns // 32 + 1) if columns % count == 0] or [1]
+    return next((count for count in counts if count >= wanted), counts[-1])
+
+
+# Blocks of a long reduction, which tasks share.
+FEW_RESULTS = 8  # too few to share
+_BLOCK_ELEMENTS = 8192
+_PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
+
+
+def goes_down_columns(row_bytes: int, matrices: int) -> bool:
+    """Would lanes along the rows leave each row before its end, or make few tasks?"""
+    return row_bytes > 4 * _CACHE_LINE or (row_bytes > 0 and matrices < FEW_RESULTS)
+
+
+Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]
+
+
+def block_steps(terms: Reduced, length: int, steps: int, results: int) -> int | None:
+    """How many of the `steps` of its outermost axis make a block, for a reduction of `length` terms in all.
+
+    A block takes long beside storing its partial results, and those stay small.
+    """
+    blocks = {
+        "products": length // (_PANEL_DEPTH // 4 if results <= _BLOCK_ELEMENTS else _PANEL_DEPTH),
+        "loops": length,
+        "elements": length // _BLOCK_ELEMENTS,
+        "rows": length // 16,
+        "swept rows": min(length // 16, max(16, length // 128)),
+    }[terms]
+    blocks = min(blocks, MANY_CORES, (1 << 22) // results, steps)
+    if blocks < 2:
+        return None
+    size = math.ceil(steps / blocks)
+    return next((even for even in range(size, 2 * size) if steps % even == 0 and even < steps), size)
+
+
+# Transposes in registers.
+TILE_RUN_BYTES = 2 * _CACHE_LINE  # that a tile takes from each distant place
+TRANSPOSED_LOADS = 4  # each has a tile of its own in the first cache
+
+
+def square_side(*extents: int) -> int:
+    """That of the largest square that fits them all and the registers, or 0 if none would save anything."""
+    side = 1 << min(16, *extents).bit_length() - 1
+    return side if side >= 4 else 0
+
+
+def is_far(step_bytes: int, array_bytes: int) -> bool:
+    """Would each lane take a cache line of its own, from an array too large to stay in the first cache?"""
+    return step_bytes >= _CACHE_LINE and array_bytes > 1 << 15
+
+
+# Sorting.
 TOURNAMENT_BLOCK = 32  # a few vectors, whose least is found in about the time that combining their lanes takes
 
 

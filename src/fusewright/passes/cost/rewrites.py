@@ -54,3 +54,33 @@ def update_block(target: Target, length: int, byte_size: int) -> int | None:
 def widens_scatter(updates: int, elements: int) -> bool:
     """To convert the whole array there and back must cost no more than the updates do."""
     return 4 * updates >= elements
+
+
+WIDEST_CONCATENATE = 32  # operands, since code generators take more than linear time over a large kernel
+UNROLLED_INSTRUCTIONS = 1000  # in all the trips of a loop
+
+
+def unrolls(trips: int, elements: int) -> bool:
+    """Written out, a few trips of elementwise work on large arrays make one pass over memory."""
+    return 0 < trips <= 8 and elements >= 1 << 14
+
+
+def rebuilds_around(updated: int, elements: int) -> bool:
+    """Is an update so nearly the whole of an array beyond the caches that the rest costs little to copy?"""
+    return elements >= 1 << 16 and 4 * updated >= 3 * elements
+
+
+def convolves_by_phases(products: int, phases: int, taps: int) -> bool:
+    """It takes more kernels, and a constant with an entry for each pair of a phase and a tap."""
+    return products >= 1 << 20 and phases * taps <= 1 << 18
+
+
+def triangle_block(size: int) -> int:
+    """The largest that is not halved. Each block is a loop with code of its own, so there are eight at most."""
+    return max(48, math.ceil(size / 8))
+
+
+# Between ranks.
+ROUND_BYTES = 1 << 16  # a round of messages takes as long as sending this many more does
+JOINED_BYTES = 1 << 18  # above this, to copy an operand in beside others takes longer than a message of its own
+BATCH_BYTES = 1 << 22  # of all that are joined, which the first of them waits for

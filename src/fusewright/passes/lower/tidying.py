@@ -11,15 +11,12 @@ from fusewright.ir.kernel.analysis import code_size, extent, indices, is_straigh
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
+from fusewright.passes.cost import program as cost
 from fusewright.passes.cost.contractions import is_tall
-
-_TINY = 4
-_UNROLLED_SIZE = 600
-_SPLIT_ROUNDS = 6
 
 
 def tidy(statements: list[Statement]) -> list[Statement]:
-    for _ in range(_SPLIT_ROUNDS):
+    for _ in range(cost.SPLIT_ROUNDS):
         splits = _splits(statements)
         if not splits:
             break
@@ -63,12 +60,12 @@ class _Splitter(Cloner):
 
 def is_tiny(axes: Sequence[Var], body: list[Statement]) -> bool:
     """Is a loop too short to be lanes, and small enough to write out?"""
-    return extent(axes) <= _TINY and extent(axes) * code_size(body) <= _UNROLLED_SIZE
+    return extent(axes) <= cost.TINY_LOOP and extent(axes) * code_size(body) <= cost.TINY_LOOP_CODE
 
 
 def _tiny_axes(loop: ir.Map) -> tuple[Var, ...]:
     """The last axes, if they are too short to be lanes and writing them out makes something simpler."""
-    tiny = loop.axes if extent(loop.axes) <= _TINY else loop.axes[-1:]
+    tiny = loop.axes if extent(loop.axes) <= cost.TINY_LOOP else loop.axes[-1:]
     if not is_tiny(tiny, loop.body):
         return ()
     if loop.reductions:
@@ -79,7 +76,7 @@ def _tiny_axes(loop: ir.Map) -> tuple[Var, ...]:
     if any(isinstance(statement, ir.Sort | ir.Accumulate) for statement in inside):
         return ()
     branches = any(isinstance(s, ir.Within) and not s.index.vars.isdisjoint(tiny) for s in inside)
-    long_loops = [s for s in inside if isinstance(s, ir.Map) and extent(s.axes) > _TINY]
+    long_loops = [s for s in inside if isinstance(s, ir.Map) and extent(s.axes) > cost.TINY_LOOP]
     # A vector of two saves little, and makes each lane wait for the other.
     is_whole = tiny == loop.axes and (extent(tiny) == 2 or not is_straight(loop.body))
     return tiny if branches or long_loops or is_whole else ()

@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 from fusewright.ir.kernel.cloning import rebind
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, Swap, rename, walk
+from fusewright.passes.cost import program as cost
 from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, KernelNode, LoopNode, Node, Region
 from fusewright.passes.memory.overwriting import can_overwrite
-
-# Below this many bytes a copy is quicker than reaching the buffer through a pointer that changes.
-_SWAPPED_BYTES = 8192
 
 
 def assign(flow: Dataflow, donated: Collection[int] = (), without: Collection[str] = ()) -> Program:
@@ -189,7 +187,7 @@ def _move_at_once(moves: dict[Buffer, Buffer], spare: Collection[Buffer]) -> lis
     steps: list[Step] = []
 
     def move(source: Buffer, target: Buffer, is_last_read: bool) -> None:
-        exchange = is_last_read and bool(spare) and source.byte_size >= _SWAPPED_BYTES
+        exchange = is_last_read and bool(spare) and source.byte_size >= cost.SWAPPED_BYTES
         steps.append(Swap(source, target) if exchange else Copy(source, target))
 
     parked: set[Buffer] = set()

@@ -7,8 +7,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Copy, Launch, Program, nested, walk
-
-_LARGE_ELEMENTS = 1 << 17
+from fusewright.passes.cost import program as cost
 
 # Why a copy is made, and what the program's author can do about it.
 REASONS = {
@@ -54,7 +53,7 @@ REASONS = {
 def launch_large_copies(program: Program) -> None:
     for steps in [program.steps, *(inner for step in walk(program.steps) for inner in nested(step))]:
         for n, step in enumerate(steps):
-            if isinstance(step, Copy) and step.source.size >= _LARGE_ELEMENTS:
+            if isinstance(step, Copy) and step.source.size >= cost.SHARED_COPY_ELEMENTS:
                 builder, args = Builder(), [step.source, step.target]
                 write_copy(builder, *args)
                 steps[n] = Launch("copy", Kernel(tuple(args), builder.body), args, [step.target], copy=step)

@@ -9,11 +9,8 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.graph.shapes import Shape
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import structure
-
-# Above this, to copy an operand in beside the others takes longer than a message of its own.
-_SMALL_BYTES = 1 << 18
-_BATCH_BYTES = 1 << 22
 
 
 def join_all_reduces(module: Module) -> Computation:
@@ -39,7 +36,7 @@ class _Batcher:
     def computation(self, old: Computation) -> Computation:
         for op in old.instructions:
             is_ready = all(x in self._new for x in op.operands)
-            if op.opcode == "all-reduce" and op.shape.byte_size <= _SMALL_BYTES:
+            if op.opcode == "all-reduce" and op.shape.byte_size <= cost.JOINED_BYTES:
                 if not (is_ready and self._fits(op)):
                     self._send()
                 self._batch.append(op)
@@ -56,7 +53,7 @@ class _Batcher:
 
     def _fits(self, op: Instruction) -> bool:
         same_groups = all(first.attrs["replica_groups"] == op.attrs["replica_groups"] for first in self._batch[:1])
-        return same_groups and self._batch_bytes + op.shape.byte_size <= _BATCH_BYTES
+        return same_groups and self._batch_bytes + op.shape.byte_size <= cost.BATCH_BYTES
 
     def _send(self) -> None:
         by_reducer: dict[Any, list[Instruction]] = {}

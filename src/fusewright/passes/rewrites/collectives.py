@@ -22,11 +22,9 @@ from fusewright.ir.graph.meshes import Groups
 from fusewright.ir.graph.ops import infer
 from fusewright.ir.graph.reducing import combining, fold_rows
 from fusewright.ir.graph.tensors import Tensor, constant, tensors
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree, nest
 from fusewright.passes.rewrites.rules import rule
-
-# To gather whole operands saves a round of messages, and is worth sending this many more bytes.
-_BYTES_FOR_A_ROUND = 1 << 16
 
 
 @rule("replica-id", "partition-id")
@@ -102,7 +100,7 @@ def expand_all_reduce(graph: Graph, op: Instruction) -> Tree | None:
         total = _exchange(
             graph, "collective-broadcast", _reduce_uneven(graph, x, groups, reducer), replica_groups=groups
         )
-    elif is_exact and (count - 2) * x.node.shape.byte_size <= _BYTES_FOR_A_ROUND:
+    elif is_exact and (count - 2) * x.node.shape.byte_size <= cost.ROUND_BYTES:
         total = _one_nan(fold_rows(_gather(graph, x, groups), reducer))
     else:  # each element is reduced on one rank, and so has one value
         own = fold_rows(_deal(graph, x.pad(0, 0, -size % count), 0, groups), reducer)

@@ -18,11 +18,9 @@ from fusewright.ir.graph.dtypes import F32, F64, PRED
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, constant, tensors
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
-
-_LEAST_PRODUCTS = 1 << 20
-_MOST_PAIRS = 1 << 18  # of a phase and a tap
 
 
 class _Axis(NamedTuple):
@@ -83,7 +81,7 @@ def _pays(convolution: Instruction) -> bool:
     if dtype not in (F32, F64) or any(x.shape.dtype.bits > dtype.bits for x in convolution.operands):
         return False
     products = convolution.shape.size * kernel.size // kernel.dims[attrs["dim_labels"].kernel_output]
-    return bool(products >= _LEAST_PRODUCTS and phases * math.prod(dim.size for dim in window) <= _MOST_PAIRS)
+    return cost.convolves_by_phases(products, phases, math.prod(dim.size for dim in window))
 
 
 def _phases(

@@ -9,11 +9,9 @@ import numpy as np
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import splat
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
-
-_WIDEST_CONCATENATE = 32
-_LARGE_ELEMENTS = 1 << 16
 
 
 @rule("constant", optional=True)
@@ -129,7 +127,7 @@ def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | Non
     """A stencil reads what it replaces, so in place it takes two passes. Written afresh, it takes one."""
     x, new, *starts = update.operands
     known = [splat(start) for start in starts]
-    if x.shape.size < _LARGE_ELEMENTS or new.shape.size * 4 < x.shape.size * 3 or any(start is None for start in known):
+    if not cost.rebuilds_around(new.shape.size, x.shape.size) or any(start is None for start in known):
         return None
     corner = [
         min(max(int(start or 0), 0), whole - size) for start, whole, size in zip(known, x.shape.dims, new.shape.dims)
@@ -179,11 +177,11 @@ def simplify_concatenate(graph: Graph, join: Instruction) -> Tree | None:
 
 @rule("concatenate")
 def join_in_groups(graph: Graph, join: Instruction) -> Tree | None:
-    """Bounds the size of a kernel, for which code generators need more than linear time."""
-    if len(join.operands) <= _WIDEST_CONCATENATE:
+    """Bounds the size of a kernel."""
+    if len(join.operands) <= cost.WIDEST_CONCATENATE:
         return None
     parts = iter(join.operands)
-    groups = iter(lambda: tuple(itertools.islice(parts, _WIDEST_CONCATENATE)), ())
+    groups = iter(lambda: tuple(itertools.islice(parts, cost.WIDEST_CONCATENATE)), ())
     return graph.op("concatenate", *(graph.op("concatenate", *group, **join.attrs) for group in groups), **join.attrs)
 
 

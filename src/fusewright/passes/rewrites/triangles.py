@@ -7,18 +7,16 @@ import math
 from fusewright.ir.graph.dtypes import F32, S32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.tensors import Tensor, iota
+from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.repetition import repeat
 from fusewright.passes.rewrites.rules import rule
-
-_SMALLEST_BLOCK = 48
-_MOST_BLOCKS = 8  # each is a loop, with code of its own
 
 
 @rule("cholesky")
 def factor_by_columns(graph: Graph, op: Instruction) -> Tree | None:
     a, lower = _matrices(graph, op.operands[0]), op.attrs["lower"]
-    factor = _factor(graph, a if lower else _adjoint(a), _block_size(a))
+    factor = _factor(graph, a if lower else _adjoint(a), cost.triangle_block(a.dims[1]))
     exists = factor.equal(factor).reduce("and", True, 1, 2).reshape(-1, 1, 1)
     factor = exists.select(factor if lower else _adjoint(factor), math.nan)
     return factor.reshape(*op.shape.dims).convert(op.shape.dtype).node
@@ -36,7 +34,7 @@ def solve_by_rows(graph: Graph, op: Instruction) -> Tree | None:
     b = b if left else b.transposed_matrices()
     if not lower:
         a, b = a.reverse(1).reverse(2), b.reverse(1)
-    x = _solve(graph, a, b, op.attrs["unit_diagonal"], _block_size(a))
+    x = _solve(graph, a, b, op.attrs["unit_diagonal"], cost.triangle_block(a.dims[1]))
     x = x if lower else x.reverse(1)
     return (x if left else x.transposed_matrices()).reshape(*op.shape.dims).convert(op.shape.dtype).node
 
@@ -44,10 +42,6 @@ def solve_by_rows(graph: Graph, op: Instruction) -> Tree | None:
 def _matrices(graph: Graph, node: Instruction) -> Tensor:
     x = Tensor(graph, node)
     return x.convert(F32 if x.dtype.bits < 32 else x.dtype).reshape(-1, *x.dims[-2:])
-
-
-def _block_size(a: Tensor) -> int:
-    return max(_SMALLEST_BLOCK, -(-a.dims[1] // _MOST_BLOCKS))
 
 
 def _adjoint(a: Tensor) -> Tensor:

@@ -10,10 +10,8 @@ from collections.abc import Sequence
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import POINTWISE
 from fusewright.ir.graph.queries import splat
+from fusewright.passes.cost import rewrites as cost
 
-_MOST_TRIPS = 8
-_MOST_INSTRUCTIONS = 1000
-_LARGE_ELEMENTS = 1 << 14
 _FREE = frozenset({"parameter", "get-tuple-element", "tuple", "constant", "broadcast", "reshape", "iota", "call"})
 
 
@@ -29,9 +27,9 @@ def trips_to_unroll(loop: Instruction, start: Sequence[Instruction]) -> int:
     if first is None or bound is None or not limit.shape.dtype.is_integer:
         return 0
     trips = int(bound) - int(first)
-    if not 0 < trips <= _MOST_TRIPS or max(value.shape.size for value in start) < _LARGE_ELEMENTS:
+    if not cost.unrolls(trips, max(value.shape.size for value in start)):
         return 0
-    return trips if all(_is_elementwise(part, _MOST_INSTRUCTIONS // trips) for part in loop.called()) else 0
+    return trips if all(_is_elementwise(part, cost.UNROLLED_INSTRUCTIONS // trips) for part in loop.called()) else 0
 
 
 def _is_elementwise(computation: Computation, budget: int) -> bool:

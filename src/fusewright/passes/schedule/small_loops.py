@@ -13,11 +13,8 @@ from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel, Value
 from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, nested, own_buffers, walk
+from fusewright.passes.cost import program as cost
 from fusewright.passes.memory.copies import write_copy
-
-_STEP_WORK = 1 << 17
-_KERNEL_CODE = 4000
-_REGISTER_BYTES = 256
 
 
 def fuse_small_loops(program: Program, may_nest: bool = True) -> None:
@@ -44,9 +41,11 @@ def _is_small(loop: Loop) -> bool:
     for step in walk([loop]):
         if isinstance(step, Launch):
             code += code_size(step.kernel.body)
-            if work(step.kernel.body) > _STEP_WORK or code > _KERNEL_CODE:
+            if work(step.kernel.body) > cost.SMALL_LOOP_WORK or code > cost.SMALL_LOOP_CODE:
                 return False
-        elif not isinstance(step, Loop | Branch) and not (isinstance(step, Copy) and step.source.size <= _STEP_WORK):
+        elif not isinstance(step, Loop | Branch) and not (
+            isinstance(step, Copy) and step.source.size <= cost.SMALL_LOOP_WORK
+        ):
             return False
     return True
 
@@ -58,7 +57,7 @@ def _as_launch(loop: Loop, uses: Counter[Buffer]) -> Launch:
     written.update(buffer for step in steps if isinstance(step, Launch) for buffer in step.writes)
     args = [buffer for buffer, count in inside.items() if count < uses[buffer]]
     writes = [buffer for buffer in args if buffer in written]
-    state = {old: Buffer(old.dtype, old.size, old.name) for old in writes if old.byte_size <= _REGISTER_BYTES}
+    state = {old: Buffer(old.dtype, old.size, old.name) for old in writes if old.byte_size <= cost.STATE_BYTES}
     writer = _Writer(state)
     for outer, local in state.items():
         write_copy(writer.builder, outer, local)

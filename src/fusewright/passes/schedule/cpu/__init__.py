@@ -8,6 +8,7 @@ from fusewright.ir.kernel.analysis import work
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.guards import split_at_guards
 from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.cpu.nests import NestScheduler
@@ -18,18 +19,15 @@ from fusewright.passes.schedule.cpu.updates import share_updates
 from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
 from fusewright.passes.schedule.sums import separate_ordered_reductions
 
-# From here on a kernel is worth waking other threads for.
-_LARGE_WORK = 1 << 18
-
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
     body = expand_sorts(separate_ordered_reductions(kernel.body, kernel.params), target.threads)
-    pieces, between = _cut(body, kernel.params, target, without) if work(body) >= _LARGE_WORK else ([body], [])
+    pieces, between = _cut(body, kernel.params, target, without) if work(body) >= cost.LARGE_WORK else ([body], [])
     visible = [*kernel.params, *between]
 
     def scheduled(piece: Piece) -> list[Statement]:
-        is_large = work(piece) >= _LARGE_WORK
+        is_large = work(piece) >= cost.LARGE_WORK
         if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
         if is_large and "tasks" not in without:
@@ -47,5 +45,5 @@ def _cut(
     if "split-guards" not in without:
         body = split_at_guards(body, params)
     if "split-sums" not in without:
-        body = split_long_reductions(body, target, _LARGE_WORK)
-    return ([body], []) if "separate-loops" in without else separate(body, params, _LARGE_WORK)
+        body = split_long_reductions(body, target)
+    return ([body], []) if "separate-loops" in without else separate(body, params, cost.LARGE_WORK)

@@ -12,14 +12,12 @@ from fusewright.ir.kernel.analysis import code_size, extent, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.cost.fusion import MANY_CORES
-
-_ROUNDS = 3
-_CODE_BUDGET = 1500
 
 
 def split_at_guards(body: list[Statement], params: Sequence[Buffer]) -> list[Statement]:
-    for _ in range(_ROUNDS):
+    for _ in range(cost.GUARD_ROUNDS):
         if not any(isinstance(statement, ir.Map) and _first_cut(statement) for statement in walk(body)):
             break
         body = prune(_Splitter(body).run(body), params)
@@ -31,7 +29,7 @@ def _first_cut(loop: ir.Map) -> tuple[int, list[int]] | None:
     guards = [statement for statement in walk(loop.body) if isinstance(statement, ir.Within)]
     for number, axis in enumerate(loop.axes if guards and not loop.reductions else ()):
         cuts = {cut for guard in guards for cut in _changes(guard, axis) if 0 < cut < axis.extent}
-        if cuts and (len(cuts) + 1) * code_size(loop.body) <= _CODE_BUDGET:
+        if cuts and (len(cuts) + 1) * code_size(loop.body) <= cost.GUARD_CODE:
             return number, [0, *sorted(cuts), axis.extent]
     return None
 

@@ -12,13 +12,11 @@ from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, o
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost.cpu import ACROSS_LANES, LANE_CANDIDATES, LOOP_STEP
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
 _NEVER = float("inf")
-_CANDIDATES = 3
-_ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
-_LOOP_STEP = 1
-_INTERLEAVED = (2, 3, 4)
+_INTERLEAVED = (2, 3, 4)  # the strides whose stores the emitter joins
 
 
 @dataclass(frozen=True)
@@ -39,9 +37,9 @@ class LaneChooser:
     def choose(self, loop: ir.Map) -> Choice:
         if loop not in self._choices:
             dims = dims_of(loop)
-            options = [Choice(dims, volume(dims) * (self._cost(loop.body) + len(loop.reductions) + _LOOP_STEP))]
+            options = [Choice(dims, volume(dims) * (self._cost(loop.body) + len(loop.reductions) + LOOP_STEP))]
             if all(regrouping(reduction.combiner) for reduction in loop.reductions):
-                longest = sorted(dims[:-1], key=lambda dim: -dim.extent)[: _CANDIDATES - 1]
+                longest = sorted(dims[:-1], key=lambda dim: -dim.extent)[: LANE_CANDIDATES - 1]
                 options += [self.along(loop, dims, dim) for dim in (dims[-1], *longest)]
             self._choices[loop] = min(options, key=lambda choice: choice.cost)
         return self._choices[loop]
@@ -55,9 +53,9 @@ class LaneChooser:
             return Choice(dims, _NEVER)
         model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local)
         invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
-        step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + _LOOP_STEP
+        step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + LOOP_STEP
         row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
-        cost = volume(dims) // dim.extent * row + _ACROSS_LANES * len(loop.reductions)
+        cost = volume(dims) // dim.extent * row + ACROSS_LANES * len(loop.reductions)
         return Choice(dims, cost, dim, lanes, model.has_scalar_work, local)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
@@ -66,7 +64,7 @@ class LaneChooser:
             if isinstance(statement, ir.Map):
                 cost += self.choose(statement).cost
             elif isinstance(statement, ir.For):
-                cost += statement.axis.extent * (self._cost(statement.body) + _LOOP_STEP)
+                cost += statement.axis.extent * (self._cost(statement.body) + LOOP_STEP)
             elif isinstance(statement, ir.Op):
                 cost += op_cost(statement)
             else:
@@ -118,12 +116,12 @@ class _VectorCost:
             case ir.Map():
                 # Lanes outside a loop that accumulates would change the order in which updates meet.
                 is_ordered = any(isinstance(inner, ir.Accumulate) for inner in walk(statement.body))
-                body = self.cost(statement.body) + len(statement.reductions) + _LOOP_STEP
+                body = self.cost(statement.body) + len(statement.reductions) + LOOP_STEP
                 return _NEVER if is_ordered else extent(statement.axes) * body
             case ir.For():
                 if statement.through_memory or (statement.limit and self._stride(statement.limit) != 0):
                     return _NEVER
-                return statement.axis.extent * (self.cost(statement.body) + _LOOP_STEP)
+                return statement.axis.extent * (self.cost(statement.body) + LOOP_STEP)
             case ir.If() | ir.While() | ir.Sort():
                 return _NEVER
         return 1

@@ -10,10 +10,9 @@ from fusewright.ir.indexing import Index, delinearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Binding
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import Serial
-
-_TASKS_PER_THREAD = 8
 
 
 class Tasks(Serial):
@@ -21,7 +20,7 @@ class Tasks(Serial):
 
     def __init__(self, builder: Builder, threads: int, prologue: Callable[[], object]) -> None:
         super().__init__(builder)
-        self.wanted = threads * _TASKS_PER_THREAD
+        self.wanted = cost.wanted_tasks(threads)
         self._prologue = prologue
 
     @contextmanager
@@ -46,12 +45,3 @@ def lanes(builder: Builder, width: int) -> Iterator[ir.Map]:
 def in_last(builder: Builder, block: Index, blocks: int) -> AbstractContextManager[None]:
     """What is written inside runs only in the last of so many blocks."""
     return builder.when(builder.within(block - (blocks - 1), 1)) if blocks > 1 else nullcontext()
-
-
-def vector_width(count: int, register_lanes: int, registers: int) -> int:
-    """The lanes of one step of a loop: several registers, but fewer or more if that leaves no remainder."""
-    width = register_lanes * registers
-    if count <= width or 1.5 * width < count <= 2 * width:
-        return count
-    narrower = width // 2
-    return narrower if count % width and narrower >= register_lanes and not count % narrower else width

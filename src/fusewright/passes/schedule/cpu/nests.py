@@ -11,6 +11,7 @@ from fusewright.ir.kernel.analysis import code_size, is_pure, walk, work
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu import contractions, reductions
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
@@ -19,9 +20,6 @@ from fusewright.passes.schedule.cpu.transposes import find_crossing
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
 from fusewright.passes.schedule.serial import Serial, fold, update_in_turn
 
-# A nest that does less than this in all is not worth more code, which takes time to compile.
-_HOT_WORK = 1 << 16
-_ASSUMED_REPEATS = 64
 _LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
 
 
@@ -68,7 +66,7 @@ class NestScheduler(Scheduler):
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
-            self.is_hot = work([old]) * (_ASSUMED_REPEATS if self._repeats else 1) >= _HOT_WORK
+            self.is_hot = cost.is_hot(work([old]), self._repeats)
         self._depth += 1
         choice = self.chooser.choose(old)
         if self.lanes:

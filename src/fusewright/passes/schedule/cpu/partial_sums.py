@@ -12,29 +12,16 @@ from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.blocks import BlockSplit, Reducing, find_reduction
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 
-_FEW_RESULTS = 8
-_BLOCK_ELEMENTS = 8192
-_BLOCK_ROWS = 16
-_SWEPT_ROWS = 128
-_STREAMS = 8
-_STRIP_COLUMNS = 32
-_LONG_ROW_BYTES = 1024
-_LIGHT_CODE = 16
-_VECTOR_BYTES = 256
-_PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
-_ENOUGH_BLOCKS = 16
-_MOST_BLOCKS = 64
-_PARTIAL_ELEMENTS = 1 << 22
 
-
-def split_long_reductions(body: list[Statement], target: CpuTarget, large_work: int) -> list[Statement]:
+def split_long_reductions(body: list[Statement], target: CpuTarget) -> list[Statement]:
     """Each becomes a loop that makes the partial results, and one that combines them."""
     for number in reversed(range(len(body))):
         loop = body[number]
-        found = find_reduction(loop) if isinstance(loop, ir.Map) and work([loop]) >= large_work else None
+        found = find_reduction(loop) if isinstance(loop, ir.Map) and work([loop]) >= cost.LARGE_WORK else None
         if found and (block := _block_size(found.outer, found.inner)):
             rows = _rows_in_a_sweep(found.outer, found.inner)
             split = _Sweeps(found, block, rows, target.threads) if rows and block > rows else BlockSplit(found, block)
@@ -45,42 +32,31 @@ def split_long_reductions(body: list[Statement], target: CpuTarget, large_work: 
 def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
     """How many steps of the reduction's outermost axis make a block."""
     dims = dims_of(inner)
-    results, length = extent(outer.axes), volume(dims)
+    terms: cost.Reduced
     if find_contraction(outer):
-        is_small = results <= _BLOCK_ELEMENTS
-        blocks = length // (_PANEL_DEPTH // 4) if is_small else length // _PANEL_DEPTH
-    elif results < _FEW_RESULTS:
-        blocks = length // _BLOCK_ELEMENTS if is_straight(inner.body) else length
+        terms = "products"
+    elif extent(outer.axes) < cost.FEW_RESULTS:
+        terms = "elements" if is_straight(inner.body) else "loops"
     elif any(_goes_down_columns(load, outer, inner) for load in inner.body if isinstance(load, ir.Load)):
-        blocks = length // _BLOCK_ROWS
-        if _rows_in_a_sweep(outer, inner):
-            blocks = min(blocks, max(_ENOUGH_BLOCKS, length // _SWEPT_ROWS))
+        terms = "swept rows" if _rows_in_a_sweep(outer, inner) else "rows"
     else:
         return None
-    blocks = min(blocks, _MOST_BLOCKS, _PARTIAL_ELEMENTS // results, dims[0].extent)
-    if blocks < 2:
-        return None
-    size = ceil_div(dims[0].extent, blocks)
-    return next((even for even in range(size, 2 * size) if dims[0].extent % even == 0 and even < dims[0].extent), size)
+    return cost.block_steps(terms, volume(dims), dims[0].extent, extent(outer.axes))
 
 
 def _goes_down_columns(load: ir.Load, outer: ir.Map, inner: ir.Map) -> bool:
-    """Would lanes along the rows make few tasks, or leave each row before its end?"""
     row_bytes = (load.index.stride(inner.axes[-1]) or 0) * load.dtype.itemsize
-    is_poor = row_bytes > _VECTOR_BYTES or (row_bytes > 0 and extent(outer.axes[:-1]) < _FEW_RESULTS)
-    return load.index.stride(outer.axes[-1]) == 1 and is_poor
+    return load.index.stride(outer.axes[-1]) == 1 and cost.goes_down_columns(row_bytes, extent(outer.axes[:-1]))
 
 
 def _rows_in_a_sweep(outer: ir.Map, inner: ir.Map) -> int | None:
-    """If a reduction does little but read down the columns of wide matrices: how many rows to read side by side."""
     if not outer.axes or len(dims_of(inner)) > 1 or not is_straight(inner.body) or find_contraction(outer):
         return None
     columns = dims_of(outer)[-1]
     loads = [load for load in inner.body if isinstance(load, ir.Load) and load.index.stride(columns.axis) == 1]
-    if not loads or code_size(inner.body) > _LIGHT_CODE * len(loads):
+    if not loads:
         return None
-    is_wide = columns.extent * loads[0].dtype.itemsize >= _LONG_ROW_BYTES
-    return max(2, _STREAMS // len(loads)) if is_wide else None
+    return cost.rows_in_a_sweep(columns.extent * loads[0].dtype.itemsize, len(loads), code_size(inner.body))
 
 
 class _Sweeps(BlockSplit):
@@ -97,7 +73,7 @@ class _Sweeps(BlockSplit):
         cloner = Cloner()
         builder = cloner.builder
         *others, columns = dims_of(self._outer)
-        strips = _strips(columns.extent, ceil_div(self._threads, self._blocks * volume(others)))
+        strips = cost.strips(columns.extent, ceil_div(self._threads, self._blocks * volume(others)))
         block, strip, *axes = (ir.axis(count) for count in (self._blocks, strips, *(dim.extent for dim in others)))
 
         def sweep(first: Index, rows: int) -> None:
@@ -128,9 +104,3 @@ class _Sweeps(BlockSplit):
             with builder.loop(ir.axis(later), through_memory=True) as loop:
                 sweep(loop.axis.index * self._rows + opening + 1, self._rows)
         return builder.body
-
-
-def _strips(columns: int, wanted: int) -> int:
-    """Into how many equal strips to cut the columns: the fewest that give so many, or else the most that are wide."""
-    counts = [count for count in range(1, columns // _STRIP_COLUMNS + 1) if columns % count == 0] or [1]
-    return next((count for count in counts if count >= wanted), counts[-1])

@@ -10,13 +10,10 @@ from fusewright.ir.kernel.analysis import code_size, extent, is_straight, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.lanes import Choice
-from fusewright.passes.schedule.cpu.looping import lanes, vector_width
-from fusewright.passes.schedule.dims import Dim, ceil_div
-
-_UNROLLED_CODE = 96
-_LIGHTEST_CODE = 4
-_MOST_SCALAR_LANES = 16
+from fusewright.passes.schedule.cpu.looping import lanes
+from fusewright.passes.schedule.dims import Dim
 
 
 class Scheduler(Cloner):
@@ -35,25 +32,20 @@ class Scheduler(Cloner):
         """Up to how many iterations of this body are better written out than looped over."""
         if not self.is_hot or self._has_scalar_work or not is_straight(body):
             return 1
-        return max(1, _UNROLLED_CODE // max(1, code_size(body)))
+        return max(1, cost.UNROLLED_CODE // max(1, code_size(body)))
 
     def width(self, loop: ir.Map, choice: Choice, along: Dim) -> int:
         """The lanes of one step: several registers, so that independent chains hide each other's latency."""
         if choice.has_scalar_work or choice.local:
-            return vector_width(along.extent, min(choice.register_lanes, _MOST_SCALAR_LANES), 1)
-        size = code_size(loop.body)
-        short = 80 if self.target.vector_registers >= 32 else 16  # so that four chains and their constants fit
-        registers = 1 if not self.is_hot else 4 if size <= short else 2 if size <= 300 else 1
-        spare = self.target.vector_registers // 2
-        if registers == 4 and along.extent <= spare * choice.register_lanes and self._sums_down_columns(loop, along):
-            return along.extent
+            return cost.vector_width(along.extent, min(choice.register_lanes, cost.MOST_SCALAR_LANES), 1)
         accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
-        while registers > 1 and registers * accumulators > spare:
-            registers //= 2
-        return vector_width(along.extent, choice.register_lanes, registers)
+        registers = cost.vector_registers(self.target, code_size(loop.body), accumulators) if self.is_hot else 1
+        if registers == 4 and self._holds_whole_row(loop, along, choice):
+            return along.extent
+        return cost.vector_width(along.extent, choice.register_lanes, registers)
 
-    def _sums_down_columns(self, loop: ir.Map, along: Dim) -> bool:
-        """A matrix that the first cache cannot hold is best read once and in order, with a whole row in registers."""
+    def _holds_whole_row(self, loop: ir.Map, along: Dim, choice: Choice) -> bool:
+        """Of a sum down the columns of one matrix."""
         nested = [statement for statement in walk(loop.body) if isinstance(statement, ir.Map | ir.For)]
         if loop.reductions or len(nested) != 1 or not isinstance(inner := nested[0], ir.Map):
             return False
@@ -61,15 +53,17 @@ class Scheduler(Cloner):
         if len(loads) != 1 or sum(len(reduction.inits) for reduction in inner.reductions) != 1:
             return False
         read_bytes = along.extent * extent(inner.axes) * loads[0].dtype.itemsize
-        is_light = code_size(inner.body) <= _LIGHTEST_CODE
-        return is_light and loads[0].index.stride(along.axis) == 1 and read_bytes > self.target.level1_bytes
+        pays = cost.holds_whole_row(
+            self.target, along.extent / choice.register_lanes, code_size(inner.body), read_bytes
+        )
+        return pays and loads[0].index.stride(along.axis) == 1
 
     def chains(self, loop: ir.Map) -> int:
         """How many accumulators a reduction inside a vector should take turns on, so as not to wait for itself."""
-        if not self.lanes or self.unrolled_steps(loop.body) < 12:
+        if not self.lanes or self.unrolled_steps(loop.body) == 1:
             return 1
         lane_bytes = sum(init.dtype.itemsize for reduction in loop.reductions for init in reduction.inits)
-        return min(4, 8 // ceil_div(self.lanes * lane_bytes, self.target.vector_bytes)) or 1
+        return cost.chains(self.target, self.lanes * lane_bytes, code_size(loop.body))
 
     def in_lanes(self, width: int, write: Callable[[ir.Map], None], has_scalar_work: bool = False) -> None:
         with lanes(self.builder, width) as loop:

@@ -15,13 +15,9 @@ from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.lanes import LaneChooser
 from fusewright.passes.schedule.dims import ceil_div, dims_of
-
-_STREAMS = 4
-_LEAST_ROWS = 64
-_LIGHT_CODE = 8  # a row that takes more than this for each element waits for arithmetic, and not for memory
-_SHORT_EPILOGUE = 64
 
 
 def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]:
@@ -29,7 +25,7 @@ def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]
     if not isinstance(outer, ir.Map) or not (inner := _row_reduction(outer, target)):
         return body
     *others, rows = dims_of(outer)
-    apart = ceil_div(rows.extent, _STREAMS)
+    apart = ceil_div(rows.extent, cost.ROW_STREAMS)
     first = Cloner()
     builder = first.builder
     first.run(before)
@@ -37,7 +33,7 @@ def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]
     place = outer.body.index(inner)
     with builder.map(axes):
         streams = []
-        for number in range(_STREAMS):
+        for number in range(cost.ROW_STREAMS):
             stream = Cloner(builder)
             stream.values, stream.variables = dict(first.values), dict(first.variables)
             row = axes[-1].index + number * apart
@@ -69,11 +65,12 @@ def _row_reduction(outer: ir.Map, target: CpuTarget) -> ir.Map | None:
     around = [statement for statement in outer.body if statement is not inner]
     if not is_straight(around) or any(isinstance(statement, ir.Accumulate) for statement in around):
         return None
-    if code_size(inner.body) > _LIGHT_CODE or code_size(around) > _SHORT_EPILOGUE or find_contraction(outer):
+    if find_contraction(outer):
         return None
     rows = dims_of(outer)[-1]
     streamed = [load for load in inner.body if isinstance(load, ir.Load) and rows.axis in load.index.vars]
-    if len(streamed) != 1 or streamed[0].buffer.byte_size <= target.level2_bytes or rows.extent < _LEAST_ROWS:
+    codes = code_size(inner.body), code_size(around)
+    if len(streamed) != 1 or not cost.interleaves_rows(target, rows.extent, streamed[0].buffer.byte_size, *codes):
         return None
     reads_along = streamed[0].index.stride(inner.axes[-1]) == 1
     return inner if reads_along and LaneChooser(target).choose(outer).along is None else None

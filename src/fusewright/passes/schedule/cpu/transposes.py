@@ -14,23 +14,13 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import is_pure
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.looping import in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block
 from fusewright.passes.schedule.serial import Serial
 
-_SMALLEST_SIDE, _LARGEST_SIDE = 4, 16
-_CACHE_LINE = 64
-_RUN_BYTES = 128  # that a tile takes from each distant place
-_LARGE_BYTES = 1 << 15
 _CLOSE_STEPS = (1, 2)  # the parts of complex numbers alternate
-_MOST_LOADS = 4
-
-
-def square_side(*extents: int) -> int:
-    """That of the largest square that fits them all, or 0 if none would save anything."""
-    side = 1 << min(_LARGEST_SIDE, *extents).bit_length() - 1
-    return side if side >= _SMALLEST_SIDE else 0
 
 
 def transposed(builder: Builder, vectors: Sequence[Value], lane: Index) -> list[Value]:
@@ -133,12 +123,12 @@ def find_crossing(loop: ir.Map, along: Dim, others: Sequence[Dim], vector_bytes:
             loads = [s for s in far if isinstance(s, ir.Load) and not s.guarded and s.buffer not in written]
             loads = [s for s in loads if s.index.stride(down.axis) in _CLOSE_STEPS and unknown.isdisjoint(s.index.vars)]
             itemsize = access.buffer.dtype.itemsize
-            side = square_side(along.extent, down.extent, vector_bytes // itemsize)
-            height = min(down.extent, _RUN_BYTES // itemsize)
-            return Crossing(loop, along, down, side, loads[:_MOST_LOADS] if side else [], height)
+            side = cost.square_side(along.extent, down.extent, vector_bytes // itemsize)
+            height = min(down.extent, cost.TILE_RUN_BYTES // itemsize)
+            return Crossing(loop, along, down, side, loads[: cost.TRANSPOSED_LOADS] if side else [], height)
     return None
 
 
 def _is_far(access: ir.Load | ir.Store, along: Dim) -> bool:
     step = abs(access.index.stride(along.axis) or 0) * access.buffer.dtype.itemsize
-    return step >= _CACHE_LINE and access.buffer.byte_size > _LARGE_BYTES
+    return cost.is_far(step, access.buffer.byte_size)

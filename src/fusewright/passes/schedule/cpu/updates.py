@@ -15,8 +15,7 @@ from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.ir.targets import CpuTarget
-
-_ROW_BYTES = 128
+from fusewright.passes.cost import cpu as cost
 
 
 def share_updates(body: list[Statement], target: CpuTarget) -> list[Statement]:
@@ -43,7 +42,9 @@ def _row(update: ir.If) -> ir.Bind | None:
     places = [pair for each in updates for pair in zip(each.buffers, each.indices)]
     written = sum(_span(index, update) * buffer.dtype.itemsize for buffer, index in places)
     rows = (s for s in update.body if isinstance(s, ir.Bind) and s.value not in update.body)
-    return next((s for s in rows if written >= _ROW_BYTES and all(_is_digit(s.var, at) for _, at in places)), None)
+    return next(
+        (s for s in rows if cost.shares_updates(written) and all(_is_digit(s.var, at) for _, at in places)), None
+    )
 
 
 def _span(index: Index, update: ir.If) -> int:

@@ -18,20 +18,13 @@ from fusewright.ir.kernel.analysis import backward_slice, code_size, effects, ex
 from fusewright.ir.kernel.contraction import Contraction, find_contraction
 from fusewright.ir.kernel.ir import Binding, Buffer, Statement, Value
 from fusewright.ir.targets import GpuTarget
+from fusewright.passes.cost import gpu as cost
+from fusewright.passes.cost.gpu import SLAB, TILE_SIDE
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 from fusewright.passes.schedule.gpu.target import VECTOR_BYTES, power_above, power_below
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
-
-_SIDE = 16  # a workgroup is a square of threads
-_SLAB = 16
-_SUM_BYTES = 32  # of a thread's sums, along one side
-_THINNEST = 8
-_FEWEST_PRODUCTS = 1 << 18
-_THREADS_FOR_EACH_TILE = 1024  # of those that the device can hold; tiles use many registers, so few of them fill it
-_SHALLOWEST_BLOCK = 128
-_UNROLLED_EPILOGUE = 256
 
 
 class Tiling(NamedTuple):
@@ -47,39 +40,40 @@ class Tiling(NamedTuple):
     @property
     def extents(self) -> list[int]:
         """Of the grid of workgroups."""
-        sides = ceil_div(volume(self.rows), _SIDE * self.height), ceil_div(volume(self.columns), _SIDE * self.width)
+        sides = (
+            ceil_div(volume(self.rows), TILE_SIDE * self.height),
+            ceil_div(volume(self.columns), TILE_SIDE * self.width),
+        )
         return [volume(self.batch), *sides]
 
     def depth_block(self, target: GpuTarget) -> int:
         """How many steps of the first summed dim one workgroup should take, if there are to be enough workgroups."""
         first, *rest = dims_of(self.found.inner)
-        blocks = max(_wanted_tiles(target) // math.prod(self.extents), 1)
-        return power_above(max(ceil_div(first.extent, blocks), _SHALLOWEST_BLOCK // volume(rest)))
-
-
-def _wanted_tiles(target: GpuTarget) -> int:
-    return target.resident_threads // _THREADS_FOR_EACH_TILE
+        blocks = max(cost.wanted_tiles(target) // math.prod(self.extents), 1)
+        return power_above(max(ceil_div(first.extent, blocks), cost.SHALLOWEST_BLOCK // volume(rest)))
 
 
 def find_tiling(loop: ir.Map, target: GpuTarget, repeats: int = 1) -> Tiling | None:
     """`repeats` counts the iterations of loops around it that could join its batch."""
-    found = find_contraction(loop) if target.group_threads >= _SIDE * _SIDE else None
+    found = find_contraction(loop) if target.group_threads >= TILE_SIDE * TILE_SIDE else None
     if not found or not set(effects([found.inner]).loads).isdisjoint(effects([loop]).writes):
         return None
     dims, depth = dims_of(loop), extent(found.inner.axes)
     rows, columns = ([dim for dim in dims if dim.axis in axes] for axes in (found.rows, found.columns))
-    if min(volume(rows), volume(columns), depth) < _THINNEST or repeats * volume(dims) * depth < _FEWEST_PRODUCTS:
+    if not cost.tiles_pay(volume(rows), volume(columns), depth, repeats * volume(dims) * depth):
         return None
     itemsize = found.total.dtype.itemsize
-    most = _SUM_BYTES // max(itemsize, 4)
-    height, width = (min(power_above(ceil_div(volume(side), _SIDE)), most) for side in (rows, columns))
+    most = cost.SUM_BYTES // max(itemsize, 4)
+    height, width = (min(power_above(ceil_div(volume(side), TILE_SIDE)), most) for side in (rows, columns))
     tiling = Tiling(
         found, [dim for dim in dims if dim not in rows and dim not in columns], rows, columns, height, width
     )
     while tiling.height * tiling.width > 1:
-        slab_bytes = _SLAB * (_SIDE * (tiling.height + tiling.width) * itemsize + 2 * VECTOR_BYTES)
+        slab_bytes = SLAB * (TILE_SIDE * (tiling.height + tiling.width) * itemsize + 2 * VECTOR_BYTES)
         # A deep sum is cut into blocks, which makes more tiles without making them smaller.
-        is_enough = math.prod(tiling.extents) * max(depth // (4 * _SHALLOWEST_BLOCK), 1) >= _wanted_tiles(target) // 2
+        is_enough = (
+            math.prod(tiling.extents) * max(depth // (4 * cost.SHALLOWEST_BLOCK), 1) >= cost.wanted_tiles(target) // 2
+        )
         if slab_bytes <= target.shared_bytes and (is_enough or tiling.height * tiling.width <= 4):
             break
         longer = "height" if tiling.height >= tiling.width else "width"
@@ -90,7 +84,7 @@ def find_tiling(loop: ir.Map, target: GpuTarget, repeats: int = 1) -> Tiling | N
 def write_contraction(
     before: list[Statement], loop: ir.Map, tiling: Tiling, outside: Collection[Buffer], target: GpuTarget
 ) -> Grid:
-    grid = Grid(math.prod(tiling.extents), _SIDE * _SIDE, target)
+    grid = Grid(math.prod(tiling.extents), TILE_SIDE * TILE_SIDE, target)
     thread = ThreadWriter(grid)
     thread.place_locals(loop.body, outside)
     with grid.each_thread():
@@ -109,14 +103,14 @@ class _Side:
         vector = VECTOR_BYTES // factor.dtype.itemsize
         self.factor, self.dims, self.count, self._rank = factor, dims, count, rank
         self.run = min(count, vector)
-        self.size = _SIDE * count
+        self.size = TILE_SIDE * count
         self.corner = tile * self.size
         self._pitch = self.size + vector  # so that one point's depths lie in different banks
-        self._slab, self._start = grid.for_each_group(factor.dtype, _SLAB * self._pitch)
-        self.fetched = Buffer(factor.dtype, count * _SLAB // _SIDE, "fetched")
+        self._slab, self._start = grid.for_each_group(factor.dtype, SLAB * self._pitch)
+        self.fetched = Buffer(factor.dtype, count * SLAB // TILE_SIDE, "fetched")
 
     def own(self, number: Index) -> Index:
-        return (number // self.run * _SIDE + self._rank) * self.run + number % self.run
+        return (number // self.run * TILE_SIDE + self._rank) * self.run + number % self.run
 
     def place(self, point: Index, depth: Index) -> tuple[Buffer, Index]:
         return self._slab, self._start + depth * self._pitch + point
@@ -141,12 +135,12 @@ class _TileWriter:
         batch, row, column = delinearize(grid.group.index, tiling.extents)
         thread.go_to(tiling.batch, batch)
         number = grid.thread.index
-        self._rows = _Side(grid, tiling.found.across, tiling.rows, tiling.height, row, number // _SIDE)
-        self._columns = _Side(grid, tiling.found.along, tiling.columns, tiling.width, column, number % _SIDE)
+        self._rows = _Side(grid, tiling.found.across, tiling.rows, tiling.height, row, number // TILE_SIDE)
+        self._columns = _Side(grid, tiling.found.along, tiling.columns, tiling.width, column, number % TILE_SIDE)
 
     def write(self) -> None:
         builder, sides = self._builder, (self._rows, self._columns)
-        slabs = ceil_div(volume(self._depth), _SLAB)
+        slabs = ceil_div(volume(self._depth), SLAB)
 
         def step(slab: Index, sums: State) -> State:
             for side in sides:
@@ -154,7 +148,7 @@ class _TileWriter:
             builder.barrier()
             for side in sides if slabs > 1 else ():
                 self._fetch(side, self._below(slab + 1, slabs))
-            sums = fold(builder, _SLAB, sums, self._multiply, 1)
+            sums = fold(builder, SLAB, sums, self._multiply, 1)
             builder.barrier()
             return sums
 
@@ -192,7 +186,7 @@ class _TileWriter:
             with self._in_lanes(lanes) as lane:
                 register, number = lane + vector * lanes, (threads.index + vector * threads.extent) * lanes + lane
                 if is_deep:
-                    yield _Element(register, number // _SLAB, number % _SLAB, depth_lanes=lanes)
+                    yield _Element(register, number // SLAB, number % SLAB, depth_lanes=lanes)
                 else:
                     yield _Element(register, number % side.size, number // side.size, point_lanes=lanes)
 
@@ -200,7 +194,7 @@ class _TileWriter:
         builder, thread = self._builder, self._thread
         nothing = ir.const(self._dtype, -0.0 if side is self._rows else 0.0)  # their product changes no sum
         for element in self._fetched(side):
-            depth = slab * _SLAB + element.depth
+            depth = slab * SLAB + element.depth
             thread.go_to(side.dims, self._below(side.corner + element.point, volume(side.dims), element.point_lanes))
             thread.go_to(self._depth, self._below(depth, volume(self._depth), element.depth_lanes))
             thread.run(self._sources(side.factor))
@@ -252,4 +246,4 @@ class _TileWriter:
             inside = builder.within(row, volume(rows.dims)), builder.within(column, volume(columns.dims))
             return thread.only_if(builder.op("and", PRED, *inside), state, elements)
 
-        fold(builder, len(sums) // lanes, [], vector, _UNROLLED_EPILOGUE // (lanes * code_size(epilogue)))
+        fold(builder, len(sums) // lanes, [], vector, cost.UNROLLED_EPILOGUE // (lanes * code_size(epilogue)))

@@ -11,12 +11,12 @@ from fusewright.ir.kernel.analysis import extent, is_pure, is_straight, walk
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.ir.targets import GpuTarget
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import ceil_div, dims_of
 from fusewright.passes.schedule.gpu.contractions import find_tiling, write_contraction
 from fusewright.passes.schedule.gpu.outlines import most_trips
 from fusewright.passes.schedule.gpu.pauses import must_pause
 from fusewright.passes.schedule.gpu.plans import Team, can_spread, team_for_all, team_for_point, unroll_factor
-from fusewright.passes.schedule.gpu.target import GROUP_THREADS, usual_threads
 from fusewright.passes.schedule.gpu.teams import Divergence, TeamWriter
 from fusewright.passes.schedule.gpu.threads import ThreadWriter
 from fusewright.passes.schedule.gpu.transposes import find_transpose, write_transpose
@@ -82,7 +82,9 @@ def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer]
     lanes = unroll_factor(loop, target, extent(loop.axes))
     count = extent(loop.axes) // lanes
     threads = min(
-        count, usual_threads(target), GROUP_THREADS if count >= target.resident_threads else GROUP_THREADS // 2
+        count,
+        cost.usual_threads(target),
+        cost.GROUP_THREADS if count >= target.resident_threads else cost.GROUP_THREADS // 2,
     )
     grid = Grid(ceil_div(count, threads), threads, target)
     thread = ThreadWriter(grid)

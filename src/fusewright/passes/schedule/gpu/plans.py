@@ -9,23 +9,23 @@ from typing import NamedTuple
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, dependents, effects, extent, is_pure, results, walk, work
+from fusewright.ir.kernel.analysis import (
+    ASSUMED_TRIPS,
+    bodies,
+    dependents,
+    effects,
+    extent,
+    is_pure,
+    results,
+    walk,
+    work,
+)
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import ceil_div, dims_of
-from fusewright.passes.schedule.gpu.target import GROUP_THREADS, VECTOR_BYTES, power_above, power_below, usual_threads
-
-ROW_TEAM = GROUP_THREADS
-COLUMN_TEAM = 16
-REGISTER_BYTES = 256  # a local beyond this does not stay in a thread's registers
-
-_COLUMNS = 32  # side by side in a workgroup, so that each step reads whole cache lines
-_FAR_APART = 8
-_STEPS_ALONG_A_ROW = 8
-_BARRIER_COST = 16
-_SCATTERED_COST = 4
-_ASSUMED_TRIPS = 16
+from fusewright.passes.schedule.gpu.target import VECTOR_BYTES, power_above, power_below
 
 
 class Team(NamedTuple):
@@ -63,12 +63,12 @@ def goes_along_rows(loop: ir.Map) -> bool:
     varying = dependents(loop.body, [point])
     rows = columns = 0
     for inner in walk(loop.body):
-        if isinstance(inner, ir.Map) and dims_of(inner)[-1].extent >= _FAR_APART:
+        if isinstance(inner, ir.Map) and dims_of(inner)[-1].extent >= cost.FAR_APART:
             for index in _accesses(walk(inner.body)):
                 is_indirect = any(var in varying and var is not point for var in index.vars)
                 across, along = None if is_indirect else index.stride(point), index.stride(inner.axes[-1])
-                is_close = along is not None and 0 < abs(along) < _FAR_APART
-                rows += is_close and (across is None or abs(across) >= _FAR_APART)
+                is_close = along is not None and 0 < abs(along) < cost.FAR_APART
+                rows += is_close and (across is None or abs(across) >= cost.FAR_APART)
                 columns += not is_close and along != 0 and across == 1
     return rows > 0 and rows >= columns
 
@@ -112,18 +112,18 @@ class Plan:
                 continue
             done = effects([statement])
             for buffer in dict.fromkeys([*done.reads, *done.writes]):
-                counts[buffer] += 2 if role is Role.ALONE and buffer.byte_size > REGISTER_BYTES else 1
+                counts[buffer] += 2 if role is Role.ALONE and buffer.byte_size > cost.REGISTER_BYTES else 1
         return [buffer for buffer, count in counts.items() if count > 1 and buffer not in outside]
 
     def _choose(self, statement: Statement) -> tuple[int, Role]:
         if statement not in self._best:
-            options = [(work([statement]) + _BARRIER_COST * bool(results(statement)), Role.ALONE)]
+            options = [(work([statement]) + cost.BARRIER_COST * bool(results(statement)), Role.ALONE)]
             if isinstance(statement, ir.Map) and can_spread(statement):
-                each = work(statement.body) * (_SCATTERED_COST if goes_along_rows(statement) else 1) + 1
+                each = work(statement.body) * (cost.SCATTERED_COST if goes_along_rows(statement) else 1) + 1
                 steps = ceil_div(extent(statement.axes), self._size)
-                options.append((steps * each + _BARRIER_COST * len(statement.reductions), Role.SPREAD))
+                options.append((steps * each + cost.BARRIER_COST * len(statement.reductions), Role.SPREAD))
             if inside := bodies(statement):
-                options.append((_trips(statement) * (sum(map(self.time, inside)) + _BARRIER_COST), Role.IN_STEP))
+                options.append((_trips(statement) * (sum(map(self.time, inside)) + cost.BARRIER_COST), Role.IN_STEP))
             self._best[statement] = min(options, key=lambda option: option[0])
         return self._best[statement]
 
@@ -133,7 +133,7 @@ def _trips(statement: Statement) -> int:
         return extent(statement.axes)
     if isinstance(statement, ir.For):
         return statement.axis.extent
-    return _ASSUMED_TRIPS if isinstance(statement, ir.While) else 1
+    return ASSUMED_TRIPS if isinstance(statement, ir.While) else 1
 
 
 def _widest(statements: Iterable[Statement]) -> int:
@@ -155,17 +155,19 @@ def team_for_point(loop: ir.Map, outside: Collection[Buffer], target: GpuTarget)
     points, widest = extent(loop.axes), _widest(loop.body)
     local_bytes = sum(buffer.byte_size for buffer in effects(loop.body).writes if buffer not in outside)
     to_fill = power_above(target.resident_threads // points)
-    if local_bytes > REGISTER_BYTES or goes_along_rows(loop):
-        ample = min(power_above(widest // _STEPS_ALONG_A_ROW), ROW_TEAM)
+    if local_bytes > cost.REGISTER_BYTES or goes_along_rows(loop):
+        ample = min(power_above(widest // cost.STEPS_ALONG_A_ROW), cost.ROW_TEAM)
         size = min(max(ample, min(to_fill, power_above(widest // 2)), 4), target.group_threads)
         count = min(
-            usual_threads(target) // size,
+            cost.usual_threads(target) // size,
             power_above(points),
             power_below(target.shared_bytes // (2 * local_bytes + 1)),
         )
         team = Team(max(size, target.subgroup_threads // max(count, 1)), max(count, 1))
     else:
-        count = min(_COLUMNS, power_above(points))
-        size = min(to_fill, power_below(widest // 2), min(_COLUMNS * COLUMN_TEAM, target.group_threads) // count)
+        count = min(cost.COLUMNS, power_above(points))
+        size = min(
+            to_fill, power_below(widest // 2), min(cost.COLUMNS * cost.COLUMN_TEAM, target.group_threads) // count
+        )
         team = Team(size, max(count, target.subgroup_threads // size), interleaved=True)
     return team if _pays(loop.body, team.size) else None

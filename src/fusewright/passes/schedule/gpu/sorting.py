@@ -19,11 +19,9 @@ from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.ir import Block, Buffer, Statement
 from fusewright.ir.kernel.scalar import Scalar
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.gpu.target import power_above, power_below
-
-_TILE_BYTES = 16 << 10
-_SMALLEST_TILE = 256
 
 
 def expand_sorts(body: list[Statement]) -> list[Statement]:
@@ -49,7 +47,10 @@ class _Network:
 
     def sort(self, buffers: Sequence[Buffer], keep: int) -> None:
         length = buffers[0].size
-        tile = max(power_below(_TILE_BYTES // sum(buffer.dtype.itemsize for buffer in buffers)), _SMALLEST_TILE)
+        tile = max(
+            power_below(cost.SORT_TILE_BYTES // sum(buffer.dtype.itemsize for buffer in buffers)),
+            cost.SMALLEST_SORT_TILE,
+        )
         if length <= 2 * tile:
             self._stages(buffers, range(_stage_count(length)), ZERO, length)
         elif keep <= tile // 2:

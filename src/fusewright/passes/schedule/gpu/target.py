@@ -1,16 +1,8 @@
-"""Sizes of vectors and workgroups."""
+"""Sizes, which on a GPU are powers of two."""
 
 from __future__ import annotations
 
-from fusewright.ir.targets import GpuTarget
-
 VECTOR_BYTES = 16
-GROUP_THREADS = 256
-
-
-def usual_threads(target: GpuTarget) -> int:
-    """In a workgroup that has no reason to be larger."""
-    return min(GROUP_THREADS, target.group_threads)
 
 
 def power_above(count: int) -> int:

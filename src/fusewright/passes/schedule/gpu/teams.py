@@ -17,13 +17,12 @@ from fusewright.ir.kernel.analysis import effects, extent, is_pure, results
 from fusewright.ir.kernel.cloning import inline
 from fusewright.ir.kernel.combiners import Regrouping, regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.gpu.plans import Plan, Role, Team, unroll_factor
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter, parts, unrolled_steps
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
 from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
-
-_READ_IN_TURN = 32
 
 
 class Divergence(Exception):
@@ -168,7 +167,7 @@ class TeamWriter:
         def step(number: Index, state: State) -> State:
             return self._combine(loop, found, state, partial(number + 1))
 
-        return fold(builder, size // near - 1, partial(constant(0)), step, _READ_IN_TURN // len(totals))
+        return fold(builder, size // near - 1, partial(constant(0)), step, cost.READ_IN_TURN // len(totals))
 
     def _in_step(self, statement: Statement) -> None:
         builder, thread = self._builder, self._thread

@@ -11,16 +11,13 @@ from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import plain_combiner
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import Dim, dims_of, volume
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold, update_in_turn
 from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
 
 State = list[Value]  # the accumulators of all a loop's reductions
-
-_UNROLLED_CODE = 64
-# The driver sets a thread's private memory aside for as many threads as the device could ever hold.
-_PRIVATE_BYTES = 2048
 
 
 def parts(loop: ir.Map, state: Iterable[Value]) -> list[State]:
@@ -29,7 +26,7 @@ def parts(loop: ir.Map, state: Iterable[Value]) -> list[State]:
 
 
 def unrolled_steps(body: list[Statement], lanes: int = 1) -> int:
-    return max(1, _UNROLLED_CODE // (1 + lanes * code_size(body))) if is_straight(body) else 1
+    return max(1, cost.UNROLLED_CODE // (1 + lanes * code_size(body))) if is_straight(body) else 1
 
 
 class ThreadWriter(Cloner):
@@ -44,7 +41,7 @@ class ThreadWriter(Cloner):
         for local in effects(statements).writes:
             if local in outside or local in self.buffers:
                 continue
-            if local.byte_size > _PRIVATE_BYTES:
+            if local.byte_size > cost.PRIVATE_BYTES:
                 scratch, start = self._grid.for_each_thread(local.dtype, local.size)
                 self.buffers[local] = scratch, start * -1
             else:

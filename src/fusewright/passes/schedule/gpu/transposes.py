@@ -12,15 +12,14 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, is_straight
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of
-from fusewright.passes.schedule.gpu.target import usual_threads
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter, unrolled_steps
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
 
-_TILE = 32
+_TILE = cost.TRANSPOSE_TILE
 _PITCH = _TILE + 1  # so that a column of a tile lies in different banks
-_MOST_TILES = 4
 
 
 class Transpose(NamedTuple):
@@ -46,15 +45,15 @@ def find_transpose(loop: ir.Map, outside: Collection[Buffer]) -> Transpose | Non
     for dim in dims[:-1]:
         loads = [load for load in far if load.index.stride(dim.axis) in (1, -1, 2)]
         if loads and dim.extent >= _TILE // 2:
-            return Transpose(dims, dim, loads[:_MOST_TILES])
+            return Transpose(dims, dim, loads[: cost.TRANSPOSED_LOADS])
     return None
 
 
 def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, target: GpuTarget) -> Grid:
     dims, across, loads = found
-    along, rows = dims[-1], usual_threads(target) // _TILE
+    along, rows = dims[-1], cost.usual_threads(target) // _TILE
     extents = [ceil_div(dim.extent, _TILE) if dim in (across, along) else dim.extent for dim in dims]
-    grid = Grid(math.prod(extents), usual_threads(target), target)
+    grid = Grid(math.prod(extents), cost.usual_threads(target), target)
     builder, thread = grid.builder, ThreadWriter(grid)
     corner = dict(zip(dims, delinearize(grid.group.index, extents)))
     tiles = [grid.for_each_group(load.dtype, _TILE * _PITCH) for load in loads]

@@ -12,9 +12,7 @@ from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
 from fusewright.ir.program.steps import Launch, Loop, Step, nested
-
-_WORK_PER_LAUNCH = 1 << 24
-_TRIPS_PER_LAUNCH = 4096
+from fusewright.passes.cost import gpu as cost
 
 
 def bound_trips(steps: list[Step]) -> None:
@@ -44,7 +42,7 @@ def _bounded(body: list[ir.Statement], unfinished: Buffer) -> list[ir.Statement]
 
 def _write_loop(cloner: Cloner, loop: ir.While, unfinished: Buffer) -> None:
     builder = cloner.builder
-    most = min(_TRIPS_PER_LAUNCH, 1 + _WORK_PER_LAUNCH // (1 + work([*loop.test, *loop.body])))
+    most = cost.trips_in_a_launch(work([*loop.test, *loop.body]))
     left = Variable(Scalar(builder, ir.const(S32, most)))
 
     def test() -> Value:

@@ -9,18 +9,13 @@ from fusewright.ir.kernel.analysis import effects, extent, is_pure, work
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
+from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.blocks import BlockSplit, find_reduction, loops_inside, reads_own_stores
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.gpu.contractions import find_tiling
-from fusewright.passes.schedule.gpu.plans import COLUMN_TEAM, ROW_TEAM, can_spread, goes_along_rows
+from fusewright.passes.schedule.gpu.plans import can_spread, goes_along_rows
 from fusewright.passes.schedule.gpu.target import power_above
 from fusewright.passes.schedule.pieces import separate
-
-# Less than this is done by one workgroup sooner than another kernel starts.
-LARGE_WORK = 1 << 15
-_STEPS_IN_A_BLOCK = 16  # for each thread, at least
-_FEWEST_BLOCKS = 4
-_FEW_POINTS = 128
 
 
 def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) -> list[Statement]:
@@ -32,7 +27,7 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             done.append(loop)
         elif joined := _join_perfect_nest(loop):
             pending += joined[::-1]
-        elif work([loop]) < LARGE_WORK:
+        elif work([loop]) < cost.LARGE_WORK:
             done.append(loop)
         elif split := _split_reduction(loop, target):
             done += split.partials()
@@ -59,14 +54,14 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> BlockSplit | None:
     if not (found := find_reduction(loop)):
         return None
     outer, inner, _ = found
-    team = ROW_TEAM if loop is inner or goes_along_rows(loop) else COLUMN_TEAM
+    team = cost.ROW_TEAM if loop is inner or goes_along_rows(loop) else cost.COLUMN_TEAM
     dims = dims_of(inner)
     wanted = target.resident_threads // (extent(outer.axes) * team)
-    steps = _STEPS_IN_A_BLOCK if work(inner.body) < LARGE_WORK // team else 1
+    steps = cost.STEPS_IN_A_BLOCK if work(inner.body) < cost.LARGE_WORK // team else 1
     block = power_above(max(ceil_div(dims[0].extent, max(wanted, 1)), team * steps // volume(dims[1:])))
     if tiling := find_tiling(loop, target):
         block = tiling.depth_block(target)
-    if dims[0].extent // block < (2 if loop.reductions else _FEWEST_BLOCKS):
+    if dims[0].extent // block < (2 if loop.reductions else cost.FEWEST_BLOCKS):
         return None
     return BlockSplit(found, block)
 
@@ -76,11 +71,11 @@ def _separate_stages(
 ) -> list[Statement] | None:
     """A few long rows, each with several stages, become a loop for each stage. So do any with a stage to tile."""
     stages, points = loops_inside(loop), extent(loop.axes)
-    large = [stage for stage in stages if isinstance(stage, ir.Map) and work([stage]) >= LARGE_WORK]
-    is_long = points <= _FEW_POINTS and any(work([stage]) >= 2 * LARGE_WORK for stage in large)
+    large = [stage for stage in stages if isinstance(stage, ir.Map) and work([stage]) >= cost.LARGE_WORK]
+    is_long = points <= cost.FEW_POINTS and any(work([stage]) >= 2 * cost.LARGE_WORK for stage in large)
     can_tile = any(find_tiling(stage, target, points) for stage in large)
     if loop.reductions or len(stages) < 2 or not (is_long or can_tile):
         return None
     elsewhere = effects(others)
     outside = {*params, *elsewhere.reads, *elsewhere.writes}
-    return [statement for piece in separate(loop.body, outside, LARGE_WORK, loop.axes)[0] for statement in piece]
+    return [statement for piece in separate(loop.body, outside, cost.LARGE_WORK, loop.axes)[0] for statement in piece]

@@ -10,7 +10,7 @@ from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import contractions as cost
-from fusewright.passes.schedule.cpu.transposes import square_side
+from fusewright.passes.cost.cpu import square_side
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
 
