@@ -27,7 +27,7 @@ def analysed(source):
 )
 def test_trip_counts(start, test, step, trips):
     analysis = analysed(f"i = {start}\nwhile {test}:\n  b[i] = 0\n  i += {step}")
-    assert analysis.evolution.counters.trips[analysis.loops[0]].total == trips
+    assert analysis.counters.trips[analysis.loops[0]].total == trips
 
 
 def test_the_nest_and_its_dominators():
@@ -44,7 +44,7 @@ def test_subscripts_are_expressed_in_iteration_numbers():
     analysis = analysed("k = 7\nfor i in range(2, 20, 2):\n  b[3 * i + k] = 0\n  k -= 1")
     (loop,) = analysis.loops
     (reference,) = [each for instruction in loop.instructions() for each in analysis.references(instruction)]
-    assert reference.subscripts[1] == analysis.evolution.counters.trips[loop].axis.index * 5 + 13
+    assert reference.subscripts[1] == analysis.counters.trips[loop].axis.index * 5 + 13
 
 
 def test_ssa_places_only_the_phis_that_are_needed():

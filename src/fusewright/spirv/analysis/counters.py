@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fusewright.ir.indexing import ZERO, Index, Var, total
+from fusewright.spirv.analysis.evolution import Evolution
 from fusewright.spirv.analysis.loops import Loop
 from fusewright.spirv.analysis.symbols import USUAL_MAGNITUDE, wrapped
 from fusewright.spirv.analysis.trips import ENDLESS, MIRRORED, NEGATED, Condition
 from fusewright.spirv.module import Id, Instruction
 from fusewright.spirv.opcodes import INTEGER_COMPARISONS
-
-if TYPE_CHECKING:
-    from fusewright.spirv.analysis.evolution import Evolution
 
 _LONGEST_WALK = 100  # instructions followed back from one value
 
@@ -43,21 +41,24 @@ class Trips(NamedTuple):
 
 
 class Counters:
+    """The counters of a function's loops, found as its values are evaluated, since each needs the other."""
+
     def __init__(self, evolution: Evolution) -> None:
         self.inductions: dict[Id, Induction] = {}
         self.trips: dict[Loop, Trips] = {}
         self._recurrences: dict[Id, Hashable] = {}
-        self._evolution = evolution
+        self.evolution = evolution
         self._symbols = evolution.symbols
         self._definitions = evolution.values.definitions
+        evolution.evaluate(self._enter)
 
     def sequence(self, phi: Instruction) -> Hashable:
         """A key that two phis of sibling loops share only if they take the same values."""
         return phi.type, self.inductions.get(phi.id) or self._recurrences.get(phi.id, phi.id)
 
-    def enter(self, loop: Loop) -> dict[Id, Index]:
+    def _enter(self, loop: Loop) -> dict[Id, Index]:
         """Count a loop, and return its induction variables as expressions in its iteration number."""
-        widths = {phi.id: width for phi in loop.header.phis() if (width := self._evolution.width(phi.id))}
+        widths = {phi.id: width for phi in loop.header.phis() if (width := self.evolution.width(phi.id))}
         for phi, width in widths.items():
             start, following = self._split(self._definitions[phi], loop)
             linear = self._linear(following, loop)
@@ -77,14 +78,14 @@ class Counters:
         """A header phi's first value, if it has only one, and the value that it takes next."""
         incoming = {label: value for value, label in phi.incoming()}
         following = incoming.pop(loop.latch.id)
-        starts = {self._evolution.expression(value, loop.parent) for value in incoming.values()}
+        starts = {self.evolution.expression(value, loop.parent) for value in incoming.values()}
         return starts.pop() if len(starts) == 1 else None, following
 
     def _varies(self, value: Id, loop: Loop) -> bool:
-        return self._evolution.level(value, loop) == loop.depth
+        return self.evolution.level(value, loop) == loop.depth
 
     def _linear(self, value: Id, loop: Loop) -> Linear | None:
-        evolution = self._evolution
+        evolution = self.evolution
         known: dict[Id, Linear | None] = {}
 
         def visit(value: Id) -> Linear | None:
@@ -170,10 +171,10 @@ class Counters:
         linear = self._linear(moving, loop)
         if self._varies(bound, loop) or not linear or not linear.phis or linear.phis.keys() - self.inductions.keys():
             return None
-        width = self._evolution.width(moving) or 32
+        width = self.evolution.width(moving) or 32
         start = total((self.inductions[phi].start, factor) for phi, factor in linear.phis.items()) + linear.invariant
         step = total((self.inductions[phi].step, factor) for phi, factor in linear.phis.items())
-        limit = self._evolution.expression(bound, loop)
+        limit = self.evolution.expression(bound, loop)
         condition = Condition(wrapped(start, width), wrapped(step, width), relation, limit, signed, width)
         return next(iter(linear.phis)), condition.normalised()
 
@@ -183,7 +184,7 @@ class Counters:
         Loops that start from equal values and do the same to them end together, whether their counters halve,
         are floats, or walk a table of constants.
         """
-        evolution = self._evolution
+        evolution = self.evolution
         order, rows = [clause], list[Hashable]()
 
         def number(value: Id) -> Hashable:

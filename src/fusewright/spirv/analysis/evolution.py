@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from fusewright.ir.indexing import Index, constant, total
 from fusewright.spirv.analysis import arithmetic
 from fusewright.spirv.analysis.control_flow import ControlFlow
-from fusewright.spirv.analysis.counters import Counters
 from fusewright.spirv.analysis.loops import Loop, LoopNest
 from fusewright.spirv.analysis.memory import Access, Memory
 from fusewright.spirv.analysis.symbols import MOST_TERMS, Symbols, fits, wrapped
@@ -55,15 +54,17 @@ class Evolution:
     ) -> None:
         self.declarations, self.values = memory.declarations, values
         self.symbols = Symbols()
-        self.counters = Counters(self)
         self.states: dict[Id, State] = {}  # of the results that are repeatable
 
-        self._memory, self._nest, self._accesses = memory, nest, accesses
+        self._memory, self._flow, self._nest, self._accesses = memory, flow, nest, accesses
         self._writes = Writes(self.declarations, flow, accesses)
         self._expressions: dict[Id, Index] = {}
         self._levels: dict[Id, int] = {}
         self._paths: dict[Index, tuple[Hashable, ...]] = {}  # of access chains, and of what constant memory holds
 
+    def evaluate(self, inductions: Callable[[Loop], Mapping[Id, Index]]) -> None:
+        """Work out every value. `inductions` gives a loop's counters, once its invariants are known."""
+        flow, nest = self._flow, self._nest
         # A loop's step and bound may be computed inside it, so its invariants are evaluated before its phis.
         invariants: defaultdict[Loop, list[Instruction]] = defaultdict(list)
         for block in flow.order:
@@ -74,7 +75,7 @@ class Evolution:
             if (loop := nest.innermost[block]) and block is loop.header:
                 for instruction in invariants[loop]:
                     self._evaluate(instruction, self._home(instruction))
-                self._expressions |= self.counters.enter(loop)
+                self._expressions |= inductions(loop)
             for instruction in block.instructions:
                 if instruction.id and instruction.id not in self._expressions:
                     self._evaluate(instruction, loop)

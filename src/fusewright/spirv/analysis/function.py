@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from fusewright.spirv.analysis.control_flow import ControlFlow
+from fusewright.spirv.analysis.counters import Counters
 from fusewright.spirv.analysis.declarations import Declarations
 from fusewright.spirv.analysis.dependence import Reference
 from fusewright.spirv.analysis.evolution import EXACT, Evolution
@@ -53,8 +54,12 @@ class Analysis:
         }
 
     @cached_property
+    def counters(self) -> Counters:
+        return Counters(Evolution(self.memory, self.flow, self.values, self.nest, self.accesses))
+
+    @property
     def evolution(self) -> Evolution:
-        return Evolution(self.memory, self.flow, self.values, self.nest, self.accesses)
+        return self.counters.evolution
 
     @cached_property
     def lines(self) -> dict[Instruction, int | None]:

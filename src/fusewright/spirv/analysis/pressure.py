@@ -28,7 +28,7 @@ class RegisterPressure:
         analysis = self._analysis
         values, blocks = analysis.values, loop.blocks
         phis = loop.header.phis()
-        self._lasting.update(map(analysis.evolution.counters.sequence, phis))  # equal ones merge
+        self._lasting.update(map(analysis.counters.sequence, phis))  # equal ones merge
         carried = set(phis)
         instructions = [each for each in loop.instructions() if each not in carried]
         position = {instruction: place for place, instruction in enumerate(instructions)}

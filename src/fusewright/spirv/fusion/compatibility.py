@@ -59,7 +59,7 @@ def find_gap(analysis: Analysis, first: Loop, second: Loop, *, across_loops: boo
     for loop in (first, second):
         if reason := _shape_fault(analysis, loop):
             return Refusal(f"{loop} {reason}")
-    trips = analysis.evolution.counters.trips
+    trips = analysis.counters.trips
     if trips[first].axis is not trips[second].axis:
         counts = trips[first].total, trips[second].total
         if bool(first.head) != bool(second.head):
@@ -88,7 +88,7 @@ def _shape_fault(analysis: Analysis, loop: Loop) -> str | None:
             successors = flow.successors[block]
             if not successors or any(successor not in loop for successor in successors):
                 return f"may end early, at {block}"
-    if loop not in analysis.evolution.counters.trips:
+    if loop not in analysis.counters.trips:
         return "has no counter: its condition depends on what its body computes"
     if loop.test is not loop.header and len(flow.successors[loop.header]) > 1:
         return "branches in its header"
@@ -152,6 +152,6 @@ def _movable_construct(analysis: Analysis, start: Block, merge: Block, across_lo
     flow = analysis.flow
     blocks = flow.order[flow.position[start] + 1 : flow.position[merge]]
     loops = [analysis.nest.innermost[block] for block in blocks if block.heads_loop]
-    if loops and not (across_loops and all(loop in analysis.evolution.counters.trips for loop in loops)):
+    if loops and not (across_loops and all(loop in analysis.counters.trips for loop in loops)):
         return None
     return Construct(start, blocks, merge) if flow.is_closed(start, merge) else None

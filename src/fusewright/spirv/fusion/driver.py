@@ -135,7 +135,7 @@ def _distant_pairs(analysis: Analysis, siblings: list[Loop], tried: set[tuple[Id
     """Each loop with the next one nearby that runs as often. The loops between them wait for the next sweep."""
     position = 0
     while position < len(siblings) - 1:
-        first, trips = siblings[position], analysis.evolution.counters.trips
+        first, trips = siblings[position], analysis.counters.trips
         position += 1
         for distance, second in enumerate(siblings[position : position + _FARTHEST]):
             if first in trips and second in trips and trips[first].axis is trips[second].axis:

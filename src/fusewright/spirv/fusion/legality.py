@@ -30,7 +30,7 @@ class Chain:
         self.dropped: set[Instruction] = set()  # debug information about values that are no longer there in time
         self._max_registers = max_registers
         self._pressure = RegisterPressure(analysis, first) if max_registers is not None else None
-        self._tests = Tests(analysis.evolution.symbols, first.depth, analysis.evolution.counters.trips[first])
+        self._tests = Tests(analysis.evolution.symbols, first.depth, analysis.counters.trips[first])
         self._bodies = Footprint()  # accesses that keep in step with the iterations
         self._others = Footprint()  # those of heads and sunk code, which do not
         self._late: dict[Id, str] = {}  # values that exist only after the fused loop, and where each is from

@@ -116,7 +116,7 @@ class _Surgery:
     def merge_phis(self, loops: Sequence[Loop], entry: Block) -> None:
         """Gather all phis in the first header, with the counter last. Equal induction variables become one."""
         first, last = loops[0], loops[-1]
-        counters = self.analysis.evolution.counters
+        counters = self.analysis.counters
         kept: dict[object, Instruction] = {}
         for loop in loops:
             for phi in loop.header.phis():
