@@ -1,11 +1,13 @@
-"""A package imports only from those before it."""
+"""A package imports only from those before it, and no modules import each other in a circle."""
 
 import ast
+import functools
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[1] / "src" / "fusewright"
+SOURCE = Path(__file__).parents[1] / "src"
 DOCUMENT = Path(__file__).parents[1] / "docs" / "architecture.md"
 
 
@@ -16,23 +18,38 @@ def layers():
     return {name.strip(" `"): number for number, row in enumerate(rows) for name in row.split(",")}
 
 
+@functools.cache
 def imports():
-    for path in sorted(SOURCE.rglob("*.py")):
-        package = path.relative_to(SOURCE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if not package.startswith("__") else ():
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
-            for name in [f"{node.module}.{name}" for name in names] if isinstance(node, ast.ImportFrom) else names:
-                if name.startswith("fusewright."):
-                    yield package, name.split(".")[1]
+    """The modules that each imports, be it inside a function or only for its types."""
+    paths = {".".join(path.relative_to(SOURCE).with_suffix("").parts): path for path in SOURCE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    found = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found[module].update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[module].update(name if name in paths else node.module for name in names)
+    return {module: used & paths.keys() for module, used in found.items()}
+
+
+def between_packages():
+    pairs = {(*user.split(".")[1:2], *used.split(".")[1:2]) for user, row in imports().items() for used in row}
+    return {pair for pair in pairs if len(pair) == 2 and pair[0] not in (pair[1], "__main__")}
 
 
 def test_imports_go_one_way():
     rows = layers()
-    assert {(user, used) for user, used in imports() if rows[used] > rows[user]} == set()
+    assert {(user, used) for user, used in between_packages() if rows[used] >= rows[user]} == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(imports()).static_order())) == len(imports())
 
 
 def test_no_pass_leans_on_the_interpreter_that_judges_it():
-    assert {user for user, used in imports() if used == "reference"} == {"reference", "api"}
+    assert {user for user, used in between_packages() if used == "reference"} == {"api"}
 
 
 def test_importing_the_package_loads_nothing_heavy():

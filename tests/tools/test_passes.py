@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -174,3 +175,9 @@ def test_users_are_told_of_that_pass_too_and_not_of_the_one_that_stumbled(plant,
     plant("normalize", lose_an_instruction)
     with pytest.raises(fw.Error, match=r"^internal error in the pass 'normalize'"):
         fw.compile(TEXT, cache=False)
+
+
+def test_the_manual_lists_all_that_can_be_left_out():
+    page = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
+    rows = [line.split("|")[1] for line in page.splitlines() if line.startswith("| `")]
+    assert sorted(re.findall("`(.+?)`", "".join(rows))) == sorted(driver.optional_names())

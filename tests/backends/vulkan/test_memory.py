@@ -18,18 +18,18 @@ def pool(target):
     for address in list(pool._homes):
         pool.free(address)
     pool._trim()
-    assert not pool.slabs
+    assert not pool.allocations
 
 
 def held(pool):
-    return sum(slab.chunk_bytes * slab.chunks for slab in pool.slabs)
+    return sum(allocation.chunk_bytes * allocation.chunks for allocation in pool.allocations)
 
 
-def test_many_chunks_take_few_slabs_and_little_more_than_their_size(pool):
+def test_many_chunks_take_few_allocations_and_little_more_than_their_size(pool):
     sizes = [16, 300, 1000, 5000] * 3000
     chunks = sorted((pool.allocate(size), size) for size in sizes)
     assert all(start % 16 == 0 and start + size <= after for (start, size), (after, _) in itertools.pairwise(chunks))
-    assert len(pool.slabs) < 40 and held(pool) < 2 * sum(sizes)
+    assert len(pool.allocations) < 40 and held(pool) < 2 * sum(sizes)
 
 
 def test_addresses_do_not_depend_on_the_order_of_freeing(pool):
@@ -46,11 +46,11 @@ def test_idle_memory_goes_back_unless_it_is_wanted_again_and_again(pool, monkeyp
     assert held(pool) < 9 * MIB and pool.locate(kept)[1] == 0
     for n in range(8):
         if n == 4:
-            monkeypatch.setattr(pool, "_add_slab", None)
+            monkeypatch.setattr(pool, "_add_allocation", None)
         pool.free(pool.allocate((10 + n % 2 * 2) * MIB))
 
 
-def test_when_memory_runs_out_idle_slabs_go_and_then_it_is_an_error(client, monkeypatch):
+def test_when_memory_runs_out_idle_allocations_go_and_then_it_is_an_error(client, monkeypatch):
     gpu = open_gpu(0)
     free_dropped()
     gpu.memory._trim()

@@ -1,4 +1,4 @@
-"""Pools of memory. A driver is slow to allocate, and may do so only 4,096 times, so each slab holds many chunks."""
+"""Pools of memory. A driver is slow to allocate, and does so only 4,096 times, so each allocation holds many chunks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.api import OutOfMemory, made
 from fusewright.backends.vulkan.queue import Queue
 
-_LEAST_SLAB, _LARGEST_SHARED_SLAB = 64 << 10, 64 << 20
+_LEAST_ALLOCATION, _LARGEST_SHARED_ALLOCATION = 64 << 10, 64 << 20
 _IDLE_BYTES = 256 << 20
 _TRANSFERS = api.BUFFER_USAGE_TRANSFER_SRC_BIT | api.BUFFER_USAGE_TRANSFER_DST_BIT
 _KERNELS = api.BUFFER_USAGE_STORAGE_BUFFER_BIT | api.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
@@ -24,7 +24,7 @@ _MAPPABLE = api.MEMORY_PROPERTY_HOST_VISIBLE_BIT | api.MEMORY_PROPERTY_HOST_COHE
 _PLAIN_FLAGS = 0xF  # memory with any other is protected, lazy or uncached
 
 
-class Slab(NamedTuple):
+class Allocation(NamedTuple):
     """Chunks of one size, in one buffer."""
 
     address: int
@@ -38,16 +38,16 @@ class Pool:
     """On the device, whose addresses it gives, or else on the host, whose pointers it gives.
 
     The lowest free chunk is always taken, so a loop that frees what it took sees the same few addresses again.
-    `forget` is called when slabs go, since commands that name their buffers can then no longer be run.
+    `forget` is called when allocations go, since commands that name their buffers can then no longer be run.
     """
 
     def __init__(self, queue: Queue, name: str, is_on_device: bool, forget: Callable[[], None]) -> None:
         self._queue, self._name, self._is_on_device, self._forget = queue, name, is_on_device, forget
         self._usage = _TRANSFERS | _KERNELS * is_on_device
-        self.slabs: list[Slab] = []  # in order, and replaced whole, so that any thread may read it
+        self.allocations: list[Allocation] = []  # in order, and replaced whole, so that any thread may read it
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of chunk
         self._homes: dict[int, list[int]] = {}  # for each chunk in use, its heap
-        self._idle_limit = _IDLE_BYTES  # with more than this free, empty slabs go back before a new one is taken
+        self._idle_limit = _IDLE_BYTES  # with more than this free, empty allocations go back before a new one is taken
         self._given_back: set[int] = set()  # sizes of chunk
         self._type = self._choose_type()
         self._heap_bytes = queue.physical.memory_types[self._type][1]
@@ -69,12 +69,12 @@ class Pool:
 
     def locate(self, address: int) -> tuple[int, int]:
         """The buffer that holds an address, and the offset in it."""
-        slab = self._slab_of(address)
-        return slab.buffer, address - slab.address
+        allocation = self._allocation_of(address)
+        return allocation.buffer, address - allocation.address
 
-    def _slab_of(self, address: int) -> Slab:
-        slabs = self.slabs
-        return slabs[bisect.bisect(slabs, (address + 1,)) - 1]
+    def _allocation_of(self, address: int) -> Allocation:
+        allocations = self.allocations
+        return allocations[bisect.bisect(allocations, (address + 1,)) - 1]
 
     def _grow(self, size: int) -> None:
         chunk = size_class(size)
@@ -85,19 +85,21 @@ class Pool:
             self._idle_limit = min(self._idle_limit + chunk, self._heap_bytes // 2)
         if sum(each * len(heap) for each, heap in list(self._free.items())) > self._idle_limit:
             self._trim()
-        held = sum(slab.chunks for slab in self.slabs if slab.chunk_bytes == chunk)
+        held = sum(allocation.chunks for allocation in self.allocations if allocation.chunk_bytes == chunk)
         with contextlib.suppress(OutOfMemory):
-            return self._add_slab(chunk, max(1, _LEAST_SLAB // chunk, min(held, _LARGEST_SHARED_SLAB // chunk)))
+            return self._add_allocation(
+                chunk, max(1, _LEAST_ALLOCATION // chunk, min(held, _LARGEST_SHARED_ALLOCATION // chunk))
+            )
         self._trim()
         try:
-            return self._add_slab(chunk, 1)
+            return self._add_allocation(chunk, 1)
         except OutOfMemory as error:
-            taken = sum(slab.chunk_bytes * slab.chunks for slab in self.slabs)
+            taken = sum(allocation.chunk_bytes * allocation.chunks for allocation in self.allocations)
             raise OutOfMemory(
                 f"{self._name} is out of memory for {size:,} bytes, with {taken:,} held: {error}"
             ) from None
 
-    def _add_slab(self, chunk: int, count: int) -> None:
+    def _add_allocation(self, chunk: int, count: int) -> None:
         queue, size = self._queue, chunk * count
         with queue.locked(), contextlib.ExitStack() as undo:
             buffer = queue.create("Buffer", vk.BufferCreateInfo(size=size, usage=self._usage))
@@ -114,12 +116,12 @@ class Pool:
             else:
                 address = made(queue.api.MapMemory, queue.device, memory, 0, size, 0)
             undo.pop_all()
-            self.slabs = sorted([*self.slabs, Slab(address, buffer, memory, chunk, count)])
+            self.allocations = sorted([*self.allocations, Allocation(address, buffer, memory, chunk, count)])
             for start in range(address, address + size, chunk):
                 heapq.heappush(self._free[chunk], start)
 
     def _trim(self) -> None:
-        """Gives empty slabs back to the driver."""
+        """Gives empty allocations back to the driver."""
         queue = self._queue
         queue.synchronize()
         with queue.locked():
@@ -128,19 +130,21 @@ class Pool:
                 with contextlib.suppress(IndexError):  # one at a time, since other threads take chunks too
                     while True:
                         idle.append(heapq.heappop(heap))
-            counts = Counter(map(self._slab_of, idle))
-            empty = [slab for slab, count in counts.items() if count == slab.chunks]
+            counts = Counter(map(self._allocation_of, idle))
+            empty = [allocation for allocation, count in counts.items() if count == allocation.chunks]
             for address in idle:
-                if counts[slab := self._slab_of(address)] < slab.chunks:
-                    heapq.heappush(self._free[slab.chunk_bytes], address)
+                if counts[allocation := self._allocation_of(address)] < allocation.chunks:
+                    heapq.heappush(self._free[allocation.chunk_bytes], address)
             if empty:
                 queue.synchronize()
                 self._forget()
-                self.slabs = [slab for slab in self.slabs if counts[slab] < slab.chunks]
-            for slab in empty:
-                self._given_back.add(slab.chunk_bytes)
-                queue.api.DestroyBuffer(queue.device, slab.buffer, None)
-                queue.api.FreeMemory(queue.device, slab.memory, None)
+                self.allocations = [
+                    allocation for allocation in self.allocations if counts[allocation] < allocation.chunks
+                ]
+            for allocation in empty:
+                self._given_back.add(allocation.chunk_bytes)
+                queue.api.DestroyBuffer(queue.device, allocation.buffer, None)
+                queue.api.FreeMemory(queue.device, allocation.memory, None)
 
     def _needs(self, buffer: int) -> tuple[int, int]:
         needs = vk.MemoryRequirements()

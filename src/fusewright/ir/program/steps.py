@@ -101,6 +101,11 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
             yield from walk(inner)
 
 
+def step_lists(program: Program) -> list[list[Step]]:
+    """The program's own, and those inside its loops and branches."""
+    return [program.steps, *(inner for step in walk(program.steps) for inner in nested(step))]
+
+
 def own_buffers(step: Step) -> list[Buffer]:
     """The buffers that a step touches, leaving aside the steps inside it."""
     match step:

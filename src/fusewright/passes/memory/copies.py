@@ -6,7 +6,7 @@ from fusewright.ir.indexing import ZERO
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Kernel
-from fusewright.ir.program.steps import Copy, Launch, Program, nested, walk
+from fusewright.ir.program.steps import Copy, Launch, Program, step_lists
 from fusewright.passes.cost import program as cost
 
 # Why a copy is made, and what the program's author can do about it.
@@ -51,7 +51,7 @@ REASONS = {
 
 
 def launch_large_copies(program: Program) -> None:
-    for steps in [program.steps, *(inner for step in walk(program.steps) for inner in nested(step))]:
+    for steps in step_lists(program):
         for n, step in enumerate(steps):
             if isinstance(step, Copy) and step.source.size >= cost.SHARED_COPY_ELEMENTS:
                 builder, args = Builder(), [step.source, step.target]
