@@ -14,6 +14,7 @@ class CpuTarget:
     level1_bytes: int
     level2_bytes: int
     threads: int
+    converts_f16: bool = False  # to and from f32, in one instruction
 
 
 @dataclass(frozen=True)

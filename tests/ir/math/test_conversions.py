@@ -1,9 +1,12 @@
 """Conversions, the narrow floats, and what else works on a float's bits."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+import fusewright as fw
 from fusewright.ir.graph.dtypes import BY_NAME
 
 NARROW = [dtype for dtype in BY_NAME.values() if dtype.is_float and dtype.bits < 32]
@@ -113,3 +116,19 @@ def test_total_order(run, name):
     calls = [(bool, f"compare(x, y), direction={direction}, type=TOTALORDER") for direction in wants]
     for want, got in zip(wants.values(), run(calls, ordered[i], ordered[j])):
         assert got.tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("count", [1, 3, 1 << 16])
+def test_the_processors_own_f16_conversions_and_the_plain_ones_agree_with_numpy(run, assert_same, arch, count):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[-count:]
+    y, z = np.roll(x, 12345), (x.astype("f4") + np.roll(x, 1)) / 2
+    results = [("f4", "convert(x)"), ("f2", "convert(z)"), ("f2", "add(x, multiply(x, y))"), ("f8", "convert(x)")]
+    wanted = x.astype("f4"), z.astype("f2"), x + x * y, x.astype("f8")
+    for got, expected in zip(run(results, x, y, z, arch=arch), wanted):
+        assert_same(got, expected, x)
+
+
+@pytest.mark.parametrize(("arch", "instruction"), [("haswell", "vcvtph2ps"), ("neoverse-n1", "fcvtl"), ("nehalem", "")])
+def test_f16_is_converted_by_the_processor_if_that_can(arch, instruction):
+    assembly = fw.compile("x = f16[64] parameter(0) r = add(x, x)", arch=arch).emit("asm")
+    assert re.findall("vcvtph2ps|fcvtl|__extendhf", assembly)[:1] == ([instruction] if instruction else [])

@@ -117,7 +117,7 @@ class _Writer:
     ) -> None:
         self._device_programs = device_programs
         self._numbers: dict[Step, int] = {step: n for n, step in enumerate(working_steps(program))}
-        self._threads = processor.target.threads
+        self._target, self._threads = processor.target, processor.target.threads
         self._flush_bits = flush_bits
         self._kernels: dict[Kernel, KernelFunction] = {}
         self._shared: dict[KernelFunction, Function] = {}
@@ -212,7 +212,8 @@ class _Writer:
     def _launch(self, table: Value, launch: Launch) -> None:
         if launch.kernel not in self._kernels:
             name = f"kernel{len(self._kernels)}.{symbol(launch.name)}"
-            self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self._slow_paths, bool(self._flush_bits))
+            ftz = bool(self._flush_bits)
+            self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self._target, self._slow_paths, ftz)
         args = [self._pointer(table, buffer) for buffer in launch.args]
         self._run(table, self._kernels[launch.kernel], args, self._threads)
 

@@ -7,6 +7,7 @@ from ctypes import POINTER, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 
 from fusewright.backends.cpu.float_mode import set_mode
+from fusewright.backends.cpu.halves import WriterWithHalves
 from fusewright.backends.cpu.layout import Table, Tasks
 from fusewright.backends.llvm.builder import (
     External,
@@ -27,6 +28,7 @@ from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.text import Body
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, work
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.memory.arena import plan_scratch
 
 # Other locals go to the arena, since a thread's stack may be small.
@@ -66,7 +68,7 @@ class KernelFunction:
         return Function(f"{self.symbol.name}.share", write, None, POINTER(Tasks), c_int64)
 
 
-def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
+def write_kernel(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
     body = Body()
     pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
     done = effects(kernel.body)
@@ -85,7 +87,8 @@ def write_kernel(name: str, kernel: ir.Kernel, slow_paths: SlowPaths, ftz: bool)
     )
 
     polls = _Polls(body)
-    StatementWriter(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
+    writer = WriterWithHalves if target.converts_f16 else StatementWriter
+    writer(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
     symbol = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")

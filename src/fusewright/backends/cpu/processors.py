@@ -29,21 +29,22 @@ class _Family:
     names: str
 
     def target(self, threads: int) -> CpuTarget:
-        return CpuTarget(self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes, threads)
+        sizes = self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes
+        return CpuTarget(*sizes, threads, converts_f16=self.isa == "aarch64" or "f16c" in self.needs)
 
 
 # Only names that LLVM knows may reach it: it ends the process on any other. The widest family of each ISA comes first.
 _FAMILIES = (
     _Family(
         "x86_64",
-        ("avx512f", "avx512vl", "avx512bw", "avx512dq"),
+        ("avx512f", "avx512vl", "avx512bw", "avx512dq", "f16c"),
         *(64, 32, 32 << 10, 1 << 20),
         "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
         " sapphirerapids emeraldrapids graniterapids znver4 znver5",
     ),
     _Family(
         "x86_64",
-        ("avx2", "fma"),
+        ("avx2", "fma", "f16c"),
         *(32, 16, 32 << 10, 256 << 10),
         "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake znver1 znver2 znver3",
     ),
@@ -138,9 +139,9 @@ def _host() -> Processor:
     if not fitting:
         raise Error(f"the cpu target needs an x86-64 or AArch64 processor, and this one is {isa}")
     family, caches = fitting[0], _cache_sizes()
-    levels = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
     listed = ",".join(f"{'+' if present else '-'}{feature}" for feature, present in sorted(features.items()))
-    target = CpuTarget(family.vector_bytes, family.vector_registers, *levels, threads=1)
+    level1, level2 = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
+    target = replace(family.target(threads=1), level1_bytes=level1, level2_bytes=level2)
     return Processor(isa, triple, llvm.get_host_cpu_name(), listed, target)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from fusewright.ir.graph.dtypes import BF16, F16, DType
 from fusewright.ir.kernel.analysis import extent
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.targets import CpuTarget, Target
@@ -149,7 +150,7 @@ class NarrowFactor(NamedTuple):
     is_invariant: bool  # in the loop around it
     is_windowed: bool  # as the input of a convolution is
     is_across: bool
-    takes_one_instruction: bool  # to widen
+    dtype: DType
 
 
 def widens_first(target: Target, factor: NarrowFactor) -> bool:
@@ -160,7 +161,9 @@ def widens_first(target: Target, factor: NarrowFactor) -> bool:
         return True
     if factor.uses == 1:
         return False
-    is_packed_often = factor.is_across and not factor.takes_one_instruction and factor.uses > 128
+    dtype = factor.dtype
+    is_quick = dtype is BF16 or (dtype is F16 and target.converts_f16) or (dtype.is_integer and dtype.bits >= 8)
+    is_packed_often = factor.is_across and not is_quick and factor.uses > 128
     return factor.other_uses == 1 or factor.is_windowed or is_packed_often
 
 

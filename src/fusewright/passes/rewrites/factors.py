@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from fusewright.ir.graph.dtypes import BF16, F32, DType
+from fusewright.ir.graph.dtypes import F32, DType
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, tensors
@@ -45,7 +45,7 @@ def _factor(graph: Graph, op: Instruction, n: int, working: DType) -> Instructio
         is_invariant=graph.is_invariant(narrow),
         is_windowed=op.opcode == "convolution" and (n == 0 or op.attrs["feature_group_count"] > 1),
         is_across=n == 0,
-        takes_one_instruction=dtype is BF16 or (dtype.is_integer and dtype.bits >= 8),
+        dtype=dtype,
     )
     return graph.convert(x, working) if cost.widens_first(graph.target, factor) else narrow
 

@@ -1,6 +1,6 @@
 """Floats narrower than f32, which a kernel holds as their codes: unsigned integers. The detail names the type.
 
-No narrow type reaches the code generator, which would call a runtime library to convert it.
+A code generator sees a narrow type only where the processor converts it: elsewhere it would call a runtime library.
 """
 
 from __future__ import annotations
