@@ -13,13 +13,13 @@ from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.program.calls import Call
 from fusewright.options import Options
 from fusewright.runtime.arguments import Signature
 from fusewright.runtime.binary import Binary, decode, encode
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.donation import Donation, donated_leaves
 from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.host_calls import is_current
 from fusewright.runtime.memory import check_fits, memory_limit
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Native(Executable):
         key = f"{self._given.digest()} {options} {self._backend.identity} {surroundings}"
         if stored := cache.read(key):
             binary = decode(stored, self._given.source)
-            if all(map(is_current, binary.host_calls)):
+            if all(map(_is_current, binary.host_calls)):
                 self.was_cached = True
                 return binary
         binary = self._compile()
@@ -194,3 +194,9 @@ def _decline(*args: Any) -> Any:
 def _largest(module: Module) -> Instruction:
     instructions = (instruction for computation in module.computations() for instruction in computation.instructions)
     return max(instructions, key=lambda instruction: instruction.shape.byte_size)
+
+
+def _is_current(call: Call) -> bool:
+    from fusewright.runtime.host_calls import is_current  # slow to import, and most programs call nothing
+
+    return is_current(call)

@@ -15,7 +15,6 @@ from fusewright.ir.program.calls import Call, Exchange
 from fusewright.runtime.arguments import array_type
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.custom_calls import Binding, Host
-from fusewright.runtime.host_calls import bind
 
 if TYPE_CHECKING:
     from fusewright.backends.cpu.exchanges import NativeExchange
@@ -42,6 +41,8 @@ def load(binary: Binary, host: Host) -> Callable[..., Any]:
 
 
 def _host_call(call: Call, host: Host) -> _HostCall | NativeExchange:
+    from fusewright.runtime.host_calls import bind  # slow to import, and most programs call nothing
+
     binding = bind(call, host)
     if not isinstance(call.callee, Exchange):
         return _HostCall(call, binding)

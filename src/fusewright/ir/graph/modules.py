@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from fusewright.errors import Place
 from fusewright.ir.graph.instructions import Computation
-from fusewright.ir.graph.printer import print_module
 
 
 class Devices(NamedTuple):
@@ -55,6 +54,8 @@ class Module:
         return ordered
 
     def __str__(self) -> str:
+        from fusewright.ir.graph.printer import print_module  # code from the cache needs no op table
+
         return print_module(self.name, self.devices.header() if self.devices else "", self.computations())
 
     def __repr__(self) -> str:
