@@ -6,7 +6,7 @@ import platform
 import ml_dtypes
 import numpy as np
 import pytest
-from programs import checked, program
+from programs import arguments, checked, program
 
 import fusewright as fw
 from fusewright.ir.kernel.analysis import work
@@ -184,3 +184,70 @@ def test_only_what_sums_and_dots_alone_read_counts_as_zero():
     assert not fw.compile(after_exp("dot(e, ones), lhs_contracting_dims={1}, rhs_contracting_dims={0}"))(x).any()
     assert fw.compile(after_exp("tuple(sums, e)"))(x)[0].all()
     assert (fw.compile(after_exp("copy(shares)"))(x) == 1 / 512).all()
+
+
+def routed(size, dims="[40,90]"):
+    """The gradient of the maxima of windows."""
+    select = "ge { a = f32[] parameter(0) b = f32[] parameter(1) r = compare(a, b), direction=GE }"
+    window = f"window={{size={size} pad=0_0x3_4}}"
+    entry = f"""x = f32{dims} parameter(0) zero = f32[] constant(0)
+      source = reduce-window(x, zero), {window}, to_apply=max_f32
+      r = select-and-scatter(x, source, zero), {window}, select=ge, scatter=add_f32"""
+    return program(entry, select)
+
+
+def test_the_gradient_of_a_sliding_maximum_does_not_cost_its_width():
+    checked(routed("23x29"))
+    narrow, wide = (fw.compile(routed(f"1x{size}", "[1,9000]")).emit("loops") for size in (104, 2000))
+    assert narrow.count("\n") == wide.count("\n") and "< 2000" not in wide
+
+
+CENTRED_PRODUCT = """x = f32[{rows},64] parameter(0) w = f32[64,64] parameter(1) at = s32[] parameter(2)
+  product = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+  rows = f32[{rows},64] iota(), iota_dimension=0  terms = add(product, rows)
+  sums = reduce(terms, f32[] constant(0)), dimensions={{1}}, to_apply=add_f32
+  spread = f32[{rows},64] broadcast(sums), dimensions={{0}}  y = subtract(terms, spread)
+  part = {part} r = tuple(part{more})"""
+
+
+@pytest.mark.parametrize(
+    "part", ["slice(y), slice={[70:72], [1:64:2]}", "dynamic-slice(y, at, at), dynamic_slice_sizes={2,9}"]
+)
+def test_only_the_rows_that_a_slice_reads_are_computed(part):
+    short, long, seen = (
+        program(CENTRED_PRODUCT.format(rows=rows, part=part, more=more))
+        for rows, more in ((100, ""), (1000, ""), (1000, ", product"))
+    )
+    x, w, _ = arguments(short, whole=True)
+    executable, reference = fw.compile(short), fw.compile(short, target="interpreter")
+    for at in np.int32([-5, 17, 2**31 - 1]):
+        assert np.array_equal(executable(x, w, at), reference(x, w, at))
+    assert operations(short, "cpu") == operations(long, "cpu") < operations(seen, "cpu") / 50
+
+
+def sorted_pairs(order, root):
+    parameters = "a = f32[] parameter(0) b = f32[] parameter(1) c = s32[] parameter(2) d = s32[] parameter(3)"
+    entry = f"""x = f32[300,3] parameter(0) y = s32[300,3] parameter(1)
+      both = sort(x, y), dimensions={{0}}, is_stable=true, to_apply=order
+      second = get-tuple-element(both), index=1  turned = reverse(second), dimensions={{0}}  r = {root}"""
+    return program(entry, f"order {{ {parameters} less = compare(a, b), direction=LT {order} }}")
+
+
+@pytest.mark.parametrize(
+    ("root", "selects"),
+    [
+        ("slice(second), slice={[2:9], [0:3]}", True),
+        ("slice(second), slice={[290:300], [1:2]}", True),
+        ("slice(turned), slice={[0:30], [0:3]}", True),
+        ("slice(second), slice={[140:150], [0:3]}", False),
+    ],
+)
+def test_the_first_or_last_few_of_a_sort_are_selected(root, selects):
+    text = sorted_pairs("", root)
+    x, y = arguments(text, whole=True)
+    assert ("topk" in checked(text, x * y.astype("f4"), y).emit("hlo")) == selects
+
+
+def test_a_sort_by_two_keys_makes_no_comparisons():
+    order = "same = compare(a, b), direction=EQ  rest = compare(c, d), direction=GT  r = or(less, and(same, rest))"
+    assert "repeat" not in checked(sorted_pairs(order, "copy(both)")).emit("loops")

@@ -46,6 +46,16 @@ def may_repeat(init: Instruction, combiner: Computation) -> bool:
     return opcode not in ("add", "multiply", "xor") or bool(splat(init) == int(opcode == "multiply"))
 
 
+def picks_a_term(combiner: Computation) -> bool:
+    """Does it give one side or the other, whole, as the derivative of a window's maximum does?"""
+    results = result_list(combiner)
+    return all(
+        result.opcode == "select"
+        and result.operands == (results[0].operands[0], *combiner.parameters[n :: len(results)])
+        for n, result in enumerate(results)
+    )
+
+
 def is_arg_extremum(combiner: Computation) -> bool:
     """Is it JAX's argmin or argmax: the best value, the lowest position among equals, and the first NaN?"""
     if len(combiner.parameters) != 4 or not combiner.parameters[1].shape.dtype.is_integer:

@@ -33,6 +33,11 @@ def live(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> l
     return kept[::-1]
 
 
+def only_result(computation: Computation, result: Instruction) -> Computation:
+    """The function of the same parameters that gives one of its values."""
+    return Computation(computation.name, live(computation.instructions, [result]), result)
+
+
 def result_list(computation: Computation) -> tuple[Instruction, ...]:
     """The results of a computation whose root is an array or a flat `tuple`."""
     root = computation.root

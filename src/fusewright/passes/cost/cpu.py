@@ -99,7 +99,7 @@ _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still
 
 def goes_down_columns(row_bytes: int, matrices: int) -> bool:
     """Would lanes along the rows leave each row before its end, or make few tasks?"""
-    return row_bytes > 4 * _CACHE_LINE or (row_bytes > 0 and matrices < FEW_RESULTS)
+    return row_bytes > 4 * _CACHE_LINE or matrices < FEW_RESULTS
 
 
 Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]

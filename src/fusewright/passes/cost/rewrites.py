@@ -44,6 +44,21 @@ def fft_length(least: int) -> int:
     return min(odd << max(1, ((least - 1) // odd).bit_length()) for odd in range(1, 16, 2))
 
 
+def narrows(read: int, elements: int) -> bool:
+    """Is so little of a value read that it is worth building again for that part?"""
+    return elements >= 256 and 2 * read <= elements
+
+
+def selects(count: int, length: int) -> bool:
+    """Is finding the first few, and then fetching them, quicker than sorting all?"""
+    return 8 * count <= length < 2**31
+
+
+def sorts_key_by_key(target: Target, length: int) -> bool:
+    """A CPU sorts by one key with no comparisons. A GPU's network takes any comparator in its stride."""
+    return not isinstance(target, GpuTarget) and length >= 16
+
+
 def update_block(target: Target, length: int, byte_size: int) -> int | None:
     """How many of a scatter's updates to make at a time: enough for all threads, if that leaves several blocks."""
     block_bytes = 1 << 24 if isinstance(target, GpuTarget) else 1 << 21

@@ -1,4 +1,4 @@
-"""A combiner as a block, which says what is known of it in terms of the values that a kernel has."""
+"""Combiners and comparators as blocks, which say what is known of them in terms of a kernel's values."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ def lower_combiner(combiner: Computation) -> Block:
     if is_arg_extremum(combiner) and not dtypes[0].is_complex:
         block.order_free = _lowest_among_nans(block, *dtypes[:2])
     return block
+
+
+def lower_comparator(comparator: Computation) -> Block:
+    """HLO pairs its parameters up; a kernel's takes all of one side first."""
+    count = len(comparator.parameters)
+    return scalar_function(comparator, order=[*range(0, count, 2), *range(1, count, 2)])
 
 
 def lower_sum(dtype: DType) -> Block:

@@ -24,8 +24,8 @@ from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.matmul import non_contracting_dims
 from fusewright.passes.fusion.stages import Stage
-from fusewright.passes.lower.combiners import lower_combiner, lower_sum
-from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts, scalar_function
+from fusewright.passes.lower.combiners import lower_combiner, lower_comparator, lower_sum
+from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts
 from fusewright.passes.lower.elementwise import apply, literal, storage
 from fusewright.passes.lower.routines import write_routine
 from fusewright.passes.lower.tidying import tidy
@@ -309,8 +309,7 @@ def _sort_rows(
 
 def _sort(writer: _Writer, op: Instruction) -> None:
     (axis,) = op.attrs["dimensions"]
-    count = 2 * len(op.operands)
-    comparator = scalar_function(op.attrs["to_apply"], order=[*range(0, count, 2), *range(1, count, 2)])
+    comparator = lower_comparator(op.attrs["to_apply"])
     _sort_rows(writer, axis, writer.dims[axis], comparator, lambda position: writer.gather(op.operands, position))
 
 

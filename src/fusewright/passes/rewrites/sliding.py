@@ -8,41 +8,61 @@ from __future__ import annotations
 import math
 
 from fusewright.ir.graph.attributes import WindowDim
-from fusewright.ir.graph.combiners import may_repeat, neutral, plain_opcode, scan_axis
+from fusewright.ir.graph.combiners import may_repeat, neutral, picks_a_term, plain_opcode, scan_axis
 from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.queries import only_result, result_list, splat
 from fusewright.ir.graph.tensors import Tensor, iota, tensors
 from fusewright.passes.cost import rewrites as cost
-from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.graph import Graph, Tree, leaves, nest
 from fusewright.passes.rewrites.rules import rule
 
 # As many terms as the interpreter, too, takes in order with a combiner that it does not know.
 _LONGEST_IN_ORDER = 1024
 
 
+Terms = list[Tensor]  # an array for each of the combiner's results
+
+
 class _Windows:
-    """Writes windows of one op's combiner, whose initial value may be counted any number of times."""
+    """Writes windows of one op's combiner, whose initial values may be counted any number of times."""
 
     def __init__(self, graph: Graph, op: Instruction) -> None:
-        self.operand, self.init = tensors(graph, op.operands)
-        self._combiner = op.attrs["to_apply"]
+        self._graph, self._combiner, self._shape = graph, op.attrs["to_apply"], op.shape
+        count = len(op.operands) // 2
+        self.operands, self.inits = tensors(graph, op.operands[:count]), tensors(graph, op.operands[count:])
 
-    def combine(self, earlier: Tensor, later: Tensor) -> Tensor:
-        return earlier.op("map", later, to_apply=self._combiner)
+    def result(self, terms: Terms) -> Tree:
+        return nest(self._shape, (x.node for x in terms))
 
-    def along(self, x: Tensor, axis: int, dim: WindowDim) -> Tensor:
-        window = tuple(dim if n == axis else WindowDim(1) for n in range(x.rank))
-        return x.apply("reduce-window", self.init, window=window, to_apply=self._combiner)
+    def combine(self, earlier: Terms, later: Terms) -> Terms:
+        functions = (only_result(self._combiner, result) for result in result_list(self._combiner))
+        return [earlier[0].op("map", *earlier[1:], *later, to_apply=function) for function in functions]
 
-    def running(self, x: Tensor, axis: int, backwards: bool) -> Tensor:
-        size = x.dims[axis]
-        return self.along(x, axis, WindowDim(size, high=size - 1) if backwards else WindowDim(size, low=size - 1))
+    def along(self, terms: Terms, axis: int, dim: WindowDim) -> Terms:
+        window = tuple(dim if n == axis else WindowDim(1) for n in range(terms[0].rank))
+        operands = (x.node for x in (*terms, *self.inits))
+        made = self._graph.make("reduce-window", *operands, window=window, to_apply=self._combiner)
+        return tensors(self._graph, leaves(made))
 
-    def split(self, x: Tensor, axis: int, *sizes: int) -> Tensor:
+    def running(self, terms: Terms, axis: int, backwards: bool) -> Terms:
+        size = terms[0].dims[axis]
+        return self.along(terms, axis, WindowDim(size, high=size - 1) if backwards else WindowDim(size, low=size - 1))
+
+    def split(self, terms: Terms, axis: int, *sizes: int) -> Terms:
         """The axis as several, filled up or cut to fit."""
-        fitted = x.pad(axis, 0, math.prod(sizes) - x.dims[axis], self.init)
-        return fitted.reshape(*x.dims[:axis], *sizes, *x.dims[axis + 1 :])
+        dims = terms[0].dims
+        fitted = (x.pad(axis, 0, math.prod(sizes) - dims[axis], init) for x, init in zip(terms, self.inits))
+        return [x.reshape(*dims[:axis], *sizes, *dims[axis + 1 :]) for x in fitted]
+
+    def joined(self, terms: Terms, axis: int, count: int) -> Terms:
+        """The first so many along an axis that `split` has made several of."""
+        dims = self.operands[0].dims
+        return _sliced([x.reshape(*dims[:axis], -1, *dims[axis + 1 :]) for x in terms], axis, 0, count)
+
+
+def _sliced(terms: Terms, axis: int, start: int, limit: int, stride: int = 1) -> Terms:
+    return [x.slice(axis, start, limit, stride) for x in terms]
 
 
 def _long_axes(op: Instruction) -> list[int]:
@@ -50,7 +70,8 @@ def _long_axes(op: Instruction) -> list[int]:
 
 
 def _is_regroupable(op: Instruction) -> bool:
-    return bool(plain_opcode(op.attrs["to_apply"])) and may_repeat(op.operands[-1], op.attrs["to_apply"])
+    combiner = op.attrs["to_apply"]
+    return may_repeat(op.operands[-1], combiner) if plain_opcode(combiner) else picks_a_term(combiner)
 
 
 @rule("reduce-window", optional=True)
@@ -67,7 +88,7 @@ def count_initial_value_last(graph: Graph, op: Instruction) -> Tree | None:
 @rule("reduce-window", optional=True)
 def running_total_of_padded(graph: Graph, op: Instruction) -> Tree | None:
     x, init = op.operands[0], op.operands[-1]
-    if x.opcode != "pad" or not _is_regroupable(op):
+    if x.opcode != "pad" or op.shape.is_tuple or not _is_regroupable(op):
         return None
     fill, window = x.operands[1], op.attrs["window"]
     if not (fill is init or (splat(fill) is not None and splat(fill) == splat(init))):
@@ -89,10 +110,10 @@ def one_axis_at_a_time(graph: Graph, op: Instruction) -> Tree | None:
     if not cost.separates(sizes, strides) and not any(map(cost.slides, sizes, strides)):
         return None
     windows = _Windows(graph, op)
-    x = windows.operand
-    for axis in axes:
-        x = windows.along(x, axis, window[axis])
-    return x.node
+    terms = windows.operands
+    for axis in reversed(axes):  # which keeps the terms in their order
+        terms = windows.along(terms, axis, window[axis])
+    return windows.result(terms)
 
 
 @rule("reduce-window", optional=True)
@@ -105,28 +126,30 @@ def slide_by_running_totals(graph: Graph, op: Instruction) -> Tree | None:
         return None
     (axis,) = axes
     size, stride, low, high, base_dilation, gap, _ = op.attrs["window"][axis]
-    if (low, high, base_dilation) != (0, 0, 1) or not cost.slides(size, stride) or op.shape.dims[axis] <= cost.RUN:
+    results = next(op.shape.leaves()).dims[axis]
+    if (low, high, base_dilation) != (0, 0, 1) or not cost.slides(size, stride) or results <= cost.RUN:
         return None
     windows = _Windows(graph, op)
-    x, count = windows.operand, (op.shape.dims[axis] - 1) * stride + 1
-    if gap * math.prod(x.dims[axis + 1 :]) >= cost.RUN:
-        return _slide(windows, x, axis, size, gap, count).slice(axis, 0, count, stride).node
-    runs, rest = divmod(size, cost.RUN)
-    of_runs = windows.along(x, axis, WindowDim(cost.RUN, window_dilation=gap))
-    totals = _slide(windows, of_runs, axis, runs, gap * cost.RUN, count)
-    for tap in range(size - rest, size):
-        totals = windows.combine(totals, x.slice(axis, tap * gap, tap * gap + count))
-    return totals.slice(axis, 0, count, stride).node
+    terms, count = windows.operands, (results - 1) * stride + 1
+    if gap * math.prod(terms[0].dims[axis + 1 :]) >= cost.RUN:
+        totals = _slide(windows, terms, axis, size, gap, count)
+    else:
+        runs, rest = divmod(size, cost.RUN)
+        of_runs = windows.along(terms, axis, WindowDim(cost.RUN, window_dilation=gap))
+        totals = _slide(windows, of_runs, axis, runs, gap * cost.RUN, count)
+        for tap in range(size - rest, size):
+            totals = windows.combine(totals, _sliced(terms, axis, tap * gap, tap * gap + count))
+    return windows.result(_sliced(totals, axis, 0, count, stride))
 
 
-def _slide(windows: _Windows, x: Tensor, axis: int, size: int, gap: int, count: int) -> Tensor:
+def _slide(windows: _Windows, terms: Terms, axis: int, size: int, gap: int, count: int) -> Terms:
     """The first `count` windows of `size` terms that lie `gap` apart."""
     blocks = (-(-count // (size * gap)), size, gap)
-    ends = windows.running(windows.split(x, axis, *blocks), axis + 1, backwards=True)
-    lasts = windows.split(x.slice(axis, (size - 1) * gap, x.dims[axis]), axis, *blocks)
-    is_later_block = iota(x.maker, S32, lasts.dims, axis + 1) > 0
-    starts = windows.running(is_later_block.select(lasts, windows.init), axis + 1, backwards=False)
-    return windows.combine(ends, starts).reshape(*x.dims[:axis], -1, *x.dims[axis + 1 :]).slice(axis, 0, count)
+    ends = windows.running(windows.split(terms, axis, *blocks), axis + 1, backwards=True)
+    lasts = windows.split(_sliced(terms, axis, (size - 1) * gap, terms[0].dims[axis]), axis, *blocks)
+    is_later_block = iota(lasts[0].maker, S32, lasts[0].dims, axis + 1) > 0
+    later = [is_later_block.select(x, init) for x, init in zip(lasts, windows.inits)]
+    return windows.joined(windows.combine(ends, windows.running(later, axis + 1, backwards=False)), axis, count)
 
 
 @rule("reduce-window")
@@ -148,13 +171,13 @@ def share_running_total(graph: Graph, op: Instruction) -> Tree | None:
     return _scan_in_blocks(_Windows(graph, op), *scan) if pays else None
 
 
-def _scan_in_blocks(windows: _Windows, axis: int, backwards: bool) -> Instruction:
+def _scan_in_blocks(windows: _Windows, axis: int, backwards: bool) -> Tree:
     """Total each block on its own, and then combine it with the total of all the blocks before."""
-    x = windows.operand
-    blocks = windows.split(x, axis, -(-x.dims[axis] // cost.SCAN_BLOCK), cost.SCAN_BLOCK)
+    length = windows.operands[0].dims[axis]
+    blocks = windows.split(windows.operands, axis, -(-length // cost.SCAN_BLOCK), cost.SCAN_BLOCK)
     inside = windows.running(blocks, axis + 1, backwards)
     last, shift = (0, -1) if backwards else (cost.SCAN_BLOCK - 1, 1)
-    totals = windows.running(inside.slice(axis + 1, last, last + 1), axis, backwards)
-    before = totals.pad(axis, shift, -shift, windows.init)
+    totals = windows.running(_sliced(inside, axis + 1, last, last + 1), axis, backwards)
+    before = [x.pad(axis, shift, -shift, init) for x, init in zip(totals, windows.inits)]
     whole = windows.combine(inside, before) if backwards else windows.combine(before, inside)
-    return whole.reshape(*x.dims[:axis], -1, *x.dims[axis + 1 :]).slice(axis, 0, x.dims[axis]).node
+    return windows.result(windows.joined(whole, axis, length))

@@ -14,7 +14,7 @@ from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.copying import Copier
 from fusewright.passes.rewrites.graph import Rules
 from fusewright.passes.rewrites.repetition import repeat
-from fusewright.passes.rewrites.windowing import Along, Window, indices_axis, operand_axes
+from fusewright.passes.rewrites.windowing import Window, indices_axis, only_for
 
 
 def stream_updates(module: Module, target: Target, rules: Rules) -> Module:
@@ -38,24 +38,10 @@ def _find_scatters(computation: Computation, target: Target) -> list[_Scatter]:
         axis = next((n for n in range(updates.shape.rank) if n not in op.attrs["update_window_dims"]), None)
         if axis is not None and (block := cost.update_block(target, updates.shape.dims[axis], updates.shape.byte_size)):
             uses = uses or Counter(x for each in computation.instructions for x in each.operands)
-            own = _only_for((updates, axis), uses, computation.root)
+            own = only_for((updates, axis), uses, computation.root)
             if any(value.opcode == "dot" for value in own):  # anything else is computed where it is read
                 found.append(_Scatter(op, axis, block, own))
     return found
-
-
-def _only_for(updates: Along, uses: Counter[Instruction], root: Instruction) -> set[Instruction]:
-    """The values whose every use is along one axis, in making the updates."""
-    own: set[Instruction] = set()
-    reached: Counter[Along] = Counter()
-    pending = [updates]
-    while pending:
-        value, axis = along = pending.pop()
-        reached[along] += 1
-        if reached[along] == uses[value] and value is not root and (sources := operand_axes(value, axis)) is not None:
-            own.add(value)
-            pending += filter(None, sources)
-    return own
 
 
 class _Rewriter(Copier[_Scatter]):

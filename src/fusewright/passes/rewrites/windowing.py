@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -40,6 +41,9 @@ def operand_axes(value: Instruction, axis: int) -> list[Along | None] | None:
     if opcode == "dot":
         sides = zip(operands, dot_axes(value))
         return [next(((x, own) for own, place in places.items() if place == axis), None) for x, places in sides]
+    if opcode == "reduce" and value.shape.is_array:
+        kept = [n for n in range(operands[0].shape.rank) if n not in value.attrs["dimensions"]]
+        return [(operands[0], kept[axis]), None]
     if opcode == "concatenate" and axis not in value.attrs["dimensions"]:
         return [(operand, axis) for operand in operands]
     if opcode == "gather" and axis not in value.attrs["offset_dims"] and not value.attrs["operand_batching_dims"]:
@@ -55,6 +59,20 @@ def indices_axis(op: Instruction, axis: int, window_axes: Sequence[int]) -> int:
     """That of a gather's or scatter's indices which runs with this one of its results or updates."""
     number = axis - sum(other < axis for other in window_axes)
     return number + (number >= int(op.attrs["index_vector_dim"]))
+
+
+def only_for(wanted: Along, uses: Counter[Instruction], root: Instruction) -> set[Instruction]:
+    """The values whose every use is along one axis, in making what is wanted. That is used once itself."""
+    own: set[Instruction] = set()
+    reached: Counter[Along] = Counter()
+    pending = [wanted]
+    while pending:
+        value, axis = along = pending.pop()
+        reached[along] += 1
+        if reached[along] == uses[value] and value is not root and (sources := operand_axes(value, axis)) is not None:
+            own.add(value)
+            pending += filter(None, sources)
+    return own
 
 
 @dataclass(frozen=True)
