@@ -28,9 +28,14 @@ def wanted_tasks(threads: int) -> int:
     return 8 * threads
 
 
-def shares_updates(row_bytes: int) -> bool:
-    """Each task tests every update of a scatter, and threads must not write to neighbouring cache lines."""
-    return row_bytes >= 2 * _CACHE_LINE
+def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
+    """If tasks should share a scatter: how many rows in a row each owns.
+
+    Each tests every update, so a row must take longer than that. Threads contend for the lines where two runs meet.
+    """
+    if row_bytes < 2 * _CACHE_LINE:
+        return None
+    return 1 << max(1, min(32 * _CACHE_LINE // row_bytes, rows // wanted_tasks(threads))).bit_length() - 1
 
 
 # Lanes. Costs count instructions.

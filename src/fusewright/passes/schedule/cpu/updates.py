@@ -24,18 +24,22 @@ def share_updates(body: list[Statement], target: CpuTarget) -> list[Statement]:
     if target.threads == 1 or not isinstance(loop, ir.Map) or loop.reductions:
         return body
     *first, update = loop.body
-    if not isinstance(update, ir.If) or not all(map(is_pure, [*before, *first])) or not (row := _row(update)):
+    if not isinstance(update, ir.If) or not all(map(is_pure, [*before, *first])) or not (found := _row(update)):
+        return body
+    row, row_bytes = found
+    if not (run := cost.owned_rows(row.var.extent, row_bytes, target.threads)):
         return body
     builder, task = Builder(), ir.axis(min(target.threads, row.var.extent))
-    number = Scalar(builder, row.value).bitcast(unsigned(row.value.dtype.bits)).op("remainder", task.extent)
+    number = Scalar(builder, row.value).bitcast(unsigned(row.value.dtype.bits))
+    number = number.op("divide", run).op("remainder", task.extent)
     is_own = number.equal(Scalar(builder, builder.index_value(task.index, number.dtype)))
     guarded = ir.If(builder.op("and", PRED, update.condition, is_own.value), update.body)
     own = replace(loop, body=[*first, *builder.body, guarded])
     return [ir.Map((task,), [*before, own], binding=ir.Binding.TASKS)]
 
 
-def _row(update: ir.If) -> ir.Bind | None:
-    """A number that is known before the test, and that differs only between updates of wide rows that do not meet."""
+def _row(update: ir.If) -> tuple[ir.Bind, int] | None:
+    """A number, known before the test, that is equal in any two updates that meet; and the bytes of an update."""
     updates = [statement for statement in walk(update.body) if isinstance(statement, ir.Accumulate)]
     if not updates or effects(update.body).stores:
         return None
