@@ -46,9 +46,7 @@ def _row(update: ir.If) -> tuple[ir.Bind, int] | None:
     places = [pair for each in updates for pair in zip(each.buffers, each.indices)]
     written = sum(_span(index, update) * buffer.dtype.itemsize for buffer, index in places)
     rows = (s for s in update.body if isinstance(s, ir.Bind) and s.value not in update.body)
-    return next(
-        (s for s in rows if cost.shares_updates(written) and all(_is_digit(s.var, at) for _, at in places)), None
-    )
+    return next(((s, written) for s in rows if all(_is_digit(s.var, at) for _, at in places)), None)
 
 
 def _span(index: Index, update: ir.If) -> int:
