@@ -167,3 +167,32 @@ def test_the_training_example_learns():
     ).stdout.splitlines()
     first, *_, last = (float(line.split()[-1]) for line in lines)
     assert last < first / 3
+
+
+OUTER = """func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?x?xf32> {
+  %r = stablehlo.dot_general %x, %y, contracting_dims = [] x [] : (tensor<?xf32>, tensor<?xf32>) -> tensor<?x?xf32>
+  return %r : tensor<?x?xf32>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "shown"),
+    [
+        ("run - -i a.npy b.npy", 0, "f32[1,2] = [6, 8]"),
+        ("run - --sizes 3", 0, "f32[3,3]"),
+        ("explain - --json --sizes 3,5", 0, "f32[3,5]"),
+        ("explain - --json -i a.npy b.npy", 0, "f32[1,2]"),
+        ("compile - --emit hlo -i a.npy b.npy", 0, "f32[1,2]"),
+        ("bench - --seconds 0 --sizes 3", 0, "median"),
+        ("run - --sizes 3 -i a.npy b.npy", 1, "must be f32[3]"),
+        ("run - --sizes 1,2,3", 1, "a number for each ? (2, in %x: tensor<?xf32>, %y"),
+        ("run - -i a.npy", 1, "takes 2 arrays, but the input holds 1"),
+        ("export - -o outer.o", 1, "<stdin>:1:17: error: the program has symbolic sizes"),
+        ("run p.hlo --sizes 3", 1, "the parameters of p.hlo have none"),
+    ],
+)
+def test_symbolic_sizes_come_from_the_input_or_a_flag(command, words, status, shown):
+    np.save("a.npy", np.float32([2]))
+    np.save("b.npy", np.float32([3, 4]))
+    done = command(*words.split(), stdin=OUTER)
+    assert (done[0], shown in done[1] + done[2]) == (status, True)

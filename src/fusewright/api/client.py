@@ -39,7 +39,7 @@ class Client:
         check_target(target)
         return _DEFAULTS.get(target) or _DEFAULTS.setdefault(target, Client(target))
 
-    def compile(self, source: str | Path | Module, **options: Any) -> Executable:
+    def compile(self, source: str | Path | bytes | Module, **options: Any) -> Executable:
         """Like `fusewright.compile`, for this client's target and queues."""
         if team := team_of(comm := options.pop("comm", None)):
             return compile_together(
@@ -49,7 +49,12 @@ class Client:
                 lambda given, chosen, peers: build(given, chosen, self._feeds.among(peers)),
             )
         chosen = self._choose(options)
-        return build(Given(source, None if comm is None else 1), chosen, self._feeds)
+        given, feeds = Given(source, None if comm is None else 1), self._feeds
+        if (template := given.template) and template.needs_sizes:
+            from fusewright.api.symbolic import Symbolic
+
+            return Symbolic(given, template, chosen, lambda version: build(version, chosen, feeds))
+        return build(given, chosen, feeds)
 
     def _choose(self, options: dict[str, Any]) -> Options:
         if self._feeds.infeed.is_closed:

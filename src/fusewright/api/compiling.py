@@ -13,7 +13,7 @@ from fusewright.ir.graph.modules import Module
 
 
 def compile(
-    source: str | Path | Module,
+    source: str | Path | bytes | Module,
     *,
     target: str = "cpu",
     ftz: bool = False,

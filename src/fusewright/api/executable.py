@@ -42,6 +42,10 @@ class Executable:
     def __call__(self, *args: Any) -> Any:
         raise NotImplementedError
 
+    def specialize(self, *args: Any) -> Executable:
+        """With symbolic sizes, the version for arguments of these shapes. Any other executable is its own."""
+        return self
+
     def emit(self, stage: str) -> str:
         """The program as text, at some stage of its compilation."""
         if stage not in self._stages:

@@ -50,7 +50,7 @@ def team_of(comm: Any) -> Team | None:
 
 def compile_together(
     team: Team,
-    source: str | Path | Module,
+    source: str | Path | bytes | Module,
     choose: Callable[[], Options],
     build: Callable[[Given, Options, Peers], Executable],
 ) -> Executable:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import hashlib
+import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +15,36 @@ from fusewright.errors import Source
 from fusewright.frontend.source import read_source
 from fusewright.ir.graph.instructions import Computation
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.graph.shapes import Shape
+
+if TYPE_CHECKING:
+    from fusewright.frontend.stablehlo.program import Template
+
+_SYMBOLIC_SIZE = re.compile(r"\?\s*+x")
 
 
 class Given:
-    def __init__(self, program: str | Path | Module, ranks: int | None = None) -> None:
+    def __init__(self, program: str | Path | bytes | Module, ranks: int | None = None) -> None:
         """With no ranks, this process is all the devices of the program's mesh."""
         self._program = program if isinstance(program, Module) else read_source(program)
         self._ranks = ranks
         self._module: Module | None = None
+        self._shapes: tuple[Shape, ...] | None = None
+
+    @functools.cached_property
+    def template(self) -> Template | None:
+        """What the text declares, if any of its sizes may be symbolic."""
+        if not isinstance(self._program, Source) or not _SYMBOLIC_SIZE.search(self._program.text):
+            return None
+        from fusewright.frontend.parsing import template_of
+
+        return template_of(self._program)
+
+    def with_shapes(self, shapes: tuple[Shape, ...]) -> Given:
+        """The version of a template whose parameters have those shapes."""
+        version = copy.copy(self)
+        version._shapes = shapes
+        return version
 
     @property
     def module(self) -> Module:
@@ -31,7 +56,13 @@ class Given:
                 from fusewright.frontend.parsing import parse_named
                 from fusewright.frontend.sharding.resolving import for_each_rank, for_one_process
 
-                module = parse_named(module.text, module.name, for_each_rank if self._ranks else for_one_process)
+                resolve = for_each_rank if self._ranks else for_one_process
+                template = self.template
+                module = (
+                    template.module(resolve, self._shapes)
+                    if template
+                    else parse_named(module.text, module.name, resolve)
+                )
             self._module = on_ranks(module, self._ranks or 1)
         return self._module
 
@@ -45,7 +76,7 @@ class Given:
     def digest(self) -> str:
         if isinstance(self._program, Source):
             text = self._program.text.encode(errors="surrogatepass")
-            return f"text {hashlib.sha256(text).hexdigest()} on {self._ranks}"
+            return f"text {hashlib.sha256(text).hexdigest()} {self._shapes} on {self._ranks}"
         return f"module {_digest(self._program, labelled=True)} on {self._ranks}"
 
     def meaning(self) -> str:

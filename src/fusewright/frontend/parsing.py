@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fusewright.errors import Error, Source
 from fusewright.frontend.hlo.parser import parse_module
 from fusewright.frontend.sharding.resolving import Resolve, for_each_rank
 from fusewright.frontend.source import read_source
+from fusewright.frontend.wrappings import find_wrapping
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.scanner import GAP, NAME, token
+
+if TYPE_CHECKING:
+    from fusewright.frontend.stablehlo.program import Template
 
 # What MLIR's text can start with and HLO's cannot. HLO may have a computation that is named `module`.
 _MLIR = token(
@@ -17,7 +25,7 @@ _MLIR = token(
 )
 
 
-def parse(source: str | Path) -> Module:
+def parse(source: str | Path | bytes) -> Module:
     """Read and verify a program, from its text or from a file."""
     return parse_named(source, None)
 
@@ -25,8 +33,25 @@ def parse(source: str | Path) -> Module:
 def parse_named(source: str | Path | bytes, name: str | None, resolve: Resolve = for_each_rank) -> Module:
     """Like `parse`, with the name that messages give the source."""
     text = read_source(source, name)
-    if _MLIR.match(text.text):
-        from fusewright.frontend import stablehlo  # a program in HLO should not pay for importing this
+    if template := template_of(text):
+        return template.module(resolve)
+    with _as_copied(text):
+        return parse_module(text, resolve)
 
-        return stablehlo.parse_module(text, resolve)
-    return parse_module(text, resolve)
+
+def template_of(source: Source) -> Template | None:
+    """A program in StableHLO, parsed but not yet translated."""
+    if not _MLIR.match(source.text):
+        return None
+    from fusewright.frontend import stablehlo  # a program in HLO should not pay for importing this
+
+    with _as_copied(source):
+        return stablehlo.read_template(source)
+
+
+@contextmanager
+def _as_copied(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise find_wrapping(source) or Error(error.cause, error.place) from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from fusewright.errors import Error, Place, Source
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_WIDE_LETTERS = re.compile(rb"\0{0,3}(?:[\t-~]\0{1,3}){8}")  # with no mark
 _SNIFFED_BYTES = 4096
 _BYTECODE_MARK = b"ML\xefR"
 _PRINT_BYTECODE = """
@@ -59,7 +60,7 @@ def _decode(data: bytes, name: str) -> str:
         # A FlatBuffer starts with the offset of its table, and puts the length of a byte string before it.
         bytecode = data[at : at + int.from_bytes(data[at - 4 : at], "little")]
         return _print_bytecode(bytecode, "a serialized jax.export", "jax.export.deserialize(data).mlir_module()", start)
-    if any(mark in head for mark in _WIDE_MARKS) or b"H\0l\0o\0M\0" in head:
+    if any(mark in head for mark in _WIDE_MARKS) or _WIDE_LETTERS.match(head):
         raise Error("the file is not UTF-8 text: it looks like UTF-16 or UTF-32; save it as UTF-8", start)
     if any(byte < 9 for byte in head):
         raise Error("the file is binary, perhaps a serialized HloModuleProto; give the HLO as text", start)

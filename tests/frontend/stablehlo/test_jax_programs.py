@@ -106,3 +106,51 @@ def test_without_jaxlib_the_error_says_how_to_get_text(bytecode, tmp_path, monke
         (tmp_path / "program").write_bytes(data)
         with pytest.raises(fw.Error, match=message):
             fw.parse(tmp_path / "program")
+
+
+def sized_by_the_batch(x):
+    rows = x.shape[0]
+
+    def step(total, row):
+        return lax.cond(row[0] > 0, lambda: total + jnp.ones(rows) * row[1], lambda: -total), row.argmax()
+
+    return (
+        lax.scan(step, jnp.zeros(rows), x),
+        jnp.pad(x, ((rows // 2, 1), (0, 0))).reshape(-1, 3).T[:, 1::2] / rows,
+        lax.dynamic_slice(x, (x.argmax() % 2, 1), (rows - 1, 2)),
+        lax.reduce_window(x, -np.inf, lax.max, (rows // 2, 2), (1, 2), "SAME"),
+        lax.conv_general_dilated(x[None, None], x[None, None, :2, :3], (2, 1), "SAME"),
+        lax.top_k(x.T, rows // 2),
+        lax.approx_max_k(x.T, rows // 2),
+        x[x[:, 0].argsort()].astype(jnp.bfloat16).view(jnp.uint8),
+        jnp.linalg.cholesky(x @ x.T + jnp.eye(rows)),
+        lax.rng_bit_generator(jnp.arange(4, dtype=jnp.uint32), (rows, 2), algorithm=lax.RandomAlgorithm.RNG_PHILOX),
+    )
+
+
+def exported(function, sizes):
+    return jax.export.export(jax.jit(function))(jax.ShapeDtypeStruct(jax.export.symbolic_shape(sizes), np.float32))
+
+
+def test_an_export_with_symbolic_sizes_gives_what_jax_does():
+    saved = exported(sized_by_the_batch, "2*n, 6")
+    executable = fw.compile(saved.mlir_module(), target="interpreter")
+    assert_same(executable(X), jax.jit(sized_by_the_batch)(X))
+    assert [x.shape for x in executable(X[:2])] == [x.shape for x in jax.tree.leaves(jax.eval_shape(saved.call, X[:2]))]
+    with pytest.raises(fw.Error, match=r"Division had remainder 1 when computing the value of 'n'.*\(2\*n, 6\)"):
+        executable(X[:3])
+
+
+def test_jit_calls_an_export_with_symbolic_sizes():
+    saved = exported(lambda x: jnp.concatenate([x, x]).reshape(-1) / x.shape[0], "b, 6")
+    for x in (X, X[:1]):
+        assert_same(fw.jit(saved.call, target="interpreter")(x), np.concatenate([x, x]).ravel() / len(x))
+
+
+@pytest.mark.parametrize("form", [{}, {"use_local_scope": True}, {"print_generic_op_form": True}])
+def test_locations_may_be_printed_for_people_as_torch_xla_does(form):
+    module = jax.jit(control).lower(X).compiler_ir().operation
+    usual, pretty = (module.get_asm(enable_debug_info=True, pretty_debug_info=flag, **form) for flag in (False, True))
+    assert "loc(" not in pretty
+    assert 'test_jax_programs.py" source_line' in str(fw.parse(usual))
+    assert str(fw.parse(pretty)) == str(fw.parse(usual))

@@ -171,7 +171,7 @@ def test_op(evaluate, body, expected):
         ("%r = stablehlo.dynamic_iota %one, dim = 0 : ([1xi64]) -> [3xf32]", r"is given the shape \[1\]"),
         (
             "%r = stablehlo.real_dynamic_slice %x, %i, %i, %i : ([2x3xf32], [2xi32], [2xi32], [2xi32]) -> [1x1xf32]",
-            "start_indices to be a constant, since dynamic shapes",
+            "takes its start_indices from values",
         ),
         (
             f'%r = "stablehlo.collective_broadcast"(%v) {{replica_groups = dense<[[1, 1]]> : [1x2xi64]}} {SAME}',

@@ -116,6 +116,7 @@ class _Parser(Reader):
         if not self.match(_HEADER):
             return None, None
         name, signature = self.require(_MODULE_NAME, "the module's name")[1], None
+        self.accept(":")  # as XLA once printed it
         while self.accept(","):
             key = self.require(_KEY, "an attribute of the module")
             if key[1] == "entry_computation_layout":

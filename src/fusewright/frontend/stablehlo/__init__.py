@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from fusewright.errors import Source
-from fusewright.frontend.sharding.resolving import Resolve
 from fusewright.frontend.stablehlo.forms import read_short_form
 from fusewright.frontend.stablehlo.ops import RULES
 from fusewright.frontend.stablehlo.parser import Parser
-from fusewright.frontend.stablehlo.program import translate_program
-from fusewright.ir.graph.modules import Module
+from fusewright.frontend.stablehlo.program import Template
 
 
-def parse_module(source: Source, resolve: Resolve) -> Module:
+def read_template(source: Source) -> Template:
     parser = Parser(source, RULES, read_short_form)
-    return translate_program(parser.file(), parser.locations, source, resolve)
+    file = parser.file()
+    return Template(file, parser.locations, parser.is_symbolic)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fusewright.errors import Error, Place, Source
-from fusewright.frontend.stablehlo.types import TypeReader, spell
+from fusewright.frontend.stablehlo.types import SYMBOLIC, TypeReader, spell
 from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.graph.scanner import COMMENT, token
 from fusewright.ir.graph.shapes import Shape
@@ -76,8 +76,10 @@ class DenseReader(TypeReader):
         self.expect(":", "':' and the values' type")
         start = self.next_start()
         shape = self.type()
-        if not shape.is_array:
-            raise Error(f"a constant must be a tensor, but this one is {spell(shape)}", self.place_from(start))
+        if not shape.is_array or SYMBOLIC in shape.dims:
+            raise Error(
+                f"a constant must be a tensor of fixed sizes, but this one is {spell(shape)}", self.place_from(start)
+            )
         return shape
 
 

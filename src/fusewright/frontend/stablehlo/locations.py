@@ -6,8 +6,40 @@ import re
 
 from fusewright.frontend.stablehlo.values import STRING, unquote
 from fusewright.ir.graph.metadata import Metadata, called_from
+from fusewright.ir.graph.scanner import Scanner
 
 _PART = re.compile(rf"({STRING})(?:\s*:\s*([0-9]{{1,18}}))?|(#[\w$.\-]+)")
+_PRETTY = re.compile(
+    rf"""[ \t]*+(?:
+        \[unknown\]
+        | (?P<kept>\#[\w$.\-]++(?!\s*+=) | {STRING}(?!\())
+        | (?P<opening>{STRING}\((?!\s*+[%)]) | (?:<[^\[\n]*>)?\[)
+        | (?![,)]|//)(?P<file>[^\n"%{{}}]*?):(?P<line>[0-9]++):[0-9]++(?:\ to\ [0-9]*+:[0-9]++)?
+    )""",
+    re.VERBOSE,
+)
+_CLOSING = re.compile(r"[)\]]")
+_CALLER = re.compile(r"\s++at ")
+
+
+def read_pretty_location(scanner: Scanner) -> str:
+    """A location on this line in MLIR's form for people, which torch-xla prints, as `loc(...)` would hold it."""
+    parts: list[str] = []
+    depth = 0
+    while found := scanner.match(_PRETTY):
+        parts.append(found["kept"] or found["opening"] or "")
+        if found["opening"]:
+            depth += 1
+            continue
+        if found["line"]:
+            parts.append('"{}":{}'.format(found["file"].replace("\\", "\\\\"), found["line"]))
+        while depth and scanner.match(_CLOSING):
+            depth -= 1
+        if not (scanner.match(_CALLER) or (depth and scanner.accept(","))):
+            break
+    if depth:
+        raise scanner.unexpected("the rest of a location")
+    return " ".join(parts)
 
 
 class Locations:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
-from fusewright.frontend.stablehlo.locations import Locations
+from fusewright.frontend.stablehlo.locations import Locations, read_pretty_location
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Parameter, Region, Value
 from fusewright.frontend.stablehlo.types import FunctionType, spell
 from fusewright.frontend.stablehlo.values import IDENTIFIER, STRING, ValueReader, unquote
@@ -23,6 +24,7 @@ _NEXT_USE = token(rf",{GAP}(({_VALUE})(?:#([0-9]{{1,7}}))?)")
 _OP_NAME = token(rf"({IDENTIFIER}|{STRING})")
 _LOCATION = token(rf"loc{GAP}\((?:(#[\w$.\-]++)\))?")
 _ALIAS = token(rf"([#!][\w$.\-]++){GAP}=")
+_LOCATION_ALIAS = re.compile(r"#loc[0-9]*")
 _BLOCK = token(r"(\^[\w$.\-]++)")
 _RESOURCES = token(r"\{-#[\s\S]*?#-\}")
 _CLOSING = token(r"\}")
@@ -32,7 +34,7 @@ _COMPACT_SIGNATURE = token(r":((?: (?!loc\()[\w<>(),\-]++)++)(?= loc\(|\s*+[\w%}
 _SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _STRUCTURE = ("builtin.module", "func.func", "sdy.mesh", *RETURNS)
 _REFUSED = {
-    "stablehlo.set_dimension_size": "dynamic shapes are not supported",
+    "stablehlo.set_dimension_size": "sizes that depend on values are not supported",
     **dict.fromkeys(
         ("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize"), "quantized types are not supported"
     ),
@@ -70,7 +72,7 @@ class Parser(ValueReader):
     def _define(self, alias: str) -> None:
         if alias[0] == "!":
             self.named_types[alias] = self.type()
-        elif self.sees(_LOCATION):
+        elif self.sees(_LOCATION) or _LOCATION_ALIAS.fullmatch(alias):
             self.locations.define(alias, self.location())
         else:
             self.named_values[alias] = self.entry().value
@@ -78,7 +80,7 @@ class Parser(ValueReader):
     def location(self) -> str:
         """What is inside a `loc(...)`, if there is one here."""
         found = self.match(_LOCATION)
-        return (found[1] or self.skip_brackets()) if found else ""
+        return (found[1] or self.skip_brackets()) if found else read_pretty_location(self)
 
     @contextmanager
     def _open_region(self, parameters: Sequence[Parameter]) -> Iterator[Region]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fusewright.errors import Error, suggestion
+from fusewright.errors import Error
 from fusewright.frontend.sharding import DeclaredMesh
 from fusewright.frontend.stablehlo.attributes import Symbol
+from fusewright.frontend.stablehlo.folding import fold
 from fusewright.frontend.stablehlo.locations import Locations
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Region, Value
-from fusewright.frontend.stablehlo.types import spell, spell_all
+from fusewright.frontend.stablehlo.types import all_fit, fits, is_symbolic, spell, spell_all
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.ops.traits import (
-    EFFECTFUL,
-)
+from fusewright.ir.graph.ops import infer
+from fusewright.ir.graph.ops.traits import EFFECTFUL
 from fusewright.ir.graph.scanner import quote
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, Tensor
@@ -50,12 +50,15 @@ def rule(
 class Program:
     """What the scopes of one module share."""
 
-    def __init__(self, locations: Locations) -> None:
+    def __init__(self, locations: Locations, meshes: Mapping[str, DeclaredMesh], is_symbolic: bool) -> None:
         self.locations = locations
-        self.functions: dict[str, Computation] = {}
-        self.function_names: list[str] = []
-        self.meshes: dict[str, DeclaredMesh] = {}
+        self.meshes = meshes
+        self.is_symbolic = is_symbolic  # then sizes are worked out on the way, as constants
         self.count = 0
+
+    def function(self, symbol: Symbol, arguments: Sequence[Instruction] | None = None) -> Computation:
+        """With symbolic sizes, its version for those arguments."""
+        raise NotImplementedError
 
     @property
     def is_sharded(self) -> bool:
@@ -66,6 +69,13 @@ class _RuleError(Error):
     """From the op table, and so about an HLO op."""
 
 
+def _inferred(opcode: str, operands: Sequence[Instruction], attrs: Mapping[str, Any]) -> Shape:
+    try:
+        return infer(opcode, [operand.shape for operand in operands], attrs)[0]
+    except Error as error:
+        raise _RuleError(error.cause) from None
+
+
 class Scope(Composer):
     def __init__(self, program: Program, origin: Instruction) -> None:
         super().__init__(origin)
@@ -74,28 +84,39 @@ class Scope(Composer):
         self._copies: dict[Instruction, Instruction] = {}
 
     def add(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Instruction:
+        if self.program.is_symbolic and shape is not None and is_symbolic(shape):
+            raise Error(f"has the type {spell(shape)}, whose sizes cannot be worked out from the arguments' sizes")
         try:
-            return super().add(opcode, *operands, shape=shape, **attrs)
+            made = super().add(opcode, *operands, shape=shape, **attrs)
         except Error as error:
             raise _RuleError(error.cause) from None
+        if self.program.is_symbolic and (value := fold(made)) is not None:
+            if opcode != "call":  # which may have effects
+                self.instructions.pop()
+            return super().add("constant", shape=made.shape, value=value)
+        return made
 
-    def emit(self, opcode: str, op: Operation, *operands: Tensor, **attrs: Any) -> Instruction:
-        """The instruction that is the op itself, with the type that the text gives its results."""
+    def emit(
+        self, opcode: str, op: Operation, *operands: Tensor, dims: Sequence[int] | None = None, **attrs: Any
+    ) -> Instruction:
+        """The instruction that is the op itself, with the type that the text gives its results.
+
+        Where that has symbolic sizes they are inferred, or are `dims` for an op whose operands do not give them.
+        """
         shapes = [result.shape for result in op.results]
         shape = shapes[0] if len(shapes) == 1 else Shape.tuple_of(shapes)
-        return self.add(opcode, *[operand.node for operand in operands], shape=shape, **attrs)
+        nodes = [operand.node for operand in operands]
+        if self.program.is_symbolic and is_symbolic(shape):
+            if not shape.is_array:
+                return self.add(opcode, *nodes, **attrs)
+            shape = Shape(shape.dtype, _inferred(opcode, nodes, attrs).dims if dims is None else dims)
+        return self.add(opcode, *nodes, shape=shape, **attrs)
 
     def mark(self, target: str, operands: Sequence[Instruction], shape: Shape, shardings: str) -> Instruction:
         """The custom call with which HLO says how arrays are sharded."""
         call = self.add("custom-call", *operands, shape=shape, custom_call_target=target)
         call.annotations = {"frontend_attributes": f"{{shardings={quote(shardings)}}}"}
         return call
-
-    def callee(self, symbol: Symbol) -> Computation:
-        if function := self.program.functions.get(symbol.name):
-            return function
-        hint = suggestion(symbol.name, self.program.function_names)
-        raise Error(f"names the function '@{symbol.name}', which is not defined{hint}", symbol.place)
 
     def inner(self) -> Scope:
         return Scope(self.program, self.origin)
@@ -105,8 +126,9 @@ class Scope(Composer):
         self.program.count += 1
         return Computation(name or f"region.{self.program.count}", self.instructions, root)
 
-    def parameters(self, region: Region) -> list[Instruction]:
-        made = [self.add("parameter", shape=value.shape, number=n) for n, value in enumerate(region.parameters)]
+    def parameters(self, region: Region, shapes: Sequence[Shape] | None = None) -> list[Instruction]:
+        shapes = [value.shape for value in region.parameters] if shapes is None else shapes
+        made = [self.add("parameter", shape=shape, number=n) for n, shape in enumerate(shapes)]
         for parameter, value in zip(made, region.parameters):
             parameter.name, parameter.place = value.name[1:], value.place
         return made
@@ -140,7 +162,7 @@ class Scope(Composer):
     def run(self, region: Region, arguments: Sequence[Instruction]) -> list[Instruction]:
         """Adds a region's ops here, and returns what it returns."""
         given, taken = (tuple(each.shape.logical() for each in side) for side in (arguments, region.parameters))
-        if given != taken:
+        if not all_fit(given, taken):
             raise Error(f"gives {spell_all(given)} to a region that takes {spell_all(taken)}", region.place)
         if not region.operations or region.operations[-1].name not in RETURNS:
             raise Error("has a region that does not end with a return", region.place)
@@ -189,6 +211,6 @@ class Scope(Composer):
         if len(results) != len(op.results):
             raise Error(f"gives {len(results)} results, but is declared with {len(op.results)}")
         for result, value in zip(results, op.results):
-            if not result.shape.matches(value.shape):
+            if not fits(result.shape, value.shape):
                 raise Error(f"gives {spell(result.shape)}, but is declared as {spell(value.shape)}")
         return results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewright.errors import Error, Source, suggestion
@@ -19,6 +20,8 @@ def _spelling(dtype: DType) -> str:
         return f"{'i' if dtype.is_signed or dtype is PRED else 'ui'}{dtype.bits}"
     return dtype.name[:2] + dtype.name[2:].upper() if dtype.bits <= 8 else dtype.name
 
+
+SYMBOLIC = -1  # the size `?`. Only the types in the text have it, and no instruction's shape does.
 
 _SPELLINGS = {dtype: _spelling(dtype) for dtype in BY_NAME.values() if dtype is not TOKEN}
 ELEMENT_TYPES = {spelt: dtype for dtype, spelt in _SPELLINGS.items()} | {"index": S64}
@@ -37,12 +40,32 @@ class FunctionType(NamedTuple):
     results: tuple[Shape, ...]
 
 
+def is_symbolic(shape: Shape) -> bool:
+    return any(SYMBOLIC in leaf.dims for leaf in shape.leaves())
+
+
+def fits(shape: Shape, declared: Shape) -> bool:
+    """Whether the two are equal but for layouts, and for sizes that are declared as symbolic."""
+    return shape.matches(declared) or (
+        shape.dtype is declared.dtype
+        and shape.rank == declared.rank
+        and all(wanted in (size, SYMBOLIC) for size, wanted in zip(shape.dims, declared.dims))
+        and all_fit(shape.elements, declared.elements)
+    )
+
+
+def all_fit(shapes: Sequence[Shape], declared: Sequence[Shape]) -> bool:
+    return len(shapes) == len(declared) and all(map(fits, shapes, declared))
+
+
 def spell(shape: Shape) -> str:
     if shape.is_tuple:
         return f"tuple<{', '.join(map(spell, shape.elements))}>"
     if shape.dtype is TOKEN:
         return "!stablehlo.token"
-    return f"tensor<{''.join(f'{size}x' for size in shape.dims)}{_SPELLINGS[shape.dtype]}>"
+    return (
+        f"tensor<{''.join('?x' if size == SYMBOLIC else f'{size}x' for size in shape.dims)}{_SPELLINGS[shape.dtype]}>"
+    )
 
 
 def spell_all(shapes: tuple[Shape, ...]) -> str:
@@ -53,6 +76,7 @@ class TypeReader(Scanner):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.named_types: dict[str, Shape] = {"!stablehlo.token": Shape(TOKEN)}
+        self.is_symbolic = False  # whether any size so far was
         self._tensors: dict[str, Shape] = {}
 
     def type(self, depth: int = 0) -> Shape:
@@ -86,14 +110,14 @@ class TypeReader(Scanner):
     def _tensor(self, start: int, has_space: bool) -> Shape:
         dims: list[int] = []
         while found := self.match(_DIMENSION):
-            if found[1] in "?*":
-                what = "a dynamic size" if found[1] == "?" else "an unknown rank"
-                raise Error(f"dynamic shapes are not supported, and '{found[1]}' is {what}", self.place(found))
+            if found[1] == "*":
+                raise Error("'*' is an unknown rank, which is not supported; a size may be '?'", self.place(found))
+            self.is_symbolic |= found[1] == "?"
             if len(found[1]) > 18:
                 raise Error(f"this size is over the limit of {limits.MAX_ELEMENTS:,} elements", self.place(found))
             if len(dims) == limits.MAX_RANK:
                 raise Error(f"this type's rank is over the limit of {limits.MAX_RANK}", self.place_from(start))
-            dims.append(int(found[1]))
+            dims.append(SYMBOLIC if found[1] == "?" else int(found[1]))
         dtype = self.element_type()
         if has_space:
             self.match(_MEMORY_SPACE)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusewright.errors import Error, Place
 from fusewright.ir.graph.dtypes import PRED, DType
-from fusewright.ir.graph.scanner import COMMENT, Scanner, token
+from fusewright.ir.graph.scanner import COMMENT, GAP, Scanner, token
 from fusewright.ir.graph.shapes import Shape
 
 _REAL = token(
@@ -19,7 +19,7 @@ _REAL = token(
 )
 _WHOLE = token(r"([+\-]?[0-9]{1,100}+)(?![\w.])")
 _TRUTH = token(r"(true|false|0|1)(?![\w.])")
-_ELISION = token(r"(\.\.\.)")
+_ELISION = token(rf"(\{{{GAP}\.\.\.)")
 _TYPE_PREFIX = token(r"(\w++\[[0-9,]*+\])(?:\{[0-9,]*+\}(?=\s*+\{))?")  # old dumps repeat the shape
 _PLAIN_RUN = re.compile(rf"(?:[0-9eEinfa+\-.,{{}}\s]++|{COMMENT})*+")
 _COMMENT = re.compile(COMMENT)
@@ -31,6 +31,7 @@ _VALUE_OR_CLOSING = token(r"(?:[0-9\-({}]|(?:inf|nan|true|false)\b)")
 
 def read_literal(scanner: Scanner, shape: Shape) -> Any:
     """A read-only array, or nested tuples of them."""
+    _refuse_elision(scanner)
     if shape.is_tuple:
         scanner.expect("(", f"'(' to open a literal of {shape}")
         values = []
@@ -50,6 +51,12 @@ def read_literal(scanner: Scanner, shape: Shape) -> Any:
     array = array.reshape(shape.dims)
     array.flags.writeable = False
     return array
+
+
+def _refuse_elision(scanner: Scanner) -> None:
+    if elision := scanner.match(_ELISION):
+        cause = "the values were elided as {...}; dump again with --xla_dump_large_constants=true in XLA_FLAGS"
+        raise Error(cause, scanner.place(elision))
 
 
 def _read_in_bulk(scanner: Scanner, shape: Shape) -> np.ndarray | None:
@@ -94,11 +101,9 @@ def _read_singly(scanner: Scanner, shape: Shape) -> np.ndarray:
             numbers.append(scanner.require(pattern, wanted))
 
     def read_axis(axis: int) -> None:
+        _refuse_elision(scanner)
         start = scanner.next_start()
         scanner.expect("{", f"'{{' to open axis {axis} of {shape}")
-        if elision := scanner.match(_ELISION):
-            cause = "the values were elided as {...}; print the module with its large constants"
-            raise Error(cause, scanner.place(elision))
         count = 0
         while not scanner.match(_CLOSING):
             read(axis + 1)

@@ -24,11 +24,14 @@ Array = np.ndarray[Any, Any]
 _SHOWN_ELEMENTS = 6
 
 
-def arguments(entry: Computation, files: Sequence[Path], seed: int) -> list[Any]:
-    """An argument for each parameter: from the files, leaf by leaf, or else seeded and random."""
+def read_all(files: Sequence[Path]) -> list[Array] | None:
+    return [array for file in files for array in _read(file)] if files else None
+
+
+def arguments(entry: Computation, arrays: Sequence[Array] | None, seed: int) -> list[Any]:
+    """An argument for each parameter: from the arrays, leaf by leaf, or else seeded and random."""
     shapes = [leaf for parameter in entry.parameters for leaf in parameter.shape.leaves() if leaf.dtype is not TOKEN]
-    if files:
-        arrays = [array for file in files for array in _read(file)]
+    if arrays is not None:
         if len(arrays) != len(shapes):
             wanted = ", ".join(f"{parameter.name}: {parameter.shape}" for parameter in entry.parameters[:8])
             raise Error(f"the program takes {len(shapes)} arrays ({wanted}), but the input holds {len(arrays)}")

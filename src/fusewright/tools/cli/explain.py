@@ -14,6 +14,7 @@ from fusewright.tools.cli.parameters import (
     Inputs,
     MoreInputs,
     Seed,
+    Sizes,
     compile_program,
     input_files,
     read_program,
@@ -31,6 +32,7 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="OUT", help="Write a page in place of the tables.")] = None,
     inputs: Inputs = None,
+    sizes: Sizes = None,
     seed: Seed = 0,
     donate: Annotated[list[int] | None, typer.Option(metavar="N", min=0, help="Donate argument N; repeatable.")] = None,
 ) -> None:
@@ -38,14 +40,13 @@ def explain(
     from fusewright.tools.cli import arrays
 
     files = input_files(inputs, more_inputs)
-    if files and not profile:
-        raise typer.BadParameter("--input is for --profile, without which nothing runs")
     if as_json and str(html) == "-":
         raise typer.BadParameter("--json and --html - would both write to standard output")
-    module = read_program(file)
+    given = arrays.read_all(files)
+    module = read_program(file, sizes, given, inputs_are_used=profile)
     executable = compile_program(module, donate=donate or (), **options)
     with progress("Timing" if profile else "Explaining"):
-        report = executable.profile(*arrays.arguments(module.entry, files, seed)) if profile else executable.explain()
+        report = executable.profile(*arrays.arguments(module.entry, given, seed)) if profile else executable.explain()
     if html:
         with progress("Writing"):
             page = report.to_html()

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fusewright.errors import Error
 from fusewright.tools.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -25,6 +26,12 @@ MoreInputs = Annotated[list[Path] | None, typer.Argument(metavar="", hidden=True
 Inputs = Annotated[
     list[Path] | None,
     typer.Option("--input", "-i", metavar="A.npy|ALL.npz ...", help="The arguments, in order. Without, random ones."),
+]
+Sizes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N[,N...]", help="A size for each ? in the parameters' types, or one for all. Without, --input's."
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="For the random arguments.")]
 
@@ -79,12 +86,23 @@ def input_files(inputs: list[Path] | None, more: list[Path] | None) -> list[Path
     return [*(inputs or ()), *(more or ())]
 
 
-def read_program(file: Path) -> Module:
-    from fusewright.frontend.parsing import parse_named
+def read_program(file: Path, sizes: str | None, arrays: Sequence[Any] | None, inputs_are_used: bool = True) -> Module:
+    """Symbolic sizes come from the flag, or else from the arrays of `--input`."""
+    from fusewright.frontend.parsing import parse_named, template_of
+    from fusewright.frontend.sharding.resolving import for_each_rank
+    from fusewright.frontend.source import read_source
+    from fusewright.tools.cli.sizes import parameter_shapes
 
-    source, name = (sys.stdin.buffer.read(), "<stdin>") if str(file) == "-" else (file, None)
     with progress("Reading"):
-        return parse_named(source, name)
+        source = read_source(sys.stdin.buffer.read(), "<stdin>") if str(file) == "-" else read_source(file)
+        template = template_of(source)
+        if template and template.needs_sizes:
+            return template.module(for_each_rank, parameter_shapes(template, sizes, arrays))
+        if sizes is not None:
+            raise Error(f"--sizes is for symbolic sizes, and the parameters of {source.name} have none")
+        if arrays is not None and not inputs_are_used:
+            raise typer.BadParameter("--input is for --profile or symbolic sizes; here nothing runs, and none is")
+        return template.module(for_each_rank) if template else parse_named(source.text, source.name)
 
 
 def compile_program(module: Module, **options: Any) -> Executable:

@@ -16,6 +16,7 @@ from fusewright.tools.cli.parameters import (
     Inputs,
     MoreInputs,
     Seed,
+    Sizes,
     input_files,
     read_program,
     with_compile_flags,
@@ -30,12 +31,16 @@ if TYPE_CHECKING:
 def passes(
     options: CompileOptions,
     file: File,
+    more_inputs: MoreInputs = None,
     after: Annotated[str | None, typer.Option(metavar="PASS", help="Print the program as this pass leaves it.")] = None,
+    sizes: Sizes = None,
+    inputs: Inputs = None,
 ) -> None:
     """List the passes with the time of each, or print a program after one."""
     from fusewright.api.levels import compiler_for, show
     from fusewright.api.report.units import duration
     from fusewright.passes.driver import passes_for
+    from fusewright.tools.cli import arrays
 
     times: dict[str, float] = {}
 
@@ -49,7 +54,8 @@ def passes(
             if after not in names:
                 raise Error(f"no pass '{after}' runs{suggestion(after, names) or '; there are ' + ', '.join(names)}")
 
-    module, compiler = read_program(file), compiler_for(Options(**options))
+    module = read_program(file, sizes, arrays.read_all(input_files(inputs, more_inputs)), inputs_are_used=False)
+    compiler = compiler_for(Options(**options))
     with progress("Compiling"):
         compilation = compiler.compile(module, note)
         start = time.perf_counter()
@@ -66,15 +72,20 @@ def passes(
 
 @with_compile_flags
 def bisect(
-    options: CompileOptions, file: File, more_inputs: MoreInputs = None, inputs: Inputs = None, seed: Seed = 0
+    options: CompileOptions,
+    file: File,
+    more_inputs: MoreInputs = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    seed: Seed = 0,
 ) -> None:
     """Name the first pass after which the results differ from the interpreter's."""
     from fusewright.tools.bisection import Bisection
     from fusewright.tools.cli import arrays
 
-    files = input_files(inputs, more_inputs)
-    module = read_program(file)
-    args = arrays.arguments(module.entry, files, seed)
+    given = arrays.read_all(input_files(inputs, more_inputs))
+    module = read_program(file, sizes, given)
+    args = arrays.arguments(module.entry, given, seed)
     with progress("Running each level"):
         bisection = Bisection(module, Options(**options), args, arrays.disagreement)
         finding = bisection.first_wrong(lambda name: print(f"{name:20} agrees", file=sys.stderr))

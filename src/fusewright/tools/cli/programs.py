@@ -18,6 +18,7 @@ from fusewright.tools.cli.parameters import (
     Inputs,
     MoreInputs,
     Seed,
+    Sizes,
     compile_program,
     input_files,
     read_program,
@@ -34,6 +35,7 @@ def run(
     inputs: Inputs = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the results.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Compare with the interpreter.")] = False,
+    sizes: Sizes = None,
     seed: Seed = 0,
     mpi: Annotated[
         bool, typer.Option("--mpi", help="Be one of mpiexec's ranks. {rank} in a file's name is this one's number.")
@@ -46,10 +48,11 @@ def run(
 
     files = input_files(inputs, more_inputs)
     with as_rank(mpi) as rank:
-        module = read_program(rank.own(file))
+        given = arrays.read_all(list(map(rank.own, files)))
+        module = read_program(rank.own(file), sizes, given)
         module = with_fixed_draws(module) if check else module
         executable = compile_program(module, **options, comm=rank.comm)
-        args = arrays.arguments(module.entry, list(map(rank.own, files)), seed)
+        args = arrays.arguments(module.entry, given, seed)
         with progress("Running"):
             results = arrays.result_leaves(executable(*args))
         if output:
@@ -72,14 +75,19 @@ def compile_(
     options: CompileOptions,
     file: File,
     emit: Annotated[str, typer.Option(metavar="STAGE", help="hlo (after fusion), loops, llvm, asm, ptx or spirv.")],
+    more_inputs: MoreInputs = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT", help="- is standard output. For spirv, a folder.")
     ] = Path("-"),
+    sizes: Sizes = None,
+    inputs: Inputs = None,
 ) -> None:
     """Print a program as it is at some stage of its compilation."""
     from fusewright.api.executable import Offloaded
+    from fusewright.tools.cli import arrays
 
-    executable = compile_program(read_program(file), **options)
+    given = arrays.read_all(input_files(inputs, more_inputs))
+    executable = compile_program(read_program(file, sizes, given, inputs_are_used=False), **options)
     if (emit, options["target"]) == ("spirv", "vulkan") and str(output) != "-":
         assert isinstance(executable, Offloaded)
         with progress("Writing"):
@@ -105,18 +113,19 @@ def bench(
     more_inputs: MoreInputs = None,
     inputs: Inputs = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling it.")] = 1.0,
+    sizes: Sizes = None,
     seed: Seed = 0,
 ) -> None:
     """Time a program's compilation and its calls."""
     from fusewright.api.report.units import duration
     from fusewright.tools.cli import arrays
 
-    files = input_files(inputs, more_inputs)
-    module = read_program(file)
+    given = arrays.read_all(input_files(inputs, more_inputs))
+    module = read_program(file, sizes, given)
     start = time.perf_counter()
     executable = compile_program(module, **options)
     compiling = time.perf_counter() - start
-    args = arrays.arguments(module.entry, files, seed)
+    args = arrays.arguments(module.entry, given, seed)
     times: list[float] = []
     with progress("Timing"):
         executable(*args)

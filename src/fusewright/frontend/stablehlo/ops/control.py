@@ -8,7 +8,7 @@ from fusewright.errors import Error
 from fusewright.frontend.stablehlo.ops.operands import constant_value
 from fusewright.frontend.stablehlo.scope import Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation, Region, Value
-from fusewright.frontend.stablehlo.types import spell, spell_all
+from fusewright.frontend.stablehlo.types import all_fit, spell, spell_all
 from fusewright.ir.graph.dtypes import PRED, S32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
@@ -18,8 +18,8 @@ from fusewright.ir.graph.tensors import Tensor, tensors
 @rule("func.call composite", regions=None, results=None)
 def call(scope: Scope, op: Operation, *operands: Tensor) -> Made:
     op.attributes.ignore("name", "version", "composite_attributes", "arg_attrs", "res_attrs", "no_inline")
-    callee = scope.callee(op.attributes.symbol("callee" if op.name == "func.call" else "decomposition"))
-    return scope.emit("call", op, *operands, to_apply=callee)
+    symbol = op.attributes.symbol("callee" if op.name == "func.call" else "decomposition")
+    return scope.emit("call", op, *operands, to_apply=scope.program.function(symbol, [x.node for x in operands]))
 
 
 def _passed_captures(scope: Scope, regions: Sequence[Region]) -> list[Value]:
@@ -40,7 +40,7 @@ def _run_on_tuple(
         if value not in inner.values:
             inner.copy_in(value, scope.values[value])
     results = inner.run(region, parts[:count])
-    if (shapes := tuple(result.shape.logical() for result in results)) != tuple(returned):
+    if not all_fit(shapes := tuple(result.shape for result in results), returned):
         cause = f"needs this region to return {spell_all(tuple(returned))}, but it returns {spell_all(shapes)}"
         raise Error(cause, region.operations[-1].place)
     return inner, results, parts[count:]
@@ -52,7 +52,7 @@ def while_(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[Made]:
     state = scope.add("tuple", *(x.node for x in operands), *(scope.values[value] for value in captures))
     inner, results, _ = _run_on_tuple(scope, op.regions[0], state.shape, captures, [Shape(PRED)])
     condition = inner.finish(results)
-    inner, results, kept = _run_on_tuple(scope, op.regions[1], state.shape, captures, [x.shape for x in op.operands])
+    inner, results, kept = _run_on_tuple(scope, op.regions[1], state.shape, captures, [x.node.shape for x in operands])
     loop = scope.add("while", state, condition=condition, body=inner.finish([*results, *kept], as_tuple=True))
     return [scope.add("get-tuple-element", loop, index=index) for index in range(len(operands))]
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.attributes import Attributes, Symbol
+from fusewright.frontend.stablehlo.ops.operands import constant_value, sized
 from fusewright.frontend.stablehlo.scope import RULES, Made, Scope, rule
-from fusewright.frontend.stablehlo.tree import Operation
+from fusewright.frontend.stablehlo.tree import NamedError, Operation
 from fusewright.frontend.stablehlo.values import STRING
 from fusewright.ir.graph.aliases import spell_aliases
 from fusewright.ir.graph.scanner import COMMENT, quote
@@ -36,11 +37,25 @@ def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequen
     # Serializing wraps the ops that StableHLO lacks in custom calls.
     if (wrapped := target.replace("mhlo.topk", "mhlo.top_k").replace("mhlo.", "chlo.")) != target and wrapped in RULES:
         return scope.apply(op.as_op(wrapped, attributes.record("mhlo.attributes", Attributes())), operands)
+    if target == "shape_assertion" or (target.startswith("stablehlo.dynamic_") and target in RULES):
+        attributes.ignore("has_side_effect", "called_computations")
+        if target == "shape_assertion":
+            return _assert_sizes(op, operands)
+        return scope.apply(op.as_op(target, attributes), operands)
     shapes = [result.shape for result in op.results]
     is_tuple = len(shapes) != 1 or shapes[0].is_tuple
     parts = list(shapes[0].elements) if is_tuple and len(shapes) == 1 else shapes
+    constraints = _laid_out(attributes, "operand_layouts", [x.node.shape for x in operands])
+    # With symbolic sizes, the last operands are the results' shapes, and no concern of the target's.
+    count = len(operands) - len(sizes := attributes.integers("indices_of_shape_operands", ()))
+    if sizes:
+        if sizes != tuple(range(max(count, 0), len(operands))) or len(sizes) != len(parts):
+            raise attributes.wrong("indices_of_shape_operands", "the last operands, one for each result")
+        parts = list(map(sized, parts, operands[count:]))
+    if target == "stablehlo.dynamic_approx_top_k":  # its results' sizes say the same as its operand `k`
+        target, count = "ApproxTopK", count - 1
+    operands, constraints = operands[:count], constraints[:count]
     parts = _laid_out(attributes, "result_layouts", parts) or parts
-    constraints = _laid_out(attributes, "operand_layouts", [x.shape for x in op.operands])
     callees = attributes.listed("called_computations", Symbol, "a list of functions' names")
     return scope.add(
         "custom-call",
@@ -57,10 +72,24 @@ def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequen
             )
             for each in attributes.listed("output_operand_aliases", Attributes, "a list of aliases")
         ),
-        called_computations=tuple(map(scope.callee, callees)),
+        called_computations=tuple(map(scope.program.function, callees)),
         api_version=None if version == _ORIGINAL else f"API_VERSION_{_API_VERSIONS[version]}",
         backend_config=config,
     )
+
+
+def _assert_sizes(op: Operation, operands: Sequence[Tensor]) -> Sequence[Made]:
+    """Its operands are a condition, and the numbers for its message."""
+    message = op.attributes.string("error_message")
+    values = [constant_value(x.node) for x in operands]
+    scalars = [value.item() for value in values if value is not None and not value.ndim]
+    if not scalars or len(scalars) != len(values):
+        raise Error("needs scalars that follow from constants and the arguments' sizes")
+    holds, *numbers = scalars
+    if not holds:
+        named = {f"{{{n}}}": str(number) for n, number in enumerate(numbers)}
+        raise NamedError(re.sub(r"\{[0-9]+\}", lambda found: named.get(found[0], found[0]), message), op.place)
+    return ()
 
 
 def _config(attributes: Attributes) -> tuple[str | None, bool]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.ops.movement import broadcast
 from fusewright.frontend.stablehlo.ops.operands import check_tensors
 from fusewright.frontend.stablehlo.scope import RULES, Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
-from fusewright.frontend.stablehlo.types import spell
+from fusewright.frontend.stablehlo.types import SYMBOLIC, spell
 from fusewright.ir.definitions import special
 from fusewright.ir.graph.dtypes import F32, Kind, unsigned
 from fusewright.ir.graph.ops import OPS
@@ -47,12 +48,12 @@ def _accuracy(op: Operation) -> str | None:
 def convert(scope: Scope, op: Operation, x: Tensor) -> Made:
     # StableHLO drops the imaginary part even on the way to a truth value, and HLO does not.
     drops_imaginary = x.dtype.is_complex and not op.results[0].shape.dtype.is_complex
-    return scope.emit("convert", op, x.op("real") if drops_imaginary else x)
+    return scope.emit("convert", op, x.op("real") if drops_imaginary else x, dims=x.dims)
 
 
 @rule("reduce_precision", 1)
 def reduce_precision(scope: Scope, op: Operation, x: Tensor) -> Made:
-    bits = {name: op.attributes.integer(name) for name in ("exponent_bits", "mantissa_bits")}
+    bits: dict[str, Any] = {name: op.attributes.integer(name) for name in ("exponent_bits", "mantissa_bits")}
     return scope.emit("reduce-precision", op, x, **bits)
 
 
@@ -148,11 +149,15 @@ def constant_like(scope: Scope, op: Operation, x: Tensor) -> Made:
 @rule("chlo.broadcast_select", 3)
 def broadcasting(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[Made]:
     """An operand of lower rank goes on the last axes, unless `broadcast_dimensions` says where."""
-    dims, name = op.results[0].shape.dims, op.name.removeprefix("chlo.broadcast_")
-    stretched = []
+    dims, name = list(op.results[0].shape.dims), op.name.removeprefix("chlo.broadcast_")
+    placements = []
     for x in operands:
         last = tuple(range(len(dims) - x.rank, len(dims)))
         placed = op.attributes.integers("broadcast_dimensions", last)
-        stretched.append(broadcast(x, dims, placed if 0 < x.rank < len(dims) else last))
+        placements.append(placed if 0 < x.rank < len(dims) else last)
+    for axis in [axis for axis, size in enumerate(dims) if size == SYMBOLIC]:
+        sizes = (size for x, axes in zip(operands, placements) for size, at in zip(x.dims, axes) if at == axis)
+        dims[axis] = next((size for size in sizes if size != 1), 1)
+    stretched = [broadcast(x, dims, axes) for x, axes in zip(operands, placements)]
     dialect = "stablehlo" if f"stablehlo.{name}" in RULES else "chlo"
     return scope.apply(op.as_op(f"{dialect}.{name}", op.attributes), stretched)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.attributes import Attributes
-from fusewright.frontend.stablehlo.ops.operands import check_tensors, constant_integers, window
+from fusewright.frontend.stablehlo.ops.operands import check_tensors, constant_integers, pairs, window
 from fusewright.frontend.stablehlo.scope import Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
 from fusewright.frontend.stablehlo.types import spell
@@ -110,13 +111,12 @@ def convolution(scope: Scope, op: Operation, x: Tensor, kernel: Tensor, *padding
         raise Error(f"has dimension numbers for rank {rank}, but its kernel is {spell(kernel.node.shape)}")
     amounts: Sequence[int] = constant_integers(padding[0], "padding") if padding else ()
     sizes = [kernel.dims[axis] for axis in labels.kernel_spatial]
-    pairs = [amounts[at : at + 2] for at in range(0, len(amounts), 2)]
     return scope.emit(
         "convolution",
         op,
         x,
         kernel,
-        window=window(op.attributes, sizes, "lhs_dilation", "rhs_dilation", "window_reversal", padding=pairs),
+        window=window(op.attributes, sizes, "lhs_dilation", "rhs_dilation", "window_reversal", padding=pairs(amounts)),
         dim_labels=labels,
         feature_group_count=op.attributes.integer("feature_group_count"),
         batch_group_count=op.attributes.integer("batch_group_count"),
@@ -131,7 +131,7 @@ def cholesky(scope: Scope, op: Operation, a: Tensor) -> Made:
 
 @rule("triangular_solve", 2)
 def triangular_solve(scope: Scope, op: Operation, a: Tensor, b: Tensor) -> Made:
-    flags = {
+    flags: dict[str, Any] = {
         name: op.attributes.of_type(name, bool, "true or false") for name in ("left_side", "lower", "unit_diagonal")
     }
     transpose = op.attributes.word("transpose_a", ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))

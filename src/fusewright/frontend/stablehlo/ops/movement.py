@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.errors import Error
-from fusewright.frontend.stablehlo.ops.operands import check_one_each, check_tensors, constant_integers, constant_value
+from fusewright.frontend.stablehlo.ops.operands import (
+    check_one_each,
+    check_tensors,
+    constant_integers,
+    constant_value,
+    sized,
+)
 from fusewright.frontend.stablehlo.scope import Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
-from fusewright.frontend.stablehlo.types import spell
+from fusewright.frontend.stablehlo.types import fits, spell
 from fusewright.ir.graph import tensors
 from fusewright.ir.graph.attributes import PadDim, SliceDim
 from fusewright.ir.graph.dtypes import BY_NUMPY, PRED, unsigned
@@ -26,26 +32,21 @@ def constant(scope: Scope, op: Operation) -> Made:
     return scope.add("broadcast", scalar, shape=Shape(dtype, value.shape))
 
 
-def _check_output_shape(op: Operation, sizes: Sequence[Tensor]) -> None:
-    """A `dynamic_` op is static when its result's type is. Its operand of sizes can then only agree."""
-    shape = op.results[0].shape
-    for x in sizes:
-        if constant_value(x.node) is not None and (given := constant_integers(x, "shape")) != shape.dims:
-            raise Error(f"is given the shape {list(given)}, but is declared as {spell(shape)}")
+def _result_dims(op: Operation, sizes: Sequence[Tensor]) -> tuple[int, ...]:
+    """The `dynamic_` form of an op has them as an operand."""
+    return (sized(op.results[0].shape, *sizes) if sizes else op.results[0].shape).dims
 
 
 @rule("iota", 0)
 @rule("dynamic_iota", 1)
 def iota(scope: Scope, op: Operation, *sizes: Tensor) -> Made:
-    _check_output_shape(op, sizes)
-    return scope.emit("iota", op, iota_dimension=op.attributes.integer("iota_dimension"))
+    return scope.emit("iota", op, dims=_result_dims(op, sizes), iota_dimension=op.attributes.integer("iota_dimension"))
 
 
 @rule("reshape", 1)
 @rule("dynamic_reshape", 2)
 def reshape(scope: Scope, op: Operation, x: Tensor, *sizes: Tensor) -> Made:
-    _check_output_shape(op, sizes)
-    return scope.emit("reshape", op, x)
+    return scope.emit("reshape", op, x, dims=_result_dims(op, sizes))
 
 
 def broadcast(x: Tensor, dims: Sequence[int], axes: Sequence[int]) -> Tensor:
@@ -63,17 +64,16 @@ def broadcast(x: Tensor, dims: Sequence[int], axes: Sequence[int]) -> Tensor:
 @rule("broadcast_in_dim", 1)
 @rule("dynamic_broadcast_in_dim", 2)
 def broadcast_in_dim(scope: Scope, op: Operation, x: Tensor, *sizes: Tensor) -> Made:
-    _check_output_shape(op, sizes)
     op.attributes.ignore("known_expanding_dimensions", "known_nonexpanding_dimensions")
-    return broadcast(x, op.results[0].shape.dims, op.attributes.integers("broadcast_dimensions"))
+    return broadcast(x, _result_dims(op, sizes), op.attributes.integers("broadcast_dimensions"))
 
 
 @rule("broadcast", 1)
 def broadcast_leading(scope: Scope, op: Operation, x: Tensor) -> Made:
     sizes = op.attributes.integers("broadcast_sizes")
-    if sizes + x.dims != op.results[0].shape.dims:
+    if min(sizes, default=0) < 0 or not fits(Shape(op.results[0].shape.dtype, sizes + x.dims), op.results[0].shape):
         raise Error(f"puts {list(sizes)} before {spell(x.node.shape)}, but is declared as {spell(op.results[0].shape)}")
-    return scope.emit("broadcast", op, x, dimensions=tuple(range(len(sizes), len(sizes) + x.rank)))
+    return scope.emit("broadcast", op, x, dims=sizes + x.dims, dimensions=tuple(range(len(sizes), len(sizes) + x.rank)))
 
 
 @rule("bitcast_convert", 1)
@@ -82,7 +82,8 @@ def bitcast_convert(scope: Scope, op: Operation, x: Tensor) -> Made:
     target = op.results[0].shape.dtype
     other = target if x.dtype is PRED else x.dtype
     if PRED not in (x.dtype, target) or not (other.is_integer or other.is_float):
-        return scope.emit("bitcast-convert", op, x)
+        declared = op.results[0].shape.dims  # a last axis may come or go
+        return scope.emit("bitcast-convert", op, x, dims=(*x.dims, *declared[x.rank :])[: len(declared)])
     word = unsigned(other.bits)
     positions = tensors.iota(scope, word, (word.bits,))
     if target is PRED:
@@ -128,8 +129,21 @@ def _per_axis(op: Operation, x: Tensor, operands: Sequence[Tensor], *names: str)
 @rule("slice", 1)
 @rule("real_dynamic_slice", 4)
 def slice_(scope: Scope, op: Operation, x: Tensor, *bounds: Tensor) -> Made:
+    if bounds and (sizes := _sizes_from_any_start(*bounds)) is not None:
+        starts = [bounds[0].slice(0, axis, axis + 1).reshape() for axis in range(len(sizes))]
+        return scope.emit("dynamic-slice", op, x, *starts, dynamic_slice_sizes=sizes)
     ranges = _per_axis(op, x, bounds, "start_indices", "limit_indices", "strides")
     return scope.emit("slice", op, x, slice=tuple(SliceDim(*each) for each in ranges))
+
+
+def _sizes_from_any_start(start: Tensor, limit: Tensor, strides: Tensor) -> tuple[int, ...] | None:
+    """A slice whose start is a value has fixed sizes if it ends a constant after that, with no stride."""
+    if limit.rank != 1 or limit.node.opcode != "add" or start.node not in limit.node.operands:
+        return None
+    extent = Tensor(limit.maker, limit.node.operands[limit.node.operands[0] is start.node])
+    if constant_value(start.node) is not None or set(constant_integers(strides, "strides")) - {1}:
+        return None
+    return constant_integers(extent, "sizes")
 
 
 @rule("pad", 2)
@@ -185,12 +199,14 @@ def torch_index_select(scope: Scope, op: Operation, x: Tensor, indices: Tensor) 
 
 @rule("rng", 3)
 def rng(scope: Scope, op: Operation, a: Tensor, b: Tensor, sizes: Tensor) -> Made:
-    _check_output_shape(op, [sizes])
     distribution = op.attributes.word("rng_distribution", ("UNIFORM", "NORMAL"))
-    return scope.emit("rng", op, a, b, distribution=f"rng_{distribution.lower()}")
+    return scope.emit("rng", op, a, b, dims=_result_dims(op, [sizes]), distribution=f"rng_{distribution.lower()}")
 
 
 @rule("rng_bit_generator", 1, results=2)
-def rng_bit_generator(scope: Scope, op: Operation, state: Tensor) -> Made:
+@rule("dynamic_rng_bit_generator", 2, results=2)
+def rng_bit_generator(scope: Scope, op: Operation, state: Tensor, *sizes: Tensor) -> Made:
+    after, bits = (result.shape for result in op.results)
+    shape = Shape.tuple_of((after, sized(bits, *sizes) if sizes else bits))
     algorithm = op.attributes.word("rng_algorithm", ("DEFAULT", "THREE_FRY", "PHILOX"))
-    return scope.emit("rng-bit-generator", op, state, algorithm=f"rng_{algorithm.lower()}")
+    return scope.add("rng-bit-generator", state.node, shape=shape, algorithm=f"rng_{algorithm.lower()}")

@@ -8,9 +8,10 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.attributes import Attributes
-from fusewright.frontend.stablehlo.types import spell
+from fusewright.frontend.stablehlo.types import fits, is_symbolic, spell
 from fusewright.ir.graph.attributes import WindowDim
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor
 
 _LONGEST_SHAPE_OPERAND = 1024
@@ -40,10 +41,20 @@ def constant_integers(x: Tensor, role: str) -> tuple[int, ...]:
     """An operand that decides a shape, flattened."""
     value = constant_value(x.node)
     if value is None:
-        raise Error(f"needs its {role} to be a constant, since dynamic shapes are not supported")
+        raise Error(f"takes its {role} from values, but sizes must follow from constants and the arguments' sizes")
     if not x.dtype.is_integer or value.size > _LONGEST_SHAPE_OPERAND:
         raise Error(f"cannot take its {role} from {spell(x.node.shape)}")
     return tuple(map(int, value.ravel().tolist()))
+
+
+def sized(declared: Shape, sizes: Tensor) -> Shape:
+    """The type of a result that an operand gives the sizes of. Where the text has them all, that can only agree."""
+    if not is_symbolic(declared) and constant_value(sizes.node) is None:
+        return declared
+    shape = Shape(declared.dtype, dims := constant_integers(sizes, "shape"))
+    if not declared.is_array or min(dims, default=0) < 0 or not fits(shape, declared):
+        raise Error(f"is given the shape {list(dims)}, but is declared as {spell(declared)}")
+    return shape
 
 
 def window(
@@ -60,3 +71,8 @@ def window(
         raise attributes.wrong("padding", "a pair, low and high, for each axis")
     dims = [WindowDim(size, stride, *pair, *rest) for size, pair, stride, *rest in zip(sizes, padding, *lists.values())]
     return tuple(dim._replace(reversed=bool(dim.reversed)) for dim in dims)
+
+
+def pairs(amounts: Sequence[int]) -> list[Sequence[int]]:
+    """Padding that an operand gave, by axis."""
+    return [amounts[at : at + 2] for at in range(0, len(amounts), 2)]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.errors import Error
-from fusewright.frontend.stablehlo.ops.operands import window
+from fusewright.frontend.stablehlo.attributes import Attributes, Entry, Symbol
+from fusewright.frontend.stablehlo.ops.operands import check_one_each, constant_integers, pairs, window
 from fusewright.frontend.stablehlo.scope import Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation, Region
 from fusewright.ir.graph.dtypes import DType
@@ -37,6 +38,20 @@ def reduce_window(scope: Scope, op: Operation, *operands: Tensor) -> Made:
     dims = window(op.attributes, op.attributes.integers("window_dimensions"), "base_dilations", "window_dilations")
     (region,) = op.regions
     return scope.emit("reduce-window", op, *promoted(operands, region), window=dims, to_apply=scope.closed(region))
+
+
+@rule("dynamic_reduce_window", results=None)
+def dynamic_reduce_window(scope: Scope, op: Operation, *operands: Tensor) -> Made:
+    names = "window_dimensions", "window_strides", "base_dilations", "window_dilations", "padding"
+    callees = op.attributes.listed("called_computations", Symbol, "a list of functions' names")
+    if len(operands) < len(names) + 2 or len(callees) != 1:
+        raise Error(f"needs arrays, initial values, {', '.join(names)}, and a combiner in called_computations")
+    lists = {name: constant_integers(x, name) for name, x in zip(names, operands[-len(names) :])}
+    padding = lists.pop("padding")
+    given = Attributes({name: Entry(list(values), op.place) for name, values in lists.items()})
+    dims = window(given, lists[names[0]], *names[2:4], padding=pairs(padding))
+    combiner = scope.program.function(callees[0])
+    return scope.emit("reduce-window", op, *operands[: -len(names)], window=dims, to_apply=combiner)
 
 
 @rule("select_and_scatter", 3, regions=2)
@@ -89,9 +104,12 @@ def sort(scope: Scope, op: Operation, *operands: Tensor) -> Made:
 
 
 @rule("chlo.top_k", 1, results=2)
-def top_k(scope: Scope, op: Operation, x: Tensor) -> Made:
+@rule("dynamic_top_k", 2, results=2)
+def top_k(scope: Scope, op: Operation, x: Tensor, *count: Tensor) -> Made:
     op.attributes.ignore("is_stable")
-    return scope.emit("topk", op, x, k=op.attributes.integer("k"), largest=op.attributes.flag("largest", True))
+    counts = constant_integers(count[0], "k") if count else (op.attributes.integer("k"),)
+    check_one_each(1, k=counts)
+    return scope.emit("topk", op, x, k=counts[0], largest=op.attributes.flag("largest", True))
 
 
 @rule("chlo.scan", regions=1, results=None)

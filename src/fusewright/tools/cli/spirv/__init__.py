@@ -5,6 +5,7 @@ A build runs these once for each shader, so they start without Typer or any othe
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -24,8 +25,10 @@ def main(arguments: Sequence[str]) -> None:
 
 def assemble(options: Namespace) -> None:
     name, data = _read(options.file)
+    if re.match(rb"\xff\xfe|\xfe\xff|\0?(?:[\t-~]\0){4}", data):
+        raise Error(f"{name} is in UTF-16; save it as UTF-8")
     if b"\0" in data[:8]:
-        raise Error(f"{name} is a binary file or is in UTF-16, and not SPIR-V assembly text in UTF-8")
+        raise Error(f"{name} is a binary file, and not SPIR-V assembly text")
     text = data.decode("utf-8-sig", "surrogateescape")
     version = (1, MINOR_VERSIONS[options.target_env]) if options.target_env else None
     module = spirv.assemble(text, name, version=version, preserve_numeric_ids=options.preserve_numeric_ids)
