@@ -181,3 +181,9 @@ def test_a_command_imports_only_what_it_needs(line, unwanted):
     loaded = set(subprocess.check_output([sys.executable, "-c", program, "spirv", *line.split()], text=True).split())
     assert "fusewright.spirv.validation" in loaded
     assert not loaded & {"llvmlite", "numpy", "typer", "rich", *unwanted}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_assembly_in_utf_16_is_not_called_binary(tmp_path, encoding):
+    (tmp_path / "wide.spvasm").write_text("; SPIR-V\nOpCapability Shader\n", encoding)
+    assert "wide.spvasm is in UTF-16; save it as UTF-8" in invoke("as wide.spvasm -o out.spv").errors
