@@ -19,6 +19,7 @@ DIFFERENCES = [
     "subtract(power(c, two), multiply(d, d))",
     "subtract(multiply(a, b), spread)",
     "subtract(first_dot, second_dot)",
+    "subtract(multiply(c, e), opt-barrier(multiply(c, f)))",
 ]
 
 

@@ -16,7 +16,8 @@ from fusewright.ir.graph.ops.traits import CHOOSERS, UPDATES, VIEWS
 from fusewright.ir.graph.queries import result_list
 
 _CONTRACTIONS = ("dot", "convolution")
-_KEEP_DIGITS = VIEWS | CHOOSERS | UPDATES | {"negate", "abs", "select", "minimum", "maximum", "real", "imag", "complex"}
+_PICK = {"select", "minimum", "maximum", "real", "imag", "complex", "reduce"}  # a sum may have one term
+_KEEP_DIGITS = VIEWS | CHOOSERS | UPDATES | _PICK | {"negate", "abs"}
 
 
 def contractible(entry: Computation) -> set[Instruction]:
@@ -37,6 +38,8 @@ def _visit(computation: Computation, given: Sequence[bool], found: set[Instructi
             elements[op] = given
         elif opcode == "tuple":
             elements[op] = [x in products for x in operands]
+        elif opcode == "opt-barrier":
+            elements[op] = elements[operands[0]]
         elif opcode == "while":
             _visit(op.attrs["condition"], elements[operands[0]], found)
             elements[op] = _visit(op.attrs["body"], elements[operands[0]], found)
@@ -51,7 +54,7 @@ def _visit(computation: Computation, given: Sequence[bool], found: set[Instructi
         elif opcode in _CONTRACTIONS:
             products.add(op)
             found.add(op)
-        elif op.shape.dtype in (F32, F64) and _adds(op) and not products.issuperset(operands):
+        if op.shape.dtype in (F32, F64) and _adds(op) and not products.issuperset(operands):
             found.update(x for x in operands if x.opcode == "multiply" and uses[x] == 1)
     return [result in products for result in result_list(computation)]
 
