@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,6 +62,10 @@ class Executable:
         """What `explain` gives, with each step's time on these arguments, which are never written."""
         raise Error(f"the {self._options.target} target makes no kernels, so there is nothing to profile")
 
+    def _direct_call(self) -> Callable[..., Any]:
+        """What calls it with no Python between, or gives NotImplemented for arguments that need any."""
+        return _decline
+
     def _emit(self, stage: str) -> str:
         raise NotImplementedError
 
@@ -114,6 +119,9 @@ class Native(Executable):
         except MemoryError:
             raise Error(f"'{self._name}' ran out of memory") from None
         return result if self._is_flat else self._signature.unflatten(result)
+
+    def _direct_call(self) -> Callable[..., Any]:
+        return self._quick if self._is_flat else _decline
 
     def _call_after_converting(self, args: tuple[Any, ...]) -> Any:
         leaves = self._signature.flatten(args)
@@ -186,6 +194,9 @@ class Offloaded(Native):
 
     def __call__(self, *args: Any) -> Any:
         return self._signature.unflatten(self._call(*self._leaves(args)))
+
+    def _direct_call(self) -> Callable[..., Any]:
+        return _decline
 
     def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
         return self._signature.flatten(args, keep_resident=True)

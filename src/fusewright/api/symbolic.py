@@ -30,6 +30,7 @@ class Symbolic(Executable):
         self._name, self._options, self._template = template.name, options, template
         self._symbolic = [n for n, value in enumerate(template.parameters) if is_symbolic(value.shape)]
         self._last: Executable | None = None
+        self._direct = self._direct_call()
         translating = threading.Lock()  # the versions share one tree of ops
 
         @functools.lru_cache(KEPT_VERSIONS)
@@ -41,10 +42,17 @@ class Symbolic(Executable):
 
     def __call__(self, *args: Any) -> Any:
         try:
+            # Native code checks the arguments' shapes anyway, so a call with the last one's looks nothing up.
+            if (result := self._direct(*args)) is not NotImplemented:
+                return result
+        except MemoryError:
+            raise Error(f"'{self._name}' ran out of memory") from None
+        try:
             dims = [args[n].shape for n in self._symbolic]
         except (AttributeError, IndexError):
             dims = self._dims(args)
-        self._last = version = self._version(*dims)
+        version = self._version(*dims)
+        self._last, self._direct = version, version._direct_call()
         return version(*args)
 
     def specialize(self, *args: Any) -> Executable:
