@@ -101,3 +101,14 @@ def test_a_running_logaddexp_does_not_stop_growing():
     text = running("f32", [1 << 20], 0, combiner=combiner, init="-inf")
     got = fw.compile(text)(np.zeros(1 << 20, np.float32))
     assert abs(got - np.log(np.arange(1, got.size + 1))).max() < 1e-4
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_an_associative_scan_that_adds_is_a_running_sum(target):
+    step = "step { a = f32[2] parameter(0) b = f32[2] parameter(1) s = add(a, b) r = tuple(s, s) }"
+    entry = """x = f32[2,99999] parameter(0) start = f32[2] parameter(1)
+      r = scan(x, start), dimensions={1}, num_carries=1, is_reverse=true, is_associative=true, to_apply=step"""
+    x, start = np.full((2, 99999), 0.3, np.float32), np.float32([0, 7])
+    sums, total = fw.compile(program(entry, step), target=target)(x, start)
+    np.testing.assert_allclose(sums[:, ::-1], x.cumsum(1, np.float64) + start[:, None], rtol=1e-5)
+    assert total.tolist() == sums[:, 0].tolist()

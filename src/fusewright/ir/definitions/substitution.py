@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from fusewright.errors import Error
-from fusewright.ir.definitions import random
+from fusewright.ir.definitions import random, running
 from fusewright.ir.definitions.targets import DEFINITIONS
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
@@ -39,7 +39,7 @@ def with_fixed_draws(module: Module) -> Module:
 def _is_defined(instruction: Instruction, kept: Collection[str]) -> bool:
     if instruction.opcode == "custom-call":
         return (target := instruction.attrs["custom_call_target"]) in DEFINITIONS and target not in kept
-    return instruction.opcode in random.OPCODES
+    return instruction.opcode in random.OPCODES or running.is_running_sum(instruction)
 
 
 def _copy(
@@ -64,6 +64,8 @@ def _copy(
             if op.opcode in random.OPCODES or not keyed.isdisjoint(op.called()):
                 key = key or random.first_key(composer, None if is_entry else len(old.parameters), seed)
                 op = random.with_key(composer, op, random.derive(key, position), keyed)
+            elif running.is_running_sum(op):
+                op = running.running_sum(composer, op)
             elif _is_defined(op, kept):
                 op = _custom_call(composer, op)
             else:
