@@ -165,6 +165,14 @@ def test_no_subscript_becomes_a_negative_constant(source):
     assert -1 not in [analysis.declarations.integer(chain.operands[-1]) for chain in chains]
 
 
+@pytest.mark.parametrize(("last", "stays"), [("t[0][0] = 1", False), ("atomic_add(b[0], -1)", True)])
+def test_a_lock_is_released_before_its_loop_is_left(last, stays):
+    analysis = transformed(stepping(f"if i > 2:\n  {last}\n  break", "True"), normalise, "slang")
+    assert (
+        any(access.writes for each in analysis.loops[0].instructions() for access in analysis.accesses[each]) == stays
+    )
+
+
 def test_debug_lines_follow_their_instructions():
     def lines(module):
         analysis = spirv.analyse(module, module.functions[0])

@@ -126,10 +126,15 @@ class Block:
             return []
         return list(dict.fromkeys(last.ids()[0 if last.op == "OpBranch" else 1 :]))
 
+    @property
+    def start(self) -> int:
+        """The position after the phis or the variables."""
+        leading = (place for place, each in enumerate(self.instructions) if each.op == "OpPhi" or each.op in VARIABLES)
+        return max(leading, default=-1) + 1
+
     def prepend(self, instructions: Iterable[Instruction]) -> None:
-        """Add statements at the start, after the phis or the variables."""
-        leading = (place + 1 for place, each in enumerate(self.instructions) if each.op in ("OpPhi", *VARIABLES))
-        start = max(leading, default=0)
+        """Add statements at the start."""
+        start = self.start
         self.instructions[start:start] = instructions
 
     def append(self, instructions: Iterable[Instruction]) -> None:

@@ -11,7 +11,7 @@ from fusewright.spirv.analysis.dependence import Reference
 from fusewright.spirv.analysis.evolution import EXACT, Evolution
 from fusewright.spirv.analysis.locations import line_number, markers_in_force
 from fusewright.spirv.analysis.loops import Loop, LoopNest
-from fusewright.spirv.analysis.memory import COLLECTIVE, Access, Memory
+from fusewright.spirv.analysis.memory import Access, Memory
 from fusewright.spirv.analysis.values import Values
 from fusewright.spirv.module import Block, Function, Instruction, Module
 
@@ -81,8 +81,11 @@ class Analysis:
         return is_short and all(self.memory.is_harmless(instruction, definitions) for instruction in work)
 
     def involves_others(self, instruction: Instruction) -> bool:
-        """Whether its result or effect may depend on which other invocations run it at the same time."""
-        return any(access.region in COLLECTIVE for access in self.accesses[instruction])
+        """Whether it may matter what other invocations are doing meanwhile, as it does to a vote or to a lock."""
+        return any(
+            access.region.is_coherent or (access.writes and not access.region.is_own)
+            for access in self.accesses[instruction]
+        )
 
     def references(self, instruction: Instruction) -> list[Reference]:
         """An instruction's accesses, with their subscripts as expressions."""

@@ -49,7 +49,8 @@ class Region:
     type: Id = NO_ID  # without one, subscripts tell nothing
     is_constant: bool = False
     is_coherent: bool = False  # other invocations may change it with no barrier
-    is_local: bool = False
+    is_local: bool = False  # to one call
+    is_own: bool = False  # to one invocation
     is_always_there: bool = False  # a read at a constant subscript cannot fail
     parameter: int | None = None
 
@@ -59,7 +60,6 @@ _IMAGES = Region("an image", _DEVICE, is_coherent=True)
 _ADDRESSED = Region("a buffer reference", _DEVICE, is_coherent=True)
 _NEIGHBOURS = Region("other invocations", is_coherent=True)  # read by derivatives and subgroup operations
 _PRINTED = Region("the debug output")
-COLLECTIVE = (EVERYTHING, _NEIGHBOURS, _IMAGES)  # sampling may take derivatives
 
 
 class Access(NamedTuple):
@@ -200,7 +200,7 @@ class Memory:
         if source.op != "OpVariable":
             return EVERYTHING
         if storage in ("Function", "Private", "Output"):
-            return Region(name, None, pointee, is_local=storage == "Function", is_always_there=True)
+            return Region(name, None, pointee, is_local=storage == "Function", is_own=True, is_always_there=True)
         if storage in (*_PAYLOADS, "TaskPayloadWorkgroupEXT"):
             return Region(name, "payloads", pointee)
         if storage == "Workgroup":  # blocks with an explicit layout all start at the same address

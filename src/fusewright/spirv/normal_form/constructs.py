@@ -94,7 +94,7 @@ def narrow_switches(analysis: Analysis) -> bool:
             merge = analysis.flow.merge_block(header)
             del header.instructions[-2]
             header.terminator.branch_to(header.targets()[0])
-            following[start] = rest = split_block(analysis, start, len(start.phis()))
+            following[start] = rest = split_block(analysis, start, start.start)
             start.instructions += switch_to(analysis, rest, merge)
     return insert_blocks(analysis, following)
 

@@ -65,7 +65,7 @@ def bypass_exit_blocks(analysis: Analysis) -> bool:
             if owners and (owners != [source] or source.heads_loop):
                 continue
             work = analysis.work(block)
-            # Invocations meet again at the merge block, which would change what they compute together.
+            # Invocations wait for each other at the merge block, so a lock must be released before it.
             is_movable = len(exits) == 1 and not loop.merge.phis() and not any(map(analysis.involves_others, work))
             if block.phis() or (work and not is_movable):
                 continue
@@ -87,7 +87,7 @@ def break_without_flags(analysis: Analysis) -> bool:
     for loop in analysis.loops:
         for test in tests_of(analysis, loop):
             sources = [source for source in flow.predecessors[test] if _sets_flag(analysis, loop, source, test)]
-            is_free = loop.parent not in found  # whose test may be this loop's merge block
+            is_free = loop.parent not in found  # the outer loop's test may be this loop's merge block
             if is_free and 0 < len(sources) < len(flow.predecessors[test]) and _can_skip(analysis, loop, test):
                 found[loop] = test, sources
     # Every use gets its phi first, since a value that leaves one loop may be what leaves the next.

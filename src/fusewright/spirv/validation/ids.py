@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fusewright.spirv.grammar import family
 from fusewright.spirv.module import MAX_BOUND, UNKNOWN_OP, Id, Instruction, Module
-from fusewright.spirv.opcodes import EXTENDED, LABELLING
+from fusewright.spirv.opcodes import LABELLING
 
 _LOOKING_AHEAD = ("Debug", "Annotation", "Mode-Setting", "Extension", "Graph")  # families
 
@@ -49,7 +49,7 @@ def check_ids(module: Module) -> dict[Id, Instruction]:
         for instruction in instructions:
             op = instruction.op
             looks_ahead = family(op) in _LOOKING_AHEAD or op == "OpTypeForwardPointer"
-            may_name_locals = op in (*LABELLING, *EXTENDED, "OpGroupDecorate")
+            may_name_locals = op in (*LABELLING, "OpGroupDecorate")
             visible = everything if may_name_locals else all_globals if looks_ahead else declared
             check_uses((*instruction.lines, instruction), visible)
             if op == "OpTypeForwardPointer":
