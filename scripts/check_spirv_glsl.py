@@ -16,11 +16,13 @@ from fusewright import spirv
 SHADER = """#version 460
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_EXT_samplerless_texture_functions : require
+#extension GL_EXT_buffer_reference : require
 #extension GL_KHR_shader_subgroup_vote : require
 layout(local_size_x_id = 2) in;
 layout(binding = 0) restrict buffer B { int b[]; };
 layout(binding = 1) restrict buffer C { int c[]; };
-layout(binding = 2) uniform U { ivec2 size; int n; } u;
+layout(buffer_reference) buffer Counts { int n; };
+layout(binding = 2) uniform U { ivec2 size; int n; Counts counts; } u;
 layout(binding = 3) uniform texture2D picture;
 layout(binding = 4) uniform sampler filtering;
 layout(constant_id = 0) const int N = 8;
@@ -73,6 +75,7 @@ CASES = {
         pair(up_to("textureSize(picture, 0).x")),
         pair(up_to("textureSize(picture, 0).x"), up_to("textureSize(picture, 1).x")),
     ),
+    "a buffer reference": (pair(up_to("u.counts.n")), pair(up_to("u.counts.n"), between="u.counts.n = 3;")),
     "a call": (pair(up_to("count()")), pair(up_to("9 - draw()"))),
     "a vote": (pair(up_to("u.n && i < N")), pair(up_to("u.n && subgroupAny(i < N)"))),
     "float counters": (floats("0.25", "0.25"), floats("0.25", "0.5")),

@@ -53,6 +53,9 @@ class Declarations:
     def decorations(self, target: Id, member: int | None = None) -> Mapping[str, list[Any]]:
         return self._decorations.get((target, member), {})
 
+    def uses_decoration(self, name: str) -> bool:
+        return any(name in decorations for decorations in self._decorations.values())
+
     def is_annotated(self, target: Id) -> bool:
         return (target, None) in self.names or bool(self.decorations(target))
 

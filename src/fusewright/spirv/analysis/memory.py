@@ -14,7 +14,7 @@ from fusewright.spirv.opcodes import ACCESS_CHAINS
 
 _PURE_FAMILIES = frozenset(("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical"))
 _IMAGE_QUERIES = ("OpImage", "OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels", "OpImageQuerySamples")
-_PURE_OPS = ACCESS_CHAINS | {"OpArrayLength", *_IMAGE_QUERIES}
+_PURE_OPS = ACCESS_CHAINS | {"OpPtrAccessChain", "OpArrayLength", *_IMAGE_QUERIES}
 _COLLECTIVE_FAMILIES = frozenset(("Derivative", "Non-Uniform"))
 # These touch no memory, but cannot be repeated or moved at will.
 _INERT_OPS = frozenset(
@@ -29,7 +29,7 @@ _DIVISIONS = ("OpUDiv", "OpSDiv", "OpUMod", "OpSMod", "OpSRem")
 _PARTIAL_OPS = frozenset(
     (
         *("OpConvertFToU", "OpConvertFToS", "OpVectorExtractDynamic", "OpVectorInsertDynamic", "OpArrayLength"),
-        *_IMAGE_QUERIES,
+        *("OpPtrAccessChain", *_IMAGE_QUERIES),
     )
 )
 _GLSL_STORES = ("Modf", "Frexp")  # through their last operand
@@ -57,7 +57,6 @@ class Region:
 
 EVERYTHING = Region("all memory")  # written by whatever no access may cross: barriers, and all that is not understood
 _IMAGES = Region("an image", _DEVICE, is_coherent=True)
-_ADDRESSED = Region("a buffer reference", _DEVICE, is_coherent=True)
 _NEIGHBOURS = Region("other invocations", is_coherent=True)  # read by derivatives and subgroup operations
 _PRINTED = Region("the debug output")
 
@@ -77,6 +76,9 @@ class Memory:
         self._assume_no_aliasing = assume_no_aliasing
         module = declarations.module
         self._bindings = Counter(self._binding(each.id) for each in module.globals if each.op == "OpVariable")
+        # A pointer does not show which declaration it came from, so any coherent one makes them all so.
+        is_coherent = declarations.uses_decoration("Coherent") or declarations.uses_decoration("Volatile")
+        self._addressed = Region("a buffer reference", _DEVICE, is_coherent=is_coherent)
         self._regions: dict[Id, Region] = {}
         self._descriptors: dict[tuple[Region, int], Region] = {}
         self._summaries: dict[Id, list[Access]] = {}
@@ -182,7 +184,7 @@ class Memory:
         storage, pointee = declarations.pointer(source.type) or ("", NO_ID)
         name = declarations.name(source.id)
         if storage == "PhysicalStorageBuffer":
-            return _ADDRESSED
+            return self._addressed
         if storage == "Image":
             return _IMAGES
         block = pointee
