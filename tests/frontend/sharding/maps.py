@@ -160,6 +160,17 @@ def lapack_on_each_device(w, x):
     return by_rows(lambda x: jnp.linalg.inv(x @ x.T))(x)
 
 
+def products(xp, w, x, device):
+    y = xp.concatenate([x @ w, (w.T @ x.T).T[::-1], w[:1] * device])[1:, ::2]
+    batched = xp.einsum("bi,bj->bij", w[:2], x)[:, 1:3, 0] + xp.einsum("bi,bj->bij", x, x).max(1)[:, :2]
+    return xp.where(y > 0, xp.sort(y, 0), xp.concatenate([batched, batched]))
+
+
+@case(rows(products(np, W, part, n) for n, part in enumerate(PARTS)), P("d"))
+def products_of_all_devices_at_once(w, x):
+    return on(LINE, (P(), P("d")), P("d"), lambda w, x: products(jnp, w, x, lax.axis_index("d")))(w, x)
+
+
 @case(np.zeros((8, 0)), P("d"))
 def empty_arrays(w, x):
     return by_rows(lambda x: jnp.sin(lax.psum(x[:, :0], "d")) + jnp.cos(x[:, :0]))(x)

@@ -11,7 +11,7 @@ from fusewright.runtime.cores import usable_cores
 
 jax = pytest.importorskip("jax")
 
-from frontend.sharding.maps import CASES, LINE, P, W, X, by_rows, loss, on, text_of  # noqa: E402
+from frontend.sharding.maps import CASES, LINE, P, W, X, by_rows, loss, on, text_of, whole_loss  # noqa: E402
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -36,13 +36,18 @@ def test_automatic_sharding_runs_as_the_program_that_it_is():
     assert len(sharded.explain().steps) == len(plain.explain().steps)
 
 
-def test_a_training_step_meets_once_and_copies_no_shard():
-    def step(w, x):
-        return jax.tree.map(lambda w, g: w - g, w, jax.grad(lambda w: loss(w[0] * w[1], x))(w))
+def test_a_training_step_stores_no_gradient_for_each_device():
+    w, x = np.zeros((512, 512), "f4"), np.zeros((16, 512), "f4")
+    mapped, plain = (fw.compile(text_of(jax.grad(each), w, x), threads=1).explain() for each in (loss, whole_loss))
+    assert mapped.temporary_bytes < plain.temporary_bytes + w.nbytes
 
-    steps = fw.compile(text_of(step, [W, W], X)).explain().steps
-    kinds = [step.kind for step in steps]
-    assert kinds.count("library") <= 2 and "copy" not in kinds
+
+def test_devices_meet_once_for_all_of_their_sums_and_no_shard_is_copied():
+    def body(x):
+        return [jax.lax.psum(x := jax.numpy.sort(x * n), "d") for n in (2, 3, 4)]
+
+    kinds = [step.kind for step in fw.compile(text_of(by_rows(body, P()), X)).explain().steps]
+    assert kinds.count("library") == 1 and "copy" not in kinds
 
 
 def test_an_unreduced_array_holds_its_sum():

@@ -19,6 +19,7 @@ from fusewright.frontend.sharding.flat import Flat, Holds, Leaf, Node, Program
 from fusewright.frontend.sharding.phases import Phases, nodes_for
 from fusewright.frontend.sharding.rewriter import Placed, Region, Rewriter, Values, branch_operands
 from fusewright.frontend.sharding.stacks import Rows, Stack, finest, members
+from fusewright.frontend.sharding.widening import is_chain_of_products, widened
 from fusewright.ir.definitions.each_device import call_for_each
 from fusewright.ir.graph.devices import rank_groups
 from fusewright.ir.graph.dtypes import PRED, S32, U32
@@ -63,15 +64,35 @@ class _AllDevices(Rewriter):
         return Placed(self._stack(value).held_by(members(layout)).node, layout) if layout else value
 
     def run(self, flat: Flat, values: dict[Leaf, Placed]) -> None:
+        if is_chain_of_products(flat) and not self.context:
+            self._run_widened(flat, values)
+        else:
+            self._run_in_segments(flat, values)
+
+    def _run_widened(self, flat: Flat, values: dict[Leaf, Placed]) -> None:
+        for node in flat.nodes:
+            inputs, self.composer.origin = [values[leaf] for leaf in node.inputs], node.op
+            if Holds.MEETING in node.holds or not (layout := self._layout_of(node, (x.layout for x in inputs))):
+                self.apply(node, values)
+                continue
+            operands = [self.tensor(self.convert(x, x.layout and layout)) for x in inputs]
+            if not node.holds and (made := widened(node, operands, max(layout) + 1)) is not None:
+                values[node.outputs[0]] = Placed(made.node, layout)
+            else:
+                self._segment([node], layout, set(node.outputs), values)
+                self._give_tokens(node, values)
+
+    def _layout_of(self, node: Node, given: Iterable[Rows | None]) -> Rows | None:
+        return self._all_differ if node.is_inside and node.holds else finest(given)
+
+    def _run_in_segments(self, flat: Flat, values: dict[Leaf, Placed]) -> None:
         phases = Phases(flat)
         layouts: dict[Leaf, Rows | None] = {}  # of what the devices compute alone
         for alone, meetings in phases:
             segments: dict[Rows, list[Node]] = defaultdict(list)
             for node in alone:
                 given = (values[leaf].layout if leaf in values else layouts[leaf] for leaf in node.inputs)
-                is_own = node.is_inside and node.holds
-                layout = self._all_differ if is_own else finest(given)
-                if layout is None:
+                if (layout := self._layout_of(node, given)) is None:
                     self.apply(node, values)
                 elif _only_reshapes(node) and (value := values.get(node.inputs[0])):
                     array = self.tensor(value).reshape(value.node.shape.dims[0], *node.outputs[0].shape.dims)
@@ -80,7 +101,7 @@ class _AllDevices(Rewriter):
                     layout = finest([layout, *(mask.layout for mask in self.context)]) or layout
                     segments[layout].append(node)
                     layouts.update((leaf, layout) for leaf in node.outputs)
-                    values.update((x, self._token()) for x in node.outputs if not x.shape.is_array)
+                    self._give_tokens(node, values)
             wanted = phases.wanted(segments.values())
             for layout in sorted(segments, key=max):  # one may need another whose devices share more rows
                 self._segment(segments[layout], layout, wanted, values)
@@ -216,6 +237,9 @@ class _AllDevices(Rewriter):
 
     def _stack(self, value: Placed) -> Stack:
         return Stack.of(self.composer, value, self._count)
+
+    def _give_tokens(self, node: Node, values: dict[Leaf, Placed]) -> None:
+        values.update((leaf, self._token()) for leaf in node.outputs if not leaf.shape.is_array)
 
     def _token(self) -> Placed:
         return Placed(self.composer.add("after-all"))

@@ -12,6 +12,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from fusewright.errors import Error
 from fusewright.frontend.sharding.marks import Pieces
 from fusewright.frontend.sharding.rewriter import Placed
+from fusewright.frontend.sharding.widening import summed_in_product
+from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.meshes import Groups
@@ -94,6 +96,11 @@ class Stack:
     def reduce(self, groups: Groups, reducer: Computation) -> Stack:
         different, rows = self._different(groups)
         size = math.prod(self.dims)
+        is_sum_of_all = len(different) == 1 and sorted(self.rows[n] for n in different[0]) == [
+            *range(self.array.dims[0])
+        ]
+        if is_sum_of_all and plain_opcode(reducer) == "add" and (total := summed_in_product(self.array)) is not None:
+            return Stack(total.reshape(1, *self.dims), rows)
         first, *rest = (fold_rows(self.held_by(group).reshape(len(group), size), reducer) for group in different)
         return Stack((first.join(0, *rest) if rest else first).reshape(len(different), *self.dims), rows)
 
