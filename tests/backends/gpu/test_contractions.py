@@ -48,7 +48,7 @@ def test_a_thin_or_small_product_is_not_tiled(target, tiles, sizes):
 
 @pytest.mark.parametrize(("t", "tile"), [("s8", (8, 8)), ("s32", (8, 8)), ("s64", (4, 4))])
 def test_a_large_product_has_the_largest_tiles(target, tiles, monkeypatch, t, tile):
-    monkeypatch.setattr(contractions, "_wanted_tiles", lambda _: 4)  # what is large depends on the device
+    monkeypatch.setattr(contractions.cost, "wanted_tiles", lambda _: 4)  # what is large depends on the device
     checked(dot(t, 140, 20, 132), target=target, cache=False)
     assert tiles == [tile]
 
@@ -60,7 +60,7 @@ def test_what_follows_the_sum_shares_its_kernel(target, tiles):
 
 
 def test_a_deep_sum_with_few_results_is_cut_into_blocks(target, tiles, monkeypatch):
-    monkeypatch.setattr(contractions, "_wanted_tiles", lambda _: 256)
+    monkeypatch.setattr(contractions.cost, "wanted_tiles", lambda _: 256)
     executable = checked(dot("s32", 16, 2100, 24), target=target, cache=False)
     assert (len(tiles), kernel_count(executable)) == (1, 2)
 

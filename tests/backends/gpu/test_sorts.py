@@ -10,8 +10,8 @@ BY_FIRST += "\nr = compare(a, b), direction=LT\n}"
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(sorting, "_TILE_BYTES", 0)
-    monkeypatch.setattr(sorting, "_SMALLEST_TILE", 16)
+    monkeypatch.setattr(sorting.cost, "SORT_TILE_BYTES", 0)
+    monkeypatch.setattr(sorting.cost, "SMALLEST_SORT_TILE", 16)
 
 
 def keys(*dims):

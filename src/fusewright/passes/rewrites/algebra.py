@@ -48,16 +48,13 @@ def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
 @rule("dot", optional=True)
 def multiply_without_summing(graph: Graph, dot: Instruction) -> Tree | None:
     """As a multiply it is computed where it is read, and so need not be stored."""
-    lhs = dot.operands[0].shape
-    is_one_type = all(x.shape.dtype is dot.shape.dtype for x in dot.operands)
-    if not is_one_type or any(lhs.dims[axis] != 1 for axis in dot.attrs["lhs_contracting_dims"]):
+    if dot.attrs["lhs_contracting_dims"] or any(x.shape.dtype is not dot.shape.dtype for x in dot.operands):
         return None
-    factors = []
-    for x, places in zip(tensors(graph, dot.operands), dot_axes(dot)):
-        order = sorted(places, key=places.__getitem__)
-        kept = x.transpose(*order, *(axis for axis in range(x.rank) if axis not in places))
-        factors.append(kept.reshape(*kept.dims[: len(order)]).spread(dot.shape.dims, sorted(places.values())))
-    return (factors[0] * factors[1]).node
+    first, second = (
+        x.transpose(*sorted(places, key=places.__getitem__)).spread(dot.shape.dims, sorted(places.values()))
+        for x, places in zip(tensors(graph, dot.operands), dot_axes(dot))
+    )
+    return (first * second).node
 
 
 @rule("select", optional=True)
