@@ -204,7 +204,7 @@ def _worth_recomputing(computation: Computation) -> set[Instruction]:
     """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
     found = _recomputable(computation, CHEAP, cost.CHEAP)
     if any(value.shape.size >= cost.HUGE_ELEMENTS for value in computation.instructions):
-        pairwise = _recomputable(computation, POINTWISE, cost.PAIRWISE)
+        pairwise = _recomputable(computation, POINTWISE | {"gather"}, cost.PAIRWISE)
         found.update(value for value in pairwise if value.shape.size >= cost.HUGE_ELEMENTS)
     return found
 
