@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
-
-from fusewright.runtime.mpi import exits as _exits
 
 if TYPE_CHECKING:
     from fusewright.api.client import Client
@@ -34,7 +34,11 @@ __all__ = [
     "register_custom_call",
 ]
 
-_exits.watch_if_launched()
+_LAUNCHERS_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "PALS_")
+
+# A rank of an MPI job that ends early must end the others. Anywhere else, JAX imports this package and wants no more.
+if "mpi4py.MPI" in sys.modules or any(name.startswith(_LAUNCHERS_VARIABLES) for name in os.environ):
+    importlib.import_module("fusewright.runtime.mpi.exits").watch()
 
 # Each name is imported when first used, so that importing the package costs nothing.
 _HOMES = {

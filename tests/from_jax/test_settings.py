@@ -74,7 +74,7 @@ def odd(x):
 
 odd.__name__ = "<b>/../&"
 for _ in range(3):
-    heavy(np.eye(2, dtype="f4"))
+    heavy(np.eye(64, dtype="f4"))
 for _ in range(10):
     jax.jit(lambda x: -x)(1.0)
 jax.jit(odd).lower(1.0).compile()

@@ -140,10 +140,10 @@ def test_donation_spares_what_another_can_see(spec):
     assert view.tolist() == expected[3]
 
 
-def test_a_donation_that_is_of_no_use_leaves_the_array():
-    x = put(P("a"))
-    assert jax.jit(jnp.sum, donate_argnums=0)(x) == X.sum()
-    assert not x.is_deleted()
+def test_a_donation_that_is_of_no_use_ends_as_on_xla(xla):
+    ours, theirs = put(P("a")), put(P("a"), mesh=mesh_of(xla))
+    assert [jax.jit(jnp.sum, donate_argnums=0)(x).item() for x in (ours, theirs)] == [X.sum()] * 2
+    assert ours.is_deleted() == theirs.is_deleted()
 
 
 def test_programs_in_which_nothing_is_cut():

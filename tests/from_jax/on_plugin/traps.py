@@ -56,11 +56,15 @@ def interrupts():
     forever = jax.jit(lambda x: jax.lax.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0001 % 1 + 1, x))
     forever(-np.asarray(x))
 
+    def repeat(call):
+        """Apart from the `try`, since Python 3.13.0 lets an interrupt at the end of a loop escape one around it."""
+        for _ in range(100_000):
+            assert call()[0] == 4
+
     def interrupt(call, after):
         try:
             signal.setitimer(signal.ITIMER_REAL, after)
-            for _ in range(100_000):
-                assert call()[0] == 4
+            repeat(call)
         except KeyboardInterrupt:
             return
         pytest.fail("the interrupt was lost")

@@ -9,13 +9,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
-_LAUNCHERS_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "PALS_")
 _EXITS: list[SystemExit] = []
-
-
-def watch_if_launched() -> None:
-    if "mpi4py.MPI" in sys.modules or any(name.startswith(_LAUNCHERS_VARIABLES) for name in os.environ):
-        watch()
 
 
 @functools.cache
