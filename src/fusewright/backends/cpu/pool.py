@@ -45,7 +45,7 @@ _SEAT_BITS = 32
 _STOP = -1
 # How often an idle worker looks for a job before it sleeps. Each looks for about as long as waking it would take,
 # and the first few, which the most jobs want, for longer. So the spinning of all stays small on any number of cores.
-_LOOKS_OF_EACH, _LOOKS_OF_THE_FIRST = 1 << 11, 1 << 15
+_LOOKS_OF_EACH, _LOOKS_OF_THE_FIRST = 1 << 11, 1 << 14
 _LOOKS_PER_YIELD = 256
 
 
