@@ -5,9 +5,11 @@ import threading
 
 import numpy as np
 import pytest
+from tools.export.running import Machine
 
 import fusewright as fw
 from fusewright.runtime.cores import usable_cores
+from fusewright.tools.cli.parameters import read_program
 
 jax = pytest.importorskip("jax")
 
@@ -143,3 +145,13 @@ def test_wrong_shardings(old, new, cause):
     with pytest.raises(fw.Error, match=cause) as caught:
         fw.compile(text_of(by_rows(jax.numpy.sin), X).replace(old, new))
     assert caught.value.place
+
+
+def test_the_command_runs_and_exports_the_whole_program(tmp_path):
+    function, expected, _ = CASES["each_device_loops_as_long_as_it_likes"]
+    (file := tmp_path / "chains.mlir").write_text(text_of(function, W, X))
+    module, machine = read_program(file, None, None), Machine(tmp_path)
+    np.testing.assert_array_equal(fw.compile(module)(W, X), expected)
+    if machine.missing:
+        pytest.skip(f"needs {', '.join(machine.missing)}")
+    np.testing.assert_array_equal(machine.run(module, [W, X], threads=2)[0], expected)

@@ -15,7 +15,7 @@ from fusewright.tools.export import export
 
 # All that an object may need from outside. In particular, nothing of a compiler's own runtime.
 ALLOWED = re.compile(
-    r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|getauxval|getentropy"
+    r"mem(cpy|move|set)|(floor|ceil|trunc|roundeven)f?|getauxval|getentropy|usleep|clock_gettime"
     r"|pthread_\w+|sched_\w+|calloc|free|f(open|close|gets|scanf)|snprintf|str(sep|rchr|str)"  # for the pool
 )
 

@@ -86,23 +86,26 @@ def input_files(inputs: list[Path] | None, more: list[Path] | None) -> list[Path
     return [*(inputs or ()), *(more or ())]
 
 
-def read_program(file: Path, sizes: str | None, arrays: Sequence[Any] | None, inputs_are_used: bool = True) -> Module:
+def read_program(
+    file: Path, sizes: str | None, arrays: Sequence[Any] | None, inputs_are_used: bool = True, as_rank: bool = False
+) -> Module:
     """Symbolic sizes come from the flag, or else from the arrays of `--input`."""
     from fusewright.frontend.parsing import parse_named, template_of
-    from fusewright.frontend.sharding.resolving import for_each_rank
+    from fusewright.frontend.sharding.resolving import for_each_rank, for_one_process
     from fusewright.frontend.source import read_source
     from fusewright.tools.cli.sizes import parameter_shapes
 
+    resolve = for_each_rank if as_rank else for_one_process
     with progress("Reading"):
         source = read_source(sys.stdin.buffer.read(), "<stdin>") if str(file) == "-" else read_source(file)
         template = template_of(source)
         if template and template.needs_sizes:
-            return template.module(for_each_rank, parameter_shapes(template, sizes, arrays))
+            return template.module(resolve, parameter_shapes(template, sizes, arrays))
         if sizes is not None:
             raise Error(f"--sizes is for symbolic sizes, and the parameters of {source.name} have none")
         if arrays is not None and not inputs_are_used:
             raise typer.BadParameter("--input is for --profile or symbolic sizes; here nothing runs, and none is")
-        return template.module(for_each_rank) if template else parse_named(source.text, source.name)
+        return template.module(resolve) if template else parse_named(source.text, source.name, resolve)
 
 
 def compile_program(module: Module, **options: Any) -> Executable:

@@ -49,7 +49,7 @@ def run(
     files = input_files(inputs, more_inputs)
     with as_rank(mpi) as rank:
         given = arrays.read_all(list(map(rank.own, files)))
-        module = read_program(rank.own(file), sizes, given)
+        module = read_program(rank.own(file), sizes, given, as_rank=mpi)
         module = with_fixed_draws(module) if check else module
         executable = compile_program(module, **options, comm=rank.comm)
         args = arrays.arguments(module.entry, given, seed)
