@@ -103,3 +103,15 @@ def test_blocks_give_a_nan_exactly_where_whole_rows_do():
         assert np.isnan(wanted[0, :3]).all()
         np.testing.assert_allclose(fw.compile(text)(q, keys, v), wanted, atol=1e-5)
     assert loops(fw.compile(text)) == 1
+
+
+def test_a_row_of_very_many_blocks_does_not_drift():
+    length = 2**20 + 777
+    executable = fw.compile(attention(1, 64, length, 2, result="tuple(r, sum)"))
+    q, k, v = (np.full((1, rows, 2), 0.3, np.float32) for rows in (64, length, length))
+    k[0, [length // 2, -9]] = [[0.7], [1.1]]  # the greatest score changes in a later group, and in the remainder
+    scores = k[0].astype(float) @ q[0, 0]
+    mean, total = executable(q, k, v)
+    assert loops(executable) > 1
+    np.testing.assert_allclose(mean, 0.3, rtol=1e-5)
+    np.testing.assert_allclose(total, np.exp(scores - scores.max()).sum(), rtol=1e-5)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from fusewright.passes.rewrites.copying import Copier
 from fusewright.passes.rewrites.graph import Graph, Rules
 from fusewright.passes.rewrites.repetition import repeat
 from fusewright.passes.rewrites.windowing import Window, dot_axes, operand_axes
+
+_MOST_TRIPS = 256  # that add to one total
 
 
 def stream_long_rows(module: Module, target: Target, rules: Rules) -> Module:
@@ -188,12 +190,12 @@ class _Rewriter(Copier[_Stream]):
                 self._write_loop(stream, totals)
 
     def _write_loop(self, stream: _Stream, totals: Sequence[_Total]) -> None:
-        graph = self._graph
+        graph, counter = self._graph, index_type(stream.length)
         exponentials = list(dict.fromkeys(total.chain[0] for total in totals if total.chain))
 
         def step(start: Tensor, size: int, state: Sequence[Tensor]) -> list[Tensor]:
             window = self._window(stream, start, size)
-            greatest, terms, scales = [], {}, {}
+            greatest, terms = [], {}
             for exponential, before in zip(exponentials, state):
                 axis = stream.axes[exponential]
                 x = window.of(exponential.operands[0].operands[0], axis)
@@ -201,27 +203,49 @@ class _Rewriter(Copier[_Stream]):
                 finite = np.finfo(x.dtype.numpy).max  # so that infinities make no NaN on the way
                 greatest.append(before.op("maximum", x.reduce("maximum", -np.inf, axis).op("minimum", finite)))
                 terms[exponential] = (x - _along(greatest[-1], axis, size)).op("exponential")
-                scales[exponential] = _along((before - greatest[-1]).op("exponential"), axis, 1)
-            sums = []
-            for total, before in zip(totals, state[len(exponentials) :]):
+            partials = []
+            for total in totals:
                 if total.chain:
                     block = _through_chain(stream, total, window, terms[total.chain[0]])
-                    scale = _through_chain(stream, total, replace(window, size=1), scales[total.chain[0]])
-                    before *= _beside_result(stream, total, scale)
                 else:
                     block = window.of(total.operand, stream.axes[total.operand])
-                sums.append(self._combine(total, before, block, window))
-            graph.origin = totals[-1].instruction
-            return [*greatest, *sums]
+                partials.append(self._total_of(total, block, window))
+            return joined(start, state, [*greatest, *partials])
+
+        def joined(start: Tensor, state: Sequence[Tensor], later: Sequence[Tensor]) -> list[Tensor]:
+            column, scales, count = self._window(stream, start, 1), {}, len(exponentials)
+            for exponential, before, greatest in zip(exponentials, state, later):
+                graph.origin = exponential
+                scales[exponential] = _along((before - greatest).op("exponential"), stream.axes[exponential], 1)
+            sums = []
+            for total, before, partial in zip(totals, state[count:], later[count:]):
+                graph.origin = op = total.instruction
+                if total.chain:
+                    before *= _beside_result(
+                        stream, total, _through_chain(stream, total, column, scales[total.chain[0]])
+                    )
+                sums.append(before.op("add" if op.opcode == "dot" else op.attrs["to_apply"].root.opcode, partial))
+            return [*later[:count], *sums]
+
+        def apart(start: Tensor, size: int, state: Sequence[Tensor]) -> list[Tensor]:
+            fresh = [*state[: len(exponentials)], *(self._initial(total.instruction) for total in totals)]
+            return joined(start, state, over(start, size, fresh))
+
+        def over(start: Tensor, length: int, state: Sequence[Tensor]) -> Sequence[Tensor]:
+            """Very many blocks go in groups, each with totals of its own, so that a sum does not drift."""
+            if length <= stream.block:
+                return step(start, length, state)
+            size = stream.block
+            while length // size > _MOST_TRIPS:
+                size *= _MOST_TRIPS
+            each, (whole, rest) = step if size == stream.block else apart, divmod(length, size)
+            state = repeat(graph, whole, state, lambda n, *now: each(start + n.convert(counter) * size, size, now))
+            return over(start + (length - rest), rest, state) if rest else state
 
         graph.origin = totals[-1].instruction
-        state = [self._lowest(each, stream.axes[each]) for each in exponentials]
-        state += [self._initial(total.instruction) for total in totals]
-        whole, rest = divmod(stream.length, stream.block)
-        counter = index_type(stream.length)
-        state = repeat(graph, whole, state, lambda n, *now: step(n.convert(counter) * stream.block, stream.block, now))
-        if rest:
-            state = step(constant(graph, counter, stream.length - rest), rest, state)
+        lowest = [self._lowest(each, stream.axes[each]) for each in exponentials]
+        initial = [self._initial(total.instruction) for total in totals]
+        state = over(constant(graph, counter, 0), stream.length, [*lowest, *initial])
         for total, value in zip(totals, state[len(exponentials) :]):
             self._new[total.instruction] = value.node
             if total.chain:
@@ -247,7 +271,7 @@ class _Rewriter(Copier[_Stream]):
             return constant(self._graph, total.shape.dtype, 0).spread(total.shape.dims)
         return Tensor(self._graph, self._new[total.operands[1]]).spread(total.shape.dims)
 
-    def _combine(self, total: _Total, before: Tensor, block: Tensor, window: Window) -> Tensor:
+    def _total_of(self, total: _Total, block: Tensor, window: Window) -> Tensor:
         op = total.instruction
         if op.opcode == "dot":
             summed = (op.attrs[f"{side}_contracting_dims"][0] for side in ("lhs", "rhs"))
@@ -255,8 +279,7 @@ class _Rewriter(Copier[_Stream]):
         else:
             first, second = block, Tensor(self._graph, self._new[op.operands[1]])
         self._graph.origin = op
-        partial = first.apply(op.opcode, second, shape=op.shape, **op.attrs)
-        return before.op("add" if op.opcode == "dot" else op.attrs["to_apply"].root.opcode, partial)
+        return first.apply(op.opcode, second, shape=op.shape, **op.attrs)
 
 
 def _through_chain(stream: _Stream, total: _Total, window: Window, part: Tensor, divides: bool = False) -> Tensor:
