@@ -51,6 +51,22 @@ def test_a_product_that_leaves_a_loop_is_still_one(target):
     assert not fw.compile(program(entry, counted_loop("f32[8], f32[8], f32[8]", 20, body)), target=target)(x, x).any()
 
 
+@pytest.mark.parametrize(("start", "step", "trips"), [("multiply(a, a)", "add(c, c)", 0), ("a", "multiply(a, a)", 20)])
+def test_a_product_in_a_loops_state_is_still_one_after_any_trip(target, start, step, trips):
+    state = "(s32[], s32[], f32[8], f32[8], f32[8], f32[8])"
+    parts = " ".join(f"{name} = get-tuple-element(s), index={n}" for n, name in enumerate("inabcd"))
+    text = f"""
+      test {{ s = {state} parameter(0) {parts} ROOT r = compare(i, n), direction=LT }}
+      body {{ s = {state} parameter(0) {parts} turned = reverse(b), dimensions={{0}}
+        ROOT r = tuple(add(i, s32[] constant(1)), n, abs(a), turned, {step}, subtract(c, multiply(b, b))) }}
+      ENTRY main {{ n = s32[] parameter(0) a = f32[8] parameter(1) b = f32[8] parameter(2)
+        loop = while(tuple(s32[] constant(0), n, a, b, {start}, subtract(a, b))), condition=test, body=body
+        c = get-tuple-element(loop), index=4  d = get-tuple-element(loop), index=5
+        ROOT r = tuple(subtract(c, multiply(b, b)), d) }}"""
+    x = np.full(8, 0.3, np.float32)
+    assert not np.any(fw.compile(text, target=target)(trips, x, x))
+
+
 def times_conjugate(name, dtype, target):
     text = program(f"x = {name}[999] parameter(0) y = {name}[999] parameter(1) r = multiply(x, y)")
     z = np.random.default_rng(0).normal(size=(999, 2)).view(complex).ravel().astype(dtype)

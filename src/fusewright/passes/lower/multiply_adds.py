@@ -19,15 +19,21 @@ _CONTRACTIONS = ("dot", "convolution")
 _PICK = {"select", "minimum", "maximum", "real", "imag", "complex", "reduce"}  # a sum may have one term
 _KEEP_DIGITS = VIEWS | CHOOSERS | UPDATES | _PICK | {"negate", "abs"}
 
+_States = dict[Instruction, list[bool]]  # for each loop, which elements may hold products after any number of trips
+
 
 def contractible(entry: Computation) -> set[Instruction]:
     """Contractions, and the multiplies whose product nothing sees but one sum."""
-    found: set[Instruction] = set()
-    _visit(entry, [False] * len(entry.parameters), found)
-    return found
+    states: _States = {}
+    while True:
+        found: set[Instruction] = set()
+        known = dict(states)
+        _visit(entry, [False] * len(entry.parameters), states, found)
+        if states == known:
+            return found
 
 
-def _visit(computation: Computation, given: Sequence[bool], found: set[Instruction]) -> list[bool]:
+def _visit(computation: Computation, given: Sequence[bool], states: _States, found: set[Instruction]) -> list[bool]:
     """Which results may hold products, if those of the parameters, or of the one parameter's elements, may."""
     uses = Counter(operand for instruction in computation.instructions for operand in instruction.operands)
     products: set[Instruction] = set()
@@ -41,11 +47,12 @@ def _visit(computation: Computation, given: Sequence[bool], found: set[Instructi
         elif opcode == "opt-barrier":
             elements[op] = elements[operands[0]]
         elif opcode == "while":
-            _visit(op.attrs["condition"], elements[operands[0]], found)
-            elements[op] = _visit(op.attrs["body"], elements[operands[0]], found)
+            state = _either(elements[operands[0]], states.get(op, elements[operands[0]]))
+            _visit(op.attrs["condition"], state, states, found)
+            elements[op] = states[op] = _either(state, _visit(op.attrs["body"], state, states, found))
         elif opcode == "conditional":
-            cases = [_visit(case, elements[x], found) for case, x in zip(op.called(), operands[1:])]
-            elements[op] = [any(each) for each in zip(*cases)]
+            cases = (_visit(case, elements[x], states, found) for case, x in zip(op.called(), operands[1:]))
+            elements[op] = _either(*cases)
         elif opcode == "get-tuple-element":
             if operands[0] in elements and elements[operands[0]][op.attrs["index"]]:
                 products.add(op)
@@ -57,6 +64,10 @@ def _visit(computation: Computation, given: Sequence[bool], found: set[Instructi
         if op.shape.dtype in (F32, F64) and _adds(op) and not products.issuperset(operands):
             found.update(x for x in operands if x.opcode == "multiply" and uses[x] == 1)
     return [result in products for result in result_list(computation)]
+
+
+def _either(*flags: Sequence[bool]) -> list[bool]:
+    return [any(each) for each in zip(*flags)]
 
 
 def _adds(op: Instruction) -> bool:
