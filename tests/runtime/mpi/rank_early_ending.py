@@ -1,6 +1,7 @@
 """On each rank: rank 1 runs the statement that it is given, before Fusewright has been told of any communicator."""
 
 import sys
+from sys import exit as imported_exit  # noqa: F401
 
 import fusewright  # noqa: F401
 

@@ -94,6 +94,7 @@ def test_one_rank_ends_the_job(launch, how, messages):
         ("raise SystemExit(3)", "rank 1 exited with status 3, which ends the job"),
         pytest.param("sys.exit('no data')", "rank 1 exited with status 1", marks=pytest.mark.more_ranks),
         pytest.param("exit(4)", "rank 1 exited with status 4", marks=pytest.mark.more_ranks),
+        pytest.param("imported_exit(5)", "rank 1 exited with status 5", marks=pytest.mark.more_ranks),
         pytest.param("1 / 0", "rank 1 failed, which ends the job", marks=pytest.mark.more_ranks),
     ],
 )

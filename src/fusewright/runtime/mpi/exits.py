@@ -28,7 +28,10 @@ def watch() -> None:
     attributes["code"] = property(read, field.__set__, field.__delete__, field.__doc__)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
     if sys.version_info < (3, 12):  # whose own `sys.exit` makes no exception object unless something catches it
-        sys.exit = _exit
+        own = sys.exit
+        for names in gc.get_referrers(own):  # `sys`, and the modules that have imported it from there
+            if isinstance(names, dict):
+                names.update({name: _exit for name, value in names.items() if value is own})
     atexit.register(_at_exit, os.getpid())
 
 
