@@ -19,6 +19,7 @@ from fusewright.options import Options
 from fusewright.runtime.arguments import Signature
 from fusewright.runtime.binary import Binary, decode, encode
 from fusewright.runtime.cache import Cache
+from fusewright.runtime.collector import seldom_collecting
 from fusewright.runtime.donation import Donation, donated_leaves
 from fusewright.runtime.feeds import Feeds
 from fusewright.runtime.memory import check_fits, memory_limit
@@ -181,8 +182,9 @@ class Native(Executable):
         return binary
 
     def _compile(self) -> Binary:
-        module = self._given.module
-        compilation = self._backend.compile(module)
+        with seldom_collecting():
+            module = self._given.module
+            compilation = self._backend.compile(module)
         shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
         check_fits(needed, f"'{module.name}'", _largest(module).place)

@@ -67,6 +67,18 @@ def test_calls_from_callbacks_and_from_other_threads_have_their_own_temporaries(
         each.result(timeout=120)
 
 
+def test_threads_that_borrow_temporaries_at_once_never_get_the_same():
+    """This bites on free-threaded Python, where nothing else keeps the calls apart."""
+    programs = {size: fw.compile(through_a_temporary(size)) for size in (100, 5000)}
+
+    def work(seed):
+        for size in [*programs] * 2000:
+            assert programs[size](np.full(size, seed, np.int32))[50] == 81 * seed**2
+
+    for each in [in_background(work, seed) for seed in range(1, 7)]:
+        each.result(timeout=120)
+
+
 @linux
 def test_only_the_workers_that_a_job_has_tasks_and_cores_for_are_woken():
     script = """

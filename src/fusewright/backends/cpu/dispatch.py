@@ -236,29 +236,29 @@ def _run(plan: Value, table: Value) -> Value:
     status = variable(c_int, plan.entry(table))
     with when(log):
         with unless(status.value):
-            status.value = _hand_over(table, marks.LAST_PART)
+            _hand_over(table, marks.LAST_PART)
         libc.free(log)
     py.PyEval_RestoreThread(thread_state)
     with when(caller.has_raised):
         py.PyErr_Restore(*(caller.exception[n] for n in range(3)))
+        status.value = -1
     return status.value
 
 
-@function(c_int, POINTER(Table), c_int64)
-def _mark(table: Value, number: Value) -> int:
+@function(None, POINTER(Table), c_int64)
+def _mark(table: Value, number: Value) -> None:
+    """If Python raises, the run stops at its next poll."""
     log = cast(table.caller, POINTER(_Caller)).log
-    with when(marks.is_full(log)), when(status := _hand_over(table, marks.EARLIER_PART)):
-        ret(status)
+    with when(marks.is_full(log)):
+        _hand_over(table, marks.EARLIER_PART)
     marks.note(log, number)
-    return 0
 
 
-def _hand_over(table: Value, part: int) -> Value:
+def _hand_over(table: Value, part: int) -> None:
     log = cast(table.caller, POINTER(_Caller)).log
     marks.note(log, 0)
-    status = _call_host(table, part, log)
+    _call_host(table, part, log)
     log.count = 0
-    return status
 
 
 @function(c_int, POINTER(Table), c_int64, c_void_p)

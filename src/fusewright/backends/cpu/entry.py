@@ -24,6 +24,7 @@ from fusewright.backends.llvm.builder import (
     call,
     cast,
     copy_bytes,
+    function,
     leave,
     local,
     loop,
@@ -88,9 +89,9 @@ def write_module(
 
 def _function(name: str, write: Callable[[Value], Value | int]) -> Function:
     """It is written at once, since writing it finds out what the program needs."""
-    function = Function(name, write, c_int, POINTER(Table))
-    function.written()
-    return function
+    made = Function(name, write, c_int, POINTER(Table))
+    made.written()
+    return made
 
 
 def _in_callers_mode(table: Value, run: Callable[[], Value]) -> Value:
@@ -107,6 +108,13 @@ _call_host = Function(
     lambda table, number, buffers: _in_callers_mode(table, lambda: table.call_host(table, number, buffers)),
     *(c_int, POINTER(Table), c_int64, c_void_p),
 )
+
+
+@function(None, POINTER(Table), c_int64)
+def _begin_step(table: Value, number: Value) -> None:
+    """A call takes far less time to compile than a branch before each step would."""
+    with when(mark := table.mark):
+        mark(table, number)
 
 
 class _Writer:
@@ -163,8 +171,7 @@ class _Writer:
             return
         for step in steps:
             if step in self._numbers:
-                with when(mark := table.mark):
-                    stop_unless_zero(mark(table, self._numbers[step]))
+                _begin_step(table, self._numbers[step])
             self._step(table, step)
 
     def _step(self, table: Value, step: Step) -> None:

@@ -15,7 +15,7 @@ LENT = -2
 Entry = CFUNCTYPE(c_int, c_void_p)
 Poll = CFUNCTYPE(c_int, c_void_p)
 CallHost = CFUNCTYPE(c_int, c_void_p, c_int64, c_void_p)  # the call's number, and the pointers to its buffers
-Mark = CFUNCTYPE(c_int, c_void_p, c_int64)  # the step of this number begins
+Mark = CFUNCTYPE(None, c_void_p, c_int64)  # the step of this number begins
 
 Work = CFUNCTYPE(None, c_void_p, c_int64)  # an argument, and the thread's number
 Share = CFUNCTYPE(None, Work, c_void_p, c_int64)  # does the work on up to so many threads, and always on number 0

@@ -55,7 +55,7 @@ class Instruction:
 class Computation:
     """Instructions, each after its operands, of which one gives the result."""
 
-    __slots__ = ("instructions", "name", "parameters", "root")
+    __slots__ = ("callees", "instructions", "name", "parameters", "root")
 
     def __init__(self, name: str, instructions: Sequence[Instruction], root: Instruction) -> None:
         self.name = name
@@ -63,6 +63,7 @@ class Computation:
         self.root = root
         parameters = (instruction for instruction in instructions if instruction.opcode == "parameter")
         self.parameters = tuple(sorted(parameters, key=lambda parameter: parameter.attrs["number"]))
+        self.callees = tuple(callee for each in instructions if each.attrs for callee in each.called())
 
     def __repr__(self) -> str:
         return f"<computation {self.name}>"

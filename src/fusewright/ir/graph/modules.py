@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusewright.errors import Place
@@ -43,14 +42,14 @@ class Module:
         """Every computation that the entry reaches, each before its callers."""
         ordered: list[Computation] = []
         seen = {self.entry}
-        stack = [(self.entry, _callees(self.entry))]
+        stack = [(self.entry, iter(self.entry.callees))]
         while stack:
             callee = next(stack[-1][1], None)
             if callee is None:
                 ordered.append(stack.pop()[0])
             elif callee not in seen:
                 seen.add(callee)
-                stack.append((callee, _callees(callee)))
+                stack.append((callee, iter(callee.callees)))
         return ordered
 
     def __str__(self) -> str:
@@ -60,7 +59,3 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<module {self.name}>"
-
-
-def _callees(computation: Computation) -> Iterator[Computation]:
-    return (callee for instruction in computation.instructions for callee in instruction.called())

@@ -13,9 +13,16 @@ from fusewright.ir.kernel.ir import Buffer, Statement, Value
 # How often a `While` is taken to run, and a `Sort` to touch each element.
 ASSUMED_TRIPS = 16
 
+# Made once, since making a union takes longer than testing against it, and these tests are most of what passes do.
+_ONE_BODY = ir.Map, ir.For, ir.If
+_INDEXED_VALUES = ir.Load, ir.IndexValue, ir.Within
+_INDEXED = *_INDEXED_VALUES, ir.Store
+_PURE = Value, ir.Bind
+_STRAIGHT = *_PURE, ir.Store, ir.Accumulate
+
 
 def bodies(statement: Statement) -> tuple[list[Statement], ...]:
-    if isinstance(statement, ir.Map | ir.For | ir.If):
+    if isinstance(statement, _ONE_BODY):
         return (statement.body,)
     return (statement.test, statement.body) if isinstance(statement, ir.While) else ()
 
@@ -40,7 +47,7 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
     """What the statement itself reads, leaving aside the statements inside it."""
     if isinstance(statement, ir.Op):
         return statement.args
-    if isinstance(statement, ir.Load | ir.IndexValue | ir.Within):
+    if isinstance(statement, _INDEXED_VALUES):
         return statement.index.vars
     match statement:
         case ir.Store():
@@ -75,7 +82,7 @@ def results(statement: Statement) -> Sequence[Value | Var]:
 
 def indices(statements: Iterable[Statement]) -> Iterator[Index]:
     for statement in walk(statements):
-        if isinstance(statement, ir.Load | ir.Store | ir.IndexValue | ir.Within):
+        if isinstance(statement, _INDEXED):
             yield statement.index
         elif isinstance(statement, ir.Accumulate):
             yield from statement.indices
@@ -182,11 +189,11 @@ def flat(axes: Sequence[Var]) -> Index:
 
 
 def is_pure(statement: Statement) -> bool:
-    return isinstance(statement, Value | ir.Bind)
+    return isinstance(statement, _PURE)
 
 
 def is_straight(statements: Iterable[Statement]) -> bool:
-    return all(isinstance(statement, Value | ir.Bind | ir.Store | ir.Accumulate) for statement in statements)
+    return all(isinstance(statement, _STRAIGHT) for statement in statements)
 
 
 def op_cost(op: ir.Op) -> int:
