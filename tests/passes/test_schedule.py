@@ -240,10 +240,10 @@ def test_merged_bits_are_selected_beside_one_of_their_sources(t, size, use, join
 @pytest.mark.parametrize(("columns", "is_across_rows"), [(5, True), (11, True), (640, False)])
 def test_short_rows_that_keep_values_take_their_lanes_across_the_rows(columns, is_across_rows):
     text = program(f"""
-        x = f32[1003,{columns}] parameter(0)
+        x = f32[3003,{columns}] parameter(0)
         e = sine(exponential(x))
         top = reduce(e, f32[] constant(-inf)), dimensions={{1}}, to_apply=max_f32
-        tops = f32[1003,{columns}] broadcast(top), dimensions={{0}}
+        tops = f32[3003,{columns}] broadcast(top), dimensions={{0}}
         r = reduce(exponential(subtract(e, tops)), f32[] constant(0)), dimensions={{1}}, to_apply=add_f32
     """)
     checked(text, tolerance=1e-5)

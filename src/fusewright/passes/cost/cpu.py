@@ -45,6 +45,11 @@ LOOP_STEP = 1
 MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
 
 
+def copies_locals(target: CpuTarget, work: int, copies_bytes: int) -> bool:
+    """Should each lane have its own? The rest is then mostly loaded lane by lane, which is much code."""
+    return is_hot(work, repeats=False) and copies_bytes <= target.level1_bytes // 2
+
+
 def vector_registers(target: CpuTarget, code: int, accumulators: int) -> int:
     """For each value of a hot loop, so that independent chains hide each other's latency and still fit."""
     short = 80 if target.vector_registers >= 32 else 16

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, walk
+from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, walk, work
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost.cpu import ACROSS_LANES, LANE_CANDIDATES, LOOP_STEP
+from fusewright.passes.cost.cpu import ACROSS_LANES, LANE_CANDIDATES, LOOP_STEP, copies_locals
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
 _NEVER = float("inf")
@@ -49,7 +49,7 @@ class LaneChooser:
         varying = dependents(loop.body, [dim.axis], local)
         widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
         lanes = self._target.vector_bytes // widest
-        if lanes * sum(buffer.byte_size for buffer in local) > self._target.level1_bytes // 2:
+        if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local)):
             return Choice(dims, _NEVER)
         model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local)
         invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
