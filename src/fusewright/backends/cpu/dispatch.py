@@ -21,6 +21,7 @@ from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.cpu.tasks import run_tasks
 from fusewright.backends.llvm.builder import (
     Function,
     Value,
@@ -226,7 +227,7 @@ def _make_results(plan: Value, args: Value, pointers: Value) -> Value:
 
 def _run(plan: Value, table: Value) -> Value:
     caller = local(_Caller)
-    table.share, table.poll, table.call_host = pool.share, _poll, _call_host
+    table.share, table.run_tasks, table.poll, table.call_host = pool.share, run_tasks, _poll, _call_host
     table.arena = aligned_up(table.buffers + plan.parameters + plan.results, _ARENA_ALIGNMENT)
     table.constants, table.caller = plan.constants, caller
     caller.callback, caller.thread, caller.last_poll, caller.has_raised = plan.callback, libc.pthread_self(), 0, 0

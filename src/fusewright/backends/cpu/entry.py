@@ -13,7 +13,7 @@ from fusewright.backends.cpu import libc
 from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
 from fusewright.backends.cpu.kernels import KernelFunction, poll, stop_unless_zero, write_kernel
-from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, Table, Tasks
+from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, SharedArguments, Table
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.side_by_side import DeviceCall
 from fusewright.backends.llvm.builder import (
@@ -232,10 +232,10 @@ class _Writer:
         if threads > 1:
             if function not in self._shared:
                 self._shared[function] = function.shared(self._flush_bits)
-            tasks = local(Tasks, _POINTER_BYTES * len(args), _CACHE_LINE)
-            tasks.taken, tasks.scratch = 0, scratch
-            _fill(tasks.params, args)
-            table.share(self._shared[function], tasks, threads)
+            shared = local(SharedArguments, _POINTER_BYTES * len(args), _CACHE_LINE)
+            shared.scratch = scratch
+            _fill(shared.params, args)
+            table.run_tasks(self._shared[function], shared, function.tasks, threads)
         elif function.can_stop:
             stop_unless_zero(function(args, scratch, table, 0))
         else:

@@ -8,17 +8,13 @@ from dataclasses import dataclass
 
 from fusewright.backends.cpu.float_mode import set_mode
 from fusewright.backends.cpu.halves import WriterWithHalves
-from fusewright.backends.cpu.layout import Table, Tasks
+from fusewright.backends.cpu.layout import SharedArguments, Table
 from fusewright.backends.llvm.builder import (
     External,
     Function,
     Operand,
     Value,
-    at,
-    atomic_add,
     call,
-    leave,
-    loop,
     ret,
     when,
     writing,
@@ -54,18 +50,14 @@ class KernelFunction:
         return call(self.symbol, c_int, [c_void_p] * (self.params + 2) + [c_int64], [*args, scratch, table, task])
 
     def shared(self, flush_bits: int) -> Function:
-        """The work of one thread, which takes tasks until none is left."""
+        """One task, on any thread."""
 
-        def write(tasks: Value, thread: Value) -> None:
-            mode, args = set_mode(flush_bits), [tasks.params[n] for n in range(self.params)]
-            scratch = tasks.scratch + thread * self.scratch_bytes
-            with loop():
-                with when((task := atomic_add(at(tasks).taken, 1, "monotonic")) >= self.tasks):
-                    leave()
-                self(args, scratch, None, task)
+        def write(shared: Value, thread: Value, task: Value) -> None:
+            mode, args = set_mode(flush_bits), [shared.params[n] for n in range(self.params)]
+            self(args, shared.scratch + thread * self.scratch_bytes, None, task)
             set_mode(mode)
 
-        return Function(f"{self.symbol.name}.share", write, None, POINTER(Tasks), c_int64)
+        return Function(f"{self.symbol.name}.share", write, None, POINTER(SharedArguments), c_int64, c_int64)
 
 
 def write_kernel(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:

@@ -19,11 +19,14 @@ Mark = CFUNCTYPE(None, c_void_p, c_int64)  # the step of this number begins
 
 Work = CFUNCTYPE(None, c_void_p, c_int64)  # an argument, and the thread's number
 Share = CFUNCTYPE(None, Work, c_void_p, c_int64)  # does the work on up to so many threads, and always on number 0
+Task = CFUNCTYPE(None, c_void_p, c_int64, c_int64)  # an argument, the thread's number, and the task's
+RunTasks = CFUNCTYPE(None, Task, c_void_p, c_int64, c_int64)  # so many tasks, on up to so many threads
 
 
 class Table(Structure):
     _fields_ = (
         ("share", Share),
+        ("run_tasks", RunTasks),
         ("poll", Poll),
         ("call_host", CallHost),
         ("mark", Mark),  # null unless the run is observed
@@ -36,10 +39,10 @@ class Table(Structure):
     )
 
 
-class Tasks(Structure):
+class SharedArguments(Structure):
     """What the threads that share a kernel are given."""
 
-    _fields_ = (("taken", c_int64), ("scratch", c_void_p), ("params", c_void_p * 0))
+    _fields_ = (("scratch", c_void_p), ("params", c_void_p * 0))
 
 
 class ExchangeHeader(Structure):

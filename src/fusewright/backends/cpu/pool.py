@@ -95,6 +95,10 @@ def allow_cores(count: Value) -> None:
         atomic_store(_cores(), count)
 
 
+def within_cores(threads: Value) -> Value:
+    return minimum(threads, atomic_load(_cores(), "monotonic"))
+
+
 @function(None)
 def reset_pool() -> None:
     """For the child of a fork, which has none of the workers."""
@@ -186,7 +190,7 @@ def share(work: Value, argument: Value, most_threads: Value) -> None:
         ret()
     with when(most_threads - 1 > pool.wanted):
         _start_workers(most_threads - 1)
-    threads = minimum(minimum(most_threads, pool.started + 1), atomic_load(_cores(), "monotonic"))
+    threads = within_cores(minimum(most_threads, pool.started + 1))
     pool.work, pool.argument = work, argument
     atomic_store(at(pool).finished, 0, "monotonic")
     atomic_store(at(pool).job, posted := threads << _SEAT_BITS | threads - 1)

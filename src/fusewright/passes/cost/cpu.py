@@ -31,9 +31,10 @@ def wanted_tasks(threads: int) -> int:
 def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
     """If tasks should share a scatter: how many rows in a row each owns.
 
-    Each tests every update, so a row must take longer than that. Threads contend for the lines where two runs meet.
+    Each tests every update, and mispredicts, so the rows that others take off it must be worth more than that.
+    Threads contend for the lines where two runs meet.
     """
-    if row_bytes < 2 * _CACHE_LINE:
+    if row_bytes < 2 * _CACHE_LINE or row_bytes * (threads - 1) < 16 * _CACHE_LINE:
         return None
     return 1 << max(1, min(32 * _CACHE_LINE // row_bytes, rows // wanted_tasks(threads))).bit_length() - 1
 

@@ -14,6 +14,7 @@ from fusewright.backends.cpu import pool
 from fusewright.backends.cpu.compilation import Compilation
 from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.processors import BASELINES
+from fusewright.backends.cpu.tasks import run_tasks
 from fusewright.backends.llvm.builder import (
     External,
     Function,
@@ -116,7 +117,7 @@ def _run(compilation: Compilation, name: str, constants: Symbol) -> Function:
         table.poll, table.arena = _never_stop, start + _table_bytes(compilation)
         table.constants, table.mark = constants, None
         if compilation.processor.target.threads > 1:
-            table.share = pool.share
+            table.share, table.run_tasks = pool.share, run_tasks
         copy_bytes(table.buffers, args, _POINTER_BYTES * arg_count)
         copy_bytes(table.buffers + arg_count, results, _POINTER_BYTES * result_count)
         return compilation.native.entry(table)
