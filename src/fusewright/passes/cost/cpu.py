@@ -44,6 +44,7 @@ LANE_CANDIDATES = 3  # the axes that are tried: the last, and the longest others
 ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
 LOOP_STEP = 1
 MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
+LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
 
 
 def copies_locals(target: CpuTarget, work: int, copies_bytes: int) -> bool:

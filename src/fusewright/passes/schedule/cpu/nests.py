@@ -20,8 +20,6 @@ from fusewright.passes.schedule.cpu.transposes import find_crossing
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
 from fusewright.passes.schedule.serial import Serial, fold, update_in_turn
 
-_LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
-
 
 class NestScheduler(Scheduler):
     def __init__(self, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> None:
@@ -113,7 +111,7 @@ class NestScheduler(Scheduler):
 
             self.in_lanes(width, whole_vectors, choice.has_scalar_work)
             if rest:
-                is_long = choice.has_scalar_work and code_size(old.body) > _LONG_CODE
+                is_long = choice.has_scalar_work and code_size(old.body) > cost.LONG_CODE
                 count, lanes = (rest, 1) if is_long else (1, rest)
                 with in_last(builder, block, ceil_div(steps, each)), Serial(builder).counting(count) as number:
                     self.in_lanes(lanes, lambda loop: body(number + steps * width, loop), choice.has_scalar_work)
