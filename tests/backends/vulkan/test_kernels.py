@@ -84,6 +84,16 @@ def test_infinities_nans_and_zeros_beside_constants(target, t):
         assert_same(got, wanted)
 
 
+@pytest.mark.parametrize("t", ["f32", "f64"])
+def test_rounding_keeps_signs_and_reaches_large_numbers(target, t):
+    sizes = [0, 0.3, 0.5, 1.5, 2.5, 2**22 + 0.5, 2**30 + 0.7, 2**40 + 0.3, 2**51 + 0.5, 2**52 + 1, 1e30, np.inf]
+    x = np.outer([1, -1], sizes).ravel().astype(fw.parse_shape(f"{t}[]").dtype.numpy)
+    calls = ["floor(x)", "ceil(x)", "round-nearest-even(x)", "round-nearest-afz(x)", "remainder(x, y)"]
+    text, y = elementwise(f"{t}[{x.size}]", *calls), np.full_like(x, 7)
+    for got, wanted in zip(fw.compile(text, target=target)(x, y), fw.compile(text, target="interpreter")(x, y)):
+        assert_same(got, wanted)
+
+
 @pytest.mark.parametrize("ftz", [False, True])
 def test_subnormals_vanish_only_if_asked_to(target, ftz):
     if not ftz:

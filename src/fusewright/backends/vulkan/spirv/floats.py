@@ -76,6 +76,8 @@ class Floats:
             value = code.pure(_ARITHMETIC[opcode], made, *args, exact=True)
         elif opcode == "round_even" and dtype is not F32 and code.features.optimises_wrongly:
             value = self._round_by_adding(dtype, *args)
+        elif opcode == "truncate" and dtype is not F32 and code.features.optimises_wrongly:
+            value = self._truncate_by_floor(dtype, *args)
         elif opcode == "rough_reciprocal":
             value = code.pure("OpFDiv", made, self.constant(ir.const(dtype, 1)), *args, exact=True)
         else:
@@ -141,6 +143,12 @@ class Floats:
         rounded = code.pure("OpFSub", made, code.pure("OpFAdd", made, size, whole, exact=True), whole, exact=True)
         is_small = code.pure("OpFOrdLessThan", code.type(PRED), size, whole)
         return code.pure("OpSelect", made, is_small, self._copy_sign(dtype, rounded, value), value)
+
+    def _truncate_by_floor(self, dtype: DType, value: Id) -> Id:
+        """Without AVX-512, lavapipe's `Trunc` of an f64 loses the sign of a zero, and leaves all past 2^24 as it is."""
+        code = self._code
+        size = self._copy_sign(dtype, value, code.constant(dtype, 0))
+        return self._copy_sign(dtype, code.glsl("Floor", code.type(dtype), size, exact=True), value)
 
     def _extremum(self, op: ir.Op, a: Id, b: Id) -> Id:
         """GLSL's own lose NaNs, and take either zero."""
