@@ -92,7 +92,7 @@ def test_threads_share_a_batch_of_small_matrices_and_change_no_bit():
     one, three = (fw.jit(every_routine, threads=threads).compile(*args) for threads in (1, 3))
     for alone, shared in zip(*(jax.tree.leaves(executable(*args)) for executable in (one, three)), strict=True):
         np.testing.assert_array_equal(shared, alone)
-    assert [bool(re.search(r"@batch\.\d+\.share", x.emit("llvm"))) for x in (one, three)] == [False, True]
+    assert [bool(re.search(r"@task\.batch\.\d+", x.emit("llvm"))) for x in (one, three)] == [False, True]
 
 
 def test_matrices_large_enough_for_the_blocked_routines():

@@ -14,21 +14,20 @@ from fusewright.passes.pipeline import Compilation
 
 _LONGEST_LINE = 600  # a constant may have millions of elements
 
-# A kernel's code in each language, and its name. Back ends write distinct kernels in the order of their first launch.
+# A kernel's code in each language. Distinct kernels are written, or else numbered, in the order of their first launch.
 _KERNELS = {
-    "asm": r"^_?(kernel\d+)\.\S*:.*?(?=^\.Lfunc_end|^_\w|\Z)",
-    "ptx": r"^\.visible \.entry (\w+).*?^\}$",
-    "spirv": r"^; Kernel: (\w+).*?(?=^; Kernel: |\Z)",
+    "asm": r"^_?kernel(?P<number>\d+)\.\S*:.*?(?=^\.Lfunc_end|^_\w|\Z)",
+    "ptx": r"^\.visible \.entry \w+.*?^\}$",
+    "spirv": r"^; Kernel: \w+.*?(?=^; Kernel: |\Z)",
 }
 
 
 def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
     steps = working_steps(compilation.program)
     kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
-    functions: dict[str, str] = {}  # the first of a name, since what shares a kernel among threads has that name too
-    for found in re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL):
-        functions.setdefault(found[1], found[0])
-    codes = dict(zip(kernels, functions.values(), strict=True))
+    found = re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL)
+    in_order = sorted(found, key=lambda code: int(code.groupdict().get("number", code.start())))
+    codes = {kernel: code[0] for kernel, code in zip(kernels, in_order, strict=True)}
     texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in codes.items()}
     listings = []
     for step in steps:

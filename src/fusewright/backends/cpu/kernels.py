@@ -57,7 +57,7 @@ class KernelFunction:
             self(args, shared.scratch + thread * self.scratch_bytes, None, task)
             set_mode(mode)
 
-        return Function(f"{self.symbol.name}.share", write, None, POINTER(SharedArguments), c_int64, c_int64)
+        return Function(f"task.{self.symbol.name}", write, None, POINTER(SharedArguments), c_int64, c_int64)
 
 
 def write_kernel(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
