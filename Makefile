@@ -20,6 +20,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/feeds.py
+	$(BIN)/python benchmarks/first_result.py
 	$(BIN)/python benchmarks/jax_calls.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python examples/gpt2.py
