@@ -109,16 +109,16 @@ def test_a_step_on_its_own_results_copies_nothing(spec):
 
 
 def test_data_that_is_put_once_is_joined_once_and_never_goes_stale():
-    total, large = jax.jit(jnp.sum), np.ones((512, 512), np.float32)
+    total, large = jax.jit(jnp.sum), np.ones((2048, 2048), np.float32)
     x = put(P(("a", "b")), large)
     total(x)
     tracemalloc.start()
     try:
-        assert total(x) == large.size
+        assert float(total(x)) == large.size  # JAX's own comparison would be compiled, and counted
         assert tracemalloc.get_traced_memory()[1] < large.nbytes / 8
         parts = [increment_in_place(shard.data) for shard in x.addressable_shards]
         again = jax.make_array_from_single_device_arrays(x.shape, x.sharding, parts)
-        assert total(again) == 2 * large.size
+        assert float(total(again)) == 2 * large.size
         del x, parts, again
         gc.collect()
         assert tracemalloc.get_traced_memory()[0] < large.nbytes / 2
