@@ -69,7 +69,13 @@ def test_vectors(target, sizes, calls):
 
 @pytest.mark.parametrize(
     ("tf32", "attributes", "is_exact"),
-    [(False, "", True), (True, "", False), (True, ", operand_precision={highest,highest}", True)],
+    [
+        (False, "", True),
+        (True, "", False),
+        (True, ", operand_precision={highest,highest}", True),
+        *((True, f", algorithm=dot_{name}", False) for name in ("tf32_tf32_f32", "bf16_bf16_f32")),
+        *((True, f", algorithm=dot_{name}", True) for name in ("f32_f32_f32", "tf32_tf32_f32_x3", "bf16_bf16_f32_x6")),
+    ],
 )
 def test_f32_stays_f32_unless_tf32_is_allowed(target, tf32, attributes, is_exact):
     text = plain("f32", None, 256, 256, 256, attributes)
@@ -77,6 +83,24 @@ def test_f32_stays_f32_unless_tf32_is_allowed(target, tf32, attributes, is_exact
     product = fw.compile(text, target=target, tf32=tf32)(a, np.eye(256, dtype=np.float32))
     np.testing.assert_allclose(product, a, rtol=2**-10)
     assert np.array_equal(product, a) == is_exact
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "x = c64[8,256] parameter(0)\nr = fft(x), fft_type=FFT, fft_length={256}",
+        "x = f32[96,96] parameter(0)\nr = triangular-solve(x, x), left_side=true, lower=true, unit_diagonal=true,"
+        " transpose_a=NO_TRANSPOSE",
+        "x = f32[32,32] parameter(0)\nw = f32[2,32,32] parameter(1)\nr = f32[32,32] ragged-dot(x, w,"
+        " s32[2] constant({9,23})), lhs_contracting_dims={1}, rhs_contracting_dims={1}, lhs_ragged_dims={0},"
+        " rhs_group_dims={0}, operand_precision={highest,highest}",
+    ],
+    ids=["fft", "triangular-solve", "ragged-dot"],
+)
+def test_tf32_does_not_reach_the_products_inside_other_ops(target, entry):
+    text = program(entry)
+    exact, allowed = (fw.compile(text, target=target, tf32=tf32)(*arguments(text)) for tf32 in (False, True))
+    np.testing.assert_array_equal(allowed, exact)
 
 
 @pytest.mark.parametrize(("size", "calls"), [(4, 0), (64, 1)])

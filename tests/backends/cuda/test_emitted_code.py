@@ -9,7 +9,7 @@ import pytest
 from programs import checked, program
 
 import fusewright as fw
-from fusewright.backends.cuda.architectures import PTX_VERSIONS
+from fusewright.backends.cuda.architectures import PTX_VERSIONS, ptx_version
 from fusewright.tools.cli import main
 
 OPERANDS = "a = f32[2,2] parameter(0)\nb = f32[2,2] parameter(1)\n"
@@ -118,6 +118,11 @@ AWKWARD_NAMES = program(
 def test_kernels_are_named_after_instructions_and_differ(target):
     names = re.findall(r"\.entry (\w+)\(", checked(AWKWARD_NAMES, target=target, tolerance=1e-6).emit("ptx"))
     assert sorted(names) == ["WARP_SZ_2", "fusion_1", "fusion_1_2"]
+
+
+def test_the_ptx_is_as_old_as_will_do():
+    assert ".version 7.8" in fw.compile("r = negate(f32[4] x)", target="cuda", arch="sm_90").emit("ptx")
+    assert [ptx_version("sm_80", 512), ptx_version("sm_80", 513), ptx_version("sm_100", 513)] == [78, 81, 86]
 
 
 @pytest.mark.parametrize("arch", PTX_VERSIONS)

@@ -6,14 +6,19 @@ from fusewright.errors import Error, suggestion
 
 BASELINE = "sm_90"
 
-# PTX 8.1 is the first that lets a kernel take more than 512 pointers.
+# The oldest that will do, since a driver loads none that is newer than itself. Every driver for CUDA 12 knows 7.8.
 PTX_VERSIONS = {
-    **dict.fromkeys(("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"), 81),
+    **dict.fromkeys(("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"), 78),
     "sm_100": 86,
     "sm_103": 88,
     "sm_120": 87,
     "sm_121": 88,
 }
+
+
+def ptx_version(arch: str, pointers: int) -> int:
+    """8.1, of CUDA 12.1, is the first that lets a kernel take more than 512 pointers."""
+    return max(PTX_VERSIONS[arch], 81 if pointers > 512 else 0)
 
 
 def check_arch(arch: str) -> str:

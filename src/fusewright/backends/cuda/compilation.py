@@ -34,7 +34,7 @@ class Compilation(GpuCompilation):
 
     def write_code(self) -> None:
         super().write_code()
-        self._kernels = KernelModule(self.program, self.options)
+        self._kernels = KernelModule(self.program, self.options, self._arch)
 
     def library_call(self, call: Call) -> Gemm:
         return Gemm.from_attributes(call.attributes)
@@ -51,4 +51,4 @@ class Compilation(GpuCompilation):
         return self.emit("ptx")
 
     def emit(self, stage: str) -> str:
-        return self._kernels.translate(self._arch, stage)
+        return self._kernels.translate(stage)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fusewright.errors import Error
 
-INSTALL = "run pip install '.[cuda]' in Fusewright's folder"
+INSTALL = "run pip install '.[cuda]' in Fusewright's folder, or '.[cuda12]' if nvidia-smi shows CUDA 12"
 
 _WORKSPACE_BYTES = 32 << 20
 _MATRIX = (c_void_p, c_int, c_int, c_longlong)  # its address, type, leading dimension and batch stride

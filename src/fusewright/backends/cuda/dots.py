@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from fusewright.runtime.custom_calls import ON_DEVICE
 _TARGET = "cublasGemmStridedBatchedEx"
 _SMALL_PRODUCTS = 1 << 14  # a loop whose dots have no more than this can be one kernel
 _LARGEST_INT = (1 << 31) - 1
+# One product of operands that have no more bits than TF32 has. Several, as in `_x3`, are there to gain bits.
+_ROUGH_ALGORITHM = re.compile(r"dot_((tf32|bf16|f16|any_f8)_){2}(f32|bf16|f16)(_fast_accum)?")
 
 Groups = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]  # the batch, row and column dimensions
 
@@ -81,7 +84,7 @@ class DotsToCalls:
         plan = plan_gemm(
             lhs, rhs, MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
         )
-        tf32 = self._tf32 and "highest" not in str(dot.attrs["operand_precision"]).lower()
+        tf32 = self._tf32 and _is_content_with_tf32(dot)
         config = Gemm.of(plan, arrays[0].shape.dtype, tf32).attributes()
         given = {"custom_call_target": _TARGET, "api_version": ON_DEVICE, "backend_config": config}
         _, attrs = infer("custom-call", [x.shape for x in arrays], given, dot.shape)
@@ -118,6 +121,13 @@ def _suits_cublas(dot: Instruction, repeats: bool) -> bool:
     if depth == 1 or rows == columns == 1 or batch * max(rows, depth, columns) > _LARGEST_INT:
         return False
     return not repeats or batch * rows * depth * columns > _SMALL_PRODUCTS
+
+
+def _is_content_with_tf32(dot: Instruction) -> bool:
+    algorithm = dot.attrs["algorithm"]
+    if algorithm not in (None, "unset"):
+        return bool(_ROUGH_ALGORITHM.fullmatch(algorithm))
+    return "highest" not in str(dot.attrs["operand_precision"]).lower()
 
 
 def _underlying(operand: Instruction, through_convert: bool) -> _Operand:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from fusewright.backends.cuda.architectures import PTX_VERSIONS
+from fusewright.backends.cuda.architectures import ptx_version
 from fusewright.backends.cuda.statements import GpuWriter
 from fusewright.backends.gpu.script import Launch
 from fusewright.backends.llvm.compiler import optimised
@@ -26,8 +26,8 @@ _RESERVED_WORDS = ("WARP_SZ", "function_name", "inlined_at")
 
 
 class KernelModule:
-    def __init__(self, program: steps.Program, options: Options) -> None:
-        self._options = options
+    def __init__(self, program: steps.Program, options: Options, arch: str) -> None:
+        self._options, self._arch = options, arch
         self._slow_paths = SlowPaths(options.ftz)
         self._taken = Counter(_RESERVED_WORDS)
         self._definitions: list[str] = []
@@ -40,9 +40,10 @@ class KernelModule:
         slow_paths = module_text((), self._slow_paths.functions.values())
         self._text = "\n".join([*self._definitions, slow_paths, attributes, ""])
 
-    def translate(self, arch: str, into: str) -> str:
+    def translate(self, into: str) -> str:
         """As "ptx", or as the "llvm" that the code generator leaves, which is where loads and stores become vectors."""
-        with optimised(self._text, "nvptx64-nvidia-cuda", arch, f"+ptx{PTX_VERSIONS[arch]}") as (module, machine):
+        version = ptx_version(self._arch, max((len(kernel.params) for kernel in self.entries), default=0))
+        with optimised(self._text, "nvptx64-nvidia-cuda", self._arch, f"+ptx{version}") as (module, machine):
             ptx = machine.emit_assembly(module)
             return str(ptx if into == "ptx" else module)
 

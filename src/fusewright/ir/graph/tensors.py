@@ -185,7 +185,7 @@ class Tensor:
         return self.apply("reduce", self.like(initial), dimensions=axes, to_apply=self.combiner(opcode))
 
     def dot(self, other: Tensor, own_axis: int, other_axis: int, batch: int = 0) -> Tensor:
-        """The first `batch` axes of both are batch axes."""
+        """The first `batch` axes of both are batch axes. It is part of another op, so no option may make it rough."""
         return self.apply(
             "dot",
             other,
@@ -193,6 +193,7 @@ class Tensor:
             lhs_contracting_dims=(own_axis,),
             rhs_batch_dims=tuple(range(batch)),
             rhs_contracting_dims=(other_axis,),
+            operand_precision=("highest", "highest"),
         )
 
 

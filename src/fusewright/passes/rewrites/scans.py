@@ -37,7 +37,7 @@ def scan_in_a_loop(graph: Graph, scan: Instruction) -> Tree | None:
 @rule("ragged-dot")
 def dot_for_each_group(graph: Graph, op: Instruction) -> Tree | None:
     lhs, rhs, sizes = tensors(graph, op.operands)
-    axes = {name: op.attrs[name] for name in _DOT_AXES}
+    axes = {name: op.attrs[name] for name in (*_DOT_AXES, "operand_precision")}
     (ragged,), batch, contracting = op.attrs["lhs_ragged_dims"], axes["lhs_batch_dims"], axes["lhs_contracting_dims"]
     if ragged in batch:
         return lhs.apply("dot", rhs, shape=op.shape, **axes).node
