@@ -27,8 +27,10 @@ class GpuTarget:
     shared_bytes: int  # for one workgroup
     max_unroll: int | None = None  # the most elements for one thread at a time; None is one vector's worth
     shared_itemsize: int = 1  # the fewest bytes that an element takes in shared memory
+    shared_atomic_itemsize: int = 8  # the most bytes of one that is updated atomically there
     torn_itemsizes: tuple[int, ...] = ()  # two stores to one such element at once may leave a mixture of both
     loop_trips: int | None = None  # how many a subgroup may take in one launch
+    arena_bytes: int | None = None  # temporaries beyond this need another block of memory
 
 
 Target = CpuTarget | GpuTarget

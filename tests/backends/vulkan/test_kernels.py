@@ -1,5 +1,6 @@
 """Values where a device lacks something, or its driver has a trap."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,10 @@ from programs import checked, counted_loop, kernel_count, program, steps
 import fusewright as fw
 from fusewright.backends.vulkan.compilation import Compilation
 from fusewright.backends.vulkan.discovery import physical_device
+from fusewright.backends.vulkan.driver import open_gpu
 from fusewright.backends.vulkan.features import BASELINE
 from fusewright.backends.vulkan.spirv import kernels
+from fusewright.backends.vulkan.spirv.code import named
 from fusewright.ir.graph.dtypes import U32
 from fusewright.options import Options
 from fusewright.spirv import disassemble, read
@@ -291,3 +294,36 @@ def test_a_kernel_that_shuffles_has_whole_subgroups_and_asks_for_full_ones(size,
     for shader in made.shaders.values():
         assert shader.needs_full_subgroups == ("Shuffle" in disassemble(read(shader.spirv)))
         assert not shader.needs_full_subgroups or threads[shader.name] % size == 0
+
+
+@pytest.mark.parametrize("in_shared", [False, True])
+def test_wide_elements_meet_in_shared_memory_only_if_the_device_allows(target, monkeypatch, in_shared):
+    if in_shared and not physical_device(0).features.shared_int64_atomics:
+        pytest.skip("this real GPU has no 64-bit atomics in shared memory")
+    reduce_features(monkeypatch, shared_int64_atomics=in_shared, loop_trips=None)  # so that a team runs the loop
+    state = "s64[7], s32[200,1], s64[200]"
+    body = """
+        x = get-tuple-element(s), index=1
+        at = get-tuple-element(s), index=2
+        u = get-tuple-element(s), index=3
+        zeros = s64[7] broadcast(s64[] constant(0)), dimensions={}
+        counts = scatter(zeros, at, u), update_window_dims={}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=max_s64
+        r = tuple(next, xor(x, counts), at, add(u, u))"""
+    entry = "x = s64[7] parameter(0)\nat = s32[200,1] parameter(1)\nu = s64[200] parameter(2)\n"
+    entry += "r = while(tuple(s32[] constant(0), x, at, u)), condition=test, body=body"
+    text = program(entry, counted_loop(state, 20, body))
+    scopes = re.findall(r"OpAtomicSMax %ulong \S+ %uint_(\d)", checked(text, target=target).emit("spirv"))
+    assert {int(scope) for scope in scopes} == {named("Scope", "Workgroup" if in_shared else "Device")}
+
+
+def test_temporaries_may_outgrow_the_largest_buffer(target, monkeypatch):
+    largest, gpu = 1 << 20, open_gpu(0)
+    reduce_features(monkeypatch, largest_buffer=largest)
+    sizes, allocate = [], gpu.memory.allocate
+    monkeypatch.setattr(gpu.memory, "allocate", lambda size: (sizes.append(size), allocate(size))[1])
+    lines = ["x0 = s32[100000] parameter(0)"]
+    lines += [f"x{n + 1} = opt-barrier(add(x{n}, x0))" for n in range(6)]
+    total = "add(add(multiply(x1, x2), multiply(x3, x4)), multiply(x5, x6))"
+    executable = checked(program("\n".join([*lines, f"r = {total}"])), target=target)
+    assert executable.explain().temporary_bytes > largest >= max(sizes)

@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from fusewright.api.report.records import Memory, Temporary
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.steps import walk, working_steps
+from fusewright.ir.targets import GpuTarget
 from fusewright.passes.memory.arena import lifetimes, plan_arena
 from fusewright.passes.pipeline import Compilation
 
 
 def memory_plan(compilation: Compilation) -> Memory:
-    program = compilation.program
-    arena, spans = plan_arena(program), lifetimes(program.steps)
+    program, target = compilation.program, compilation.target
+    arena = plan_arena(program, target.arena_bytes if isinstance(target, GpuTarget) else None)
+    spans = lifetimes(program.steps)
     working = set(working_steps(program))
     positions = [n for n, step in enumerate(walk(program.steps)) if step in working]
     temporaries = []

@@ -25,11 +25,12 @@ class GpuCompilation(Compilation):
     """A back end adds its emitter."""
 
     def __init__(self, module: Module, options: Options, target: GpuTarget, watch: Watch | None) -> None:
+        self._arena_limit = target.arena_bytes
         super().__init__(module, options, replace(target, max_unroll=options.max_unroll))
         run_passes(self, watch)
 
     def write_code(self) -> None:
-        self._arena = plan_arena(self.program)
+        self._arena = plan_arena(self.program, self._arena_limit)
         self.arena_bytes = self._arena.size
 
     def library_call(self, call: Call) -> script.LibraryCall:
@@ -53,6 +54,7 @@ class GpuCompilation(Compilation):
             self.code(),
             list(constants.offsets.values()),
             [(offset, buffer.byte_size) for buffer, offset in self._arena.offsets.items()],
+            self._arena.cuts,
             writer.sequence(program.steps),
         )
         packed = pack_constants(program, constants)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import threading
 import time
 from collections import Counter
@@ -46,7 +47,6 @@ class Runner:
     def __init__(self, binary: Binary, feeds: Feeds, options: Options, open_gpu: Callable[[], Gpu]) -> None:
         self._binary, self._feeds, self._open_gpu = binary, feeds, open_gpu
         self._calls = [(call, bind(call, Host(feeds, options.threads)).function) for call in binary.host_calls]
-        self._arena_bytes = binary.arena_bytes
         self._loaded: _Loaded | None = None
         self._loading = threading.Lock()
         self._donated = set(donated_leaves(binary.module.entry, options.donate))
@@ -83,12 +83,14 @@ class Runner:
                 allocation = Allocation.of(gpu, size) if reused is None else given[reused]
                 addresses.append(allocation.address)
                 results.append(DeviceArray(allocation, dtype, dims))
-            arena = gpu.allocate(self._arena_bytes) if self._arena_bytes else 0
+            arena: list[int] = []
             try:
+                for size in loaded.arena_blocks:
+                    arena.append(gpu.allocate(size))
                 action(addresses + loaded.own_addresses(arena))
             finally:
-                if arena:
-                    gpu.free(arena, False)
+                for block in arena:
+                    gpu.free(block, False)
             return results if stays else self._download(gpu, results)
 
     def _download(self, gpu: Gpu, results: Sequence[DeviceArray]) -> list[np.ndarray]:
@@ -124,8 +126,10 @@ class _Loaded:
         self._module = gpu.load(script.code)
         self._constants = Allocation.holding(gpu, binary.constants)
         self._constant_addresses = [self._constants.address + offset for offset in script.constant_offsets]
-        self._offsets = [offset for offset, _ in script.temporaries]
-        self._last_addresses: tuple[int, list[int]] = (-1, [])
+        starts = [0, *script.arena_cuts]
+        self.arena_blocks = [end - start for start, end in zip(starts, [*starts[1:], binary.arena_bytes]) if end]
+        self._places = [(n := bisect.bisect(starts, at) - 1, at - starts[n]) for at, _ in script.temporaries]
+        self._last_addresses: tuple[list[int] | None, list[int]] = (None, [])
         self._host_steps = [_host_step(gpu, feeds, *call) for call in calls]
         self._steps = script.steps
         entry = binary.module.entry
@@ -136,11 +140,12 @@ class _Loaded:
         )
         self.action = actions.sequence(self._steps)
 
-    def own_addresses(self, arena: int) -> list[int]:
+    def own_addresses(self, arena: list[int]) -> list[int]:
         """Of the constants and the temporaries. A pool mostly gives the same arena again."""
         last = self._last_addresses
         if last[0] != arena:
-            last = self._last_addresses = arena, self._constant_addresses + [arena + at for at in self._offsets]
+            temporaries = [arena[block] + at if arena else 0 for block, at in self._places]
+            last = self._last_addresses = arena, self._constant_addresses + temporaries
         return last[1]
 
     def timed_action(self, note: Callable[[tuple[int, int, int]], None]) -> Action:

@@ -79,6 +79,7 @@ class Script(NamedTuple):
     code: Any  # what `Gpu.load` takes
     constant_offsets: list[int]
     temporaries: list[tuple[int, int]]  # the offset and the size of each
+    arena_cuts: tuple[int, ...]  # the offsets at which another allocation starts
     steps: list[Step]
 
 

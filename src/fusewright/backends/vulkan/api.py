@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from fusewright.errors import Error
 
-LOADER = "libvulkan.so.1"
+LOADER = "libvulkan.1.dylib" if sys.platform == "darwin" else "libvulkan.so.1"
+# Where Vulkan's SDK and Homebrew put it on macOS, whose own search may reach neither.
+_FOLDERS = ("/usr/local/lib", "/opt/homebrew/lib") if sys.platform == "darwin" else ()
 
 # Named as in vulkan_core.h, without their `VK_`.
 API_VERSION_1_2 = 1 << 22 | 2 << 12
+INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR = 1
 QUEUE_GRAPHICS_BIT, QUEUE_COMPUTE_BIT = 1, 2
 SHADER_STAGE_COMPUTE_BIT = 0x20
 SUBGROUP_FEATURE_SHUFFLE_BIT = 0x10
@@ -51,6 +57,7 @@ _OUT_OF_MEMORY = (-1, -2, -5, -10)
 
 # The result and then the parameters: a status, void, a pointer, 32 bits, or 64 bits.
 SIGNATURES = {
+    "EnumerateInstanceExtensionProperties": "s ppp",
     "CreateInstance": "s ppp",
     "EnumeratePhysicalDevices": "s ppp",
     "EnumerateDeviceExtensionProperties": "s pppp",
@@ -105,11 +112,7 @@ class Api:
     """Has each function, without its `vk`."""
 
     def __init__(self) -> None:
-        try:
-            waiting, quick = ctypes.CDLL(LOADER), ctypes.PyDLL(LOADER)
-        except OSError:
-            cause = f"the vulkan target needs the Vulkan loader, {LOADER}, which was not found"
-            raise Error(f"{cause}: install libvulkan1 (Debian, Ubuntu) or vulkan-loader (Fedora)") from None
+        waiting, quick = _open_loader()
         for name, signature in SIGNATURES.items():
             # Recording a command is too short to be worth letting other threads run.
             function = getattr(quick if name.startswith("Cmd") else waiting, f"vk{name}", None)
@@ -122,6 +125,15 @@ class Api:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         raise AttributeError(f"vk{name} is not bound")
+
+
+def _open_loader() -> tuple[ctypes.CDLL, ctypes.PyDLL]:
+    for folder in ("", *_FOLDERS):
+        with contextlib.suppress(OSError):
+            path = os.path.join(folder, LOADER)
+            return ctypes.CDLL(path), ctypes.PyDLL(path)
+    cause = f"the vulkan target needs the Vulkan loader, {LOADER}, which was not found"
+    raise Error(f"{cause}: install libvulkan1 (Debian, Ubuntu) or vulkan-loader (Fedora, Homebrew)")
 
 
 def checked(name: str, status: int, *call: object) -> int:

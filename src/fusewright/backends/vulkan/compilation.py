@@ -47,5 +47,7 @@ def _target(features: Features) -> GpuTarget:
         shared_bytes=features.shared_bytes,
         shared_itemsize=WORD_BYTES,
         torn_itemsizes=tuple(size for size in (1, 2) if not features.stores_alone(size)),
+        shared_atomic_itemsize=8 if features.shared_int64_atomics else 4,
         loop_trips=features.loop_trips,
+        arena_bytes=power_below(features.largest_buffer),  # a pool rounds other sizes up
     )

@@ -20,7 +20,11 @@ from fusewright.errors import Error
 # By VkPhysicalDeviceType, with the most wanted first.
 _KINDS = {2: "discrete GPU", 1: "integrated GPU", 3: "virtual GPU", 0: "other", 4: "CPU"}
 _ATOMIC_FLOAT, _SUBGROUP_CONTROL = b"VK_EXT_shader_atomic_float", b"VK_EXT_subgroup_size_control"
-_INSTALL_DRIVER = "install your GPU's: mesa-vulkan-drivers for AMD and Intel, which has one for CPUs too, or NVIDIA's"
+# A driver that lacks some of Vulkan, as MoltenVK does, is listed and opened only for those who ask with these.
+_PORTABILITY_ENUMERATION, _PORTABILITY_SUBSET = b"VK_KHR_portability_enumeration", b"VK_KHR_portability_subset"
+_INSTALL_DRIVER = (
+    "install your GPU's: mesa-vulkan-drivers for AMD and Intel, which has one for CPUs too, NVIDIA's, or molten-vk"
+)
 
 _finding = threading.Lock()
 
@@ -54,7 +58,7 @@ class PhysicalDevice:
     def _query(self, limits: Any) -> None:
         offered = listed(self.api.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, self.handle, None)
         names = {extension.extensionName for extension in offered}
-        self.extensions = [name for name in (_ATOMIC_FLOAT, _SUBGROUP_CONTROL) if name in names]
+        self.extensions = [name for name in (_ATOMIC_FLOAT, _SUBGROUP_CONTROL, _PORTABILITY_SUBSET) if name in names]
 
         core, driver = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceDriverProperties()
         floats = vk.PhysicalDeviceFloatControlsProperties()
@@ -63,7 +67,6 @@ class PhysicalDevice:
         properties = chain([vk.PhysicalDeviceProperties2(), core, driver, floats, *optional])
         self.api.GetPhysicalDeviceProperties2(self.handle, byref(properties))
         self.driver = f"{driver.driverName.decode(errors='replace')} {driver.driverInfo.decode(errors='replace')}"
-        self.largest_buffer: int = min(core.maxMemoryAllocationSize, buffers.maxBufferSize or 1 << 63)
 
         memory = vk.PhysicalDeviceMemoryProperties()
         self.api.GetPhysicalDeviceMemoryProperties(self.handle, byref(memory))
@@ -82,7 +85,7 @@ class PhysicalDevice:
             self.obstacle = "it lacks the feature bufferDeviceAddress"
 
         def widths(control: str) -> tuple[int, ...]:
-            return tuple(bits for bits in (32, 64) if getattr(floats, f"shader{control}Float{bits}"))
+            return tuple(bits for bits in (16, 32, 64) if getattr(floats, f"shader{control}Float{bits}"))
 
         shuffles = (
             core.subgroupSupportedStages & api.SHADER_STAGE_COMPUTE_BIT
@@ -92,10 +95,12 @@ class PhysicalDevice:
         self.features = Features(
             name=self.name,
             int64=bool(first.features.shaderInt64),
+            float16=bool(twelve.shaderFloat16),
             float64=bool(first.features.shaderFloat64),
             storage8=bool(twelve.storageBuffer8BitAccess),
             storage16=bool(eleven.storageBuffer16BitAccess),
-            int64_atomics=bool(twelve.shaderBufferInt64Atomics and twelve.shaderSharedInt64Atomics),
+            int64_atomics=bool(twelve.shaderBufferInt64Atomics),
+            shared_int64_atomics=bool(twelve.shaderSharedInt64Atomics),
             float32_atomic_add=bool(atomics.shaderBufferFloat32AtomicAdd),
             float64_atomic_add=bool(atomics.shaderBufferFloat64AtomicAdd),
             preserves_specials=widths("SignedZeroInfNanPreserve"),
@@ -108,6 +113,7 @@ class PhysicalDevice:
             group_counts=tuple(limits.maxComputeWorkGroupCount),
             shared_bytes=limits.maxComputeSharedMemorySize,
             push_constant_bytes=limits.maxPushConstantsSize,
+            largest_buffer=min(core.maxMemoryAllocationSize, buffers.maxBufferSize or 1 << 63),
         ).with_driver(driver.driverID)
 
     def wanted_features(self) -> list[Any]:
@@ -125,7 +131,8 @@ class PhysicalDevice:
             vk.PhysicalDeviceVulkan12Features(
                 storageBuffer8BitAccess=granted.storage8,
                 shaderBufferInt64Atomics=granted.int64_atomics,
-                shaderSharedInt64Atomics=granted.int64_atomics,
+                shaderSharedInt64Atomics=granted.shared_int64_atomics,
+                shaderFloat16=granted.float16,
                 timelineSemaphore=True,
                 bufferDeviceAddress=True,
             ),
@@ -134,7 +141,8 @@ class PhysicalDevice:
 
     def _of_extensions(self, atomics: Any, subgroups: Any) -> list[Any]:
         """Those of the structures whose extensions the device has."""
-        return [{_ATOMIC_FLOAT: atomics, _SUBGROUP_CONTROL: subgroups}[name] for name in self.extensions]
+        structures = {_ATOMIC_FLOAT: atomics, _SUBGROUP_CONTROL: subgroups}
+        return [structure for name, structure in structures.items() if name in self.extensions]
 
 
 def chain(structures: Sequence[Any]) -> Any:
@@ -163,6 +171,18 @@ def physical_device(ordinal: int) -> PhysicalDevice:
     return devices[ordinal]
 
 
+def _create_instance(functions: Api) -> int:
+    offered = listed(functions.EnumerateInstanceExtensionProperties, vk.ExtensionProperties, None)
+    is_portable = any(extension.extensionName == _PORTABILITY_ENUMERATION for extension in offered)
+    info = vk.InstanceCreateInfo(
+        flags=api.INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * is_portable,
+        pApplicationInfo=vk.ApplicationInfo(pEngineName=b"Fusewright", apiVersion=api.API_VERSION_1_2),
+        enabledExtensionCount=is_portable,
+        ppEnabledExtensionNames=ctypes.c_char_p(_PORTABILITY_ENUMERATION),
+    )
+    return made(functions.CreateInstance, info, None)
+
+
 @functools.cache
 def _find() -> list[PhysicalDevice] | str:
     """Or why there is none."""
@@ -170,10 +190,8 @@ def _find() -> list[PhysicalDevice] | str:
         functions = Api()
     except Error as error:
         return str(error)
-    application = vk.ApplicationInfo(pEngineName=b"Fusewright", apiVersion=api.API_VERSION_1_2)
     try:
-        instance = made(functions.CreateInstance, vk.InstanceCreateInfo(pApplicationInfo=application), None)
-        handles = listed(functions.EnumeratePhysicalDevices, ctypes.c_void_p, instance)
+        handles = listed(functions.EnumeratePhysicalDevices, ctypes.c_void_p, _create_instance(functions))
     except Error as error:
         return f"Vulkan has no driver with a device ({error}); {_INSTALL_DRIVER}"
     devices = [PhysicalDevice(functions, handle) for handle in handles]

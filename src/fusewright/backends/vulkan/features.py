@@ -16,14 +16,16 @@ class Features:
     name: str = "the least Vulkan 1.2 device"
 
     int64: bool = False  # shaderInt64
+    float16: bool = False  # shaderFloat16
     float64: bool = False  # shaderFloat64
     storage8: bool = False  # storageBuffer8BitAccess
     storage16: bool = False  # storageBuffer16BitAccess
-    int64_atomics: bool = False  # shaderBufferInt64Atomics and shaderSharedInt64Atomics
+    int64_atomics: bool = False  # shaderBufferInt64Atomics
+    shared_int64_atomics: bool = False  # shaderSharedInt64Atomics
     float32_atomic_add: bool = False  # shaderBufferFloat32AtomicAdd, of VK_EXT_shader_atomic_float
     float64_atomic_add: bool = False  # shaderBufferFloat64AtomicAdd, of the same
 
-    # The widths in bits, of 32 and 64, for which each float control is offered.
+    # The widths in bits, of 16, 32 and 64, for which each float control is offered.
     preserves_specials: tuple[int, ...] = ()  # shaderSignedZeroInfNanPreserve
     preserves_subnormals: tuple[int, ...] = ()  # shaderDenormPreserve
     flushes_subnormals: tuple[int, ...] = ()  # shaderDenormFlushToZero
@@ -35,6 +37,7 @@ class Features:
     group_counts: tuple[int, int, int] = (65535, 65535, 65535)  # maxComputeWorkGroupCount
     shared_bytes: int = 16384  # maxComputeSharedMemorySize
     push_constant_bytes: int = 128  # maxPushConstantsSize
+    largest_buffer: int = 1 << 30  # the lesser of maxMemoryAllocationSize and maxBufferSize
 
     # No query tells these, so `with_driver` sets them.
     resident_threads: int = 1 << 18  # about how many keep the device busy

@@ -51,7 +51,7 @@ class Pool:
         self._given_back: set[int] = set()  # sizes of chunk
         self._type = self._choose_type()
         self._heap_bytes = queue.physical.memory_types[self._type][1]
-        self._largest = min(self._heap_bytes, queue.physical.largest_buffer)
+        self._largest = min(self._heap_bytes, queue.physical.features.largest_buffer)
 
     def allocate(self, size: int) -> int:
         heap = self._free[size_class(size)]

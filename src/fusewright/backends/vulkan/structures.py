@@ -86,7 +86,7 @@ PhysicalDeviceVulkan11Features = _structure(
 )
 PhysicalDeviceVulkan12Features = _structure(
     "PhysicalDeviceVulkan12Features", 51,
-    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics 30"),
+    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16 29"),
     timelineSemaphore=u32, bufferDeviceAddress=u32, _rest=u32 * 8,
 )
 PhysicalDeviceSubgroupSizeControlFeatures = _structure(

@@ -20,8 +20,11 @@ ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Arena:
+    """`cuts` are offsets that no buffer reaches across, so that what lies beyond each can be allocated apart."""
+
     offsets: dict[Buffer, int]
     size: int
+    cuts: tuple[int, ...] = ()
 
 
 def aligned(size: int) -> int:
@@ -43,10 +46,11 @@ def pack_constants(program: Program, layout: Arena) -> np.ndarray:
     return block
 
 
-def plan_arena(program: Program) -> Arena:
+def plan_arena(program: Program, limit: int | None = None) -> Arena:
+    """No more than `limit` bytes lie between two cuts, unless they are one buffer."""
     fixed = {*program.parameters, *program.results, *program.constants}
     spans = [(span, buffer) for buffer, span in lifetimes(program.steps).items() if buffer not in fixed]
-    return _lay_out(spans)
+    return _lay_out(spans, limit)
 
 
 def plan_scratch(body: list[Statement], local: Collection[Buffer]) -> Arena:
@@ -74,18 +78,24 @@ def plan_scratch(body: list[Statement], local: Collection[Buffer]) -> Arena:
     return _lay_out(spans)
 
 
-def _lay_out(spans: list[tuple[list[int], Buffer]]) -> Arena:
+def _lay_out(spans: list[tuple[list[int], Buffer]], limit: int | None = None) -> Arena:
     events = [(span[0], False, -buffer.byte_size, n) for n, (span, buffer) in enumerate(spans)]
     events += [(span[1], True, 0, n) for n, (span, _) in enumerate(spans)]
-    heap = _Heap()
-    offsets: dict[Buffer, int] = {}
+    heaps = [_Heap()]
+    places: dict[Buffer, tuple[_Heap, int]] = {}
     for _, ends, _, n in sorted(events):
         buffer = spans[n][1]
+        size = aligned(buffer.byte_size)
         if ends:
-            heap.release(offsets[buffer], aligned(buffer.byte_size))
-        else:
-            offsets[buffer] = heap.take(aligned(buffer.byte_size))
-    return Arena(offsets, heap.size)
+            heap, offset = places[buffer]
+            heap.release(offset, size)
+            continue
+        heap = next((heap for heap in heaps if limit is None or heap.has_room(size, limit)), None) or _Heap()
+        heaps += [heap] * (heap not in heaps)
+        places[buffer] = heap, heap.take(size)
+    *starts, total = itertools.accumulate((heap.size for heap in heaps), initial=0)
+    bases = dict(zip(heaps, starts))
+    return Arena({buffer: bases[heap] + at for buffer, (heap, at) in places.items()}, total, tuple(starts[1:]))
 
 
 def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
@@ -131,6 +141,10 @@ class _Heap:
         self._by_size: list[tuple[int, int]] = []
         self._sizes: dict[int, int] = {}  # by start
         self._starts: dict[int, int] = {}  # by end
+
+    def has_room(self, size: int, limit: int) -> bool:
+        fits_a_hole = bool(self._by_size) and self._by_size[-1][0] >= size
+        return fits_a_hole or not self.size or self._starts.get(self.size, self.size) + size <= limit
 
     def take(self, size: int) -> int:
         at = bisect.bisect_left(self._by_size, (size, 0))

@@ -36,7 +36,8 @@ class Atomic:
             self._add_float(value)
             return
         if dtype.bits == 64:
-            if not code.features.int64_atomics:
+            # The schedule puts such elements in shared memory only if the device has shaderSharedInt64Atomics.
+            if not (code.features.int64_atomics or isinstance(self._buffer, ir.SharedBuffer)):
                 raise Lacking("shaderBufferInt64Atomics", f"updates of {dtype} elements that may meet")
             code.enable("Int64Atomics")
         if dtype.is_integer and dtype.bits >= 32 and self._opcode in _INTEGER_OPS:

@@ -54,9 +54,9 @@ class TeamWriter:
         self._may_diverge = False
 
     def write(self, statements: list[Statement], outside: Collection[Buffer]) -> None:
-        shared = self._plan.team_locals(statements, outside)
+        shared, updated = self._plan.team_locals(statements, outside), effects(statements).updated
         for local in sorted(shared, key=lambda buffer: buffer.byte_size):
-            buffer, start = self._grid.for_each_group(local.dtype, local.size * self._team.per_group)
+            buffer, start = self._grid.for_each_group(local.dtype, local.size * self._team.per_group, local in updated)
             self._thread.buffers[local] = buffer, (start + self.slot * local.size) * -1
         self._thread.place_locals(statements, outside)
         self._common = {*outside, *shared}

@@ -35,10 +35,10 @@ class Grid:
         with self.builder.map([self.group], Binding.GROUPS), self.builder.map([self.thread], Binding.THREADS):
             yield
 
-    def for_each_group(self, dtype: DType, size: int) -> Place:
+    def for_each_group(self, dtype: DType, size: int, is_updated: bool = False) -> Place:
         """Shared memory while that lasts, and then the device's, which a barrier orders just as well."""
         needed = ceil_div(size * max(dtype.itemsize, self.target.shared_itemsize), VECTOR_BYTES) * VECTOR_BYTES
-        if needed <= self._room:
+        if needed <= self._room and not (is_updated and dtype.itemsize > self.target.shared_atomic_itemsize):
             self._room -= needed
             return SharedBuffer(dtype, size), ZERO
         self.scratch.append(Buffer(dtype, size * self.group.extent, "scratch"))
