@@ -104,3 +104,36 @@ def test_a_deep_product_goes_in_slabs_whatever_its_depth(depth, summed):
 def test_a_large_factor_is_copied_only_for_many_rows(rows, packs):
     small, large = (Factor(is_load=True, is_near=True, code_size=1, source_bytes=size) for size in (1 << 10, 1 << 24))
     assert Sizes(AVX2, 4, (1, rows, 2701), [403], small, large).packs_columns == packs
+
+
+@pytest.mark.parametrize(
+    ("labels", "features", "groups", "is_packed"),
+    [
+        ("b01f_01io->b01f", 128, 1, True),
+        ("b01f_oi01->b01f", 1031, 1, True),
+        ("b01f_01io->b01f", 128, 2, False),
+        ("b01f_01io->bf01", 128, 1, False),
+    ],
+)
+def test_a_constant_kernel_is_packed_while_compiling(labels, features, groups, is_packed):
+    sizes = {"0": 3, "1": 2, "i": 32 // groups, "o": features}
+    kernel = np.random.default_rng(0).integers(-3, 4, [sizes[axis] for axis in labels[5:9]]).astype(np.float32)
+    text = program(f"""
+        x = f32[2,9,8,32] parameter(0)
+        k = f32[{",".join(map(str, kernel.shape))}] constant({str(kernel.tolist()).replace("[", "{").replace("]", "}")})
+        r = convolution(x, k), window={{size=3x2 stride=2x1 pad=1_1x0_1 rhs_reversal=0x1}}, dim_labels={labels},
+            feature_group_count={groups}
+    """)
+    (x,) = arguments(text)
+    assert ("in_panels=true" in checked(text, x.round(), tolerance=0).emit("hlo")) == is_packed
+
+
+@pytest.mark.parametrize(("rows", "fetches"), [(16, True), (1000, False)])
+def test_packed_weights_are_fetched_ahead_for_few_rows(rows, fetches):
+    weights = np.random.default_rng(0).integers(-3, 4, (700, 1024)).astype(np.float32)
+    builder = fw.Builder()
+    x, w = builder.parameter(f"f32[{rows},700]"), builder.constant(weights)
+    module = builder.build(builder.dot(x, w, lhs_contracting_dims=[1], rhs_contracting_dims=[0]))
+    executable, x = fw.compile(module), np.arange(rows * 700, dtype=np.float32).reshape(rows, 700) % 5
+    np.testing.assert_array_equal(executable(x), x @ weights)
+    assert ("prefetch" in executable.emit("loops")) == fetches

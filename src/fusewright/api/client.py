@@ -41,6 +41,11 @@ class Client:
 
     def compile(self, source: str | Path | bytes | Module, **options: Any) -> Executable:
         """Like `fusewright.compile`, for this client's target and queues."""
+        return self._compile(source, options)
+
+    def _compile(
+        self, source: str | Path | bytes | Module, options: dict[str, Any], fixed: tuple[int, ...] = ()
+    ) -> Executable:
         if team := team_of(comm := options.pop("comm", None)):
             return compile_together(
                 team,
@@ -49,7 +54,7 @@ class Client:
                 lambda given, chosen, peers: build(given, chosen, self._feeds.among(peers)),
             )
         chosen = self._choose(options)
-        given, feeds = Given(source, None if comm is None else 1), self._feeds
+        given, feeds = Given(source, None if comm is None else 1, fixed), self._feeds
         if (template := given.template) and template.needs_sizes:
             from fusewright.api.symbolic import Symbolic
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from fusewright.runtime.memory import check_fits, memory_limit
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
     from fusewright.backends.device import Backend
+    from fusewright.ir.graph.moves import Move
     from fusewright.passes.pipeline import Compilation
 
 
@@ -34,6 +35,7 @@ class Executable:
     """A compiled program. Call it with an array, or nested tuples of arrays, for each parameter."""
 
     _stages: tuple[str, ...]
+    _layouts: Mapping[int, list[Move]] = {}
     was_cached = False
 
     def __init__(self, module: Module, options: Options) -> None:
@@ -105,6 +107,7 @@ class Native(Executable):
         super().__init__(binary.module, options)
         entry = binary.module.entry
         self._call, self._names = backend.load(binary, feeds, cache), binary.names
+        self._layouts = binary.layouts
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)

@@ -24,10 +24,12 @@ _SYMBOLIC_SIZE = re.compile(r"\?\s*+x")
 
 
 class Given:
-    def __init__(self, program: str | Path | bytes | Module, ranks: int | None = None) -> None:
-        """With no ranks, this process is all the devices of the program's mesh."""
+    def __init__(
+        self, program: str | Path | bytes | Module, ranks: int | None = None, fixed: tuple[int, ...] = ()
+    ) -> None:
+        """With no ranks, this process is all the devices of the program's mesh. `fixed` is the module's."""
         self._program = program if isinstance(program, Module) else read_source(program)
-        self._ranks = ranks
+        self._ranks, self._fixed = ranks, fixed
         self._module: Module | None = None
         self._shapes: tuple[Shape, ...] | None = None
 
@@ -63,7 +65,8 @@ class Given:
                     if template
                     else parse_named(module.text, module.name, resolve)
                 )
-            self._module = on_ranks(module, self._ranks or 1)
+            module = on_ranks(module, self._ranks or 1)
+            self._module = Module(module.name, module.entry, module.devices, self._fixed)
         return self._module
 
     @property
@@ -76,7 +79,7 @@ class Given:
     def digest(self) -> str:
         if isinstance(self._program, Source):
             text = self._program.text.encode(errors="surrogatepass")
-            return f"text {hashlib.sha256(text).hexdigest()} {self._shapes} on {self._ranks}"
+            return f"text {hashlib.sha256(text).hexdigest()} {self._shapes} {self._fixed} on {self._ranks}"
         return f"module {_digest(self._program, labelled=True)} on {self._ranks}"
 
     def meaning(self) -> str:

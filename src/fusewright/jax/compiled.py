@@ -18,6 +18,7 @@ from fusewright.jax.arrays import Home, Homes
 from fusewright.jax.internals import AbstractValue
 from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
+from fusewright.jax.weights import laid_out
 
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
@@ -30,22 +31,27 @@ class Compiled(Executable):
         """With a communicator, `leaf_types` are those of this rank's shards, and `lowering` has the whole arrays'."""
         self._in_tree, self._out_tree, self._leaf_types = lowering.in_tree, lowering.out_tree, leaf_types
         self._abi = abi = lowering.convention
-        self._constants, self._donated = lowering.constants, lowering.donated
+        self._donated = lowering.donated
         self._dtypes = [arrays.stored_dtype(aval) for aval in abi.parameters]
         result_bytes = [arrays.stored_dtype(aval).itemsize * math.prod(aval.shape) for aval in abi.results]
         self._has_large_result = max(result_bytes, default=0) >= arrays.LARGE_BYTES
-        self._takes_leaves = not (self._constants or abi.captured_refs) and len(abi.kept) == len(self._leaf_types)
         self._gives_leaves = not abi.written_refs and all(a.dtype == arrays.stored_dtype(a) for a in abi.results)
         donate = [abi.tokens + n for n in self._donated]
+        weights = dict(enumerate(lowering.weights, len(abi.constants)))
+        fixed = {offered: n for n, offered in enumerate(abi.kept, abi.tokens) if offered in weights}
 
         def build(locations: bool = True) -> Executable:
-            return compile_module(lowering.module, abi.callbacks, **options, locations=locations, donate=donate)[0]
+            chosen = {**options, "donate": donate, "fixed": tuple(fixed.values())}
+            return compile_module(lowering.module, abi.callbacks, **chosen, locations=locations)[0]
 
         is_alone = options.get("comm") is None
         # Source lines would spoil the cache at each edit, so they wait for `explain`. Ranks compile only together.
         self._executable = executable = build(locations=not is_alone)
         self._with_source_lines: Callable[[], Executable] = functools.cache(build) if is_alone else lambda: executable
         self.was_cached = executable.was_cached
+        held = (laid_out(x, executable._layouts.get(fixed[n], ())) if n in fixed else None for n, x in weights.items())
+        self._constants = [*abi.constants, *held]
+        self._takes_leaves = not (self._constants or abi.captured_refs) and len(abi.kept) == len(self._leaf_types)
         self.homes = _homes(lowering) if is_alone and len(abi.devices) > 1 else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

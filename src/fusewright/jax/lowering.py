@@ -20,7 +20,7 @@ _LARGE_BYTES = 1 << 20
 class Lowering(NamedTuple):
     module: Any
     convention: internals.Convention
-    constants: list[Any]  # offered to the module before the arguments' leaves
+    weights: list[Any]  # offered to the module after the convention's constants, and before the arguments' leaves
     donated: list[int]  # among the parameters, tokens aside
     in_tree: Any
     out_tree: Any
@@ -36,7 +36,7 @@ def lower(traced: Any, options: Mapping[str, Any]) -> Lowering:
     module, convention = lowered.compiler_ir(), internals.convention(lowered)
     offered = [n - convention.tokens for n in donors(module)]
     donated = [n for n in offered if n not in convention.written_refs.values()]
-    return Lowering(module, convention, [*convention.constants, *hoisted], donated, traced.in_tree, traced.out_tree)
+    return Lowering(module, convention, hoisted, donated, traced.in_tree, traced.out_tree)
 
 
 def _hoist_constants(traced: Any) -> tuple[Any, list[Any]]:
@@ -58,9 +58,7 @@ def _hoist_constants(traced: Any) -> tuple[Any, list[Any]]:
     arguments = traced.in_tree.flatten_up_to(traced.args_info)
     donated = [n for n, argument in enumerate(arguments, len(large)) if argument.donated]
     values = [closed.consts[n] for n in large]
-    reopened = jax.jit(opened, donate_argnums=donated).trace(*values, *closed.in_avals)
-    # As in JAX, changing a NumPy array after it has been compiled in changes nothing.
-    return reopened, [np.asarray(x) if isinstance(x, jax.Array) else np.array(x, order="C") for x in values]
+    return jax.jit(opened, donate_argnums=donated).trace(*values, *closed.in_avals), values
 
 
 def _is_large(value: Any) -> bool:

@@ -24,7 +24,13 @@ profiler.register()
 
 
 def compile_module(
-    module: Any, callbacks: Sequence[Callback] = (), target: str = "cpu", *, locations: bool = True, **options: Any
+    module: Any,
+    callbacks: Sequence[Callback] = (),
+    target: str = "cpu",
+    *,
+    locations: bool = True,
+    fixed: tuple[int, ...] = (),
+    **options: Any,
 ) -> tuple[Executable, str]:
     """`module` is an MLIR module of StableHLO, and `callbacks` the host callbacks that its lowering gathered.
 
@@ -34,7 +40,7 @@ def compile_module(
     text = module.operation.get_asm(enable_debug_info=locations or current_journal() is not None)
     try:
         with bound_callbacks(callbacks):
-            return Client.default(target).compile(text, **options), text
+            return Client.default(target)._compile(text, options, fixed), text
     except Error as error:
         if error.place and (origin := _python_line(module, text, error.place.line)):
             raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__

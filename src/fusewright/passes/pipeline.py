@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.graph.moves import Move
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.program.steps import Loop, Program, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
@@ -20,6 +21,7 @@ from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
+from fusewright.passes.rewrites.fixed import lay_out_fixed
 from fusewright.passes.rewrites.narrowing import narrow_to_slices
 from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_without
 from fusewright.passes.rewrites.streamed_updates import stream_updates
@@ -51,6 +53,7 @@ class Compilation(ABC):
         self.target = target
         self.donated = donated_leaves(module.entry, options.donate)
         self.without: frozenset[str] = frozenset()  # the passes, choices and rules that are left out
+        self.layouts: dict[int, list[Move]] = {}  # what makes each fixed parameter from the array that it stands for
         self.trip_counts: dict[Loop, int | None] = {}
 
     def call_libraries(self) -> None:  # noqa: B027
@@ -67,6 +70,14 @@ class Compilation(ABC):
     @abstractmethod
     def emit(self, stage: str) -> str:
         """The text of one of the device's own stages."""
+
+    def interface(self) -> Module:
+        """The module as its callers see it, with the fixed parameters in their layouts."""
+        if not self.layouts:
+            return self.module
+        own, entry = self.normalized.entry.parameters, self.module.entry
+        parameters = [own[n] if n in self.layouts else each for n, each in enumerate(entry.parameters)]
+        return Module(self.module.name, Computation(entry.name, parameters, entry.root))
 
     def step_names(self) -> StepNames:
         return StepNames(self.module.name, tuple(map(name_of, working_steps(self.program))))
@@ -115,6 +126,11 @@ def _stream_updates(c: Compilation) -> None:
 
 def _stream_long_rows(c: Compilation) -> None:
     c.normalized = stream_long_rows(c.normalized, c.target, rules_without(c.without))
+
+
+def _lay_out_fixed(c: Compilation) -> None:
+    if c.module.fixed:
+        c.normalized, c.layouts = lay_out_fixed(c.normalized, c.module.fixed, c.target, rules_without(c.without))
 
 
 def _lower(c: Compilation) -> None:
@@ -178,6 +194,8 @@ PASSES = (
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH),
     Pass("stream-updates", _stream_updates, Level.GRAPH),
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),
+    # After whatever cuts products up, so that their sizes are final.
+    Pass("lay-out-fixed", _lay_out_fixed, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
     Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse", "avoid-subnormals")),
     Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),

@@ -6,8 +6,9 @@ Unpickling trusts an entry no more than running its machine code does, and only 
 from __future__ import annotations
 
 import pickle
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.program.calls import Call
 from fusewright.runtime.observers import StepNames
+
+if TYPE_CHECKING:
+    from fusewright.ir.graph.moves import Move
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
@@ -33,6 +37,7 @@ class Binary(NamedTuple):
     host_calls: list[Call]
     reused: dict[int, int]  # for each leaf of the result that takes a donated argument's memory, that argument's leaf
     names: StepNames
+    layouts: Mapping[int, list[Move]] = {}  # what makes a fixed parameter from the array that it stands for
 
 
 def aligned_zeros(size: int) -> np.ndarray:

@@ -42,7 +42,7 @@ class Compilation(pipeline.Compilation):
     def binary(self) -> Binary:
         native, program = self.native, self.program
         return Binary(
-            self.module,
+            self.interface(),
             generate(native.units(), self.processor),
             ENTRY,
             pack_constants(program, native.constants),
@@ -50,6 +50,7 @@ class Compilation(pipeline.Compilation):
             native.host_calls,
             program.reused_parameters(),
             self.step_names(),
+            self.layouts,
         )
 
 

@@ -96,6 +96,10 @@ class Addressing:
             return loaded._replace(text=body.define(test))
         return loaded
 
+    def prefetch(self, buffer: Buffer, index: Index) -> None:
+        """For reading, into the second cache."""
+        self._body.line(f"call void @llvm.prefetch.p0(ptr {self._pointer(buffer, index)}, i32 0, i32 2, i32 1)")
+
     def interleaving(self, index: Index) -> int:
         """How many stores like one at this index, each a place further on, would fill a vector between them; or 0."""
         stride = self._stride(index) or 0

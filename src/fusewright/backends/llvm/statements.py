@@ -199,6 +199,8 @@ class StatementWriter:
                 self._values[statement] = memory.below(statement.index, statement.extent)
             case ir.Bind():
                 memory.define(statement.var, self._operand(statement.value), statement.value.dtype.bits)
+            case ir.Prefetch():
+                memory.prefetch(statement.buffer, statement.index)
             case ir.Shuffle():
                 whole = vector_type(scalar_type(statement.dtype), memory.lanes)
                 mask = shuffle_mask([lane ^ statement.distance for lane in range(memory.lanes)])

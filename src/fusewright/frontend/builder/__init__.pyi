@@ -210,6 +210,7 @@ class Builder(Core):
         feature_group_count: int = 1,
         batch_group_count: int = 1,
         operand_precision: Sequence[str] = (),
+        in_panels: bool = False,
         shape: ResultShape | None = None,
     ) -> Value: ...
     def copy(self, x: Operand, /, *, shape: ResultShape | None = None) -> Value: ...

@@ -29,11 +29,18 @@ ONE_DEVICE = Devices()
 
 
 class Module:
-    """A program: its entry computation and all that it calls. `devices` is None unless it states them."""
+    """A program: its entry computation and all that it calls. `devices` is None unless it states them.
 
-    __slots__ = ("devices", "entry", "name")
+    The `fixed` parameters are the same at every call, and come in the layout that the compiler chooses. A module that
+    has any takes no tuple.
+    """
 
-    def __init__(self, name: str, entry: Computation, devices: Devices | None = None) -> None:
+    __slots__ = ("devices", "entry", "fixed", "name")
+
+    def __init__(
+        self, name: str, entry: Computation, devices: Devices | None = None, fixed: tuple[int, ...] = ()
+    ) -> None:
+        self.fixed = fixed
         self.devices = devices
         self.name = name
         self.entry = entry

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,6 +43,13 @@ def result_list(computation: Computation) -> tuple[Instruction, ...]:
     """The results of a computation whose root is an array or a flat `tuple`."""
     root = computation.root
     return root.operands if root.opcode == "tuple" else (root,)
+
+
+def depth_of(product: Instruction) -> int:
+    """How many terms each sum of a dot or a convolution has."""
+    if product.opcode == "dot":
+        return math.prod(product.operands[0].shape.dims[axis] for axis in product.attrs["lhs_contracting_dims"])
+    return product.operands[1].shape.size // int(product.shape.dims[product.attrs["dim_labels"].output_feature])
 
 
 def splat(instruction: Instruction) -> np.ndarray[Any, Any] | None:

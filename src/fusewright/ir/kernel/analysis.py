@@ -52,6 +52,8 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
     match statement:
         case ir.Store():
             return (statement.value, *statement.index.vars)
+        case ir.Prefetch():
+            return statement.index.vars
         case ir.Bind() | ir.Shuffle():
             return (statement.value,)
         case ir.Map():

@@ -111,6 +111,9 @@ class Builder:
         self._close(shuffled, [shuffled])
         return shuffled
 
+    def prefetch(self, buffer: Buffer, index: Index) -> None:
+        self._scopes[-1].statements.append(ir.Prefetch(buffer, index))
+
     def barrier(self) -> None:
         """Any loop around it has to be `through_memory`."""
         self._scopes[-1].statements.append(ir.Barrier())

@@ -178,6 +178,14 @@ class Store:
 
 
 @dataclass(eq=False, slots=True)
+class Prefetch:
+    """Asks that an element be brought near, from a buffer that the kernel reads. It may lie outside that buffer."""
+
+    buffer: Buffer
+    index: Index
+
+
+@dataclass(eq=False, slots=True)
 class Block:
     """A function of scalars: a combiner, a comparator, or a definition in the math library.
 
@@ -287,7 +295,7 @@ class Sort:
 
 
 Pure = Op | IndexValue | Within | Load | Bind
-Statement = Pure | Store | Accumulate | Map | For | While | If | Sort | Shuffle | Barrier
+Statement = Pure | Store | Accumulate | Map | For | While | If | Sort | Shuffle | Barrier | Prefetch
 
 
 @dataclass(eq=False, slots=True)

@@ -108,6 +108,8 @@ class _Printer:
                 places = (f"{self.buffer(b)}[{self.index(i)}]" for b, i in zip(statement.buffers, statement.indices))
                 line(f"accumulate {self.values(statement.values)} into {', '.join(places)}")
                 self._block(statement.combiner, inner)
+            case ir.Prefetch():
+                line(f"prefetch {self.buffer(statement.buffer)}[{self.index(statement.index)}]")
             case ir.Barrier():
                 line("barrier")
             case ir.Sort():

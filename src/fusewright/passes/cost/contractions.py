@@ -29,6 +29,7 @@ _STREAMS = 16  # that a prefetcher can follow
 _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 _PANELS_PER_PACKING = 4  # and its rows so often
+_TILES_PER_FETCH = 40  # with more, the wait for a panel from memory is too small a share to hide
 _LONGEST_SLAB = 256  # terms
 _SMALL_WEIGHTS = 1 << 18  # elements, of which another copy is no burden
 _LARGEST_COPY = 1 << 24
@@ -78,6 +79,7 @@ class Sizes:
         else:
             self.packs_rows = not (self._streams or self._are_rows_cached) and self.panels > 1
 
+        self.fetches_ahead = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
         self.slab = _STREAMS if self._streams else 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
         if self.packs_columns and fitting < min(self.panels, _PANELS_PER_PACKING if self.packs_rows else 1):
@@ -92,7 +94,8 @@ class Sizes:
             narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
             return _even(self.panels, max(narrowest, min(widest, self.panels // wanted))), self.tiles
         room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
-        widest = _even(self.panels, room // (self._terms * panel_bytes))
+        blocks = 4 if self.fetches_ahead else 1  # small ones, since a task's first is not fetched ahead
+        widest = _even(self.panels, room // (blocks * self._terms * panel_bytes))
         narrowest = min(widest, _PANELS_PER_PACKING if self.packs_rows else 2)
         block = _even(self.panels, max(narrowest, min(widest, self.panels // wanted)))
         band = math.ceil(self.tiles / math.ceil(wanted / math.ceil(self.panels / block)))
@@ -126,10 +129,12 @@ def tile_width(target: CpuTarget, itemsize: int, rows: int) -> int:
     return target.vector_bytes // itemsize * (4 if target.vector_registers >= 32 or rows <= 2 else 2)
 
 
-def panel_width(target: Target, itemsize: int, rows: int, depth: int, columns: int, is_near: bool) -> int | None:
+def panel_width(
+    target: Target, itemsize: int, rows: int, depth: int, columns: int, is_near: bool, is_free: bool
+) -> int | None:
     """For a factor that is known beforehand: the columns in each panel, if it is worth packing once.
 
-    With all the columns in one panel, packing only puts them side by side.
+    That `is_free` if no call pays for it. With all the columns in one panel, it only puts them side by side.
     """
     size = depth * columns
     if isinstance(target, CpuTarget) and rows > 2 and size <= _LARGEST_COPY:
@@ -138,7 +143,7 @@ def panel_width(target: Target, itemsize: int, rows: int, depth: int, columns: i
         is_streamed = fusion.recomputes_product(depth) and fusion.overflows_tile(rows, columns, itemsize)
         is_packed_anyway = rows > _FEW_ROWS or (rows > 2 * _MOST_ROWS and size * itemsize <= target.level2_bytes)
         is_large = size * itemsize > target.level1_bytes and columns > width >= 8
-        if is_large and is_whole and not is_streamed and (is_packed_anyway or not is_near):
+        if is_large and is_whole and not is_streamed and (is_free or is_packed_anyway or not is_near):
             return width
     return columns if not is_near and columns >= 4 and size <= _SMALL_WEIGHTS else None
 

@@ -133,7 +133,8 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int) -> int | 
     if blocks < 2:
         return None
     size = math.ceil(steps / blocks)
-    return next((even for even in range(size, 2 * size) if steps % even == 0 and even < steps), size)
+    near = (*range(size, min(2 * size, steps)), *range(size - 1, (size - 1) // 2, -1))
+    return next((even for even in near if steps % even == 0), size)
 
 
 # Transposes in registers.

@@ -19,7 +19,7 @@ from fusewright.ir.graph.ops.traits import (
     UPDATES,
     VIEWS,
 )
-from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.queries import depth_of, splat
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.stale import stale_reads
 
@@ -172,11 +172,8 @@ def _long(value: Instruction) -> list[int]:
 
 def _elements_read(stage: Instruction, operand: Instruction) -> int:
     points = next(stage.shape.leaves()).size
-    if stage.opcode == "dot":
-        return points * math.prod(stage.operands[0].shape.dims[axis] for axis in stage.attrs["lhs_contracting_dims"])
-    if stage.opcode == "convolution":
-        kernel = stage.operands[1].shape
-        return points * kernel.size // int(kernel.dims[stage.attrs["dim_labels"].kernel_output])
+    if stage.opcode in ("dot", "convolution"):
+        return points * depth_of(stage)
     if stage.opcode == "reduce-window" and not scan_axis(stage):
         return points * math.prod(int(dim.size) for dim in stage.attrs["window"])
     return operand.shape.size

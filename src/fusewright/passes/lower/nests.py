@@ -13,7 +13,7 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import (
     UPDATES,
 )
-from fusewright.ir.indexing import ZERO, Index, linearize
+from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
@@ -229,9 +229,9 @@ def _dot(writer: _Writer, op: Instruction) -> None:
 
 
 def _convolution(writer: _Writer, op: Instruction) -> None:
-    kernel = op.operands[1].shape
-    labels, window = op.attrs["dim_labels"], op.attrs["window"]
-    features_in, features_out = kernel.dims[labels.kernel_input], kernel.dims[labels.kernel_output]
+    labels, window, in_panels = op.attrs["dim_labels"], op.attrs["window"], op.attrs["in_panels"]
+    kernel = op.operands[1].shape.dims[in_panels:]
+    features_in, features_out = kernel[labels.kernel_input], writer.dims[labels.output_feature]
     summed = sorted([labels.kernel_input, *labels.kernel_spatial])
     with writer.over(writer.dims) as position:
         feature = position[labels.output_feature]
@@ -240,16 +240,17 @@ def _convolution(writer: _Writer, op: Instruction) -> None:
         batch = batch_group * writer.dims[labels.output_batch] + position[labels.output_batch]
 
         def positions(inner: list[Index]) -> tuple[list[Index], list[Index]]:
-            weight = _interleave(kernel.rank, (summed, inner), rest=[feature])
+            panel, column = delinearize(feature, [features_out, kernel[labels.kernel_output]])
+            weight = _interleave(len(kernel), (summed, inner), rest=[column])
             source = {labels.input_batch: batch}
             source[labels.input_feature] = feature_group * features_in + weight[labels.kernel_input]
             spatial = zip(window, labels.input_spatial, labels.kernel_spatial, labels.output_spatial)
             for dim, axis, kernel_axis, output_axis in spatial:
                 tap = dim.size - 1 - weight[kernel_axis] if dim.reversed else weight[kernel_axis]
                 source[axis] = position[output_axis] * dim.stride + tap * dim.window_dilation
-            return [source[axis] for axis in range(kernel.rank)], weight
+            return [source[axis] for axis in range(len(kernel))], [panel, *weight] if in_panels else weight
 
-        writer.store(position, _sum_of_products(writer, op, [kernel.dims[axis] for axis in summed], positions))
+        writer.store(position, _sum_of_products(writer, op, [kernel[axis] for axis in summed], positions))
 
 
 def _dynamic_update_slice(writer: _Writer, op: Instruction) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from fusewright.ir.graph.attributes import WindowDim
 from fusewright.ir.graph.dtypes import F32, F64, PRED
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.queries import depth_of
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, constant, tensors
 from fusewright.passes.cost import rewrites as cost
@@ -71,16 +72,16 @@ def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
 
 
 def _pays(convolution: Instruction) -> bool:
-    attrs, kernel = convolution.attrs, convolution.operands[1].shape
+    attrs = convolution.attrs
     window, phases = attrs["window"], math.prod(dim.base_dilation for dim in attrs["window"])
-    if phases == 1 or any(dim.stride > 1 or dim.window_dilation > 1 for dim in window):
+    if phases == 1 or attrs["in_panels"] or any(dim.stride > 1 or dim.window_dilation > 1 for dim in window):
         return False
     if attrs["feature_group_count"] * attrs["batch_group_count"] > 1:
         return False
     dtype = convolution.shape.dtype
     if dtype not in (F32, F64) or any(x.shape.dtype.bits > dtype.bits for x in convolution.operands):
         return False
-    products = convolution.shape.size * kernel.size // kernel.dims[attrs["dim_labels"].kernel_output]
+    products = convolution.shape.size * depth_of(convolution)
     return cost.convolves_by_phases(products, phases, math.prod(dim.size for dim in window))
 
 

@@ -63,6 +63,7 @@ class Graph:
         self.origin = origin  # gives new instructions their name, place and metadata
         self._regions = [Region(0, 0)]
         self.recomputed: dict[Instruction, int] = {}  # invariants that a loop gets a copy of, and not the value
+        self.fixed: Collection[Instruction] = ()  # values that are the same at every call of the program
         self._depths: dict[Instruction, int] = {}
 
     def emit(self, opcode: str, shape: Shape, operands: Sequence[Instruction], attrs: Mapping[str, Any]) -> Tree:
@@ -184,6 +185,10 @@ class Graph:
         """Is a loop being built, before which something made from this value could be computed?"""
         current = self._regions[-1]
         return max(current.floor, self._depths[value]) < current.depth
+
+    def is_known(self, value: Instruction) -> bool:
+        """Could something be made from it once, for all the times that the place being built runs?"""
+        return value.opcode == "constant" or value in self.fixed or self.is_invariant(value)
 
     def chance_of(self, runs: Instruction) -> Runs:
         """For a loop that is about to be built, from the value of its first test."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusewright.ir.graph.attributes import SliceDim
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.moves import MOVES, as_move
 from fusewright.ir.graph.queries import splat
 from fusewright.passes.cost import rewrites as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
@@ -32,6 +33,14 @@ def move_one_value(graph: Graph, move: Instruction) -> Tree | None:
     return None
 
 
+@rule(*MOVES, optional=True)
+def move_constant(graph: Graph, op: Instruction) -> Tree | None:
+    x = op.operands[0]
+    if x.opcode != "constant" or not x.shape.dims or not (move := as_move(op, growth=2)):
+        return None
+    return graph.constant(x.shape.dtype, move(x.attrs["value"]))
+
+
 @rule("reshape", optional=True)
 def simplify_reshape(graph: Graph, reshape: Instruction) -> Tree | None:
     (x,) = reshape.operands
@@ -41,8 +50,6 @@ def simplify_reshape(graph: Graph, reshape: Instruction) -> Tree | None:
     if x.opcode == "reshape":
         return graph.reshape(x.operands[0], dims)
     if x.opcode == "constant":
-        if x.shape.dims:
-            return graph.constant(x.shape.dtype, x.attrs["value"].reshape(dims))
         return graph.broadcast(x, dims, ())
     if x.opcode == "broadcast" and _long(x.shape.dims) == _long(dims):
         moved = dict(zip(_long_axes(x.shape.dims), _long_axes(dims)))
@@ -79,8 +86,6 @@ def simplify_transpose(graph: Graph, transpose: Instruction) -> Tree | None:
         return graph.reshape(x, transpose.shape.dims)
     if x.opcode == "transpose":
         return graph.transpose(x.operands[0], (x.attrs["dimensions"][axis] for axis in order))
-    if x.opcode == "constant":
-        return graph.constant(x.shape.dtype, x.attrs["value"].transpose(order))
     return None
 
 
@@ -89,8 +94,6 @@ def simplify_slice(graph: Graph, piece: Instruction) -> Tree | None:
     (x,) = piece.operands
     if x.shape.dims == piece.shape.dims:
         return x
-    if x.opcode == "constant":
-        return graph.constant(x.shape.dtype, x.attrs["value"][tuple(slice(*dim) for dim in piece.attrs["slice"])])
     if x.opcode == "concatenate":
         (axis,) = x.attrs["dimensions"]
         bounds = list(piece.attrs["slice"])
@@ -151,17 +154,6 @@ def reverse_nothing(graph: Graph, reverse: Instruction) -> Tree | None:
 @rule("pad", optional=True)
 def pad_by_nothing(graph: Graph, pad: Instruction) -> Tree | None:
     return None if any(any(dim) for dim in pad.attrs["padding"]) else pad.operands[0]
-
-
-@rule("pad", optional=True)
-def pad_constant(graph: Graph, pad: Instruction) -> Tree | None:
-    """If that leaves it about as large."""
-    x, filler, padding = pad.operands[0], splat(pad.operands[1]), pad.attrs["padding"]
-    if x.opcode != "constant" or filler is None or pad.shape.size > 2 * x.shape.size:
-        return None
-    if any(min(low, high) < 0 or interior for low, high, interior in padding):
-        return None
-    return graph.constant(x.shape.dtype, np.pad(x.attrs["value"], [dim[:2] for dim in padding], constant_values=filler))
 
 
 @rule("concatenate", optional=True)

@@ -10,8 +10,8 @@ from fusewright.passes.rewrites.graph import Rule, Rules
 
 # fmt: off
 _MODULES = (
-    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions", "sliding",
-    "windows", "scatters", "sparse", "selection", "layouts", "collectives", "scans", "triangles", "fourier",
+    "empty", "accuracy", "combiners", "reindexing", "algebra", "dilations", "factors", "contractions", "packing",
+    "sliding", "windows", "scatters", "sparse", "selection", "layouts", "collectives", "scans", "triangles", "fourier",
     "random_bits", "batch_norms",
 )
 # fmt: on

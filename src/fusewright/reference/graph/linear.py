@@ -97,6 +97,7 @@ def _convolution(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray) -> 
     batch, features = dims[labels.output_batch], dims[labels.output_feature] // groups
     counts = [dims[axis] for axis in labels.output_spatial]
 
+    rhs = np.concatenate(list(rhs), labels.kernel_output) if attrs["in_panels"] else rhs
     kernel = _factor(instruction, rhs).transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
     kernel = np.flip(kernel, tuple(axis for axis, dim in enumerate(window) if dim.reversed))
     *sizes, depth, _ = kernel.shape

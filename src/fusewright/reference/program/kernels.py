@@ -86,7 +86,7 @@ class _Evaluator:
                 case ir.Sort():
                     self._sort(statement)
                 case _:
-                    assert isinstance(statement, ir.Barrier)
+                    assert isinstance(statement, ir.Barrier | ir.Prefetch)
 
     def _value(self, value: Value) -> Any:
         if isinstance(value, ir.Const):

@@ -110,6 +110,7 @@ def ragged_leading_axes(rank: int, ragged: int, batch: Axes, contracting: Axes) 
     feature_group_count=_GROUP_COUNT,
     batch_group_count=_GROUP_COUNT,
     operand_precision=_PRECISION,
+    in_panels=FLAG,
 )
 def convolution_shape(
     lhs: Shape,
@@ -120,9 +121,15 @@ def convolution_shape(
     feature_group_count: int,
     batch_group_count: int,
     operand_precision: tuple[str, ...],
+    in_panels: bool,
     declared: Shape | None = None,
 ) -> Shape:
-    rank = len(dim_labels.input_spatial) + 2
+    """Rewrites make the form `in_panels`. Its kernel is a stack of kernels, each for the next few output features."""
+    rank, panels = len(dim_labels.input_spatial) + 2, 1
+    if in_panels and rhs.rank == rank + 1:
+        panels, rhs = rhs.dims[0], Shape(rhs.dtype, rhs.dims[1:])
+    elif in_panels:
+        raise Error(f"with in_panels takes a kernel of rank {rank + 1}, but got {rhs}")
     if lhs.rank != rank or rhs.rank != rank:
         raise Error(f"has dim_labels for arrays of rank {rank}, but got {lhs} and {rhs}")
     sizes = [dim.size for dim in window]
@@ -132,7 +139,7 @@ def convolution_shape(
     if min(feature_group_count, batch_group_count) != 1:
         raise Error(f"needs one group count to be 1 and the other positive, but has {counts}")
     batch, features = lhs.dims[dim_labels.input_batch], lhs.dims[dim_labels.input_feature]
-    inputs, outputs = rhs.dims[dim_labels.kernel_input], rhs.dims[dim_labels.kernel_output]
+    inputs, outputs = rhs.dims[dim_labels.kernel_input], panels * rhs.dims[dim_labels.kernel_output]
     if features != inputs * feature_group_count:
         raise Error(
             f"gets {features} input features from {lhs}, but the kernel {rhs} takes {inputs}"

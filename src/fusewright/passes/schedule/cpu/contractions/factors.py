@@ -13,7 +13,7 @@ from fusewright.passes.cost.contractions import Sizes
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
-from fusewright.passes.schedule.dims import Dim, volume
+from fusewright.passes.schedule.dims import Dim, ceil_div, volume
 from fusewright.passes.schedule.serial import Serial
 
 
@@ -51,6 +51,19 @@ class Factors:
     def read(self, factor: Factor) -> Value:
         self._scheduler.run(factor.statements)
         return self._scheduler.value(factor.value)
+
+    def aim_at(self, column: Index) -> None:
+        """Choose the packed panels to fetch ahead: those from this column on."""
+        along = self._chosen.along.value
+        assert isinstance(along, ir.Load)
+        self.set_column(column)
+        self.set_depth([ZERO] * len(self._depth))
+        self._ahead = self._scheduler.address(along.buffer, along.index)
+
+    def fetch_ahead(self, step: Index) -> None:
+        """At a pace that covers one block while all the tiles go through another, a term at each step."""
+        buffer, first = self._ahead
+        self._builder.prefetch(buffer, first + step * ceil_div(self._sizes.width, self._sizes.tiles))
 
     def pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
         """As [panel, term, column]."""

@@ -1,0 +1,68 @@
+"""Packs weights that are known beforehand into panels, in the order in which a schedule's tiles read them.
+
+Packing is spelt with ordinary ops, so folding packs a constant once, hoisting a loop's weights, and `fixed` those that
+come with every call.
+"""
+
+from __future__ import annotations
+
+import math
+
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import Tensor, tensors
+from fusewright.passes.cost import contractions as cost
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+
+
+@rule("dot", optional=True)
+def pack_known_factor(graph: Graph, dot: Instruction) -> Tree | None:
+    if not dot.shape.rank or dot.attrs["lhs_batch_dims"]:
+        return None
+    side = "rhs" if dot.operands[1].shape.rank > len(dot.attrs["rhs_contracting_dims"]) else "lhs"
+    other, weights = tensors(graph, dot.operands[:: 1 if side == "rhs" else -1])
+    summed = dot.attrs[f"{side}_contracting_dims"]
+    if not (packed := _packed(graph, dot, weights, summed)):
+        return None
+    attrs = {**dot.attrs, f"{side}_contracting_dims": tuple(range(1, packed.rank - 1))}
+    outer = dot.shape.dims[: other.rank - len(summed)]
+    first, second = (other, packed) if side == "rhs" else (packed, other)
+    shape = Shape(dot.shape.dtype, (*outer, packed.dims[0], packed.dims[-1]))
+    return _without_padding(first.apply("dot", second, shape=shape, **attrs).reshape(*outer, -1), dot)
+
+
+@rule("convolution", optional=True)
+def pack_known_kernel(graph: Graph, convolution: Instruction) -> Tree | None:
+    attrs, labels, rank = convolution.attrs, convolution.attrs["dim_labels"], convolution.shape.rank
+    is_grouped = attrs["feature_group_count"] * attrs["batch_group_count"] > 1
+    if attrs["in_panels"] or is_grouped or labels.output_feature != rank - 1:
+        return None
+    x, kernel = tensors(graph, convolution.operands)
+    if not (packed := _packed(graph, convolution, kernel, (*labels.kernel_spatial, labels.kernel_input))):
+        return None
+    labels = labels._replace(kernel_spatial=tuple(range(rank - 2)), kernel_input=rank - 2, kernel_output=rank - 1)
+    shape = Shape(convolution.shape.dtype, (*convolution.shape.dims[:-1], packed.dims[0] * packed.dims[-1]))
+    attrs = {**attrs, "dim_labels": labels, "in_panels": True}
+    return _without_padding(x.apply("convolution", packed, shape=shape, **attrs), convolution)
+
+
+def _packed(graph: Graph, product: Instruction, weights: Tensor, summed: tuple[int, ...]) -> Tensor | None:
+    """As [panel, terms..., column], if that pays."""
+    if weights.node.opcode == "broadcast" or not graph.is_known(weights.node):
+        return None
+    free = [axis for axis in range(weights.rank) if axis not in summed]
+    terms, columns = [weights.dims[axis] for axis in summed], math.prod(weights.dims[axis] for axis in free)
+    dtype, is_near = product.shape.dtype, weights.rank - 1 in free
+    rows = product.shape.size // columns if weights.dtype is dtype else 1  # a narrow one is packed as it widens
+    is_free = weights.node.opcode == "constant" or weights.node in graph.fixed
+    width = cost.panel_width(graph.target, dtype.itemsize, rows, math.prod(terms), columns, is_near, is_free)
+    if not width or (is_near and weights.dims[-1] == width):
+        return None
+    last, matrix = len(terms), weights.transpose(*summed, *free).reshape(*terms, columns)
+    return matrix.pad(last, 0, -columns % width).reshape(*terms, -1, width).move(last, 0)
+
+
+def _without_padding(result: Tensor, product: Instruction) -> Instruction:
+    columns = product.shape.size // math.prod(result.dims[:-1])
+    return result.slice(result.rank - 1, 0, columns).reshape(*product.shape.dims).node
