@@ -133,7 +133,8 @@ def test_nvidias_assembler_accepts_the_ptx(arch):
         "x = f32[64,300] parameter(0)\ni = s32[5,1] parameter(1)\nu = s8[5] parameter(2)\nt = s8[9] parameter(3)\n"
         "add = reduce(sine(x), f32[] constant(0)), dimensions={1}, to_apply=max_f32\n"
         "s = scatter(t, i, u), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},"
-        " index_vector_dim=1, to_apply=mul_s8\nr = tuple(add, s)"
+        " index_vector_dim=1, to_apply=mul_s8\nh = f16[64] convert(add)\nb = bf16[64] convert(add)\n"
+        "r = tuple(add, s, multiply(h, h), sqrt(subtract(b, sqrt(b))))"
     )
     ptx = fw.compile(text, target="cuda", arch=arch).emit("ptx")
     assert f".target {arch}" in ptx

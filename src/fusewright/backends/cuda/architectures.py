@@ -28,7 +28,11 @@ def check_arch(arch: str) -> str:
     return arch
 
 
+def capability_of(arch: str) -> int:
+    return int(arch.removeprefix("sm_"))
+
+
 def arch_for(capability: int) -> str:
     """The newest that a GPU can run, or the oldest if it is older still. The driver compiles PTX for later ones."""
-    fitting = [arch for arch in PTX_VERSIONS if int(arch.removeprefix("sm_")) <= capability]
+    fitting = [arch for arch in PTX_VERSIONS if capability_of(arch) <= capability]
     return fitting[-1] if fitting else next(iter(PTX_VERSIONS))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from fusewright.backends.cuda.architectures import ptx_version
+from fusewright.backends.cuda.architectures import capability_of, ptx_version
 from fusewright.backends.cuda.statements import GpuWriter
 from fusewright.backends.gpu.script import Launch
 from fusewright.backends.llvm.compiler import optimised
@@ -71,7 +71,7 @@ class KernelModule:
                 pointers[local] = body.define(f"addrspacecast ptr addrspace(3) {self._shared(local)} to ptr")
             elif local not in pointers:
                 pointers[local] = stack_array(body, local)
-        GpuWriter(body, pointers, self._slow_paths, self._options).write(kernel.body)
+        GpuWriter(body, pointers, self._slow_paths, self._options, capability_of(self._arch)).write(kernel.body)
         body.line("ret void")
         # LLVM takes it that a barrier leaves `noalias` memory as it is.
         written = "" if any(isinstance(s, ir.Barrier) for s in statements) else "noalias "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fusewright.backends.cuda.addressing import ThreadAddressing
+from fusewright.backends.cuda.halves import Halves
 from fusewright.backends.llvm.addressing import Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type
@@ -26,14 +27,19 @@ class GpuWriter(StatementWriter):
     addressing = ThreadAddressing
     _memory: ThreadAddressing
 
-    def __init__(self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, options: Options) -> None:
+    def __init__(
+        self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, options: Options, capability: int
+    ) -> None:
         super().__init__(body, pointers, slow_paths, options.ftz)
         self._options = options
+        self._halves = Halves(body, lambda value: self._operand(value).text, capability, options.ftz)
 
     def _define(self, expression: str) -> Operand:
         return Operand(self._body.define(expression), 0, self._body.depth)
 
     def _op(self, op: ir.Op) -> Operand:
+        if converted := self._halves.write(op):
+            return self._hidden(Operand(converted, 0, self._body.depth), op.dtype)
         args = [self._operand(arg) for arg in op.args]
         if op.opcode == "exp" and op.dtype is F32:
             return self.inline(library.definition(ir.Op("exp_by_ex2", F32, op.args)).block, args)[0]

@@ -43,6 +43,7 @@ class Features:
     resident_threads: int = 1 << 18  # about how many keep the device busy
     loop_trips: int | None = None  # how many a subgroup may take in all, after which its loops end silently
     exact_division: bool = False  # quotients and square roots are correctly rounded
+    never_flushes: bool = False  # subnormals are kept, though no control promises it
     fused_multiply_add: bool = False  # `Fma` rounds once
     optimises_wrongly: bool = False  # so some values have to be hidden from it
     gains_by_unrolling: bool = True  # lavapipe's time to compile grows as the square of a kernel's accesses
@@ -50,6 +51,12 @@ class Features:
     def stores_alone(self, itemsize: int) -> bool:
         """Of a narrow element. Only an address in one integer may become a pointer to it."""
         return self.int64 and (self.storage8 if itemsize == 1 else self.storage16)
+
+    def converts_f16(self, ftz: bool) -> bool:
+        """Can its conversions be made to give just what IEEE's do? Without these controls a driver need not."""
+        keeps_subnormals = self.never_flushes or 16 in self.preserves_subnormals
+        is_exact = keeps_subnormals and 16 in self.preserves_specials and 16 in self.rounds_to_even
+        return self.float16 and is_exact and (self.independent_subnormals or not ftz)
 
     def with_driver(self, driver_id: int) -> Features:
         """Adds what is known of the driver with this VkDriverId."""
@@ -59,6 +66,7 @@ class Features:
                 resident_threads=1 << 12,
                 loop_trips=65535,
                 exact_division=True,
+                never_flushes=True,
                 optimises_wrongly=True,
                 gains_by_unrolling=False,
             )

@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.backends.cuda.simulator.operations import Operation, Value, operation, rule
 from fusewright.backends.cuda.simulator.syntax import TYPES
-from fusewright.ir.graph.fused import fma32, fma64
+from fusewright.ir.graph.fused import fma32, fma64, sum_rounded_to_odd
 
 _FLOAT = "(f32|ftz.f32|f64)"
 _INTEGER = "([su](?:8|16|32|64))"
@@ -67,6 +67,19 @@ def _approximation(name: str, type_: str) -> Operation:
 @rule(f"(?:fma|mad).rn.{_FLOAT}")
 def _fused(type_: str) -> Operation:
     return _on_floats(fma64 if type_ == "f64" else fma32, type_, 3)
+
+
+@rule("fma.rn.(f16|bf16)")
+def _fused_narrow(type_: str) -> Operation:
+    def compute(*operands: Value) -> Value:
+        a, b, c = (x.astype(np.float64) for x in operands)
+        exact = sum_rounded_to_odd(a * b, c)
+        # NumPy's bf16 comes by way of f32, so that has to be rounded to odd as well.
+        single = exact.astype(np.float32)
+        inexact, outwards = abs(single - exact) > 0, abs(single) > abs(exact)
+        return (single.view(np.uint32) - outwards | inexact).view(np.float32).astype(TYPES[type_])
+
+    return _on_floats(compute, type_, 3)
 
 
 @rule("copysign.(f32|f64)")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fusewright.backends.vulkan.features import Features
-from fusewright.ir.graph.dtypes import PRED, U32, DType
+from fusewright.ir.graph.dtypes import F16, PRED, U32, DType
 from fusewright.spirv.grammar import ENUMERATIONS, EXTENDED_SETS
 from fusewright.spirv.module import NO_ID, Block, Function, Id, Instruction, Module
 
@@ -215,6 +215,8 @@ class Code:
             if not (self.features.float64 if dtype.is_float else self.features.int64):
                 raise Lacking(f"shader{capability}", f"64-bit {'floats' if dtype.is_float else 'integers'}")
             self.enable(capability)
+        if dtype is F16:
+            self.enable("Float16")
         if dtype.is_float:
             self.float_widths.add(dtype.bits)
             return self.declare("OpTypeFloat", dtype.bits)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fusewright.backends.vulkan.spirv.code import Code
 from fusewright.backends.vulkan.spirv.integers import from_halves, halves, resize
 from fusewright.backends.vulkan.spirv.parameters import Parameters
-from fusewright.ir.graph.dtypes import F32, PRED, S32, U32, DType
+from fusewright.ir.graph.dtypes import F16, F32, PRED, S32, U32, DType
 from fusewright.ir.kernel import ir
 from fusewright.options import Options
 from fusewright.spirv.module import Id
@@ -97,6 +97,18 @@ class Floats:
         if target.bits < 32:
             return resize(code, code.pure("OpConvertFToS", made, value), S32, target)
         return code.pure("OpConvertFToS" if target.is_signed else "OpConvertFToU", made, value)
+
+    def convert_half(self, opcode: str, value: Id) -> Id:
+        """The library's `widen`, `narrow` or `round_to`. A code is the low half of a word, whose other half is 0."""
+        code, pair = self._code, self._code.type(F16, 2)
+        if opcode != "widen":
+            half = code.pure("OpFConvert", code.type(F16), value, exact=True)
+            both = code.pure("OpCompositeConstruct", pair, half, code.constant(F16, 0))
+            value = code.pure("OpBitcast", code.type(U32), both)
+        if opcode == "narrow":
+            return value
+        half = code.pure("OpCompositeExtract", code.type(F16), code.pure("OpBitcast", pair, value), 0)
+        return self._hidden(code.pure("OpFConvert", code.type(F32), half, exact=True), F32)
 
     def bitcast(self, value: Id, target: DType) -> Id:
         cast = self._code.pure("OpBitcast", self._code.type(target), value)

@@ -12,7 +12,7 @@ from fusewright.backends.vulkan.spirv.integers import from_halves, halves, integ
 from fusewright.backends.vulkan.spirv.memory import Memory
 from fusewright.backends.vulkan.spirv.parameters import Parameters
 from fusewright.backends.vulkan.spirv.vectors import Access, find_vectors
-from fusewright.ir.graph.dtypes import PRED, S32, S64, U32
+from fusewright.ir.graph.dtypes import F16, F64, PRED, S32, S64, U32
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.ir import Binding, Block, Statement, Value
 from fusewright.options import Options
@@ -21,6 +21,7 @@ from fusewright.spirv.module import Id
 
 _BITWISE = ("and", "or", "xor", "not")
 _ESTIMATES = ("rough_reciprocal", "rough_rsqrt")
+_NARROW_CONVERSIONS = ("widen", "narrow", "round_to")
 
 
 class KernelContext:
@@ -95,6 +96,9 @@ class StatementWriter:
             return self._library(ir.Op("emulated_fma", source, op.args), args)
         if opcode == "multiply_high" and source.bits == 32:
             return multiply_high(code, source, args)
+        is_half = opcode in _NARROW_CONVERSIONS and op.detail is F16 and source is not F64  # which may round twice
+        if is_half and code.features.converts_f16(self._context.options.ftz):
+            return self._floats.convert_half(opcode, *args)
         if opcode not in ir.CORE_OPS and opcode not in _ESTIMATES:
             return self._library(op, args)
         if opcode == "select":
