@@ -187,7 +187,7 @@ class Native(Executable):
     def _compile(self) -> Binary:
         with seldom_collecting():
             module = self._given.module
-            compilation = self._backend.compile(module)
+            compilation = self._backend.compile(module, to_run=True)
         shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
         check_fits(needed, f"'{module.name}'", _largest(module).place)

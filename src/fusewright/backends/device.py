@@ -54,7 +54,8 @@ class Backend(Protocol):
     stages: tuple[str, ...]  # those after "hlo" and "loops"
     identity: str  # all that the code depends on, beside the program, the options and our own source
 
-    def compile(self, module: Module, watch: Watch | None = None) -> Compilation: ...
+    def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
+        """`to_run` says that its `binary` is wanted next, so that work on that can begin before the passes end."""
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.

@@ -13,6 +13,7 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.moves import Move
 from fusewright.ir.graph.trip_counts import trip_count
+from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program.steps import Loop, Program, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
 from fusewright.options import Options
@@ -62,6 +63,9 @@ class Compilation(ABC):
     def library_in_numpy(self, call: Instruction) -> Callable[..., np.ndarray] | None:
         """What one of those calls computes, for the evaluators, and None for any other instruction."""
         return None
+
+    def scheduled(self, kernel: Kernel, runs: float) -> None:  # noqa: B027
+        """On the CPU, nothing changes it after this. It runs so often in a call, which in a loop is infinitely."""
 
     @abstractmethod
     def write_code(self) -> None:
@@ -162,7 +166,7 @@ def _bound_launches(c: Compilation) -> None:
 def _schedule_for_cpu(c: Compilation) -> None:
     target = c.target
     assert isinstance(target, CpuTarget)
-    schedule_program(c.program, lambda kernel, repeats: cpu.schedule(kernel, target, repeats, c.without))
+    schedule_program(c.program, lambda kernel, repeats: cpu.schedule(kernel, target, repeats, c.without), c.scheduled)
 
 
 def _schedule_for_gpu(c: Compilation) -> None:

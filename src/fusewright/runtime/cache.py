@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import re
 import stat
 import sys
 from pathlib import Path
+from types import ModuleType
 
 MAX_BYTES = 1 << 30
 MAX_ENTRIES = 4096
+
+_RECOUNT = 64  # listing the folder takes milliseconds, so a process does it once in so many writes
+_UNCOUNTED_ROOM: dict[Path, int] = {}
 
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]+\.part)")
 _CHECKSUM_BYTES = 32
@@ -81,8 +84,11 @@ class Cache:
 
     def _trim(self, added_bytes: int) -> None:
         """Trimming leaves half of the room free. Small entries cannot fill that, so they need only be counted."""
-        if added_bytes <= MAX_BYTES // 2 // MAX_ENTRIES and len(os.listdir(self.folder)) <= MAX_ENTRIES:
-            return
+        if added_bytes <= MAX_BYTES // 2 // MAX_ENTRIES:
+            room = _UNCOUNTED_ROOM.get(self.folder) or min(MAX_ENTRIES + 1 - len(os.listdir(self.folder)), _RECOUNT)
+            _UNCOUNTED_ROOM[self.folder] = max(room - 1, 0)
+            if room > 0:
+                return
         total = 0
         newest_first = sorted(self.files().items(), key=lambda item: -item[1].st_mtime_ns)
         for count, (path, status) in enumerate(newest_first, 1):
@@ -107,23 +113,51 @@ def _checksum(name: str, data: bytes | memoryview) -> bytes:
 
 
 def _name(key: str) -> str:
-    _note_source(len(sys.modules))
-    return hashlib.sha256(ascii((list(_SOURCES_SEEN), key)).encode()).hexdigest()
+    digest = hashlib.sha256(_SOURCE.versions().encode())
+    digest.update(key.encode(errors="surrogatepass"))
+    return digest.hexdigest()
 
 
-_SOURCES_SEEN: dict[str, None] = {}
+class _Source:
+    """A process whose source is edited while it runs may import a mixture of the versions, which is then its own."""
+
+    def __init__(self) -> None:
+        self._digests = ""
+        self._stamps: dict[str | None, tuple[int, int]] = {}
+        self._checked: set[str] = set()
+
+    def versions(self) -> str:
+        if len(sys.modules) != len(self._checked):
+            modules = sys.modules.copy()
+            new = [modules[name] for name in modules.keys() - self._checked if name.startswith("fusewright.")]
+            if not self._digests or not all(map(self._is_as_read, new)):
+                self._read()
+            self._checked = set(modules)
+        return self._digests
+
+    def _is_as_read(self, module: ModuleType) -> bool:
+        return self._stamps.get(path := module.__file__) == _stamp(os.stat(path or ""))
+
+    def _read(self) -> None:
+        package, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
+        for folder, subfolders, names in os.walk(package):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(names):
+                if name.endswith((".py", ".json")):
+                    file = os.open(path := f"{folder}{os.sep}{name}", os.O_RDONLY)
+                    try:
+                        status = os.fstat(file)
+                        content = os.read(file, status.st_size)
+                    finally:
+                        os.close(file)
+                    self._stamps[path] = _stamp(status)
+                    digest.update(f"{path.removeprefix(package)} {len(content)}\n".encode() + content)
+        if digest.hexdigest() not in self._digests:
+            self._digests += digest.hexdigest()
 
 
-@functools.lru_cache(maxsize=1)
-def _note_source(modules_loaded: int) -> None:
-    """Read again after any import: a process whose source was edited meanwhile runs a mixture of the versions."""
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256()
-    for folder, subfolders, names in os.walk(package):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(names):
-            if name.endswith((".py", ".json")):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    content = file.read()
-                digest.update(f"{folder.removeprefix(str(package))}/{name} {len(content)}\n".encode() + content)
-    _SOURCES_SEEN[digest.hexdigest()] = None
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_ctime_ns
+
+
+_SOURCE = _Source()

@@ -1,13 +1,25 @@
 """The typed builder, by running what it writes; and modules in units."""
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_double, c_int8, c_int32, c_int64, c_uint8
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_double,
+    c_int8,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_void_p,
+)
 
 import pytest
 
 from fusewright.backends.cpu.extensions import load_native
 from fusewright.backends.llvm import builder as b
-from fusewright.backends.llvm.symbols import module_text, unit_texts
+from fusewright.backends.llvm.symbols import module_text, unit_text
 
 
 class Pair(Structure):
@@ -90,12 +102,13 @@ def test_mistakes_show_as_the_code_is_written(write, message):
         module_text([b.Function("wrong", write, c_int64, POINTER(Pair))])
 
 
-def test_each_function_is_in_one_unit_which_declares_what_it_uses():
-    def long(name, callee):
-        return b.Function(name, lambda x: sum((callee(x) * n for n in range(300)), x), c_int64, c_int64)
-
-    units = unit_texts([long("outer", long("inner", b.External("labs", c_int64, c_int64)))])
-    seen = {
-        tuple(line.partition("(")[0] for line in unit.splitlines() if line.startswith(("def", "dec"))) for unit in units
-    }
-    assert seen == {("declare i64 @inner", "define i64 @outer"), ("declare i64 @labs", "define i64 @inner")}
+def test_a_unit_declares_what_it_uses_and_has_its_own_copy_of_a_constant():
+    inner = b.Function("inner", lambda: 1, c_int64)
+    outer = b.Function("outer", lambda: inner() + b.External("atol", c_int64, c_void_p)(b"12"), c_int64)
+    lines = unit_text([outer]).splitlines()
+    assert [line.partition("(")[0] for line in lines if line.startswith(("def", "dec"))] == [
+        "define i64 @outer",
+        "declare i64 @inner",
+        "declare i64 @atol",
+    ]
+    assert sum("= internal constant" in line for line in lines) == 1

@@ -4,27 +4,51 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fusewright.backends.cpu.entry import ENTRY, write_module
-from fusewright.backends.cpu.machine_code import generate, translate
+from fusewright.backends.cpu.entry import ENTRY, attribute_group, write_module
+from fusewright.backends.cpu.kernels import KernelFunctions
+from fusewright.backends.cpu.machine_code import translate
 from fusewright.backends.cpu.processors import Processor
+from fusewright.backends.cpu.units import Units
+from fusewright.backends.llvm.symbols import DIGEST
 from fusewright.ir.definitions.each_device import function_of
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program.calls import EachDevice
 from fusewright.ir.program.steps import HostCall, Program, Step, walk
 from fusewright.options import Options
 from fusewright.passes import pipeline
+from fusewright.passes.cost.code import QUICK_INSTRUCTIONS, instructions_run
 from fusewright.passes.driver import Watch, blamed_on, run_passes
 from fusewright.passes.memory.arena import pack_constants
 from fusewright.runtime.binary import Binary
+from fusewright.runtime.cache import Cache
 
 
 class Compilation(pipeline.Compilation):
-    def __init__(self, module: Module, options: Options, processor: Processor, watch: Watch | None = None) -> None:
+    """If it is `to_run`, LLVM starts on each kernel as soon as that is scheduled."""
+
+    def __init__(
+        self, module: Module, options: Options, processor: Processor, watch: Watch | None = None, to_run: bool = False
+    ) -> None:
         super().__init__(module, options, processor.target)
-        self.processor = processor
+        self.processor, self._to_run = processor, to_run
+        self._kernels = KernelFunctions(processor.target, options.ftz)
+        cache = Cache() if options.cache and to_run else None
+        self._units = Units(processor, attribute_group(self._kernels.attributes), cache)
+        self._spare_instructions: float = QUICK_INSTRUCTIONS
         run_passes(self, watch)
 
+    def scheduled(self, kernel: Kernel, runs: float) -> None:
+        if not self._to_run:
+            return
+        instructions = runs * (1 + instructions_run(kernel.body))
+        is_hot = instructions > self._spare_instructions
+        self._spare_instructions -= 0 if is_hot else instructions
+        name = f"{'hot' if is_hot else 'quick'}.{DIGEST}"
+        self._units.add([self._kernels.write(kernel, name, is_hot).symbol])
+
     def write_code(self) -> None:
+        self._units.start_hot()
         self.device_programs: dict[Step, Program] = {}
         for step in walk(self.program.steps):
             if isinstance(step, HostCall) and isinstance(step.call.callee, EachDevice):
@@ -32,7 +56,7 @@ class Compilation(pipeline.Compilation):
                 program = _OneDevice(module, replace(self.options, donate=()), self.processor).program
                 self.device_programs[step] = program
                 self.program.constants.update(program.constants)
-        self.native = write_module(self.program, self.device_programs, self.processor, self.options.ftz)
+        self.native = write_module(self.program, self.device_programs, self._kernels, self.processor, self.options.ftz)
         self.arena_bytes = self.native.arena_bytes
 
     def emit(self, stage: str) -> str:
@@ -41,9 +65,10 @@ class Compilation(pipeline.Compilation):
     @blamed_on("write-code")
     def binary(self) -> Binary:
         native, program = self.native, self.program
+        self._units.add([native.entry, *native.support])
         return Binary(
             self.interface(),
-            generate(native.units(), self.processor),
+            self._units.code(),
             ENTRY,
             pack_constants(program, native.constants),
             native.arena_bytes,

@@ -43,10 +43,10 @@ class CpuBackend:
         self._processor = find_processor(options)
         self.identity = describe(self._processor)
 
-    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
 
-        return Compilation(module, self._options, self._processor, watch)
+        return Compilation(module, self._options, self._processor, watch, to_run)
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         return self._refuse if self._processor.obstacle else load(binary, Host(feeds, self._options.threads, cache))

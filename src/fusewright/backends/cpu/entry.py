@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fusewright.backends.cpu import libc
 from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
-from fusewright.backends.cpu.kernels import KernelFunction, poll, stop_unless_zero, write_kernel
+from fusewright.backends.cpu.kernels import KernelFunction, KernelFunctions, poll, stop_unless_zero
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, SharedArguments, Table
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.side_by_side import DeviceCall
@@ -34,11 +34,9 @@ from fusewright.backends.llvm.builder import (
     unless,
     when,
 )
-from fusewright.backends.llvm.statements import SlowPaths
-from fusewright.backends.llvm.symbols import Symbol, module_text, unit_texts
-from fusewright.backends.llvm.text import symbol
+from fusewright.backends.llvm.symbols import Symbol, module_text
 from fusewright.ir.graph.dtypes import PRED
-from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.calls import Call, Entropy, Exchange, Lapack
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk, working_steps
 from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena
@@ -68,23 +66,21 @@ class NativeModule:
         return module_text([self.entry], self.support) + self.attribute_group()
 
     def attribute_group(self, more: str = "") -> str:
-        return f"\nattributes #0 = {{ {self.attributes} {more} }}"
+        return attribute_group(f"{self.attributes} {more}")
 
-    def units(self) -> list[str]:
-        return [text + self.attribute_group() for text in unit_texts([self.entry], self.support)]
+
+def attribute_group(attributes: str) -> str:
+    return f"\nattributes #0 = {{ {attributes} }}"
 
 
 def write_module(
-    program: Program, device_programs: Mapping[Step, Program], processor: Processor, ftz: bool
+    program: Program, device_programs: Mapping[Step, Program], kernels: KernelFunctions, processor: Processor, ftz: bool
 ) -> NativeModule:
-    writer = _Writer(program, device_programs, processor, FLUSH_BITS[processor.isa] if ftz else 0)
+    writer = _Writer(program, device_programs, kernels, processor.target.threads, FLUSH_BITS[processor.isa] * ftz)
     entry = _function(ENTRY, writer.entry)
-    attributes = f'nounwind "min-legal-vector-width"="{8 * processor.target.vector_bytes}"'
-    if ftz:
-        attributes += ' "denormal-fp-math"="preserve-sign,preserve-sign"'
     support: list[Symbol] = [set_mode_for(processor.isa), *[_poll] * writer.polls]
     arena_bytes = writer.scratch_start + writer.scratch_bytes
-    return NativeModule(entry, support, attributes, arena_bytes, writer.constants, writer.host_calls)
+    return NativeModule(entry, support, kernels.attributes, arena_bytes, writer.constants, writer.host_calls)
 
 
 def _function(name: str, write: Callable[[Value], Value | int]) -> Function:
@@ -121,15 +117,18 @@ class _Writer:
     """The arena holds the temporaries, then where each swapped buffer now is, then the kernels' scratch."""
 
     def __init__(
-        self, program: Program, device_programs: Mapping[Step, Program], processor: Processor, flush_bits: int
+        self,
+        program: Program,
+        device_programs: Mapping[Step, Program],
+        kernels: KernelFunctions,
+        threads: int,
+        flush_bits: int,
     ) -> None:
         self._device_programs = device_programs
         self._numbers: dict[Step, int] = {step: n for n, step in enumerate(working_steps(program))}
-        self._target, self._threads = processor.target, processor.target.threads
+        self._kernels, self._threads = kernels, threads
         self._flush_bits = flush_bits
-        self._kernels: dict[Kernel, KernelFunction] = {}
-        self._shared: dict[KernelFunction, Function] = {}
-        self._slow_paths = SlowPaths(ftz=bool(flush_bits))
+        self._shared: dict[str, Function] = {}
         self._function_numbers = itertools.count()
         self.constants = one_after_another(program.constants)
         self.host_calls: list[Call] = []
@@ -217,12 +216,8 @@ class _Writer:
         return cast(self._pointer(table, buffer), POINTER(c_uint8 if buffer.dtype is PRED else c_int32)).value
 
     def _launch(self, table: Value, launch: Launch) -> None:
-        if launch.kernel not in self._kernels:
-            name = f"kernel{len(self._kernels)}.{symbol(launch.name)}"
-            ftz = bool(self._flush_bits)
-            self._kernels[launch.kernel] = write_kernel(name, launch.kernel, self._target, self._slow_paths, ftz)
         args = [self._pointer(table, buffer) for buffer in launch.args]
-        self._run(table, self._kernels[launch.kernel], args, self._threads)
+        self._run(table, self._kernels.of(launch.kernel, launch.name), args, self._threads)
 
     def _run(self, table: Value, function: KernelFunction, args: Sequence[Value], most_threads: int) -> None:
         threads = min(most_threads, function.tasks)
@@ -230,12 +225,11 @@ class _Writer:
         self.polls |= function.can_stop
         scratch = table.arena + self.scratch_start if function.scratch_bytes else None
         if threads > 1:
-            if function not in self._shared:
-                self._shared[function] = function.shared(self._flush_bits)
+            task = self._shared.setdefault(function.symbol.name, function.shared(self._flush_bits))
             shared = local(SharedArguments, _POINTER_BYTES * len(args), _CACHE_LINE)
             shared.scratch = scratch
             _fill(shared.params, args)
-            table.run_tasks(self._shared[function], shared, function.tasks, threads)
+            table.run_tasks(task, shared, function.tasks, threads)
         elif function.can_stop:
             stop_unless_zero(function(args, scratch, table, 0))
         else:

@@ -24,7 +24,7 @@ def load_native(
     identity = f"{sys.version} {[symbol.name for symbol in exports]}" if imports else module_text(exports, hidden)
     key = f"{describe(processor)}\n{identity}"
     if not (code := bytes((cache and cache.read(key)) or b"")):
-        code = generate([module_text(exports, hidden)], processor)
+        code = generate(module_text(exports, hidden), processor)
         if cache:
             cache.write(key, code)
     addresses = {symbol.name: symbol.address for symbol in imports or reachable(exports).values() if symbol.address}

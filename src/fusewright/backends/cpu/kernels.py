@@ -21,7 +21,7 @@ from fusewright.backends.llvm.builder import (
 )
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter, stack_array
 from fusewright.backends.llvm.symbols import Symbol
-from fusewright.backends.llvm.text import Body
+from fusewright.backends.llvm.text import Body, symbol
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, work
 from fusewright.ir.targets import CpuTarget
@@ -60,7 +60,27 @@ class KernelFunction:
         return Function(f"task.{self.symbol.name}", write, None, POINTER(SharedArguments), c_int64, c_int64)
 
 
-def write_kernel(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
+class KernelFunctions:
+    """Those of one program, each written once."""
+
+    def __init__(self, target: CpuTarget, ftz: bool) -> None:
+        self._target, self._ftz = target, ftz
+        self._slow_paths = SlowPaths(ftz)
+        self._written: dict[ir.Kernel, KernelFunction] = {}
+        attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}"'
+        self.attributes = attributes + ' "denormal-fp-math"="preserve-sign,preserve-sign"' * ftz
+
+    def of(self, kernel: ir.Kernel, label: str) -> KernelFunction:
+        """One that is not written yet is numbered, as in the program's listing."""
+        return self._written.get(kernel) or self.write(kernel, f"kernel{len(self._written)}.{symbol(label)}")
+
+    def write(self, kernel: ir.Kernel, name: str, is_hot: bool = True) -> KernelFunction:
+        self._written[kernel] = function = _write(name, kernel, self._target, self._slow_paths, self._ftz)
+        function.symbol.is_hot = is_hot
+        return function
+
+
+def _write(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
     body = Body()
     pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
     done = effects(kernel.body)
@@ -83,8 +103,8 @@ def write_kernel(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: Sl
     writer(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
-    symbol = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
-    return KernelFunction(symbol, len(kernel.params), task_count(kernel), scratch.size, polls.countdown is not None)
+    function = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
+    return KernelFunction(function, len(kernel.params), task_count(kernel), scratch.size, polls.countdown is not None)
 
 
 def task_count(kernel: ir.Kernel) -> int:

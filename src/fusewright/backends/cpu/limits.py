@@ -32,7 +32,7 @@ def flops_per_second(threads: int) -> float:
     """Of f32, in a loop of independent multiply-adds on registers."""
     processor = find_processor(Options())
     lanes = processor.target.vector_bytes // 4
-    library = Library(generate([_spin(lanes)], processor), ["spin"])
+    library = Library(generate(_spin(lanes), processor), ["spin"])
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
     zeros = np.zeros(lanes, np.float32)
     return threads * _TRIPS * _CHAINS * lanes * 2 / _best_seconds(lambda _: spin(zeros.ctypes.data), threads)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from fusewright.backends.cpu.processors import Processor
-from fusewright.backends.llvm.compiler import object_files, optimised
-from fusewright.runtime.cores import usable_cores
+from fusewright.backends.llvm.compiler import Machine, ObjectFile, optimised
 
 _LENGTH_BYTES = 8
+_LIBRARIES_PER_LINKER = 32
 
 
 def describe(processor: Processor) -> str:
@@ -27,10 +29,21 @@ def translate(text: str, processor: Processor, into: str) -> str:
         return str(module if into == "llvm" else machine.emit_assembly(module))
 
 
-def generate(units: Sequence[str], processor: Processor) -> bytes:
-    """Code for a `Library`: an object file for each module, each after its length."""
-    files = object_files(units, processor.triple, processor.name, processor.features, usable_cores())
-    return b"".join(len(file).to_bytes(_LENGTH_BYTES) + file for file in files)
+def machine_for(processor: Processor, is_quick: bool) -> Machine:
+    """Quick code is left to the part of LLVM that is most used that way: x86-64 without AVX-512."""
+    if is_quick and processor.isa == "x86_64":
+        return Machine(processor.triple, processor.name, f"{processor.features},-avx512f".lstrip(","), is_quick=True)
+    return Machine(processor.triple, processor.name, processor.features)
+
+
+def generate(text: str, processor: Processor, is_quick: bool = False) -> bytes:
+    """Code for a `Library`. Other threads can run, and generate code, meanwhile."""
+    return joined([ObjectFile(text, machine_for(processor, is_quick)).generate().take()])
+
+
+def joined(object_files: Iterable[bytes]) -> bytes:
+    """Code for a `Library`: each file after its length."""
+    return b"".join([len(file).to_bytes(_LENGTH_BYTES) + file for file in object_files])
 
 
 def _object_files(code: bytes) -> Iterator[bytes]:
@@ -39,14 +52,26 @@ def _object_files(code: bytes) -> Iterator[bytes]:
         yield stream.read(length)
 
 
+_places: list[tuple[Any, str]] = []
+
+
+def _place_for_library() -> tuple[Any, str]:
+    """A linker, and a name that is new to it. One is slow to make, but keeps something of all that it ever loaded."""
+    try:
+        return _places.pop()
+    except IndexError:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        linker = llvm.create_lljit_compiler()
+        _places.extend([(linker, f"fusewright{n}") for n in range(1, _LIBRARIES_PER_LINKER)])
+        return linker, "fusewright"
+
+
 class Library:
     """Loaded code, which stays for as long as this object does."""
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # A linker of its own, because a shared one keeps something of every library that it ever loaded.
-        self._linker = llvm.create_lljit_compiler()
+        linker, place = _place_for_library()
         builder = llvm.JITLibraryBuilder().add_current_process()
         for file in _object_files(code):
             builder.add_object_img(file)
@@ -54,19 +79,17 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        self._tracker = builder.link(self._linker, "fusewright")
+        self._tracker = builder.link(linker, place)
+        self._unload = weakref.finalize(self, _unload, self._tracker, linker)
+        self._unload.atexit = False
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
 
     def keep_forever(self) -> None:
         """For code that threads may still be in when the interpreter exits."""
-        self._tracker.detach()
-        self._linker.detach()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._unload.detach()))
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if is_finalizing():  # llvmlite's modules may be gone, and so may this one's names
-            return
-        for part in (vars(self).get("_tracker"), vars(self).get("_linker")):  # the code goes before its linker
-            if part:
-                part.close()
+
+def _unload(tracker: Any, linker_kept_until_then: Any) -> None:
+    tracker.close()

@@ -56,7 +56,7 @@ class CudaBackend(GpuBackend):
             self._arch = arch_for(capability) if capability else BASELINE
         self.identity = f"{self._arch} llvmlite {llvmlite.__version__}"
 
-    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         from fusewright.backends.cuda.compilation import Compilation  # code from the cache needs none of the passes
 
         return Compilation(module, self._options, self._arch, watch)

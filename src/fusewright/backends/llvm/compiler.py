@@ -3,51 +3,128 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from fusewright.backends.llvm.text import PROMOTED
 
-COMPILING = threading.RLock()  # target machines are shared
+
+class Machine(NamedTuple):
+    """What code is generated for. Quick code takes less than half the time to generate, and twice as long to loop."""
+
+    triple: str
+    processor: str
+    features: str
+    is_quick: bool = False
+
+
+class _Generating:
+    """Any number of threads may be inside, and a fork waits until none is."""
+
+    def __init__(self) -> None:
+        self._count, self._changed = 0, threading.Condition()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def acquire(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: not self._count)
+
+    def release(self) -> None:
+        self._changed.release()
+
+
+COMPILING = threading.RLock()  # for support code, which a process loads once
+_GENERATING = _Generating()
+_IDLE: dict[Machine, list[Any]] = {}
 
 # A fork while another thread holds a lock would leave the child one that nobody releases. Any thread takes
 # llvmlite's own when it frees one of llvmlite's objects. The last lock listed is taken first.
-for _lock in (llvm.ffi.lib._lock._lock, COMPILING):
+for _lock in (llvm.ffi.lib._lock._lock, _GENERATING, COMPILING):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@functools.cache
-def _target_machine(triple: str, name: str, features: str, number: int) -> Any:
-    """Each serves one thread at a time, so there are several with different numbers."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu=name, features=features, opt=2, reloc="pic", codemodel="small")
-
-
 @contextmanager
-def optimised(text: str, triple: str, processor: str, features: str) -> Iterator[tuple[Any, Any]]:
-    """The module, and the target machine that generates its code.
+def _borrowed(machine: Machine) -> Iterator[Any]:
+    """One of LLVM's target machines serves one thread at a time, and is slow to warm up."""
+    idle = _IDLE.setdefault(machine, [])
+    try:
+        made = idle.pop()
+    except IndexError:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        triple, processor, features, is_quick = machine
+        made = llvm.Target.from_triple(triple).create_target_machine(
+            cpu=processor, features=features, opt=0 if is_quick else 2, reloc="pic", codemodel="small"
+        )
+        made.layout = str(made.target_data)
+    try:
+        yield made
+    finally:
+        idle.append(made)
 
-    The text has its vectors and hoisting already, so one pass is left to do: small locals become registers.
-    """
-    with COMPILING, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _target_machine(triple, processor, features, 0)
-        module.triple, module.data_layout = triple, str(machine.target_data)
+
+def _parse(text: str, machine: Machine) -> Any:
+    """The text has its vectors and hoisting already, so one pass is left to do: small locals become registers."""
+    with _borrowed(machine) as target_machine:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module._owned = True  # by its context, which it keeps alive: as garbage, the two may go in either order
+        module.triple, module.data_layout = machine.triple, target_machine.layout
         module.verify()
         if PROMOTED in text:  # llvmlite leaks a little with every pass builder
-            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
+            with llvm.create_pass_builder(target_machine, llvm.create_pipeline_tuning_options(0)) as builder:
                 passes = llvm.create_new_module_pass_manager()
                 passes.add_sroa_pass()
                 passes.run(module, builder)
                 passes.close()
-        yield module, machine
+    return module
+
+
+@contextmanager
+def optimised(text: str, triple: str, processor: str, features: str) -> Iterator[tuple[Any, Any]]:
+    """The module, and the target machine that generates its code."""
+    machine = Machine(triple, processor, features)
+    module = _parse(text, machine)
+    with _borrowed(machine) as target_machine:
+        yield module, target_machine
+
+
+class ObjectFile:
+    """One that is being made. Only `generate` takes long, and it needs neither the GIL nor any lock meanwhile.
+
+    A thread waits for milliseconds each time that it takes the GIL from a busy one, so all other calls are left out
+    of it.
+    """
+
+    def __init__(self, text: str, machine: Machine) -> None:
+        self._machine, self._module = machine, _parse(text, machine)
+
+    def generate(self) -> ObjectFile:
+        """LLVM allows that at once for modules in different contexts, but llvmlite takes one lock around every call."""
+        unlocked, message = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn, ctypes.c_char_p()
+        with _borrowed(self._machine) as target_machine, _GENERATING:
+            self._buffer = unlocked(target_machine, self._module, 1, ctypes.byref(message))
+        assert self._buffer, message.value
+        return self
+
+    def take(self) -> bytes:
+        library, buffer = llvm.ffi.lib, self._buffer
+        code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+        del self._module, self._buffer
+        return code
 
 
 def features_of(triple: str, processor: str, features: str, candidates: Sequence[str]) -> list[str]:
@@ -67,34 +144,3 @@ def features_of(triple: str, processor: str, features: str, candidates: Sequence
         builder.getModulePassManager().run(module, builder)
         left = {function.name for function in module.functions}
     return [feature for n, feature in enumerate(candidates) if f"ask.{n}" not in left]
-
-
-def object_files(texts: Sequence[str], triple: str, processor: str, features: str, threads: int) -> list[bytes]:
-    """Generate the code of several modules at once.
-
-    LLVM allows that for modules in different contexts, but llvmlite takes one lock around every call, so this
-    calls past it.
-    """
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and a program from the cache needs neither
-    from queue import SimpleQueue
-
-    with COMPILING, ExitStack() as stack:
-        machines: SimpleQueue[Any] = SimpleQueue()
-        for number in range(min(threads, len(texts))):
-            machines.put(_target_machine(triple, processor, features, number + 1))
-        unlocked = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-
-        def generate(module: Any) -> Any:
-            machine, message = machines.get(), ctypes.c_char_p()
-            buffer = unlocked(machine, module, 1, ctypes.byref(message))
-            machines.put(machine)
-            assert buffer, message.value
-            return buffer
-
-        modules = (stack.enter_context(optimised(text, triple, processor, features))[0] for text in texts)
-        with ThreadPoolExecutor(machines.qsize()) as pool:
-            buffers = list((pool.map if machines.qsize() > 1 else map)(generate, modules))
-        library = llvm.ffi.lib
-        for buffer in buffers:
-            stack.callback(library.LLVMPY_DisposeMemoryBuffer, buffer)
-        return [ctypes.string_at(library.LLVMPY_GetBufferStart(b), library.LLVMPY_GetBufferSize(b)) for b in buffers]

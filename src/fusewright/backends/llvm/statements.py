@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
-from fusewright.backends.llvm.symbols import Definition
+from fusewright.backends.llvm.symbols import DIGEST, Definition
 from fusewright.backends.llvm.text import PROMOTED, Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
 from fusewright.ir.kernel import ir, library
@@ -30,8 +30,11 @@ class SlowPaths:
             made = vector_type(scalar_type(block.results[0].dtype), lanes)
             params = ", ".join(f"{vector_type(scalar_type(p.dtype), lanes)} %a{n}" for n, p in enumerate(block.params))
             body.line(f"ret {made} {result}")
-            name = f"rare.{opcode}.{len(self.functions)}"
-            self.functions[block, lanes] = body.finish(name, f"{made} @{name}({params}) cold noinline #0")
+            name = f"rare.{opcode}.{DIGEST}"
+            function = body.finish(name, f"{made} @{name}({params}) cold noinline #0")
+            # How vectors are passed depends on the features that the caller is compiled with.
+            function.is_hot, function.is_private = True, bool(lanes)
+            self.functions[block, lanes] = function
         return self.functions[block, lanes]
 
     def _scalar(self, body: Body, block: Block) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Collection, Iterable, Sequence
 
-_UNIT_LINES = 500
-_MOST_UNITS = 16
+DIGEST = "<digest>"
 
 
 class Symbol:
@@ -15,6 +15,8 @@ class Symbol:
     declaration: str
     is_defined = False
     is_interchangeable = False  # with any other of its name
+    is_hot = False  # its own instructions take enough of a program's time to need LLVM's best
+    is_private = False  # each module that uses it has a copy
     address: int | None = None
 
     def uses(self) -> Collection[Symbol]:
@@ -30,9 +32,12 @@ class Definition(Symbol):
     is_defined = True
 
     def __init__(self, name: str, header: str, lines: Sequence[str], uses: Collection[Symbol]) -> None:
-        self.name, self.declaration = name, f"declare {header}"
-        self._text = "\n".join([f"{header} {{", "entry:", *lines, "}", ""])
-        self._uses = uses
+        """`DIGEST` at the end of a name stands for that of the text, and so gives the same name in any program."""
+        body = "\n".join([" {", "entry:", *lines, "}", ""])
+        if name.endswith(DIGEST):
+            digest = hashlib.sha256((header + body).encode()).hexdigest()[:32]
+            name, header, self.is_interchangeable = name.replace(DIGEST, digest), header.replace(DIGEST, digest), True
+        self.name, self.declaration, self._text, self._uses = name, f"declare {header}", header + body, uses
 
     def uses(self) -> Collection[Symbol]:
         return self._uses
@@ -64,25 +69,13 @@ def module_text(visible: Collection[Symbol], hidden: Iterable[Symbol] = ()) -> s
     )
 
 
-def unit_texts(visible: Collection[Symbol], hidden: Iterable[Symbol] = ()) -> list[str]:
-    """The same code as modules that can be compiled side by side, largest first.
-
-    They depend on the code alone, and so not on the machine that compiles it.
-    """
-    symbols = reachable([*visible, *hidden])
-    texts = {symbol: symbol.definition("") for symbol in symbols.values() if symbol.is_defined}
-    count = min(_MOST_UNITS, sum(text.count("\n") for text in texts.values()) // _UNIT_LINES)
-    if count < 2:
-        return [module_text(visible, symbols.values())]
-    units: list[list[Symbol]] = [[] for _ in range(count)]
-    sizes = [0] * count
-    for symbol in sorted(texts, key=lambda symbol: -len(texts[symbol])):
-        smallest = sizes.index(min(sizes))
-        units[smallest].append(symbol)
-        sizes[smallest] += len(texts[symbol])
-
-    def text(unit: list[Symbol]) -> str:
-        parts = {used.name: symbols[used.name].declaration for symbol in unit for used in symbol.uses()}
-        return "\n".join((parts | {symbol.name: texts[symbol] for symbol in unit}).values())
-
-    return sorted(map(text, filter(None, units)), key=len, reverse=True)
+def unit_text(defined: Collection[Symbol]) -> str:
+    """A module of just these, to be linked with others that have what they use."""
+    parts = {symbol.name: symbol.definition("") for symbol in defined}
+    waiting = list(defined)
+    for symbol in waiting:
+        for used in symbol.uses():
+            if used.name not in parts:
+                parts[used.name] = used.definition("internal ") if used.is_private else used.declaration
+                waiting += [used] * used.is_private
+    return "\n".join(parts.values())

@@ -59,7 +59,7 @@ def symbol(name: str) -> str:
 class Bytes(Symbol):
     """A constant. It is named after its contents, so a module has one of each."""
 
-    is_defined = is_interchangeable = True
+    is_defined = is_interchangeable = is_private = True
 
     def __init__(self, data: bytes) -> None:
         self.name, self._data = f"bytes.{hashlib.sha256(data).hexdigest()[:24]}", data

@@ -57,7 +57,7 @@ class VulkanBackend(GpuBackend):
         self._features = find_features(options)
         self.identity = repr(self._features)
 
-    def compile(self, module: Module, watch: Watch | None = None) -> Compilation:
+    def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         from fusewright.backends.vulkan.compilation import Compilation  # code from the cache needs none of the passes
 
         return Compilation(module, self._options, self._features, watch)

@@ -51,6 +51,8 @@ def rules_without(names: Collection[str]) -> dict[str, Sequence[Rule]]:
     """All but the optional rules that are named. "simplify" names every one."""
     rules = _all_rules()
     dropped = {function for function, name in _OPTIONAL.items() if name in names or "simplify" in names}
+    if not dropped:
+        return dict(rules)
     return {opcode: [function for function in row if function not in dropped] for opcode, row in rules.items()}
 
 

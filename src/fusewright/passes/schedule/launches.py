@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.printer import print_kernel
-from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested
+from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested, step_lists
 
 Schedule = Callable[[Kernel, bool], list[Kernel]]  # the flag says whether the kernel runs in a loop
 
 
-def schedule_program(program: Program, schedule: Schedule) -> None:
-    """Afterwards, launches of equal kernels have one `Kernel` object in common."""
-    done: dict[tuple[str, bool], tuple[Kernel, list[Kernel]]] = {}
+def schedule_program(
+    program: Program, schedule: Schedule, tell: Callable[[Kernel, float], None] = lambda kernel, runs: None
+) -> None:
+    """Afterwards, launches of equal kernels have one `Kernel` object in common.
 
-    def launches(launch: Launch, repeats: bool) -> list[Step]:
-        key = print_kernel(launch.kernel), repeats
-        if key not in done:
-            done[key] = launch.kernel, schedule(launch.kernel, repeats)
-        first, pieces = done[key]
-        args = dict(zip(first.params, launch.args))
-        for piece in pieces:
-            args.update(
-                {param: Buffer(param.dtype, param.size, param.name) for param in piece.params if param not in args}
-            )
-        return [replace(launch, kernel=piece, args=[args[param] for param in piece.params]) for piece in pieces]
+    `tell` hears of each, and of how often it runs. The longest come first, since their code takes longest to generate.
+    """
+    equal: dict[tuple[str, bool], list[Launch]] = {}
 
-    def visit(steps: list[Step], repeats: bool) -> None:
+    def find(steps: list[Step], repeats: bool) -> None:
         for step in steps:
+            if isinstance(step, Launch):
+                equal.setdefault((print_kernel(step.kernel), repeats), []).append(step)
             for inner in nested(step):
-                visit(inner, repeats or isinstance(step, Loop))
-        steps[:] = [new for step in steps for new in (launches(step, repeats) if isinstance(step, Launch) else [step])]
+                find(inner, repeats or isinstance(step, Loop))
 
-    visit(program.steps, False)
+    find(program.steps, False)
+    scheduled: dict[Step, list[Step]] = {}
+    for (_, repeats), launches in sorted(equal.items(), key=lambda item: -len(item[0][0])):
+        first = launches[0].kernel
+        pieces = schedule(first, repeats)
+        for piece in pieces:
+            tell(piece, math.inf if repeats else len(launches))
+        scheduled.update({launch: _in_pieces(launch, first, pieces) for launch in launches})
+    for steps in step_lists(program):
+        steps[:] = [new for step in steps for new in scheduled.get(step, [step])]
+
+
+def _in_pieces(launch: Launch, whole: Kernel, pieces: list[Kernel]) -> list[Step]:
+    args = dict(zip(whole.params, launch.args))
+    for piece in pieces:
+        args.update({param: Buffer(param.dtype, param.size, param.name) for param in piece.params if param not in args})
+    return [replace(launch, kernel=piece, args=[args[param] for param in piece.params]) for piece in pieces]

@@ -31,7 +31,7 @@ from fusewright.backends.llvm.builder import (
     unless,
     when,
 )
-from fusewright.backends.llvm.compiler import object_files
+from fusewright.backends.llvm.compiler import Machine, ObjectFile
 from fusewright.backends.llvm.symbols import Symbol, module_text
 from fusewright.passes.memory.arena import ALIGNMENT, aligned, pack_constants
 from fusewright.tools.export.cores import usable_cores
@@ -91,7 +91,7 @@ def object_file(compilation: Compilation, name: str) -> bytes:
         hidden += [_start_pool, pool.stop_pool, pool.pause_for(processor.isa)]
         parts.append(_POOL_LIFETIME)
     text = "\n".join([*parts, module_text([_run(compilation, name, placeholder)], hidden)])
-    (code,) = object_files([text], processor.triple, BASELINES[processor.isa], "", 1)
+    code = ObjectFile(text, Machine(processor.triple, BASELINES[processor.isa], "")).generate().take()
     start, view = code.index(mark.encode()), memoryview(code)
     return b"".join([view[:start], constants.data, view[start + constants.size :]])
 

@@ -1,0 +1,104 @@
+"""How a program's code is dealt into modules, generated on other threads, and shared with other programs."""
+
+import math
+
+import numpy as np
+import pytest
+from runtime.programs import in_new_process
+
+import fusewright as fw
+from fusewright.backends.cpu import compilation, units
+from fusewright.backends.cpu.device import CpuBackend
+from fusewright.backends.llvm import compiler
+from fusewright.options import Options
+
+
+def long_kernel(size=4096, after="ROOT r = copy(y)"):
+    chain = "\n".join(f"v{n + 1} = log-plus-one(v{n})" for n in range(5))
+    return f"v0 = f32[{size}] parameter(0)\n{chain}\ny = opt-barrier(v5)\n{after}"
+
+
+@pytest.fixture
+def modules(monkeypatch, tmp_path):
+    """The text of each that LLVM is given."""
+    fw.compile("x = f32[] parameter(0)", cache=False)
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    texts, parse = [], compiler._parse
+    monkeypatch.setattr(compiler, "_parse", lambda text, machine: texts.append(text) or parse(text, machine))
+    return texts
+
+
+def defined(modules, kind):
+    count = sum(text.count(f"define i32 @{kind}.") for text in modules)
+    modules.clear()
+    return count
+
+
+def test_two_programs_share_a_long_kernel_through_the_cache(modules):
+    x = np.linspace(0, 9, 4096, dtype=np.float32)
+    first = fw.compile(long_kernel(after="ROOT r = slice(y), slice={[7:9]}"))(x)
+    assert defined(modules, "hot") == 1
+    other = fw.compile(long_kernel(after="ROOT r = slice(y), slice={[8:9]}"))
+    assert not other.was_cached and other(x) == first[1] and defined(modules, "hot") == 0
+    fw.compile(long_kernel(after="ROOT r = slice(y), slice={[8:9]}"), cache=False)
+    assert defined(modules, "hot") == 1
+    fw.compile(long_kernel(after="ROOT r = slice(y), slice={[8:9]}"), ftz=True)
+    assert defined(modules, "hot") == 1
+
+
+IN_A_LOOP = """
+more {
+  x = f32[] parameter(0)
+  ROOT more = compare(x, f32[] constant(100)), direction=LT
+}
+body {
+  x = f32[] parameter(0)
+  ROOT y = add(x, x)
+}
+ENTRY main {
+  ROOT loop = while(f32[] parameter(0)), condition=more, body=body
+}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "hot"),
+    [("y = exponential(f32[16] parameter(0))", 0), ("y = exponential(f32[4096] parameter(0))", 1), (IN_A_LOOP, 1)],
+    ids=["short", "long", "loop"],
+)
+def test_only_what_runs_few_instructions_is_quick_code(modules, text, hot):
+    fw.compile(text, threads=1)
+    assert defined(modules, "hot") == hot
+
+
+@pytest.mark.parametrize("ftz", [False, True])
+def test_quick_code_gives_the_same_numbers(monkeypatch, ftz):
+    text = """
+    x = f32[7,11] parameter(0)
+    y = add(multiply(sine(x), tanh(x)), exponential(negate(abs(x))))
+    d = dot(y, y), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+    ROOT z = tuple(y, d)"""
+    x = (np.random.default_rng(0).normal(size=(7, 11)) * np.logspace(-40, 30, 11)).astype(np.float32)
+    results = []
+    for budget in (0, math.inf):
+        monkeypatch.setattr(compilation, "QUICK_INSTRUCTIONS", budget)
+        results.append([part.tobytes() for part in fw.compile(text, ftz=ftz, cache=False)(x)])
+    assert results[0] == results[1]
+
+
+def test_the_code_is_the_same_on_any_number_of_cores(monkeypatch):
+    module = fw.parse(long_kernel(after="ROOT r = sine(y)"))
+    codes = set()
+    for cores in (1, 3):
+        monkeypatch.setattr(units, "usable_cores", lambda cores=cores: cores)
+        backend = CpuBackend(Options(threads=2, cache=False))
+        codes.add(backend.compile(module, to_run=True).binary().code)
+    assert len(codes) == 1
+
+
+def test_a_function_that_runs_at_exit_can_compile():
+    script = """
+        import atexit, sys
+        import numpy as np, fusewright as fw
+        atexit.register(lambda: print(fw.compile(sys.argv[1], cache=False)(np.zeros(4096, np.float32)).sum()))
+    """
+    assert in_new_process(script, long_kernel()) == "0.0\n"
