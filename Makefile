@@ -21,6 +21,7 @@ bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/feeds.py
 	$(BIN)/python benchmarks/first_result.py
+	$(BIN)/python benchmarks/gpu_calls.py
 	$(BIN)/python benchmarks/jax_calls.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python examples/gpt2.py

@@ -65,6 +65,10 @@ class Error(Exception):
         return f"{message}\n{self.place.excerpt()}" if self.place.source.text else message
 
 
+class OutOfMemory(Error):
+    """The host or a device has too little."""
+
+
 class Malformed(Exception):
     """What a verifier or an evaluator has found in the work of a pass. The driver knows which pass that was."""
 

@@ -110,8 +110,7 @@ class Native(Executable):
         self._layouts = binary.layouts
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
-        takes_arrays = all(parameter.shape.is_array for parameter in entry.parameters)
-        self._quick = self._call if takes_arrays and not self._donation else _decline
+        self._quick = self._call if self._signature.takes_arrays and not self._donation else _decline
         if journal := current_journal():
             journal.add(f"{given.digest()} {options}", binary.names, self.explain, time.perf_counter() - start)
 
@@ -192,19 +191,6 @@ class Native(Executable):
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
         check_fits(needed, f"'{module.name}'", _largest(module).place)
         return compilation.binary()
-
-
-class Offloaded(Native):
-    """Code for a device with memory of its own. No argument on the host is ever written, donated or not."""
-
-    def __call__(self, *args: Any) -> Any:
-        return self._signature.unflatten(self._call(*self._leaves(args)))
-
-    def _direct_call(self) -> Callable[..., Any]:
-        return _decline
-
-    def _leaves(self, args: tuple[Any, ...]) -> list[Any]:
-        return self._signature.flatten(args, keep_resident=True)
 
 
 def _decline(*args: Any) -> Any:

@@ -6,7 +6,8 @@ import importlib
 
 import numpy as np
 
-from fusewright.api.executable import Executable, Interpreted, Native, Offloaded
+from fusewright.api.executable import Executable, Interpreted, Native
+from fusewright.api.offloaded import Offloaded
 from fusewright.backends.device import Device
 from fusewright.errors import Error, suggestion
 from fusewright.frontend.given import Given

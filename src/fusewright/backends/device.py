@@ -36,6 +36,10 @@ class Device:
         """Each of the target's devices, in the order of their numbers. It raises why there are none."""
         raise NotImplementedError
 
+    def kind(self) -> str | None:
+        """The name of the card, if it has memory of its own. This opens it, or raises why it cannot be used."""
+        return None
+
     def backend(self, options: Options) -> Backend:
         raise NotImplementedError
 
@@ -43,9 +47,9 @@ class Device:
         """A client's queues."""
         return Feeds()
 
-    def put(self, array: np.ndarray) -> Buffer:
+    def put(self, array: Any) -> Buffer:
         """A row-major copy in this device's memory."""
-        return array.copy()
+        return np.array(array, order="C")
 
 
 class Backend(Protocol):
@@ -60,6 +64,6 @@ class Backend(Protocol):
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
         """A function from the arguments' leaves to a tuple of the result's, or to the result if that is an array.
 
-        It returns NotImplemented for arguments that it cannot take as they are. That of an `Offloaded` executable gets
-        only leaves that have been checked, and always returns a sequence. It tells `observers` of its steps.
+        It returns NotImplemented for arguments that it cannot take as they are. That of an `Offloaded` executable is
+        a `Runner`. It tells `observers` of its steps.
         """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -15,7 +15,7 @@ def is_capsule(value: object) -> bool:
 
 
 def pointer_in(capsule: object) -> int:
-    return int(_pointer_in(capsule, _name_of(capsule)))
+    return int(_pointer_in(capsule, name_of(capsule)))
 
 
 def capsule_of(pointer: int, name: bytes) -> object:

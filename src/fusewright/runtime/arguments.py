@@ -5,8 +5,8 @@ from __future__ import annotations
 import cmath
 import contextlib
 import ctypes
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,11 +24,22 @@ _LISTED_PARAMETERS = 8
 class ResidentArray:
     """An array in a device's own memory. `numpy.asarray` brings it to the host."""
 
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    __slots__ = ()
+    is_read_only: bool  # a program to which it is donated then overwrites a copy
+
+    if TYPE_CHECKING:
+
+        @property
+        def dtype(self) -> np.dtype[Any]: ...
+
+        @property
+        def shape(self) -> tuple[int, ...]: ...
+
+        def copy(self) -> ResidentArray: ...
 
 
 Buffer = np.ndarray | ResidentArray
+Resident = Callable[[Any], ResidentArray | None]  # a value as it lies on a device, if it does
 
 
 def array_type(leaf: Shape) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -46,10 +57,11 @@ class Signature:
         self._names = [parameter.name for parameter in computation.parameters]
         self._shapes = [parameter.shape.logical() for parameter in computation.parameters]
         self._result = computation.root.shape
+        self.takes_arrays = all(shape.is_array for shape in self._shapes)
         # No array has a shape of None, so tuples and tokens never take the quick path.
         self._expected = [(shape.dtype.numpy, shape.dims if shape.is_array else None) for shape in self._shapes]
 
-    def flatten(self, args: Sequence[Any], keep_resident: bool = False) -> list[Any]:
+    def flatten(self, args: Sequence[Any], resident: Resident | None = None) -> list[Any]:
         """The arguments' leaves: C-contiguous, aligned and in native byte order, copied only to make them so."""
         if len(args) != len(self._shapes):
             raise self._count_error(len(args))
@@ -60,14 +72,14 @@ class Signature:
                 if flags.c_contiguous and flags.aligned:
                     leaves.append(value)
                     continue
-            elif keep_resident and isinstance(value, ResidentArray) and value.dtype is dtype and value.shape == dims:
+            elif resident and isinstance(value, ResidentArray) and value.dtype is dtype and value.shape == dims:
                 leaves.append(value)
                 continue
             where = f"parameter {number} ('{self._names[number]}')"
-            leaves += checked_leaves(value, self._shapes[number], where, keep_resident)
+            leaves += checked_leaves(value, self._shapes[number], where, resident)
         return leaves
 
-    def unflatten(self, leaves: Sequence[np.ndarray]) -> Any:
+    def unflatten(self, leaves: Sequence[Buffer]) -> Any:
         """The result: an array, None for a token, or nested tuples of those."""
         return leaves[0] if self._result.is_array else nest(self._result, iter(leaves), token=None)
 
@@ -112,16 +124,16 @@ def shape_and_leaves(value: Any, where: str, depth: int = 0) -> tuple[Shape, lis
     return Shape(dtype, array.shape), [array]
 
 
-def checked_leaves(value: Any, shape: Shape, where: str, keep_resident: bool = False) -> list[Any]:
-    if keep_resident and isinstance(value, ResidentArray):
-        if shape.is_array and (value.dtype, value.shape) == array_type(shape):
-            return [value]
-        value = np.broadcast_to(np.zeros((), value.dtype), value.shape)  # to be refused as any other array is
+def checked_leaves(value: Any, shape: Shape, where: str, resident: Resident | None = None) -> list[Any]:
+    if resident and (there := resident(value)):
+        if shape.is_array and (there.dtype, there.shape) == array_type(shape):
+            return [there]
+        value = np.broadcast_to(np.zeros((), there.dtype), there.shape)  # to be refused as any other array is
     if shape.is_tuple and isinstance(value, tuple | list) and len(value) == len(shape.elements):
         return [
             leaf
             for index, (part, element) in enumerate(zip(value, shape.elements))
-            for leaf in checked_leaves(part, element, f"{where}[{index}]", keep_resident)
+            for leaf in checked_leaves(part, element, f"{where}[{index}]", resident)
         ]
     if shape.dtype is TOKEN and value is None:
         return [TOKEN_VALUE]

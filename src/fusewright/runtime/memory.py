@@ -6,13 +6,13 @@ import functools
 import os
 from pathlib import Path
 
-from fusewright.errors import Error, Place
+from fusewright.errors import OutOfMemory, Place
 from fusewright.runtime.cgroups import settings
 
 
 def check_fits(byte_count: int, what: str, place: Place | None = None) -> None:
     if byte_count > (limit := memory_limit()):
-        raise Error(f"{what} needs {_spell(byte_count)} of memory, but this machine has {_spell(limit)}", place)
+        raise OutOfMemory(f"{what} needs {_spell(byte_count)} of memory, but this machine has {_spell(limit)}", place)
 
 
 @functools.cache

@@ -1,184 +1,28 @@
 """The code for real GPUs, on a mock of NVIDIA's libraries that keeps its memory in the simulator."""
 
-import contextlib
-import ctypes
-import functools
 import gc
 import sys
 import threading
 import types
+import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
+from backends.cuda.mock_driver import MockDriver, Tensor, bindings, driver_module
 from programs import arguments, checked, program
 from runtime.programs import SCALE, echo, through_a_temporary
 
 import fusewright as fw
 from fusewright.backends.cuda import cublas, driver
 from fusewright.backends.cuda.chunks import Chunks
-from fusewright.backends.cuda.simulator import Memory, PtxModule
-from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
-from fusewright.backends.gpu import arrays
+from fusewright.backends.gpu import dlpack
 from fusewright.backends.gpu.interface import free_dropped
-
-bindings = pytest.importorskip("cuda.bindings.driver")
+from fusewright.errors import OutOfMemory
 
 X = np.float32([1, 2, 3, 4])
 DOT = "a = {t}[3,4] parameter(0)\nb = {t}[4,5] parameter(1)\n"
 DOT += "d = dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}\nr = negate(d)"
-NEEDS_NO_CONTEXT = ("cuInit", "cuDevice", "cuGetError", "cuCtxPush")
-
-
-def has_driver():
-    try:
-        return bool(bindings.cuDriverGetVersion())
-    except RuntimeError:
-        return False
-
-
-HAS_DRIVER = has_driver()
-_VETTED = set()
-
-
-def host_bytes(address, size):
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
-
-
-class MockDriver:
-    """Has the real bindings' types. With no driver, those convert each call's arguments before they fail to load it."""
-
-    def __init__(self):
-        self.memory, self.calls, self.failures = Memory(), [], {}
-        self.contexts, self.streams, self.modules, self.functions, self.pinned = [], [], [], [], {}
-        self.captures, self.graphs = {}, []
-        self.capability = {"MAJOR": 8, "MINOR": 6}
-
-    def __getattr__(self, name):
-        real = getattr(bindings, name)
-        if not (name.startswith("cu") and name[2].isupper()):
-            return real
-
-        def call(*args):
-            if not HAS_DRIVER and name not in _VETTED:
-                with pytest.raises(RuntimeError):
-                    real(*args)
-                _VETTED.add(name)
-            assert self.contexts or name.startswith(NEEDS_NO_CONTEXT)
-            self.calls.append((name, args))
-            if name in self.failures:
-                return self.failures[name], None
-            result = self._answer(name.removeprefix("cu"), *args)
-            return (bindings.CUresult.CUDA_SUCCESS,) + (() if result is None else (result,))
-
-        return call
-
-    def count(self, name):
-        return sum(called == name for called, _ in self.calls)
-
-    def _answer(self, name, *args):
-        view = self.memory.view
-        stream = {"LaunchKernel": 8, "MemcpyDtoDAsync": 3}.get(name)
-        if stream and int(args[stream]) in self.captures:
-            again = (*args[:stream], 0, *args[stream + 1 :])
-            return self.captures[int(args[stream])].append(lambda: self._answer(name, *again))
-        match name, *args:
-            case "StreamBeginCapture", stream, _:
-                self.captures[int(stream)] = []
-            case "StreamEndCapture", stream:
-                self.graphs.append(self.captures.pop(int(stream)))
-                return bindings.CUgraph(len(self.graphs))
-            case "GraphInstantiate", graph, 0:
-                return bindings.CUgraphExec(int(graph))
-            case "GraphLaunch", graph, _:
-                for node in self.graphs[int(graph) - 1]:
-                    node()
-            case "GetErrorString", _:
-                return b"its meaning"
-            case ["DeviceGetCount"]:
-                return 2
-            case "DeviceGet", ordinal:
-                return bindings.CUdevice(ordinal)
-            case "DeviceGetAttribute", attribute, _:
-                return self.capability.get(attribute.name.rpartition("_")[2], 1)
-            case "DevicePrimaryCtxRetain", _:
-                return bindings.CUcontext(1)
-            case "CtxPushCurrent", context:
-                self.contexts.append(context)
-            case ["CtxPopCurrent"]:
-                return self.contexts.pop()
-            case "StreamCreate", _:
-                self.streams.append(bindings.CUstream(100 + len(self.streams)))
-                return self.streams[-1]
-            case "MemPoolCreate", _:
-                return bindings.CUmemoryPool(1)
-            case "MemAllocFromPoolAsync", size, _, _:
-                return bindings.CUdeviceptr(self.memory.allocate(size))
-            case "MemFreeAsync", address, _:
-                self.memory.free(address)
-            case "MemHostAlloc", size, _:
-                block = np.empty(size, np.uint8)
-                self.pinned[block.ctypes.data] = block
-                return block.ctypes.data
-            case "MemFreeHost", address:
-                del self.pinned[address]
-            case "MemcpyHtoDAsync", target, source, size, _:
-                view(target, size)[:] = host_bytes(source, size)
-            case "MemcpyDtoHAsync", target, source, size, _:
-                host_bytes(target, size)[:] = view(source, size)
-            case "MemcpyDtoDAsync", target, source, size, _:
-                view(target, size)[:] = view(source, size)
-            case "ModuleLoadDataEx", image, *_:
-                assert image.endswith(b"\0")
-                self.modules.append(PtxModule(image[:-1].decode()))
-                return bindings.CUmodule(len(self.modules))
-            case "ModuleGetFunction", module, symbol:
-                self.functions.append((self.modules[int(module) - 1], symbol.decode()))
-                return bindings.CUfunction(len(self.functions))
-            case "LaunchKernel", function, *sizes, 0, _, (addresses, _), 0:
-                module, symbol = self.functions[int(function) - 1]
-                module.launch(symbol, sizes[:3], sizes[3:], list(addresses), self.memory)
-            case _:
-                assert name.endswith(("Init", "MemPoolSetAttribute", "Synchronize", "Unload", "Destroy"))
-        return None
-
-    def cublas(self, status=0):
-        """C functions, with the parameters that cublas_api.h declares."""
-        kinds = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_longlong}
-        streams = []
-
-        def gemm(handle, *args):
-            size = 8 if args[20] == 70 else 4
-            args = [ctypes.string_at(x, size) if n in (5, 14) else x for n, x in enumerate(args)]
-            call = functools.partial(gemm_strided_batched_ex, self.memory, *args)
-            self.captures[streams[-1]].append(call) if streams[-1] in self.captures else call()
-            return status
-
-        def function(signature, body):
-            return ctypes.CFUNCTYPE(ctypes.c_int, *map(kinds.get, signature))(body)
-
-        return types.SimpleNamespace(
-            cublasCreate_v2=function("p", lambda _: int(not self.contexts)),
-            cublasSetStream_v2=function("pp", lambda _, stream: streams.append(stream) or 0),
-            cublasSetWorkspace_v2=function(
-                "ppl", lambda _, address, size: int(len(self.memory.view(address, size)) != size)
-            ),
-            cublasGemmStridedBatchedEx=function("piiiiippiilpiilppiiliii", gemm),
-        )
-
-
-@contextlib.contextmanager
-def driver_module(module):
-    def forget():
-        gc.collect()
-        free_dropped()
-        driver._open.cache_clear()
-        driver.find_capability.cache_clear()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "cuda.bindings.driver", module)
-        forget()
-        yield module
-        forget()
 
 
 @pytest.fixture
@@ -235,12 +79,12 @@ def test_spare_memory_goes_back_when_the_device_is_full():
 
     def allocate(size):
         if held:
-            raise fw.Error("full")
+            raise OutOfMemory("full")
         held.add(size)
         return size
 
     chunks = Chunks(allocate, held.remove, 1 << 30)
-    chunks.give_back(chunks.take(16))
+    chunks.shelf(16).give_back(chunks.take(16))
     assert (chunks.take(32), held) == (32, {32})
     with pytest.raises(fw.Error, match="full"):
         chunks.take(16)
@@ -248,11 +92,11 @@ def test_spare_memory_goes_back_when_the_device_is_full():
 
 def test_spare_memory_makes_room_for_infeed(mock, monkeypatch):
     gpu, allocate = driver.open_gpu(0), mock.memory.allocate
-    gpu.free(gpu.allocate(64), False)
+    gpu.shelf(64).give_back(gpu.allocate(64))
 
     def only_one(size):
         if mock.memory.regions:
-            raise fw.Error("full")
+            raise OutOfMemory("full")
         return allocate(size)
 
     monkeypatch.setattr(mock.memory, "allocate", only_one)
@@ -260,10 +104,10 @@ def test_spare_memory_makes_room_for_infeed(mock, monkeypatch):
     np.testing.assert_array_equal(mock.memory.view(address, X.nbytes).view(X.dtype), X)
 
 
-def test_freeing_exported_memory_waits_for_a_capture_to_end(mock):
+def test_a_wait_for_other_libraries_comes_after_any_capture(mock):
     """The driver would refuse to wait for the other library's work, and the memory be used again too soon."""
     gpu = driver.open_gpu(0)
-    freeing = threading.Thread(target=gpu.free, args=(gpu.allocate(64), True))
+    freeing = threading.Thread(target=gpu.wait_for_others)
     gpu._capture(lambda _: (freeing.start(), freeing.join(0.05)))
     freeing.join()
     names = [name for name, _ in mock.calls]
@@ -299,12 +143,50 @@ def test_device_arrays_are_not_copied_or_waited_for(mock):
 def test_dlpack_names_the_gpu_and_its_memory(mock):
     array = fw.Client("cuda", device=1).put(X)
     capsule = array.__dlpack__(stream=1)
-    head = arrays._TensorHead.from_address(arrays._capsule_pointer(capsule, b"dltensor"))
+    head = dlpack.head_of(capsule)
     assert (head.data, list(head.device), head.ndim) == (array.__cuda_array_interface__["data"][0], [2, 1], 1)
     np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), X)
     np.testing.assert_array_equal(fw.compile(SCALE)(array), X * X)
     with pytest.raises(fw.Error, match="an argument is on cuda:1, but the program runs on cuda:0"):
         fw.compile(SCALE, target="cuda")(array)
+
+
+def test_uploads_wait_only_when_the_ring_comes_round(mock, monkeypatch):
+    monkeypatch.setattr(driver, "_STAGING_BYTES", 1024)
+    client, long = fw.Client("cuda"), np.arange(700, dtype=np.int32)
+    arrays = [client.put(X + n) for n in range(4)]
+    assert not mock.count("cuStreamSynchronize")
+    arrays.append(client.put(long))
+    assert mock.count("cuStreamSynchronize") == 3
+    assert [np.asarray(x).tolist() for x in arrays] == [*((X + n).tolist() for n in range(4)), long.tolist()]
+
+
+def test_exported_memory_is_used_again_only_after_other_libraries_work(mock):
+    client = fw.Client("cuda")
+    address = client.put(X).address
+    assert client.put(X).address == address and not mock.count("cuCtxSynchronize")
+    assert client.put(X).__cuda_array_interface__["data"][0] == address
+    assert client.put(X).address == address and mock.count("cuCtxSynchronize") == 1
+
+
+@pytest.mark.parametrize(("t", "dtype"), [("f32", np.float32), ("bf16", ml_dtypes.bfloat16)])
+def test_another_librarys_array_is_read_where_it_lies_and_never_written(mock, t, dtype):
+    text, tensor = f"x = {t}[4] parameter(0)\nROOT r = negate(x)", Tensor(mock, X.astype(dtype))
+    negate, alive = fw.compile(text, target="cuda"), weakref.ref(tensor)
+    result = negate(tensor)
+    assert not any("Memcpy" in name for name, _ in mock.calls) and mock.count("cuCtxSynchronize")
+    for each in (result, fw.compile(text, target="cuda", donate=0)(tensor), -tensor.values):
+        assert np.asarray(each).tolist() == (-X).tolist()
+    del tensor
+    assert alive()
+    free_dropped()
+    assert not alive()
+
+
+@pytest.mark.parametrize("view", [lambda x: x[1:5], lambda x: x[::2], lambda x: x[:3:-1]])
+def test_another_librarys_array_is_copied_if_kernels_cannot_read_it(mock, view):
+    tensor = Tensor(mock, np.arange(8, dtype=np.float32), view)
+    np.testing.assert_array_equal(fw.compile(SCALE, target="cuda")(tensor), tensor.values**2)
 
 
 @pytest.mark.parametrize("device", [0, 1])
@@ -318,7 +200,7 @@ def test_feeds_go_through_pinned_memory_on_their_own_stream(mock, device):
     feed_streams = {int(stream) for stream in mock.streams[1::3]}
     copies = [args for name, args in mock.calls if "Memcpy" in name and int(args[3]) in feed_streams]
     assert len(copies) == 10 and all(args[0] in mock.pinned or args[1] in mock.pinned for args in copies)
-    assert mock.count("cuMemHostAlloc") <= 2
+    assert mock.count("cuMemHostAlloc") <= 2 + device  # another GPU gets each value through its ring
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ X = np.float32([1, 2, 3, 4])
 def live_allocations():
     gc.collect()
     free_dropped()
+    open_simulator(0).synchronize()
     return len(open_simulator(0).memory.regions)
 
 

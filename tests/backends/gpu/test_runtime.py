@@ -1,4 +1,5 @@
 import _thread
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,6 @@ from runtime.programs import SCALE, through_a_temporary
 
 import fusewright as fw
 from fusewright.backends.gpu import arrays
-from fusewright.backends.gpu.interface import free_dropped
 
 X = np.float32([1, 2, 3, 4])
 FLIP_AND_ADD = "a = f32[4] parameter(0)\nb = f32[4] parameter(1)\nf = reverse(b), dimensions={0}\nROOT r = add(a, f)"
@@ -40,7 +40,7 @@ def test_donation(client):
     step = client.compile(FLIP_AND_ADD, donate=0)
     given = client.put(X)
     result = step(given, X)
-    assert result.allocation is given.allocation
+    assert result.address == given.address
     np.testing.assert_array_equal(step(result, result), [10] * 4)
     np.testing.assert_array_equal(result, [5] * 4)
 
@@ -99,20 +99,40 @@ def test_a_device_that_is_not_there(target):
 
 
 def test_an_idle_executable_holds_no_temporaries(client, monkeypatch):
-    executable, x = client.compile(through_a_temporary(3000)), np.ones(3000, np.int32)
-    executable(x)
-    free_dropped()
-    gpu, held = type(client.put(x).allocation.gpu), {}
-    free_dropped()
-    allocate, free = gpu.allocate, gpu.free
+    x, held = np.ones(3001, np.int32), {}
+    gpu = client.put(X).form.gpu
+    shelf = gpu.shelf
 
-    def noting(gpu, size):
-        held[address := allocate(gpu, size)] = size
-        return address
+    def noting(size):
+        def take():
+            held[address := gpu.allocate(size)] = size
+            return address
 
-    monkeypatch.setattr(gpu, "allocate", noting)
-    monkeypatch.setattr(gpu, "free", lambda gpu, address, was: (held.pop(address), free(gpu, address, was)))
-    executable(x)
-    assert sorted(held.values()) == [x.nbytes] * 2 and executable.explain().temporary_bytes >= x.nbytes
-    free_dropped()
+        return take, lambda address: (held.pop(address), shelf(size).give_back(address))
+
+    monkeypatch.setattr(gpu, "shelf", noting)
+    monkeypatch.setattr(arrays, "_FORMS", {})
+    executable = client.compile(through_a_temporary(len(x)))
+    result = executable(client.put(x))
+    assert list(held.values()) == [x.nbytes + 12] and executable.explain().temporary_bytes >= x.nbytes
+    del result
     assert not held
+
+
+def test_a_donated_array_becomes_a_result_of_another_shape_and_keeps_its_memory(client):
+    fold = client.compile("x = f32[4] parameter(0)\nROOT r = f32[2,2] reshape(negate(x))", donate=0)
+    results = [fold(client.put(X + n)) for n in range(3)]
+    assert all(result.base for result in results)
+    assert [np.asarray(result).tolist() for result in results] == [(-X - n).reshape(2, 2).tolist() for n in range(3)]
+
+
+def test_a_copy_has_memory_of_its_own(client):
+    x = client.put(X)
+    copies = [x.copy(), copy.copy(x), copy.deepcopy(x)]
+    assert len({each.address for each in [x, *copies]}) == 4
+    assert [np.asarray(each).tolist() for each in copies] == [X.tolist()] * 3
+
+
+def test_a_program_with_no_arguments_gives_its_result_to_the_host(client):
+    counting = client.compile("ROOT r = s32[3] iota(), iota_dimension=0")
+    assert [counting().tolist() for _ in range(2)] == [[0, 1, 2]] * 2

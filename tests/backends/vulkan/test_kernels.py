@@ -10,9 +10,10 @@ from backends.vulkan.reduced import LEAST, reduce_features
 from programs import checked, counted_loop, kernel_count, program, steps
 
 import fusewright as fw
+from fusewright.backends.gpu import running
+from fusewright.backends.gpu.arrays import new_arrays
 from fusewright.backends.vulkan.compilation import Compilation
 from fusewright.backends.vulkan.discovery import physical_device
-from fusewright.backends.vulkan.driver import open_gpu
 from fusewright.backends.vulkan.features import BASELINE
 from fusewright.backends.vulkan.spirv import kernels
 from fusewright.backends.vulkan.spirv.code import named
@@ -318,10 +319,9 @@ def test_wide_elements_meet_in_shared_memory_only_if_the_device_allows(target, m
 
 
 def test_temporaries_may_outgrow_the_largest_buffer(target, monkeypatch):
-    largest, gpu = 1 << 20, open_gpu(0)
+    largest, sizes = 1 << 20, []
     reduce_features(monkeypatch, largest_buffer=largest)
-    sizes, allocate = [], gpu.memory.allocate
-    monkeypatch.setattr(gpu.memory, "allocate", lambda size: (sizes.append(size), allocate(size))[1])
+    monkeypatch.setattr(running, "new_arrays", lambda forms: sizes.extend(x.nbytes for x in forms) or new_arrays(forms))
     lines = ["x0 = s32[100000] parameter(0)"]
     lines += [f"x{n + 1} = opt-barrier(add(x{n}, x0))" for n in range(6)]
     total = "add(add(multiply(x1, x2), multiply(x3, x4)), multiply(x5, x6))"

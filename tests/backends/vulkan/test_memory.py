@@ -15,8 +15,11 @@ MIB = 1 << 20
 def pool(target):
     pool = memory.Pool(open_gpu(0).queue, "a pool", True, lambda: None)
     yield pool
-    for address in list(pool._homes):
-        pool.free(address)
+    pool._free.clear()
+    for each in pool.allocations:
+        pool._free[each.chunk_bytes] += range(
+            each.address, each.address + each.chunks * each.chunk_bytes, each.chunk_bytes
+        )
     pool._trim()
     assert not pool.allocations
 

@@ -118,7 +118,8 @@ def test_a_program_that_is_dropped_gives_everything_back(client, calls):
         gpu._forget_recordings()
         free_dropped()
         gpu.synchronize()
-        return len(gpu.memory._homes), len(gpu._host._homes)
+        pools = gpu.memory, gpu._host
+        return [sum(each.chunks for each in pool.allocations) - sum(map(len, pool._free.values())) for pool in pools]
 
     before = settle()
     calls.clear()

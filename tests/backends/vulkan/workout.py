@@ -24,7 +24,7 @@ def dependent_copies():
     arrays = [fw.Client("vulkan").put(x * n) for n in (1, 2, 3)]
     commands = [Command(Copy(64), (n + 1, n), (n + 1,), n) for n in range(2)]
     listed = CommandList(commands, None, [[(n, n + 1)] for n in range(3)])
-    gpu.prepare(gpu.load([]), listed)(tuple(array.allocation.address for array in arrays))
+    gpu.prepare(gpu.load([]), listed)(tuple(array.address for array in arrays))
     gpu.synchronize()
 
 

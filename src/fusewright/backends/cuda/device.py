@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from fusewright.backends.cuda.compilation import Compilation
     from fusewright.passes.driver import Watch
 
-_NAME_BYTES = 256
-
 
 class Cuda(GpuDevice):
     def open(self) -> Gpu:
@@ -31,13 +29,12 @@ class Cuda(GpuDevice):
     @staticmethod
     def describe_all(target: str) -> list[str]:
         if target != "cuda":
-            return ["a simulator of an NVIDIA GPU, in NumPy"]
+            return [Cuda(target).kind()]
         driver, lines = Driver(), []
         for ordinal in range(max(driver.call("cuDeviceGetCount"), 1)):  # with none, asking for the first says so
             device = driver.device(ordinal)
-            name = driver.call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace")
             memory = driver.call("cuDeviceTotalMem", device)
-            lines.append(f"{name}: {memory / 2**30:,.1f} GiB, sm_{find_capability(ordinal)}")
+            lines.append(f"{driver.name(device)}: {memory / 2**30:,.1f} GiB, sm_{find_capability(ordinal)}")
         return lines
 
     def backend(self, options: Options) -> CudaBackend:

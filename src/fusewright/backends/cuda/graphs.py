@@ -18,7 +18,7 @@ class Replays:
         self._launch, self._capture = launch, capture
         self._graphs: dict[Addresses, Start | None] = {}
 
-    def __call__(self, addresses: Addresses) -> None:
+    def start(self, addresses: Addresses) -> None:
         if start := self._graphs.get(addresses):
             start()
         elif addresses in self._graphs:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections import deque
 
 import numpy as np
 
 from fusewright.backends.cuda.simulator import Memory, PtxModule
 from fusewright.backends.cuda.simulator.cublas import gemm_strided_batched_ex
+from fusewright.backends.gpu import dlpack
 from fusewright.backends.gpu.command_lists import CommandList
-from fusewright.backends.gpu.interface import Addresses, Prepared, Transfers, bytes_of, one_by_one
+from fusewright.backends.gpu.interface import Addresses, Prepared, Shelf, Transfers, bytes_of, one_by_one
 from fusewright.backends.gpu.script import Command, Copy, Launch
 from fusewright.errors import Error
-
-_DLPACK_CPU = 1
 
 
 @functools.cache
@@ -28,20 +28,21 @@ def open_simulator(ordinal: int) -> SimulatedGpu:
 
 class SimulatedGpu:
     name = "cuda-sim:0"
-    dlpack_device = (_DLPACK_CPU, 0)
+    kind = "a simulator of an NVIDIA GPU, in NumPy"
+    dlpack_device = dlpack.HOST
 
     def __init__(self) -> None:
         self.memory = Memory()
         self._stream = threading.Lock()
+        self._dropped: deque[int] = deque()
 
-    def current(self) -> AbstractContextManager[object]:
-        return nullcontext()
+    def shelf(self, size: int) -> Shelf:
+        """Nothing is used twice, so that the simulator notices a read of what was freed, or never written."""
+        return Shelf(functools.partial(self.allocate, size), self._dropped.append)
 
     def allocate(self, size: int) -> int:
+        self.synchronize()
         return self.memory.allocate(size)
-
-    def free(self, address: int, was_exported: bool) -> None:
-        self.memory.free(address)
 
     def upload(self, transfers: Transfers) -> None:
         for address, array in transfers:
@@ -79,7 +80,16 @@ class SimulatedGpu:
                 gemm_strided_batched_ex(self.memory, *gemm.arguments(*args))
 
     def synchronize(self) -> None:
-        """Everything has finished by the time that it returns."""
+        """All work has finished by the time that it returns, so only freeing is left."""
+        with contextlib.suppress(IndexError):
+            while True:
+                self.memory.free(self._dropped.popleft())
+
+    def is_idle(self) -> bool:
+        return True
+
+    def wait_for_others(self) -> None:
+        """There are none."""
 
     def export(self, address: int, size: int) -> int:
         return int(self.memory.view(address, size).ctypes.data) if size else 0
@@ -91,6 +101,9 @@ class SimulatedGpu:
         address = self.allocate(pinned.nbytes)
         self.upload([(address, pinned)])
         return address
+
+    def free_fed(self, address: int) -> None:
+        self.memory.free(address)
 
     def feed_out(self, pinned: np.ndarray, address: int) -> None:
         self.download([(address, pinned)])

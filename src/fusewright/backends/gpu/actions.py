@@ -72,7 +72,7 @@ class Actions:
         decision = decision and decision._replace(buffer=each(decision.buffer)[0])
         listed = CommandList(commands, decision, [self._extents[n] for n in positions])
         start: Prepared = self._prepare(listed) if positions else lambda _: 0
-        addresses, exchanged = _picker(list(positions)), _picker(list(swapped.values()))
+        addresses, exchanged = picker(list(positions)), picker(list(swapped.values()))
 
         def run_and_swap(at: list[int]) -> int:
             decided = start(addresses(at))
@@ -157,5 +157,5 @@ def _then(first: Action, second: Action) -> Action:
     return run
 
 
-def _picker(numbers: list[int]) -> Callable[[list[int]], Addresses]:
+def picker(numbers: Sequence[int]) -> Callable[[Sequence[int]], Addresses]:
     return operator.itemgetter(*numbers) if len(numbers) > 1 else lambda at: tuple([at[n] for n in numbers])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,8 +26,13 @@ class GpuDevice(Device):
     def feeds(self) -> Feeds:
         return GpuFeeds(self.open)
 
-    def put(self, array: np.ndarray) -> DeviceArray:
-        return DeviceArray.holding(self.open(), np.require(array, requirements="C"))
+    def kind(self) -> str:
+        return self.open().kind
+
+    def put(self, array: Any) -> DeviceArray:
+        gpu = self.open()
+        is_there = isinstance(array, DeviceArray) and array.form.gpu is gpu
+        return array.copy() if is_there else DeviceArray.holding(gpu, np.asarray(array))
 
 
 class GpuBackend:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.backends.gpu.interface import Allocation, Gpu, free_dropped
+from fusewright.backends.gpu.arrays import DeviceArray, Form
+from fusewright.backends.gpu.interface import Gpu, free_dropped, when_dropped
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.program.calls import Call
 from fusewright.runtime.arguments import array_type
@@ -18,7 +19,7 @@ class _Leaves(list[np.ndarray]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.copies: list[Allocation] = []
+        self.copies: list[DeviceArray] = []
 
 
 class GpuFeeds(Feeds):
@@ -33,7 +34,10 @@ class GpuFeeds(Feeds):
             pinned, array = _pinned_array(gpu, part)
             array[...] = leaf
             held.append(array)
-            held.copies.append(Allocation(gpu, gpu.feed_in(pinned) if array.size else 0))
+            copy = DeviceArray.at(Form.of(gpu, array.dtype, array.shape), gpu.feed_in(pinned) if array.size else 0)
+            if array.size:
+                when_dropped(copy, gpu.free_fed, copy.address)
+            held.copies.append(copy)
         return Entry(shape, held, shape.byte_size)
 
 
@@ -41,7 +45,7 @@ def infeed(feeds: Feeds, call: Call, gpu: Gpu, addresses: Sequence[int]) -> None
     held = feeds.receive(call).leaves
     assert isinstance(held, _Leaves)
     for address, array, copy in zip(addresses, held, held.copies):
-        if array.size and copy.gpu is gpu:
+        if array.size and copy.form.gpu is gpu:
             gpu.copy(address, copy.address, array.nbytes)
         elif array.size:
             gpu.upload([(address, array)])

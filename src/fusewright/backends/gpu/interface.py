@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,25 +15,28 @@ Addresses = tuple[int, ...]
 Prepared = Callable[[Addresses], int]  # starts a command list; if that has a decision, it waits and returns it
 Transfers = Sequence[tuple[int, np.ndarray]]  # an address on the device, and an array on the host
 
-# An atomic takes a whole word, and a compiler may widen an aligned load to a whole vector.
-_GRANULE = 16
-
 _LEFTOVERS = Leftovers()
 when_dropped, free_dropped = _LEFTOVERS.watch, _LEFTOVERS.sweep
+
+
+class Shelf(NamedTuple):
+    """The spare memory of one size."""
+
+    take: Callable[[], int]  # raises IndexError if there is none
+    give_back: Callable[[int], object]  # built in, since it runs wherever an array dies
 
 
 class Gpu(Protocol):
     """Memory, copies and command lists take effect in the order asked for. Arrays are contiguous and not empty."""
 
     name: str
+    kind: str  # what its maker calls it
     dlpack_device: tuple[int, int]
 
-    def current(self) -> AbstractContextManager[object]:
-        """Makes many calls in a row quicker."""
+    def shelf(self, size: int) -> Shelf: ...
 
-    def allocate(self, size: int) -> int: ...
-
-    def free(self, address: int, was_exported: bool) -> None: ...
+    def allocate(self, size: int) -> int:
+        """For when the shelf is empty. The memory goes back there."""
 
     def upload(self, transfers: Transfers) -> None:
         """The arrays may change as soon as this returns."""
@@ -55,6 +57,12 @@ class Gpu(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def is_idle(self) -> bool:
+        """Whether all that was started has finished. It does not wait."""
+
+    def wait_for_others(self) -> None:
+        """For all work on the device, other libraries' too."""
+
     def export(self, address: int, size: int) -> int:
         """The pointer that other libraries know the memory by, even of size 0. With none, raises BufferError."""
 
@@ -64,42 +72,9 @@ class Gpu(Protocol):
     def feed_in(self, pinned: np.ndarray) -> int:
         """New memory with these bytes. It does not wait for kernels, which run on meanwhile."""
 
+    def free_fed(self, address: int) -> None: ...
+
     def feed_out(self, pinned: np.ndarray, address: int) -> None: ...
-
-
-class Allocation:
-    """Memory on a GPU. Once this object is gone, `free_dropped` frees it, as making the next one does."""
-
-    __slots__ = ("__weakref__", "_exports", "address", "gpu")
-
-    def __init__(self, gpu: Gpu, address: int) -> None:
-        self.gpu = gpu
-        self.address = address
-        self._exports: list[None] = []
-        if address:
-            when_dropped(self, _free, gpu, address, self._exports)
-
-    @staticmethod
-    def of(gpu: Gpu, size: int) -> Allocation:
-        free_dropped()
-        return Allocation(gpu, gpu.allocate(size + -size % _GRANULE) if size else 0)
-
-    @staticmethod
-    def holding(gpu: Gpu, array: np.ndarray) -> Allocation:
-        allocation = Allocation.of(gpu, array.nbytes)
-        if array.nbytes:
-            gpu.upload([(allocation.address, array)])
-        return allocation
-
-    def export(self, size: int) -> int:
-        self.gpu.synchronize()
-        pointer = self.gpu.export(self.address, size)
-        self._exports[:] = [None]
-        return pointer
-
-
-def _free(gpu: Gpu, address: int, exports: list[None]) -> None:
-    gpu.free(address, bool(exports))
 
 
 class HostBytes:

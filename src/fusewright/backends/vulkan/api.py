@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from fusewright.errors import Error
+from fusewright.errors import Error, OutOfMemory
 
 LOADER = "libvulkan.1.dylib" if sys.platform == "darwin" else "libvulkan.so.1"
 # Where Vulkan's SDK and Homebrew put it on macOS, whose own search may reach neither.
@@ -102,10 +102,6 @@ SIGNATURES = {
     "QueueSubmit": "s pipl",
 }
 _TYPES = {"s": ctypes.c_int32, "v": None, "p": ctypes.c_void_p, "i": ctypes.c_uint32, "l": ctypes.c_uint64}
-
-
-class OutOfMemory(Error):
-    pass
 
 
 class Api:

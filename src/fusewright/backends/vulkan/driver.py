@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import itertools
@@ -13,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.backends.gpu.arrays import DeviceArray
 from fusewright.backends.gpu.command_lists import CommandList
-from fusewright.backends.gpu.interface import Addresses, Allocation, Prepared, Transfers
+from fusewright.backends.gpu.interface import Addresses, Prepared, Shelf, Transfers
 from fusewright.backends.gpu.script import Command, Copy, Launch
 from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
@@ -29,7 +29,6 @@ from fusewright.errors import Error
 Tables = dict[tuple[int, ...], int]  # by the buffers of a command
 
 _DLPACK_VULKAN = 7
-_NO_CONTEXT = contextlib.nullcontext()
 _OPENING = threading.Lock()
 
 
@@ -50,6 +49,7 @@ class VulkanGpu:
         self.name = f"vulkan:{ordinal}"
         self.dlpack_device = (_DLPACK_VULKAN, ordinal)
         self.queue = Queue(physical_device(ordinal))
+        self.kind = self.queue.physical.name
         self.memory = Pool(self.queue, self.name, True, self._forget_recordings)
         self._host = Pool(self.queue, f"the host's memory for {self.name}", False, self._forget_recordings)
         self._layout = create_layout(self.queue)
@@ -57,14 +57,11 @@ class VulkanGpu:
         self._recordings: weakref.WeakSet[Recordings[Any]] = weakref.WeakSet()
         self._recordings.update([staging.inward, staging.outward, staging.within])
 
-    def current(self) -> contextlib.AbstractContextManager[object]:
-        return _NO_CONTEXT
+    def shelf(self, size: int) -> Shelf:
+        return self.memory.shelf(size)
 
     def allocate(self, size: int) -> int:
         return self.memory.allocate(size)
-
-    def free(self, address: int, was_exported: bool) -> None:
-        self.memory.free(address)
 
     def upload(self, transfers: Transfers) -> None:
         self._staging.upload(transfers)
@@ -141,7 +138,7 @@ class VulkanGpu:
         )
         if not wide:
             return {}
-        table = Allocation.holding(self, np.array([addresses[n] for args in wide for n in args], np.uint64))
+        table = DeviceArray.holding(self, np.array([addresses[n] for args in wide for n in args], np.uint64))
         recording.kept.append(table)
         return dict(zip(wide, itertools.accumulate((8 * len(args) for args in wide), initial=table.address)))
 
@@ -163,6 +160,12 @@ class VulkanGpu:
     def synchronize(self) -> None:
         self.queue.synchronize()
 
+    def is_idle(self) -> bool:
+        return self.queue.is_idle()
+
+    def wait_for_others(self) -> None:
+        self.queue.synchronize()
+
     def export(self, address: int, size: int) -> int:
         raise BufferError(f"the memory of an array on {self.name} cannot be shared; numpy.asarray copies it")
 
@@ -173,6 +176,9 @@ class VulkanGpu:
         address = self.allocate(pinned.nbytes)
         self._staging.start(self._staging.inward, (address, pinned.ctypes.data, pinned.nbytes))
         return address
+
+    def free_fed(self, address: int) -> None:
+        self.memory.free(address)
 
     def feed_out(self, pinned: np.ndarray, address: int) -> None:
         self.queue.wait(self._staging.start(self._staging.outward, (pinned.ctypes.data, address, pinned.nbytes)))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from ctypes import byref
 from typing import NamedTuple
 
+from fusewright.backends.gpu.interface import Shelf
 from fusewright.backends.gpu.size_classes import ALIGNMENT, size_class
 from fusewright.backends.vulkan import api
 from fusewright.backends.vulkan import structures as vk
-from fusewright.backends.vulkan.api import OutOfMemory, made
+from fusewright.backends.vulkan.api import made
 from fusewright.backends.vulkan.queue import Queue
+from fusewright.errors import OutOfMemory
 
 _LEAST_ALLOCATION, _LARGEST_SHARED_ALLOCATION = 64 << 10, 64 << 20
 _IDLE_BYTES = 256 << 20
@@ -46,26 +49,25 @@ class Pool:
         self._usage = _TRANSFERS | _KERNELS * is_on_device
         self.allocations: list[Allocation] = []  # in order, and replaced whole, so that any thread may read it
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # a heap for each size of chunk
-        self._homes: dict[int, list[int]] = {}  # for each chunk in use, its heap
         self._idle_limit = _IDLE_BYTES  # with more than this free, empty allocations go back before a new one is taken
         self._given_back: set[int] = set()  # sizes of chunk
         self._type = self._choose_type()
         self._heap_bytes = queue.physical.memory_types[self._type][1]
         self._largest = min(self._heap_bytes, queue.physical.features.largest_buffer)
 
-    def allocate(self, size: int) -> int:
+    def shelf(self, size: int) -> Shelf:
         heap = self._free[size_class(size)]
+        return Shelf(functools.partial(heapq.heappop, heap), functools.partial(heapq.heappush, heap))
+
+    def allocate(self, size: int) -> int:
         while True:
             try:
-                address = heapq.heappop(heap)
+                return heapq.heappop(self._free[size_class(size)])
             except IndexError:
                 self._grow(size)
-            else:
-                self._homes[address] = heap
-                return address
 
     def free(self, address: int) -> None:
-        heapq.heappush(self._homes.pop(address), address)
+        heapq.heappush(self._free[self._allocation_of(address).chunk_bytes], address)
 
     def locate(self, address: int) -> tuple[int, int]:
         """The buffer that holds an address, and the offset in it."""

@@ -90,6 +90,11 @@ class Queue:
         self.wait(self._issued.value)
         self.collect()
 
+    def is_idle(self) -> bool:
+        accepted = self._accepted
+        with self.locked():
+            return self._poll() >= accepted
+
     def release_after(self, owner: object, release: Callable[..., object], *args: Any) -> None:
         """Once the owner is gone, and the device has finished all that was submitted by then."""
         self._leftovers.watch(owner, self._release_later, release, args)

@@ -83,7 +83,7 @@ def compile_(
     inputs: Inputs = None,
 ) -> None:
     """Print a program as it is at some stage of its compilation."""
-    from fusewright.api.executable import Offloaded
+    from fusewright.api.offloaded import Offloaded
     from fusewright.tools.cli import arrays
 
     given = arrays.read_all(input_files(inputs, more_inputs))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusewright.errors import Error
+from fusewright.errors import Error, OutOfMemory
 
 OFFSET_BITS = 38
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
@@ -65,7 +65,7 @@ class Memory:
         try:
             self.regions[number] = Region(f"the allocation at {number << OFFSET_BITS:#x}", "global", size)
         except MemoryError:
-            raise SimulationError(f"out of memory while allocating {size} bytes on the simulated device") from None
+            raise OutOfMemory(f"out of memory while allocating {size} bytes on the simulated device") from None
         return number << OFFSET_BITS
 
     def free(self, address: int) -> None:
