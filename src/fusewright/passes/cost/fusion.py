@@ -83,6 +83,11 @@ def streams_past(size: int, reads: list[float]) -> bool:
     return size >= 1 << 18 and sum(reads) <= 64 * size
 
 
+def fills_border_apart(matrices: int, elements: int) -> bool:
+    """With more matrices, a padded one stays in cache between the products before and after it."""
+    return matrices < FEWEST_RUNS and elements >= 1 << 13
+
+
 def runs_pay(target: Target, runs: int, run_bytes: int) -> bool:
     """Is a kernel worth having whose loop has so many runs, each of which keeps these bytes between its stages?"""
     return runs >= _ENOUGH_RUNS or (runs >= FEWEST_RUNS and run_bytes <= _cache_bytes(target))

@@ -31,11 +31,13 @@ class Stage(Unit):
         writes: Sequence[Buffer],
         updates: dict[Buffer, Buffer],
         local: Sequence[Buffer],
+        border: Sequence[Statement] = (),
     ) -> None:
         done = effects(statements)
         reads = [buffer for buffer in done.loads if buffer not in local]
         super().__init__(instruction, [*reads, *(old for old in updates.values() if old not in reads)], writes)
         self.statements = statements
+        self.border = border  # stores of a constant, which need nothing and are merged with nothing
         self.updates = updates
         self.overwrites = list(updates.values())
         self.work = work(statements)

@@ -160,7 +160,8 @@ def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
         return None
     outputs = [buffer for buffer in written if buffer in needed or buffer in ties]
     statements = [statement for stage in stages for statement in stage.statements]
-    body = prune(merge(statements, set(written).difference(outputs), found.tiling), outputs)
+    borders = [statement for stage in stages for statement in stage.border]
+    body = prune([*borders, *merge(statements, set(written).difference(outputs), found.tiling)], outputs)
     outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
     params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
     computes = [stage.instruction for stage in stages]
