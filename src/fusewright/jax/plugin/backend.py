@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from fusewright.errors import Error
+from fusewright.jax.modules import outline
 from fusewright.jax.plugin.buffers import DLPACK_COPY
 from fusewright.jax.plugin.devices import NAME, is_beside_xla, platform_of
 from fusewright.jax.plugin.executables import offered
@@ -22,6 +24,9 @@ from fusewright.jax.plugin.programs import Program
 from fusewright.jax.plugin.references import message
 from fusewright.jax.plugin.table import capsule
 from fusewright.jax.versions import changed, leaning_on_jax
+
+_MODULES_PER_CONTEXT = 10
+_CONTEXTS = threading.local()
 
 
 def start() -> Any:
@@ -41,6 +46,8 @@ def _install() -> None:
         utility.register_exclusion(__file__)
     _wrap(compiler, "compile_or_get_cached", _compile)
     _wrap(_jax, "dlpack_managed_tensor_to_buffer", _import_from_dlpack)
+    if jax.__version_info__ < (0, 11):
+        _wrap(mlir, "make_ir_context", _shared_context)
     xla_client.load_pjrt_plugin_with_c_api(NAME, capsule())
 
 
@@ -80,7 +87,14 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     except Error as error:
         raise jax.errors.JaxRuntimeError(f"INVALID_ARGUMENT: {message(error)}") from error
     with leaning_on_jax(), offered(program, options):
-        return compiler.backend_compile_and_load(backend, module, devices, options, [])
+        return compiler.backend_compile_and_load(backend, outline(module), devices, options, [])
+
+
+def _shared_context(original: Callable[[], Any]) -> Any:
+    """One is slower to make than a small function is to lower, but never frees anything. Newer JAX does the same."""
+    if not (left := getattr(_CONTEXTS, "left", None)):
+        left = _CONTEXTS.left = [original()] * _MODULES_PER_CONTEXT
+    return left.pop()
 
 
 def _import_from_dlpack(
