@@ -24,6 +24,7 @@ from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
 from fusewright.passes.rewrites.fixed import lay_out_fixed
 from fusewright.passes.rewrites.narrowing import narrow_to_slices
+from fusewright.passes.rewrites.rebuilding import rebuild_large_updates
 from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_without
 from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
@@ -120,6 +121,10 @@ def _normalize(c: Compilation) -> None:
     c.normalized = normalize(c.module, c.target, c.without)
 
 
+def _rebuild_large_updates(c: Compilation) -> None:
+    c.normalized = rebuild_large_updates(c.normalized, c.target, rules_without(c.without))
+
+
 def _narrow_to_slices(c: Compilation) -> None:
     c.normalized = narrow_to_slices(c.normalized, c.target, rules_without(c.without))
 
@@ -195,6 +200,7 @@ PASSES = (
         choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side"),
     ),
     # After the rules, since only the whole graph tells who else needs a value.
+    Pass("rebuild-updates", _rebuild_large_updates, Level.GRAPH),
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH),
     Pass("stream-updates", _stream_updates, Level.GRAPH),
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),

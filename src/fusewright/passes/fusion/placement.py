@@ -12,18 +12,16 @@ from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import (
     CHEAP,
-    CHOOSERS,
     GIVEN,
     POINTWISE,
     STEPS,
     UPDATES,
     VIEWS,
 )
-from fusewright.ir.graph.queries import depth_of, splat
+from fusewright.ir.graph.queries import depth_of
 from fusewright.passes.cost import fusion as cost
-from fusewright.passes.fusion.stale import stale_reads
-
-_SEARCHED_FOR_TARGET = 64
+from fusewright.passes.fusion.inlining import can_inline, under_reshapes
+from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
 
 
 def is_step(instruction: Instruction) -> bool:
@@ -36,20 +34,6 @@ def is_step(instruction: Instruction) -> bool:
 def is_stage(instruction: Instruction) -> bool:
     """If stored, is it computed by loops? The rest come with a buffer, or are steps of the program."""
     return not is_step(instruction) and instruction.opcode not in ("constant", *GIVEN)
-
-
-def can_inline(instruction: Instruction) -> bool:
-    opcode = instruction.opcode
-    if opcode == "constant":
-        return not instruction.shape.dims
-    return opcode in VIEWS or opcode in CHOOSERS or opcode in POINTWISE
-
-
-def under_reshapes(instruction: Instruction) -> Instruction:
-    """Buffers are flat, so a stored reshape is the buffer of its operand."""
-    while instruction.opcode == "reshape":
-        instruction = instruction.operands[0]
-    return instruction
 
 
 def place(computation: Computation, inline: bool) -> dict[Instruction, str]:
@@ -83,7 +67,7 @@ class _Placement:
         self._cheap = _worth_recomputing(computation)
         if computation.root.opcode != "tuple":
             self._require(computation.root, "it is a result")
-        for read, update in stale_reads(computation, can_inline):
+        for read, update in stale_reads(computation):
             self._require(read, f"it reads what {update.name} overwrites")
         for instruction in reversed(computation.instructions):
             readers = self._readers.pop(instruction, {})
@@ -140,7 +124,7 @@ class _Placement:
             for target in targets:
                 self._require(target, f"{stage.name} updates it")
             for operand in operands:
-                if _reads_elsewhere(operand, stage, {under_reshapes(target) for target in targets}):
+                if reads_elsewhere(operand, stage, {under_reshapes(target) for target in targets}, self.stored):
                     self._require(operand, f"it reads what {stage.name} overwrites")
         for n, operand in enumerate(operands):
             same_index = opcode in ("reduce", "reduce-window", "sort")
@@ -204,31 +188,3 @@ def _worth_recomputing(computation: Computation) -> set[Instruction]:
         pairwise = _recomputable(computation, POINTWISE | {"gather"}, cost.PAIRWISE)
         found.update(value for value in pairwise if value.shape.size >= cost.HUGE_ELEMENTS)
     return found
-
-
-def _reads_elsewhere(operand: Instruction, update: Instruction, targets: set[Instruction]) -> bool:
-    """Computed inline, might the operand read an element of the targets other than the one that it replaces?"""
-    pending = [(operand, update.opcode == "dynamic-update-slice" and operand is update.operands[1])]
-    seen = set(pending)
-    while pending:
-        value, aligned = pending.pop()
-        if value in targets or len(seen) > _SEARCHED_FOR_TARGET:
-            return True
-        if not can_inline(value):
-            continue
-        sources = value.operands[1:] if aligned and _is_replaced_window(value, update) else value.operands
-        for source in sources:
-            step = (source, aligned and value.opcode in POINTWISE)
-            if step not in seen:
-                seen.add(step)
-                pending.append(step)
-    return False
-
-
-def _is_replaced_window(value: Instruction, update: Instruction) -> bool:
-    target, _, *starts = update.operands
-    if value.opcode == "dynamic-slice":
-        return list(value.operands) == [target, *starts]
-    if value.opcode == "slice" and value.operands[0] is target:
-        return all(dim.stride == 1 and dim.start == splat(start) for dim, start in zip(value.attrs["slice"], starts))
-    return False

@@ -9,7 +9,7 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import live
 from fusewright.ir.graph.shapes import Shape
-from fusewright.passes.fusion.placement import can_inline
+from fusewright.passes.fusion.inlining import can_inline
 from fusewright.passes.lower.dataflow import BranchNode, Dataflow, KernelNode, LoopNode, Node, Region
 
 

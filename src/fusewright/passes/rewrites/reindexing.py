@@ -125,27 +125,6 @@ def update_everything(graph: Graph, update: Instruction) -> Tree | None:
     return new if new.shape.dims == x.shape.dims else None
 
 
-@rule("dynamic-update-slice", optional=True)
-def rebuild_around_large_update(graph: Graph, update: Instruction) -> Tree | None:
-    """A stencil reads what it replaces, so in place it takes two passes. Written afresh, it takes one."""
-    x, new, *starts = update.operands
-    known = [splat(start) for start in starts]
-    if not cost.rebuilds_around(new.shape.size, x.shape.size) or any(start is None for start in known):
-        return None
-    corner = [
-        min(max(int(start or 0), 0), whole - size) for start, whole, size in zip(known, x.shape.dims, new.shape.dims)
-    ]
-    bounds = [SliceDim(start, start + size) for start, size in zip(corner, new.shape.dims)]
-    for axis in reversed(range(x.shape.rank)):
-        before, after = (
-            graph.op("slice", x, slice=(*bounds[:axis], part, *bounds[axis + 1 :]))
-            for part in (SliceDim(0, bounds[axis].start), SliceDim(bounds[axis].limit, x.shape.dims[axis]))
-        )
-        new = graph.op("concatenate", before, new, after, dimensions=(axis,))
-        bounds[axis] = SliceDim(0, x.shape.dims[axis])
-    return new
-
-
 @rule("reverse", optional=True)
 def reverse_nothing(graph: Graph, reverse: Instruction) -> Tree | None:
     return None if any(reverse.shape.dims[axis] > 1 for axis in reverse.attrs["dimensions"]) else reverse.operands[0]
