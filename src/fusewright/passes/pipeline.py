@@ -29,6 +29,7 @@ from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_withou
 from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
 from fusewright.passes.schedule import cpu, gpu
+from fusewright.passes.schedule.cpu.wavefronts import form_wavefronts
 from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
 from fusewright.passes.schedule.gpu.trips import bound_trips
 from fusewright.passes.schedule.launches import schedule_program
@@ -158,6 +159,11 @@ def _fuse_small_loops(c: Compilation) -> None:
     fuse_small_loops(c.program, may_nest=isinstance(c.target, CpuTarget))
 
 
+def _form_wavefronts(c: Compilation) -> None:
+    assert isinstance(c.target, CpuTarget)
+    form_wavefronts(c.program, c.target)
+
+
 def _share_copies(c: Compilation) -> None:
     if isinstance(c.target, CpuTarget) and c.target.threads > 1:
         launch_large_copies(c.program)
@@ -213,6 +219,8 @@ PASSES = (
     Pass("count-trips", _count_trips, Level.PROGRAM, targets=_GPU),
     # Before the schedule, so that such a loop is scheduled as a whole.
     Pass("fuse-small-loops", _fuse_small_loops, Level.PROGRAM),
+    # After buffers are assigned, since an update in place orders rows as much as a value does.
+    Pass("wavefronts", _form_wavefronts, Level.PROGRAM, targets=_CPU),
     Pass("share-copies", _share_copies, Level.PROGRAM, targets=_CPU),
     Pass("bound-launches", _bound_launches, Level.PROGRAM, required=True, targets=_GPU),
     Pass("schedule", _schedule_for_cpu, Level.PROGRAM, required=True, choices=_CPU_CHOICES, targets=_CPU),

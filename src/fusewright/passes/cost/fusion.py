@@ -43,6 +43,7 @@ class Recipe(NamedTuple):
 
 CHEAP = Recipe(6, 1.25)
 PAIRWISE = Recipe(100, 1 / 16)  # for a huge array of pairs, which comes from small ones
+LARGE_FIELD = 4096  # elements
 HUGE_ELEMENTS = 1 << 22
 
 _TILE_BYTES = 1 << 20  # the most that a thread should hold of values that are never stored
@@ -75,7 +76,12 @@ def copies_matrices(shape: Shape) -> bool:
 
 def repeats_cheaply(size: int, reads: list[float]) -> bool:
     """May each reader compute a cheap value for itself? For a small one, more code costs more than a store does."""
-    return len(reads) <= 4 and (size >= 4096 or len(reads) == 1 or sum(reads) <= size)
+    return len(reads) <= 4 and (size >= LARGE_FIELD or len(reads) == 1 or sum(reads) <= size)
+
+
+def repeats_stencil(readers: int, instructions: int) -> bool:
+    """Is computing it for each reader quicker than a pass that stores it, and the loads that fetch it again?"""
+    return (readers - 1) * instructions <= 12
 
 
 def streams_past(size: int, reads: list[float]) -> bool:

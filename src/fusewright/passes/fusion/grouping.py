@@ -215,6 +215,8 @@ def _sibling_grain(first: Group, second: Group) -> int:
         return 1
     mine, other = (_walking_grain(reader, shared) for reader in (nest, theirs[shared]))
     is_alike = mine == other and nest.finest_grain == theirs[shared].finest_grain
+    if mine == 1:  # two stencils, whose rows would drift apart if they differed in length
+        is_alike = is_alike and nest.loop.axes[0].extent == theirs[shared].loop.axes[0].extent
     return nest.finest_grain if is_alike else math.gcd(mine, other)
 
 

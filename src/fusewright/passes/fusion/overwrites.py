@@ -55,7 +55,9 @@ def _overwritten(op: Instruction) -> list[Instruction]:
     return [x for case in cases for x in case.operands if x.shape in op.shape.elements]
 
 
-def reads_elsewhere(operand: Instruction, update: Instruction, targets: Collection[Instruction], stored: Collection[Instruction]) -> bool:
+def reads_elsewhere(
+    operand: Instruction, update: Instruction, targets: Collection[Instruction], stored: Collection[Instruction]
+) -> bool:
     """Computed inline, might the operand read an element of the targets other than the one that it replaces?"""
     pending = [(operand, update.opcode == "dynamic-update-slice" and operand is update.operands[1])]
     seen = set(pending)

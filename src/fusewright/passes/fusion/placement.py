@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +24,8 @@ from fusewright.ir.graph.queries import depth_of
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.inlining import can_inline, under_reshapes
 from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
+
+_Sources = dict[Instruction, frozenset[Instruction]]  # for each value, those from which it would be computed again
 
 
 def is_step(instruction: Instruction) -> bool:
@@ -65,6 +69,7 @@ class _Placement:
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
         self._cheap = _worth_recomputing(computation)
+        self._uses = Counter(x for instruction in computation.instructions for x in instruction.operands)
         if computation.root.opcode != "tuple":
             self._require(computation.root, "it is a result")
         for read, update in stale_reads(computation):
@@ -105,10 +110,39 @@ class _Placement:
         if len(readers) <= 1 and not repeated:
             return None
         reads = list(readers.values())
-        if value in self._cheap and cost.repeats_cheaply(size, reads):
+        if value in self._cheap and cost.repeats_cheaply(size, reads) and not self._stores_more_for(value):
             is_costly = any(reader.in_contraction for reader in repeated) and not cost.streams_past(size, reads)
             return "a contraction rereads it" if is_costly else None
-        return "each element is read many times" if repeated else "it has several readers"
+        if repeated:
+            return "each element is read many times"
+        return None if self._is_short_stencil(value, readers) else "it has several readers"
+
+    def _stores_more_for(self, cheap: Instruction) -> bool:
+        """Would computing it again take buffers that nothing else needs, and that together are larger than its own?"""
+        sources = {x for x in self._cheap[cheap] if x.opcode in POINTWISE}
+        if sum(x.shape.byte_size for x in sources) <= cheap.shape.byte_size:
+            return False
+        return sum(x.shape.byte_size for x in sources.intersection(self._only_for(cheap))) > cheap.shape.byte_size
+
+    def _is_short_stencil(self, value: Instruction, readers: Collection[_Reader]) -> bool:
+        """One stage reads it at a few offsets. Its sources then come from memory once, however often it is computed."""
+        first = next(iter(readers))
+        if value.shape.size < cost.LARGE_FIELD or any(x.in_contraction or x.stage is not first.stage for x in readers):
+            return False
+        own = self._only_for(value)
+        return all(x.opcode in CHEAP or x.opcode in VIEWS for x in own) and cost.repeats_stencil(
+            len(readers), sum(x.opcode in CHEAP or x.opcode == "slice" for x in own)
+        )
+
+    def _only_for(self, value: Instruction) -> list[Instruction]:
+        """It, and what would be computed inline for it alone."""
+        own, met = [value], Counter[Instruction]()
+        for user in itertools.islice(own, cost.STAGE_INSTRUCTIONS):
+            for operand in user.operands:
+                met[operand] += 1
+                if met[operand] == self._uses[operand] and can_inline(operand) and operand not in self.stored:
+                    own += [operand] if operand.shape.dims else []
+        return own
 
     def _begin_stage(self, stage: Instruction) -> None:
         if not is_stage(stage):
@@ -163,7 +197,7 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
     return operand.shape.size
 
 
-def _recomputable(computation: Computation, opcodes: Collection[str], limit: cost.Recipe) -> set[Instruction]:
+def _recomputable(computation: Computation, opcodes: Collection[str], limit: cost.Recipe) -> _Sources:
     """Values that are made by these ops alone, within the limit."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
@@ -178,13 +212,13 @@ def _recomputable(computation: Computation, opcodes: Collection[str], limit: cos
         read = sum(min(source.shape.size, value.shape.size) * source.shape.dtype.itemsize for source in sources)
         if ops <= limit.ops and (value.shape.size == 1 or read <= limit.share * value.shape.byte_size):
             recipes[value] = ops, sources
-    return set(recipes)
+    return {value: sources for value, (_, sources) in recipes.items()}
 
 
-def _worth_recomputing(computation: Computation) -> set[Instruction]:
+def _worth_recomputing(computation: Computation) -> _Sources:
     """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
     found = _recomputable(computation, CHEAP, cost.CHEAP)
     if any(value.shape.size >= cost.HUGE_ELEMENTS for value in computation.instructions):
         pairwise = _recomputable(computation, POINTWISE | {"gather"}, cost.PAIRWISE)
-        found.update(value for value in pairwise if value.shape.size >= cost.HUGE_ELEMENTS)
+        found.update((value, sources) for value, sources in pairwise.items() if value.shape.size >= cost.HUGE_ELEMENTS)
     return found
