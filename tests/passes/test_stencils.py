@@ -153,5 +153,5 @@ def twice_smoothed(side):
 
 def test_a_field_between_stencils_shrinks_to_a_few_rows():
     text = twice_smoothed(1000)
-    assert checked(text, threads=2).explain().memory.temporary_bytes < 4 * 1000 * 50
-    assert compiled(text, without=["wavefronts"]).explain().memory.temporary_bytes > 4 * 990 * 990
+    assert checked(text, threads=2).explain().temporary_bytes < 4 * 1000 * 50
+    assert compiled(text, without=["wavefronts"]).explain().temporary_bytes > 4 * 990 * 990

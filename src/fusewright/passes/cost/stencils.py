@@ -7,6 +7,7 @@ from fusewright.ir.targets import CpuTarget
 SWEEP_WORK = 1 << 17  # a kernel with less only tends the edges
 WAVEFRONT_CODE = 2400
 WAVEFRONT_BUFFERS = 64
+MOST_PUT_OFF = 16  # small kernels, each of which is compared with all that follow
 SMALLEST_GRID = 1 << 14
 SHORTEST_ROW = 128  # elements, since each row pays for a few branches and a remainder
 _MOST_SWEEPS = 8

@@ -113,7 +113,7 @@ class Series:
             self.members = [member]
         elif plan := self._plan_with(member):
             self.members, self.plan = [*self.members, member], plan
-        elif not member.is_large:
+        elif not member.is_large and len(self.later) < cost.MOST_PUT_OFF:
             self.later.append(member)
         else:
             return False
