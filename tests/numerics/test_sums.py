@@ -112,3 +112,45 @@ def test_an_associative_scan_that_adds_is_a_running_sum(target):
     sums, total = fw.compile(program(entry, step), target=target)(x, start)
     np.testing.assert_allclose(sums[:, ::-1], x.cumsum(1, np.float64) + start[:, None], rtol=1e-5)
     assert total.tolist() == sums[:, 0].tolist()
+
+
+def error_of_segment_sums(target, at, rows, width=1, t="f32"):
+    """In units of the type's epsilon."""
+    attrs = "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1"
+    text = program(f"""x = {t}[{rows},{width}] parameter(0) at = s32[{len(at)}] parameter(1)
+      terms = {t}[{len(at)},{width}] parameter(2) r = scatter(x, at, terms), {attrs}, to_apply=add_{t}""")
+    term = np.array(0.1, {"f32": "f4", "f64": "f8", "c64": "c8"}[t])
+    sums = fw.compile(text, target=target)(
+        np.zeros((rows, width), term.dtype), at.astype("i4"), np.full((len(at), width), term)
+    )
+    exact = np.bincount(at, minlength=rows)[:, None] * term.real.astype("f8")
+    return (abs(np.asarray(sums) - exact) / np.maximum(exact, 1)).max() / np.finfo(term.dtype).eps
+
+
+@pytest.mark.parametrize(
+    ("spread", "rows", "width", "t"),
+    [
+        (lambda n: n % 4, 4, 1, "f32"),
+        (lambda n: n >> 20, 2, 1, "f32"),
+        (lambda n: np.where(n % 2, n >> 1, 0), 1 << 20, 1, "f32"),  # one busy element among many
+        (lambda n: n[:150_001] % 3, 100_000, 8, "f32"),
+        (lambda n: n[:500_001] % 3, 3, 1, "f64"),
+        (lambda n: n[:500_001] % 3, 3, 1, "c64"),
+    ],
+)
+def test_a_scatter_of_many_terms_stays_accurate(spread, rows, width, t):
+    assert error_of_segment_sums("cpu", spread(np.arange(1 << 21)), rows, width, t) < 128
+
+
+def test_a_scatter_is_accurate_on_every_target(target):
+    assert error_of_segment_sums(target, np.arange(30_001) % 2, 2) < 128
+
+
+def test_the_interpreter_judges_a_scatter_by_an_accurate_sum():
+    assert error_of_segment_sums("interpreter", np.arange(30_001) % 2, 2) < 128
+
+
+def test_a_busy_element_among_many_is_accurate_on_every_target(target):
+    """The simulator runs all its threads in step, so that they have all added before the first sum is set aside."""
+    bound = 15_000 / 8 if target == "cuda-sim" else 200
+    assert error_of_segment_sums(target, np.arange(30_001) % 2, 5000, width=2) < bound

@@ -129,18 +129,6 @@ def test_a_matrix_product_is_scattered_a_block_at_a_time():
     assert checked(text, threads=2).explain().temporary_bytes < 6 << 20
 
 
-def test_tasks_share_a_scatter_and_keep_its_order():
-    text, random = scattered(9000, 64, "updates = f32[9000,64] parameter(2)"), np.random.default_rng(0)
-    args = (
-        np.zeros((50, 64), "f4"),
-        random.integers(-2, 53, (9000, 1), "i4"),
-        random.normal(size=(9000, 64)).astype("f4"),
-    )
-    alone, shared = (fw.compile(text, threads=threads) for threads in (1, 7))
-    assert np.array_equal(alone(*args), shared(*args))
-    assert shared.explain().kernels[-1].tasks == 7
-
-
 def test_a_scatter_sums_narrow_floats_in_f32():
     text, dtype = scattered(4096, 2, "updates = bf16[4096,2] parameter(2)", "bf16"), ml_dtypes.bfloat16
     total = fw.compile(text)(np.zeros((50, 2), dtype), np.zeros((4096, 1), "i4"), np.ones((4096, 2), dtype))

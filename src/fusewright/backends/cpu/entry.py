@@ -39,6 +39,7 @@ from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.calls import Call, Entropy, Exchange, Lapack
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk, working_steps
+from fusewright.ir.targets import CACHE_LINE
 from fusewright.passes.memory.arena import Arena, aligned, one_after_another, plan_arena
 
 ENTRY = "fusewright_entry"
@@ -47,7 +48,6 @@ _LAPACK_THREADS = 16  # OpenBLAS takes a lock for its buffers, of which it has o
 # LLVM takes more than linear time over a long function.
 _STEPS_PER_FUNCTION = 48
 _POINTER_BYTES = ctypes.sizeof(c_void_p)
-_CACHE_LINE = 64
 
 _native_functions = Imported(NATIVE_FUNCTIONS, c_void_p)
 
@@ -226,7 +226,7 @@ class _Writer:
         scratch = table.arena + self.scratch_start if function.scratch_bytes else None
         if threads > 1:
             task = self._shared.setdefault(function.symbol.name, function.shared(self._flush_bits))
-            shared = local(SharedArguments, _POINTER_BYTES * len(args), _CACHE_LINE)
+            shared = local(SharedArguments, _POINTER_BYTES * len(args), CACHE_LINE)
             shared.scratch = scratch
             _fill(shared.params, args)
             table.run_tasks(task, shared, function.tasks, threads)

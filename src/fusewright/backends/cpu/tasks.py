@@ -30,13 +30,13 @@ from fusewright.backends.llvm.builder import (
     select,
     when,
 )
+from fusewright.ir.targets import CACHE_LINE
 
-_CACHE_LINE = 64
 _MOST_STRETCHES = 64  # more threads than this share them
 
 
 class _Stretch(Structure):
-    _fields_ = (("next", c_int64), ("end", c_int64), ("gap", c_char * (_CACHE_LINE - 16)))
+    _fields_ = (("next", c_int64), ("end", c_int64), ("gap", c_char * (CACHE_LINE - 16)))
 
 
 class _Job(Structure):
@@ -68,7 +68,7 @@ def _deal(task: Value, argument: Value, tasks: Value, threads: Value) -> None:
         with each(tasks) as number:
             task(argument, 0, number)
         ret()
-    job, count = local(_Job, 0, _CACHE_LINE), minimum(pool.within_cores(threads), _MOST_STRETCHES)
+    job, count = local(_Job, 0, CACHE_LINE), minimum(pool.within_cores(threads), _MOST_STRETCHES)
     job.count, job.task, job.argument = count, task, argument
     with each(count) as n:
         job.stretches[n].next, job.stretches[n].end = tasks * n // count, tasks * (n + 1) // count

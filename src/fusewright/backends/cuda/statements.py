@@ -69,6 +69,8 @@ class GpuWriter(StatementWriter):
                 self._body.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
             case ir.Shuffle():
                 self._values[statement] = self._shuffle(statement)
+            case ir.Accumulate() if statement.combiner.moves:
+                self._move(statement)
             case ir.Accumulate():
                 self._atomic(statement)
             case _:
@@ -102,6 +104,12 @@ class GpuWriter(StatementWriter):
         words = [define(f"trunc i64 {half} to i32") for half in (whole, define(f"lshr i64 {whole}, 32"))]
         low, high = (define(f"zext i32 {exchange(word)} to i64") for word in words)
         return self._from_bits(define(f"or i64 {low}, {define(f'shl i64 {high}, 32')}"), dtype, bits)
+
+    def _move(self, move: ir.Accumulate) -> None:
+        source, target = map(self._memory.address, move.buffers, move.indices)
+        held, left = memory_type(move.buffers[0].dtype), self._operand(move.values[0]).text
+        old = self._body.define(f"atomicrmw xchg ptr {source}, {held} {left} {_SCOPE} monotonic")
+        self._body.line(f"store {held} {old}, ptr {target}")
 
     def _atomic(self, update: ir.Accumulate) -> None:
         body, (buffer,), value = self._body, update.buffers, self._operand(update.values[0])

@@ -18,6 +18,10 @@ def plain_combiner(opcode: str, dtype: DType) -> Block:
     return replace(block, opcodes=(opcode,))
 
 
+def moving(dtype: DType) -> Block:
+    return replace(build_block([dtype] * 4, lambda _, params: [params[2], params[0]]), moves=True)
+
+
 def plain_opcode(combiner: Block) -> str | None:
     """The op, if the combiner is just that commutative op on one pair of values."""
     return combiner.opcodes[0] if len(combiner.opcodes) == 1 else None

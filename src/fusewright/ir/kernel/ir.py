@@ -197,13 +197,14 @@ class Block:
     results: tuple[Value, ...]
     opcodes: tuple[str, ...] = ()  # if each result is a commutative core op on its own pair of parameters
     order_free: Block | None = None  # if it picks one of its terms: a way to pick among terms in any order
+    moves: bool = False  # it gives the first element the first value, and the second what the first held
 
 
 @dataclass(eq=False, slots=True)
 class Accumulate:
     """Sets the elements to combiner(*elements, *values). Iterations of a `Map` may meet at one element.
 
-    One that a GPU schedule leaves has a single buffer, and is atomic.
+    One that a GPU schedule leaves is atomic. It has a single buffer, or `moves` to an element that is its own.
     """
 
     buffers: tuple[Buffer, ...]

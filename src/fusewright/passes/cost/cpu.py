@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from fusewright.ir.targets import CpuTarget
+from fusewright.ir.targets import CACHE_LINE, CpuTarget
 from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.cost.fusion import MANY_CORES
 
@@ -28,15 +28,41 @@ def wanted_tasks(threads: int) -> int:
     return 8 * threads
 
 
-def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
-    """If tasks should share a scatter: how many rows in a row each owns.
+# Scatters.
+_PARTIAL_SHARE = 8
+_PART_CYCLES = 1 << 15
 
-    Each tests every update, and mispredicts, so the rows that others take off it must be worth more than that.
+
+def scatter_parts(points: int, elements: int, target_elements: int) -> int:
+    """Into how many parts to cut a scatter whose points each update so many elements, if each has totals of its own.
+
+    To fill those and add them up takes about a cycle an element, which should be a small share of the whole.
+    """
+    cycles = points * (6 + elements / 3)
+    parts = min(MANY_CORES, int(cycles / max(_PARTIAL_SHARE * target_elements, _PART_CYCLES)))
+    return 1 << max(parts, 1).bit_length() - 1
+
+
+def prepares_updates(points: int) -> bool:
+    """Is it worth the code to find their places and terms in vectors?"""
+    return points >= 1 << 15
+
+
+def padded(elements: int, itemsize: int) -> int:
+    """So many that no two tasks write to one pair of cache lines."""
+    step = 2 * CACHE_LINE // itemsize
+    return math.ceil(elements / step) * step
+
+
+def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
+    """If tasks should share a scatter by its rows: how many in a row each owns.
+
+    Each looks at every update, so the rows that others take off it must be worth more than that.
     Threads contend for the lines where two runs meet.
     """
-    if row_bytes < 2 * _CACHE_LINE or row_bytes * (threads - 1) < 16 * _CACHE_LINE:
+    if rows < 2 or row_bytes < CACHE_LINE // 2 or row_bytes * (threads - 1) < CACHE_LINE:
         return None
-    return 1 << max(1, min(32 * _CACHE_LINE // row_bytes, rows // wanted_tasks(threads))).bit_length() - 1
+    return 1 << max(1, min(64 * CACHE_LINE // row_bytes, rows // wanted_tasks(threads))).bit_length() - 1
 
 
 # Lanes. Costs count instructions.
@@ -83,7 +109,6 @@ def chains(target: CpuTarget, accumulator_bytes: int, code: int) -> int:
 # Streams. A prefetcher stops at the end of each page and follows only so many, so a few at once keep a core busy.
 ROW_STREAMS = 4
 _LIGHT_CODE = 8  # a loop that takes more than this for each element waits for arithmetic, and not for memory
-_CACHE_LINE = 64
 
 
 def interleaves_rows(target: CpuTarget, rows: int, matrix_bytes: int, code: int, epilogue_code: int) -> bool:
@@ -111,7 +136,7 @@ _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still
 
 def goes_down_columns(row_bytes: int, matrices: int) -> bool:
     """Would lanes along the rows leave each row before its end, or make few tasks?"""
-    return row_bytes > 4 * _CACHE_LINE or matrices < FEW_RESULTS
+    return row_bytes > 4 * CACHE_LINE or matrices < FEW_RESULTS
 
 
 Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]
@@ -138,7 +163,7 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int) -> int | 
 
 
 # Transposes in registers.
-TILE_RUN_BYTES = 2 * _CACHE_LINE  # that a tile takes from each distant place
+TILE_RUN_BYTES = 2 * CACHE_LINE  # that a tile takes from each distant place
 TRANSPOSED_LOADS = 4  # each has a tile of its own in the first cache
 
 
@@ -150,7 +175,7 @@ def square_side(*extents: int) -> int:
 
 def is_far(step_bytes: int, array_bytes: int) -> bool:
     """Would each lane take a cache line of its own, from an array too large to stay in the first cache?"""
-    return step_bytes >= _CACHE_LINE and array_bytes > 1 << 15
+    return step_bytes >= CACHE_LINE and array_bytes > 1 << 15
 
 
 # Sorting.

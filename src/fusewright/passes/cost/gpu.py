@@ -60,3 +60,8 @@ def tiles_pay(rows: int, columns: int, depth: int, products: int) -> bool:
 def wanted_tiles(target: GpuTarget) -> int:
     """Tiles use many registers, so few of them fill a device."""
     return target.resident_threads // 1024
+
+
+def scatter_copies(updates: int, elements: int) -> int:
+    """Of the target of a long sum. To clear them and add them up takes little beside the atomic updates."""
+    return max(1, min(updates // 4, 1 << 22) // elements)

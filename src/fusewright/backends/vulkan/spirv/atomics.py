@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fusewright.backends.vulkan.spirv.code import Code, Lacking
 from fusewright.backends.vulkan.spirv.integers import field, with_field
 from fusewright.backends.vulkan.spirv.memory import Memory
-from fusewright.ir.graph.dtypes import F32, PRED, U32, U64
+from fusewright.ir.graph.dtypes import F32, PRED, U32, U64, DType
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.spirv.module import Id
@@ -17,6 +17,25 @@ _INTEGER_OPS = {"add": "IAdd", "and": "And", "or": "Or", "xor": "Xor", "minimum"
 
 # An atomic f32 add may flush subnormals. Beside a term this large they vanish anyway, and no sum is subnormal.
 _SAFE_TO_FLUSH = ir.const(F32, 2.0**-100)
+
+
+def move(code: Code, memory: Memory, update: ir.Accumulate, left: Id) -> None:
+    source, target = update.buffers
+    dtype, held = source.dtype, _held_as(code, source)
+    pointer, scope, _ = memory.cell(source, update.indices[0], held)
+    bits = memory.to_bits(left, dtype, held)
+    old = code.make("OpAtomicExchange", code.type(held), pointer, scope, code.word(0), bits)
+    memory.store(target, update.indices[1], memory.from_bits(old, held, dtype))
+
+
+def _held_as(code: Code, buffer: ir.Buffer) -> DType:
+    if buffer.dtype.bits < 64:
+        return U32
+    # The schedule puts such elements in shared memory only if the device has shaderSharedInt64Atomics.
+    if not (code.features.int64_atomics or isinstance(buffer, ir.SharedBuffer)):
+        raise Lacking("shaderBufferInt64Atomics", f"updates of {buffer.dtype} elements that may meet")
+    code.enable("Int64Atomics")
+    return U64
 
 
 class Atomic:
@@ -35,15 +54,11 @@ class Atomic:
         if dtype.is_float and self._opcode == "add" and adds_floats and not isinstance(self._buffer, ir.SharedBuffer):
             self._add_float(value)
             return
-        if dtype.bits == 64:
-            # The schedule puts such elements in shared memory only if the device has shaderSharedInt64Atomics.
-            if not (code.features.int64_atomics or isinstance(self._buffer, ir.SharedBuffer)):
-                raise Lacking("shaderBufferInt64Atomics", f"updates of {dtype} elements that may meet")
-            code.enable("Int64Atomics")
+        held = _held_as(code, self._buffer)
         if dtype.is_integer and dtype.bits >= 32 and self._opcode in _INTEGER_OPS:
             self._native("OpAtomic" + _INTEGER_OPS[self._opcode].format("S" if dtype.is_signed else "U"), value)
         else:
-            self._compare_and_swap()
+            self._compare_and_swap(held)
 
     def _native(self, op: str, value: Id) -> None:
         pointer, scope, _ = self._memory.cell(self._buffer, self._index, self._dtype)
@@ -60,11 +75,10 @@ class Atomic:
         with code.when(code.pure("OpLogicalNot", pred, is_tiny)):
             self._native("OpAtomicFAddEXT", value)
         with code.when(is_tiny):
-            self._compare_and_swap()
+            self._compare_and_swap(U32)
 
-    def _compare_and_swap(self) -> None:
+    def _compare_and_swap(self, held: DType) -> None:
         code, memory, dtype, relaxed = self._code, self._memory, self._dtype, self._relaxed
-        held = U64 if dtype.bits == 64 else U32
         bits, pred = code.type(held), code.type(PRED)
         pointer, scope, shift = memory.cell(self._buffer, self._index, held)
 

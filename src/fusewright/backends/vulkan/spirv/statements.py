@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fusewright.backends.vulkan.spirv.atomics import Atomic
+from fusewright.backends.vulkan.spirv.atomics import Atomic, move
 from fusewright.backends.vulkan.spirv.code import Code, named
 from fusewright.backends.vulkan.spirv.floats import Floats
 from fusewright.backends.vulkan.spirv.indices import Indices, type_for
@@ -160,6 +160,8 @@ class StatementWriter:
                 memory.barrier()
             case ir.Shuffle():
                 self._values[statement] = self._shuffle(statement)
+            case ir.Accumulate() if statement.combiner.moves:
+                move(self._code, memory, statement, self._operand(statement.values[0]))
             case ir.Accumulate(combiner=combiner):
                 value = self._operand(statement.values[0])
                 Atomic(self._code, memory, statement, lambda old: self._inline(combiner, [old, value])[0]).write(value)

@@ -15,7 +15,7 @@ from fusewright.passes.schedule.cpu.nests import NestScheduler
 from fusewright.passes.schedule.cpu.partial_sums import split_long_reductions
 from fusewright.passes.schedule.cpu.sorting import expand_sorts
 from fusewright.passes.schedule.cpu.streams import interleave_rows
-from fusewright.passes.schedule.cpu.updates import share_updates
+from fusewright.passes.schedule.cpu.updates import write_updates
 from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
 from fusewright.passes.schedule.sums import separate_ordered_reductions
 
@@ -23,6 +23,7 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries between them."""
     body = expand_sorts(separate_ordered_reductions(kernel.body, kernel.params), target.threads)
+    body = write_updates(body, kernel.params, None if "tasks" in without else target.threads)
     pieces, between = _cut(body, kernel.params, target, without) if work(body) >= cost.LARGE_WORK else ([body], [])
     visible = [*kernel.params, *between]
 
@@ -30,8 +31,6 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
         is_large = work(piece) >= cost.LARGE_WORK
         if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
-        if is_large and "tasks" not in without:
-            piece = share_updates(piece, target)
         return prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)
 
     runs = independent_runs(pieces, visible)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, walk, work
+from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, work
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
@@ -110,14 +110,8 @@ class _VectorCost:
                 return {0: 1, 1: 1, -1: 2, 2: 3}.get(stride) or self._by_lane(1) + 1
             case ir.Store():
                 return self._store(statement.index)
-            case ir.Accumulate():
-                is_apart = all(self._stride(index) for index in statement.indices)
-                return 3 * sum(map(self._store, statement.indices)) if is_apart else _NEVER
             case ir.Map():
-                # Lanes outside a loop that accumulates would change the order in which updates meet.
-                is_ordered = any(isinstance(inner, ir.Accumulate) for inner in walk(statement.body))
-                body = self.cost(statement.body) + len(statement.reductions) + LOOP_STEP
-                return _NEVER if is_ordered else extent(statement.axes) * body
+                return extent(statement.axes) * (self.cost(statement.body) + len(statement.reductions) + LOOP_STEP)
             case ir.For():
                 if statement.through_memory or (statement.limit and self._stride(statement.limit) != 0):
                     return _NEVER

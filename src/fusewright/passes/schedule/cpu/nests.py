@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, is_pure, walk, work
+from fusewright.ir.kernel.analysis import code_size, is_pure, work
 from fusewright.ir.kernel.contraction import find_contraction
-from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
+from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu import contractions, reductions
@@ -18,7 +18,7 @@ from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import find_crossing
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
-from fusewright.passes.schedule.serial import Serial, fold, update_in_turn
+from fusewright.passes.schedule.serial import Serial, fold
 
 
 class NestScheduler(Scheduler):
@@ -35,32 +35,19 @@ class NestScheduler(Scheduler):
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
         if in_parallel and self._makes_tasks:
             *before, last = body
-            if (
-                isinstance(last, ir.Map)
-                and not last.reductions
-                and not _accumulates(last)
-                and all(map(is_pure, before))
-            ):
+            if isinstance(last, ir.Map) and not last.reductions and all(map(is_pure, before)):
                 self._nest(last, Tasks(self.builder, self.target.threads, lambda: self.run(before)))
                 return self.builder.body
         return self.run(body)
 
     def map(self, old: ir.Map) -> None:
-        if old.binding is ir.Binding.TASKS:
-            super().map(old)
-        else:
-            self._nest(old, Serial(self.builder, _accumulates(old)))
+        self._nest(old, Serial(self.builder))
 
     def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         if buffer not in self._by_lane:
             return super().address(buffer, index)
         copies, lane = self._by_lane[buffer]
         return copies, self.index(index) * (copies.size // buffer.size) + lane
-
-    def accumulate(
-        self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
-    ) -> None:
-        update_in_turn(self.builder, buffers, indices, values, combiner)
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
@@ -115,7 +102,3 @@ class NestScheduler(Scheduler):
                 count, lanes = (rest, 1) if is_long else (1, rest)
                 with in_last(builder, block, ceil_div(steps, each)), Serial(builder).counting(count) as number:
                     self.in_lanes(lanes, lambda loop: body(number + steps * width, loop), choice.has_scalar_work)
-
-
-def _accumulates(loop: ir.Map) -> bool:
-    return any(isinstance(statement, ir.Accumulate) for statement in walk(loop.body))

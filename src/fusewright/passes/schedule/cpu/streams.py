@@ -63,9 +63,7 @@ def _row_reduction(outer: ir.Map, target: CpuTarget) -> ir.Map | None:
     if outer.reductions or not isinstance(inner, ir.Map) or not all(map(is_pure, inner.body)):
         return None
     around = [statement for statement in outer.body if statement is not inner]
-    if not is_straight(around) or any(isinstance(statement, ir.Accumulate) for statement in around):
-        return None
-    if find_contraction(outer):
+    if not is_straight(around) or find_contraction(outer):
         return None
     rows = dims_of(outer)[-1]
     streamed = [load for load in inner.body if isinstance(load, ir.Load) and rows.axis in load.index.vars]

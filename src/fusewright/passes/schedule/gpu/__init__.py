@@ -13,6 +13,7 @@ from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.gpu.grids import write_grid
 from fusewright.passes.schedule.gpu.sorting import expand_sorts
+from fusewright.passes.schedule.gpu.updates import shorten_sums
 from fusewright.passes.schedule.gpu.widening import widen
 from fusewright.passes.schedule.pieces import as_kernel, separate
 from fusewright.passes.schedule.sums import separate_ordered_reductions
@@ -20,7 +21,8 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 
 def schedule(kernel: Kernel, target: GpuTarget, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries."""
-    body = widen(expand_sorts(separate_ordered_reductions(kernel.body, kernel.params)), kernel.params, target)
+    body = shorten_sums(separate_ordered_reductions(kernel.body, kernel.params))
+    body = widen(expand_sorts(body), kernel.params, target)
     pieces, between = separate(body, kernel.params, cost.LARGE_WORK)
     visible = [*kernel.params, *between]
     grids = (write_grid(piece, visible, target, without) for piece in pieces)

@@ -45,7 +45,7 @@ class Role(enum.Enum):
 def can_spread(loop: ir.Map) -> bool:
     """Updates of several buffers by one combiner cannot be atomic, and an unknown reduction keeps its order."""
     updates = (s for s in walk(loop.body) if isinstance(s, ir.Accumulate) and len(s.buffers) > 1)
-    is_atomic = all(update.combiner.opcodes for update in updates)
+    is_atomic = all(update.combiner.opcodes or update.combiner.moves for update in updates)
     return is_atomic and all(regrouping(reduction.combiner) for reduction in loop.reductions)
 
 

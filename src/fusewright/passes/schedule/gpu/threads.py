@@ -113,7 +113,7 @@ class ThreadWriter(Cloner):
         builder = self.builder
         if not self.has_rivals or self._private.issuperset(buffers):
             update_in_turn(builder, buffers, indices, values, combiner)
-        elif len(buffers) > 1:
+        elif len(buffers) > 1 and not combiner.moves:
             assert combiner.opcodes, "threads share an update that cannot be atomic"
             for buffer, index, value, opcode in zip(buffers, indices, values, combiner.opcodes):
                 builder.accumulate([buffer], [index], [value], plain_combiner(opcode, buffer.dtype))

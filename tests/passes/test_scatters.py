@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from programs import checked, program
+
+import fusewright as fw
+
+_COMBINERS = {
+    "set": "set { a = f32[] parameter(0) ROOT b = f32[] parameter(1) }",
+    "mix": "mix { a = f32[] parameter(0) b = f32[] parameter(1) r = subtract(b, a) }",
+}
+
+
+def scatter(points, rows, width=1, combiner="add_f32", batch=1):
+    t = combiner.partition("_")[2] or "f32"
+    attrs = "update_window_dims={2}, inserted_window_dims={1}, scatter_dims_to_operand_dims={1}, index_vector_dim=2"
+    entry = f"""x = {t}[{batch},{rows},{width}] parameter(0) at = s32[{batch},{points},1] parameter(1)
+      terms = {t}[{batch},{points},{width}] parameter(2)
+      r = scatter(x, at, terms), {attrs}, input_batching_dims={{0}}, scatter_indices_batching_dims={{0}},
+        to_apply={combiner}"""
+    return program(entry, _COMBINERS.get(combiner, ""))
+
+
+def arguments(text, values):
+    """Some indices fall outside, and a third are the same."""
+    random = np.random.default_rng(0)
+    x, at, terms = (parameter.shape for parameter in fw.parse(text).entry.parameters)
+    places = np.where(random.random(at.dims) < 0.3, 1, random.integers(-2, x.dims[1] + 2, at.dims)).astype("i4")
+    return values(random, x.dims).astype(x.dtype.numpy), places, values(random, terms.dims).astype(x.dtype.numpy)
+
+
+def most_tasks(executable):
+    return max(kernel.tasks for kernel in executable.explain().kernels)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tasks"),
+    [
+        ((70_001, 50, 1, "add_f32"), 8),  # totals of their own
+        ((70_001, 50, 1, "add_s32"), 7),
+        ((70_001, 50, 1, "max_f32"), 8),
+        ((40_000, 9, 3, "add_c64"), 8),
+        ((9001, 20_000, 16, "add_f32"), 7),  # rows that they own
+        ((9001, 50, 16, "set"), 7),
+        ((9001, 50, 16, "mix"), 7),
+        ((700, 3000, 1, "add_f32", 56), 56),  # a batch
+        ((40_001, 100_000, 1, "add_f32"), 1),  # no task could take enough off the others
+        ((40_001, 50, 1, "mix"), 1),
+    ],
+)
+def test_tasks_share_a_scatter_and_change_no_bit(shape, tasks):
+    text = scatter(*shape)
+    shared = checked(text, *arguments(text, lambda random, dims: random.integers(-3, 4, dims)), threads=7)
+    assert most_tasks(shared) == tasks
+    args = arguments(text, lambda random, dims: random.normal(size=dims))
+    assert shared(*args).tobytes() == fw.compile(text, threads=1)(*args).tobytes()
+
+
+def test_sums_that_are_set_aside_keep_infinities_and_the_sign_of_zero():
+    at = (np.arange(3000, dtype="i4") % 3).reshape(1, -1, 1)
+    terms = np.float32([-0.0, np.inf, 1])[at]
+    total = fw.compile(scatter(3000, 4))(np.full((1, 4, 1), -0.0, "f4"), at, terms)
+    assert total.tobytes() == np.float32([-0.0, np.inf, 1000, -0.0]).tobytes()
