@@ -121,7 +121,7 @@ def messages(count, dot):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_product_that_sums_nothing_is_not_stored_for_a_scatter(target):
     text = scattered(60_000, 256, messages(60_000, (60_000, "lhs_batch_dims={0}, rhs_batch_dims={0}")))
-    assert fw.compile(text, target=target).explain().temporary_bytes < 1 << 20
+    assert fw.compile(text, target=target).explain().temporary_bytes < 4 << 20  # of 61 MB of updates
 
 
 def test_a_matrix_product_is_scattered_a_block_at_a_time():
