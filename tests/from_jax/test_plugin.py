@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from backends.gpu.targets import VULKAN, available
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs jax")
 
@@ -16,9 +17,9 @@ CHECKS = Path(__file__).with_name("on_plugin")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_unchanged.py"
 
 
-def python(*arguments, platforms="fusewright", flags=""):
+def python(*arguments, platforms="fusewright", flags="", **variables):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment |= {"JAX_PLATFORMS": platforms} if platforms else {}
+    environment |= variables | ({"JAX_PLATFORMS": platforms} if platforms else {})
     environment["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {flags}"  # to compile the reference sooner
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -45,6 +46,31 @@ def test_arrays_and_programs():
 
 def test_several_devices():
     check("check_devices.py", flags="--xla_force_host_platform_device_count=4")
+
+
+@pytest.mark.parametrize("target", ["cuda", *VULKAN])
+def test_on_a_gpu(target):
+    check("check_gpu.py", FUSEWRIGHT_TARGET=available(target))
+
+
+def test_on_the_second_gpu_of_a_mock_driver():
+    pytest.importorskip("cuda.bindings.driver")
+    check("check_gpu.py", FUSEWRIGHT_TARGET="cuda", FUSEWRIGHT_DEVICE="1", MOCK_DRIVER="1")
+
+
+NO_SUCH_GPU = """
+import os, jax, jax.extend.backend, pytest
+
+for target, cause in [("vulcan", "did you mean 'vulkan'"), ("cuda-sim", "there is no device 9")]:
+    os.environ.update(FUSEWRIGHT_TARGET=target, FUSEWRIGHT_DEVICE="9")
+    with pytest.raises(RuntimeError, match=cause):
+        jax.devices()
+    jax.extend.backend.clear_backends()
+"""
+
+
+def test_a_gpu_that_cannot_be_had_is_an_error_at_the_start():
+    python("-c", NO_SUCH_GPU)
 
 
 def test_an_unchanged_script_learns_what_it_does_on_xla():

@@ -22,6 +22,7 @@ class Offloaded(Native):
 
     def __init__(self, given: Given, options: Options, feeds: Feeds, backend: Backend) -> None:
         super().__init__(given, options, feeds, backend)
+        self.place = options.target, options.device or 0
         if self._signature.takes_arrays:
             self._quick = self._call.run_if_ready  # which looks after donation itself
 

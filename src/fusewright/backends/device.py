@@ -16,6 +16,7 @@ from fusewright.runtime.arguments import Buffer
 from fusewright.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
+    from fusewright.backends.gpu.interface import Gpu
     from fusewright.ir.graph.modules import Module
     from fusewright.options import Options
     from fusewright.passes.driver import Watch
@@ -36,8 +37,8 @@ class Device:
         """Each of the target's devices, in the order of their numbers. It raises why there are none."""
         raise NotImplementedError
 
-    def kind(self) -> str | None:
-        """The name of the card, if it has memory of its own. This opens it, or raises why it cannot be used."""
+    def open(self) -> Gpu | None:
+        """The GPU, if it is one. This raises why it cannot be used."""
         return None
 
     def backend(self, options: Options) -> Backend:

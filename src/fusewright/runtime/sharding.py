@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.runtime.arguments import Buffer
+from fusewright.runtime.arguments import Buffer, ResidentArray
 
 _WORTH_REMEMBERING = 1 << 15  # bytes
 
 # The wholes that were put together from buffers of their own, by the first of those, for as long as all of them live.
-_JOINED: dict[int, tuple[Sharding, list[weakref.ref[np.ndarray]], np.ndarray]] = {}
+_JOINED: dict[int, tuple[Sharding, list[weakref.ref[Any]], Buffer]] = {}
 
 
 class Shard:
@@ -27,6 +27,10 @@ class Shard:
 
     def __init__(self, whole: Buffer, sharding: Sharding, position: int) -> None:
         self.whole, self.sharding, self.position = whole, sharding, position
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.whole.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         view = np.asarray(self.whole)[self.sharding.windows[self.position]]
@@ -63,7 +67,7 @@ class Sharding(NamedTuple):
             return [np.zeros_like(shard) if term else shard for shard, term in zip(shards, self.terms)]
         return shards
 
-    def join(self, shards: Sequence[Any], is_donated: bool = False) -> Buffer:
+    def join(self, shards: Sequence[Any], is_donated: bool, put: Callable[[np.ndarray], Buffer]) -> Buffer:
         """The result is writable only if no other buffers than these have its memory."""
         first = shards[0]
         if type(first) is Shard and first.sharding == self:
@@ -71,41 +75,51 @@ class Sharding(NamedTuple):
             if all(type(x) is Shard and x.whole is whole and x.position == n for n, x in enumerate(shards)):
                 return whole
         if not any(self.terms) and self.windows.count(self.windows[0]) == len(shards):
-            return np.asarray(first)
-        is_lasting = all(type(x) is np.ndarray and x.flags.owndata for x in shards)
-        if is_donated or not is_lasting or first.nbytes * len(shards) < _WORTH_REMEMBERING:
+            return first if isinstance(first, ResidentArray) else np.asarray(first)
+        if is_donated:
             return self._copied(shards)
-        return self._remembered(shards)
+        if all(isinstance(x, ResidentArray) for x in shards):
+            return self._remembered(shards, put)
+        is_lasting = all(type(x) is np.ndarray and x.flags.owndata for x in shards)
+        is_large = is_lasting and first.nbytes * len(shards) >= _WORTH_REMEMBERING
+        return self._remembered(shards, np.asarray) if is_large else self._copied(shards)
 
     def _copied(self, shards: Sequence[Any]) -> np.ndarray:
-        whole, done = np.empty(self.dims, np.asarray(shards[0]).dtype), []
+        whole, done = np.empty(self.dims, shards[0].dtype), []
         for term, window, shard in sorted(zip(self.terms, self.windows, shards), key=lambda each: each[0]):
             if (term, window) not in done:
                 whole[window] = self.combine(whole[window], np.asarray(shard)) if term else np.asarray(shard)
                 done.append((term, window))
         return whole
 
-    def _remembered(self, shards: Sequence[np.ndarray]) -> np.ndarray:
+    def _remembered(self, shards: Sequence[Any], put: Callable[[np.ndarray], Buffer]) -> Buffer:
         """So that data which is put on the devices once is also copied only once."""
         key, forget = id(shards[0]), _JOINED.pop
         if (known := _JOINED.get(key)) and known[0] == self and all(x is seen() for x, seen in zip(shards, known[1])):
             return known[2]
-        for shard in shards:
-            shard.flags.writeable = False  # a program to which one is donated then overwrites a copy
-        whole = self._copied(shards)
+        for shard in shards:  # a program to which one is donated then overwrites a copy
+            if isinstance(shard, ResidentArray):
+                shard.is_read_only = True  # type: ignore[misc]
+            else:
+                shard.flags.writeable = False
+        whole = put(self._copied(shards))
         _JOINED[key] = self, [weakref.ref(x, lambda _: forget(key, None)) for x in shards], whole
         return whole
 
 
 def over_shards(
-    function: Callable[..., Any], parameters: Sequence[Sharding], results: Sequence[Sharding], donated: Collection[int]
+    function: Callable[..., Any],
+    parameters: Sequence[Sharding],
+    results: Sequence[Sharding],
+    donated: Collection[int],
+    put: Callable[[np.ndarray], Buffer],
 ) -> Callable[..., tuple[Any, ...]]:
     """For a function of whole arrays, one that takes and gives each array's buffers in turn, one for each device."""
     count = len((*parameters, *results)[0].windows)
     joins = [(each.join, slice(n * count, (n + 1) * count), n in donated) for n, each in enumerate(parameters)]
 
     def call(*buffers: Any) -> tuple[Any, ...]:
-        returned = function(*[join(buffers[span], is_donated) for join, span, is_donated in joins])
+        returned = function(*[join(buffers[span], is_donated, put) for join, span, is_donated in joins])
         wholes = returned if type(returned) is tuple else (returned,)
         return tuple([shard for sharding, whole in zip(results, wholes) for shard in sharding.split(whole)])
 

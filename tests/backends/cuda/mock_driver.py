@@ -92,6 +92,8 @@ class MockDriver:
                 return bindings.CUdevice(ordinal)
             case "DeviceGetName", size, _:
                 return b"Mock GPU".ljust(size, b"\0")
+            case "DeviceTotalMem", _:
+                return 8 << 30
             case "DeviceGetAttribute", attribute, _:
                 return self.capability.get(attribute.name.rpartition("_")[2], 1)
             case "DevicePrimaryCtxRetain", _:

@@ -29,7 +29,7 @@ class Cuda(GpuDevice):
     @staticmethod
     def describe_all(target: str) -> list[str]:
         if target != "cuda":
-            return [Cuda(target).kind()]
+            return [Cuda(target).open().kind]
         driver, lines = Driver(), []
         for ordinal in range(max(driver.call("cuDeviceGetCount"), 1)):  # with none, asking for the first says so
             device = driver.device(ordinal)

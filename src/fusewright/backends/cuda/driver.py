@@ -120,7 +120,7 @@ class DriverGpu:
         api, device = driver.api, driver.device(ordinal)
         if not driver.attribute("MEMORY_POOLS_SUPPORTED", device):
             raise Error(f"{self.name} has no stream-ordered memory pools, which the cuda target needs")
-        self.kind = driver.name(device)
+        self.kind, self.memory_bytes = driver.name(device), driver.call("cuDeviceTotalMem", device)
         self._context = driver.call("cuDevicePrimaryCtxRetain", device)
         self._push, self._pop = api.cuCtxPushCurrent, api.cuCtxPopCurrent
         flags = int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)

@@ -17,6 +17,7 @@ from fusewright.backends.gpu.command_lists import CommandList
 from fusewright.backends.gpu.interface import Addresses, Prepared, Shelf, Transfers, bytes_of, one_by_one
 from fusewright.backends.gpu.script import Command, Copy, Launch
 from fusewright.errors import Error
+from fusewright.runtime.memory import memory_limit
 
 
 @functools.cache
@@ -32,7 +33,7 @@ class SimulatedGpu:
     dlpack_device = dlpack.HOST
 
     def __init__(self) -> None:
-        self.memory = Memory()
+        self.memory, self.memory_bytes = Memory(), memory_limit()
         self._stream = threading.Lock()
         self._dropped: deque[int] = deque()
 
@@ -41,7 +42,7 @@ class SimulatedGpu:
         return Shelf(functools.partial(self.allocate, size), self._dropped.append)
 
     def allocate(self, size: int) -> int:
-        self.synchronize()
+        self._free_dropped()
         return self.memory.allocate(size)
 
     def upload(self, transfers: Transfers) -> None:
@@ -81,6 +82,9 @@ class SimulatedGpu:
 
     def synchronize(self) -> None:
         """All work has finished by the time that it returns, so only freeing is left."""
+        self._free_dropped()
+
+    def _free_dropped(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self.memory.free(self._dropped.popleft())

@@ -26,9 +26,6 @@ class GpuDevice(Device):
     def feeds(self) -> Feeds:
         return GpuFeeds(self.open)
 
-    def kind(self) -> str:
-        return self.open().kind
-
     def put(self, array: Any) -> DeviceArray:
         gpu = self.open()
         is_there = isinstance(array, DeviceArray) and array.form.gpu is gpu

@@ -31,6 +31,7 @@ class Gpu(Protocol):
 
     name: str
     kind: str  # what its maker calls it
+    memory_bytes: int
     dlpack_device: tuple[int, int]
 
     def shelf(self, size: int) -> Shelf: ...

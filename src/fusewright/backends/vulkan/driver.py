@@ -51,6 +51,7 @@ class VulkanGpu:
         self.queue = Queue(physical_device(ordinal))
         self.kind = self.queue.physical.name
         self.memory = Pool(self.queue, self.name, True, self._forget_recordings)
+        self.memory_bytes = self.memory.heap_bytes
         self._host = Pool(self.queue, f"the host's memory for {self.name}", False, self._forget_recordings)
         self._layout = create_layout(self.queue)
         self._staging = staging = Staging(self.queue, self.memory, self._host)

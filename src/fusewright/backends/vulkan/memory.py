@@ -52,8 +52,8 @@ class Pool:
         self._idle_limit = _IDLE_BYTES  # with more than this free, empty allocations go back before a new one is taken
         self._given_back: set[int] = set()  # sizes of chunk
         self._type = self._choose_type()
-        self._heap_bytes = queue.physical.memory_types[self._type][1]
-        self._largest = min(self._heap_bytes, queue.physical.features.largest_buffer)
+        self.heap_bytes = queue.physical.memory_types[self._type][1]
+        self._largest = min(self.heap_bytes, queue.physical.features.largest_buffer)
 
     def shelf(self, size: int) -> Shelf:
         heap = self._free[size_class(size)]
@@ -84,7 +84,7 @@ class Pool:
             raise OutOfMemory(f"{self._name} cannot hold {size:,} bytes in one piece; its limit is {self._largest:,}")
         if chunk in self._given_back:  # which was a mistake, and a loop would repeat it
             self._given_back.discard(chunk)
-            self._idle_limit = min(self._idle_limit + chunk, self._heap_bytes // 2)
+            self._idle_limit = min(self._idle_limit + chunk, self.heap_bytes // 2)
         if sum(each * len(heap) for each, heap in list(self._free.items())) > self._idle_limit:
             self._trim()
         held = sum(allocation.chunks for allocation in self.allocations if allocation.chunk_bytes == chunk)

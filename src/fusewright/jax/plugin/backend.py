@@ -21,7 +21,7 @@ from fusewright.jax.plugin.buffers import DLPACK_COPY
 from fusewright.jax.plugin.devices import NAME, is_beside_xla, platform_of
 from fusewright.jax.plugin.executables import offered
 from fusewright.jax.plugin.programs import Program
-from fusewright.jax.plugin.references import message
+from fusewright.jax.plugin.references import jax_error
 from fusewright.jax.plugin.table import capsule
 from fusewright.jax.versions import changed, leaning_on_jax
 
@@ -37,6 +37,10 @@ def start() -> Any:
     else:
         xla_bridge._backends["cpu"] = client
         mlir.register_lowering(custom_partitioning.custom_partitioning_p, _lower_unpartitioned, platform="cpu")
+    if (platform := platform_of(client)) and platform.gpu:
+        from fusewright.jax.plugin import resident
+
+        resident.install(client, platform.gpu, _wrap)
     return client
 
 
@@ -63,7 +67,8 @@ def _install_for_another_name() -> None:
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """The wrapper gets the original function before its own arguments."""
     original = getattr(owner, name)
-    setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+    named = functools.wraps(original, ("__name__", "__doc__"))  # jaxlib's methods have None for the other names
+    setattr(owner, name, named(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
 
 def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +90,7 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         program = Program(platform, module, options, callbacks)
     except Error as error:
-        raise jax.errors.JaxRuntimeError(f"INVALID_ARGUMENT: {message(error)}") from error
+        raise jax_error(error) from error
     with leaning_on_jax(), offered(program, options):
         return compiler.backend_compile_and_load(backend, outline(module), devices, options, [])
 

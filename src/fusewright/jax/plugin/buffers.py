@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char, c_int, c_int64, c_size_t, c_uint, c_void_p
 from typing import Any
@@ -55,15 +55,18 @@ from fusewright.jax.plugin.records import (
     keep,
 )
 from fusewright.jax.plugin.references import allocate, drop, enter_python, lasting, leave_python, take_exception
+from fusewright.runtime.arguments import address_of
 
 LIVE, BORROWED = 1, 2  # in a buffer's `holds`
 DELETED = lasting("deleted", failure(Code.INVALID_ARGUMENT, "Buffer has been deleted or donated."))
 DLPACK_COPY: ContextVar[bool | None] = ContextVar("copy", default=None)  # the `copy` that `from_dlpack` was given
+SHOWN: ContextVar[Any] = ContextVar("shown", default=None)  # see `_address`
 
 _ALIGNMENT = 16  # what NumPy's own arrays have. As on XLA, `copy=False` refuses less
 _C_CONTIGUOUS = 1
 _LARGE_BYTES = 1 << 16
 _UNKNOWN_TYPE = lasting("unknown_type", failure(Code.UNIMPLEMENTED, "Fusewright has no arrays of this element type"))
+_SHOW = lasting("show", SHOWN.set)
 _Buffer, _Array = POINTER(Buffer), POINTER(py.Array)
 
 
@@ -185,9 +188,24 @@ def _take_back(args: Value) -> None:
 
 
 @native("Buffer_OpaqueDeviceMemoryDataPointer Buffer_UnsafePointer", buffer=_Buffer, data=c_void_p)
-def _address(args: Value) -> None:
-    with _on_host(args.buffer) as data:
-        args.data = data
+def _address(args: Value) -> Operand:
+    """A buffer on a GPU has none on the host. It shows `resident.py`, which alone asks, what it holds instead."""
+    with when(args.buffer.memory.is_on_host):
+        with _on_host(args.buffer) as data:
+            args.data = data
+        ret(None)
+    state, error = enter_python(), variable(POINTER(Failure), DELETED)
+    with when(borrow(args.buffer)), _making(error, shown := py.PyObject_CallFunction(_SHOW, b"O", args.buffer.array)):
+        error.value, args.data = None, None
+        py.Py_DecRef(shown)
+    give_back(args.buffer)
+    leave_python(state)
+    return error.value
+
+
+@native("Buffer_IsOnCpu", buffer=_Buffer, is_on_cpu=c_bool)
+def _is_on_cpu(args: Value) -> None:
+    args.is_on_cpu = args.buffer.memory.is_on_host
 
 
 @native("Buffer_ToHostBuffer", buffer=_Buffer, layout=c_void_p, target=c_void_p, bytes=c_size_t, event=c_void_p)
@@ -272,7 +290,17 @@ class _View(Structure):
     )
 
 
-def _view_of(address: int) -> np.ndarray:
+def take_on_host(view: np.ndarray, copy: bool | None) -> np.ndarray:
+    if copy is False and view.size and address_of(view) % _ALIGNMENT:
+        raise Error(f"the array is not aligned to {_ALIGNMENT} bytes.")  # in the words that JAX looks for
+    is_slow = not (view.flags.c_contiguous and view.flags.aligned)  # since each call would copy it
+    return view.copy() if copy or (copy is None and is_slow) else view
+
+
+TAKE_TENSOR: ContextVar[Callable[[np.ndarray, bool | None], Any]] = ContextVar("take", default=take_on_host)
+
+
+def _view_of(address: int) -> Any:
     """It is read-only, so a program to which it is donated overwrites a copy."""
     view = _View.from_buffer_copy(_View.from_address(address))
     dims, dtype = view.dims.as_tuple(), TYPES[view.type].numpy
@@ -281,13 +309,10 @@ def _view_of(address: int) -> np.ndarray:
     memory: Any = (c_char * byte_count).from_address(view.data) if byte_count else (c_char * 0)()
     array = np.ndarray([dims[axis] for axis in order], dtype, memory).transpose(np.argsort(order))
     array.flags.writeable = False
-    is_slow = not (array.flags.c_contiguous and array.flags.aligned)  # since each call would copy it
-    if (wanted := DLPACK_COPY.get()) is False and (view.data or 0) % _ALIGNMENT:
-        raise Error(f"the array is not aligned to {_ALIGNMENT} bytes.")  # in the words that JAX looks for
-    array = array.copy() if wanted or (wanted is None and is_slow) else array
+    taken = TAKE_TENSOR.get()(array, DLPACK_COPY.get())
     if view.on_delete:
         weakref.finalize(memory, view.on_delete, view.data, view.on_delete_argument).atexit = False
-    return array
+    return taken
 
 
 _VIEW_OF = lasting("view_of", _view_of)
@@ -312,7 +337,6 @@ def _from_dlpack(args: Value) -> Operand:
 
 
 answer_always("Buffer_DynamicDimensionIndices", Span())
-answer_always("Buffer_IsOnCpu", c_bool(True))
 answer_with_field("Buffer_ElementType", Buffer.type)
 answer_with_field("Buffer_Dimensions Buffer_UnpaddedDimensions", Buffer.dims)
 answer_with_field("Buffer_Memory", Buffer.memory)

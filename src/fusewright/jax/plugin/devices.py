@@ -13,7 +13,8 @@ from typing import Any
 import jax
 
 from fusewright.api.targets import find_device
-from fusewright.backends.llvm.builder import Operand, Value, cast, ret, when
+from fusewright.backends import device as model
+from fusewright.backends.llvm.builder import Operand, Value, cast, ret, select, when
 from fusewright.errors import Error
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always
 from fusewright.jax.plugin.records import Client, Code, Device, Memory, Span, failure, handles, lent, text
@@ -22,7 +23,7 @@ from fusewright.jax.settings import chosen_options
 from fusewright.options import Options
 
 NAME = "fusewright"
-# Those of JAX's CPU platform, so that a script may name them. All are the same memory, and the first is the default.
+# Those of JAX's CPU platform, so that a script may name them. The first is the default, and only it is a GPU's own.
 MEMORY_KINDS = ("device", "pinned_host", "unpinned_host")
 
 _COUNT_FLAG = "--xla_force_host_platform_device_count"
@@ -50,20 +51,25 @@ class Platform(Client):
     def __init__(self, name: str, count: int) -> None:
         options = Options(**chosen_options())
         self.device = find_device(options.target, options.device)
+        self.gpu = gpu = self.device.open()
+        card, where = (gpu.kind, f", on={gpu.name}") if gpu else (NAME, "")
         self.records = [
-            Device(n, None, text(NAME), text(f"{name}:{n}"), text(f"FusewrightDevice(id={n})")) for n in range(count)
+            Device(n, None, text(card), text(f"{name}:{n}"), text(f"FusewrightDevice(id={n}{where})"))
+            for n in range(count)
         ]
+        ways_in = [(self.device.put, not gpu), *[(model.Device("cpu").put, True)] * (len(MEMORY_KINDS) - 1)]
         self.memory: dict[tuple[int, str], Memory] = {}
         for record in self.records:
-            record.description = ctypes.addressof(record)
+            record.description, record.gpu_bytes = ctypes.addressof(record), gpu.memory_bytes if gpu else 0
             own = [
-                Memory(len(self.memory) + n, n, text(kind), record.description, handles([record]), self.device.put)
+                Memory(len(self.memory) + n, n, text(kind), record.description, handles([record]), *ways_in[n])
                 for n, kind in enumerate(MEMORY_KINDS)
             ]
             record.memories, record.default_memory = handles(own), ctypes.pointer(own[0])
             self.memory |= {(record.id, kind): memory for kind, memory in zip(MEMORY_KINDS, own)}
         version = text(f"Fusewright {metadata.version('fusewright')}")
         super().__init__(None, text(name), version, handles(self.records), handles(list(self.memory.values())))
+        self.gpu_number = self.device.number if gpu else 0
 
 
 @functools.cache  # JAX starts its platforms again after `clear_backends`
@@ -81,13 +87,23 @@ def _create(args: Any) -> None:
     args.client = _platform(NAME if is_beside_xla() else "cpu", _device_count()).hand_over()
 
 
-@native("Client_LookupDevice Client_LookupAddressableDevice", client=POINTER(Client), id=c_int, device=c_void_p)
-def _look_up(args: Value) -> Operand:
+def _look_up(args: Value, number: Value) -> Operand:
     devices = args.client.devices
-    with when(cast(args.id, c_size_t) >= devices.count):
+    with when(cast(number, c_size_t) >= devices.count):
         ret(_NO_SUCH_DEVICE)
-    args.device = cast(devices.start, POINTER(c_void_p))[args.id]
+    args.device = cast(devices.start, POINTER(c_void_p))[number]
     return None
+
+
+@native("Client_LookupDevice", client=POINTER(Client), id=c_int, device=c_void_p)
+def _by_id(args: Value) -> Operand:
+    return _look_up(args, args.id)
+
+
+@native("Client_LookupAddressableDevice", client=POINTER(Client), id=c_int, device=c_void_p)
+def _by_hardware_id(args: Value) -> Operand:
+    """DLPack finds a tensor's device by the number of its GPU."""
+    return _look_up(args, select(args.id == args.client.gpu_number, 0, args.id))
 
 
 @in_python("Client_DefaultDeviceAssignment", client=c_void_p, counts=c_int * 2, length=c_size_t, ids=POINTER(c_int))

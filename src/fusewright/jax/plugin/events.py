@@ -1,4 +1,4 @@
-"""Errors and events. All work is done before the function that starts it returns, so one ready event serves for all."""
+"""Errors and events. One ready event serves for all: a CPU's calls wait, and `resident.py` waits for a GPU."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from jaxlib import xla_client
 from jaxlib.mlir import ir
 
 from fusewright.api.executable import Executable
+from fusewright.api.offloaded import Offloaded
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
@@ -71,17 +73,20 @@ class Program(Loaded):
         self.executable, self._text = compile_module(module, callbacks or (), locations=False, **chosen)
         signature = main.attributes["function_type"].value
         parameters, results = list(map(shape_of, signature.inputs)), list(map(shape_of, signature.results))
-        function = _taking_tokens(self.executable, parameters, results)
+        memories = _memory_kinds(main, "res_attrs")
+        function = _taking_tokens(_keeping_results(self.executable, platform, memories), parameters, results)
         if len(ids) > 1 and (parameters or results):
             from fusewright.jax.shardings import propagate
 
             ins, outs = propagate(module, len(ids), is_fresh=callbacks is not None)
-            function = over_shards(function, [each.ours for each in ins], [each.ours for each in outs], donated)
+            function = over_shards(
+                function, [each.ours for each in ins], [each.ours for each in outs], donated, platform.device.put
+            )
             results = [Shape(shape.dtype, each.ours.shard_dims) for shape, each in zip(results, outs)]
             self.parameter_shardings, self.result_shardings = (
                 texts([each.xlas.to_proto().SerializeToString() for each in side]) for side in (ins, outs)
             )
-        memories, types = _memory_kinds(main, "res_attrs"), [TYPE_NUMBERS[shape.dtype] for shape in results]
+        types = [TYPE_NUMBERS[shape.dtype] for shape in results]
         layouts = layouts_of(results, marks_of(main, "res_attrs"))
         buffers = [
             Result(number, integers(shape.dims), ctypes.pointer(platform.memory[device, kind]), ctypes.pointer(layout))
@@ -172,13 +177,30 @@ def _memory_kinds(main: Any, side: str) -> list[str]:
     return [marks[name].value if name in marks else MEMORY_KINDS[0] for marks in marks_of(main, side)]
 
 
-def _taking_tokens(executable: Executable, parameters: Sequence[Shape], results: Sequence[Shape]) -> Callable[..., Any]:
-    """To PJRT a token is a buffer like any other."""
-    if not any(shape.dtype is TOKEN for shape in (*parameters, *results)):
+def _keeping_results(executable: Executable, platform: Platform, memories: Sequence[str]) -> Callable[..., Any]:
+    """In the memories that JAX asks for, unless this one program has another target than the platform."""
+    if not (isinstance(executable, Offloaded) and executable.place == dataclasses.astuple(platform.device)):
         return executable.__call__
+    if set(memories) <= {MEMORY_KINDS[0]}:
+        return executable.call_on_device
 
     def call(*arrays: Any) -> Any:
-        returned = executable(*(None if shape.dtype is TOKEN else x for x, shape in zip(arrays, parameters)))
+        returned = executable.call_on_device(*arrays)
+        results = zip(returned if type(returned) is tuple else [returned], memories)
+        return tuple(x if x is None or kind == MEMORY_KINDS[0] else np.asarray(x) for x, kind in results)
+
+    return call
+
+
+def _taking_tokens(
+    function: Callable[..., Any], parameters: Sequence[Shape], results: Sequence[Shape]
+) -> Callable[..., Any]:
+    """To PJRT a token is a buffer like any other."""
+    if not any(shape.dtype is TOKEN for shape in (*parameters, *results)):
+        return function
+
+    def call(*arrays: Any) -> Any:
+        returned = function(*(None if shape.dtype is TOKEN else x for x, shape in zip(arrays, parameters)))
         return tuple(TOKEN_VALUE if x is None else x for x in (returned if type(returned) is tuple else [returned]))
 
     return call

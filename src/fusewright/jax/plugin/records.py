@@ -151,6 +151,7 @@ class Memory(Structure):
         ("device", c_void_p),
         ("devices", Span),  # that one alone
         ("put", py_object),  # `Device.put`
+        ("is_on_host", ctypes.c_bool),
     )
 
 
@@ -172,11 +173,12 @@ class Device(Structure):
         ("memories", Span),
         ("default_memory", POINTER(Memory)),
         ("usage", Usage),
+        ("gpu_bytes", c_int64),  # or 0 for the host's memory
     )
 
 
 class Client(Owned):
-    _fields_ = (("name", Span), ("version", Span), ("devices", Span), ("memories", Span))
+    _fields_ = (("name", Span), ("version", Span), ("devices", Span), ("memories", Span), ("gpu_number", c_int))
 
 
 class Layout(Structure):

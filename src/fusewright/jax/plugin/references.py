@@ -12,6 +12,8 @@ import traceback
 from ctypes import POINTER, Structure, c_bool, c_int, c_uint8, c_void_p
 from typing import Any
 
+from jax.errors import JaxRuntimeError
+
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu import libc
 from fusewright.backends.llvm.builder import (
@@ -33,7 +35,7 @@ from fusewright.backends.llvm.builder import (
     variable,
     when,
 )
-from fusewright.errors import Error
+from fusewright.errors import Error, OutOfMemory
 from fusewright.jax.plugin.records import Code, Failure, failure, keep
 
 _PyErr_NormalizeException = py.python_function("PyErr_NormalizeException", None, *[c_void_p] * 3)
@@ -54,14 +56,20 @@ def allocate(record: Any, extra_bytes: Value | int = 0) -> Value:
     return cast(libc.malloc(extra_bytes + ctypes.sizeof(record)), POINTER(record))
 
 
-def message(error: Error) -> str:
-    return f"Fusewright: {error}"
+def _status(error: Error) -> tuple[Code, str]:
+    return Code.RESOURCE_EXHAUSTED if isinstance(error, OutOfMemory) else Code.INVALID_ARGUMENT, f"Fusewright: {error}"
+
+
+def jax_error(error: Error) -> Any:
+    """What jaxlib would raise, had the error come through PJRT."""
+    code, message = _status(error)
+    return JaxRuntimeError(f"{code.name}: {message}")
 
 
 def _report(exception: BaseException) -> int:
     """The PJRT error for an exception. What is not ours, such as a signal handler's, is raised for the main thread."""
     if isinstance(exception, Error):
-        return failure(Code.INVALID_ARGUMENT, message(exception)).hand_over()
+        return failure(*_status(exception)).hand_over()
     if isinstance(exception, MemoryError):
         return failure(Code.RESOURCE_EXHAUSTED, f"Fusewright: out of memory: {exception}").hand_over()
     if threading.current_thread() is threading.main_thread():

@@ -47,7 +47,7 @@ def _raise_to(record: Value, reached: Value) -> None:
 @in_python("Device_MemoryStats", device=POINTER(Device), in_use=c_int64, figures=_Figure * 4)
 def _statistics(args: Any) -> None:
     ctypes.memset(args.figures, 0, args.size - type(args).figures.offset)
-    usage = args.device.contents.usage
+    usage, limit = args.device.contents.usage, args.device.contents.gpu_bytes or memory_limit()
     args.in_use = usage.bytes
-    figures = usage.peak_bytes, usage.buffers_made, usage.largest_bytes, memory_limit()
+    figures = usage.peak_bytes, usage.buffers_made, usage.largest_bytes, limit
     args.figures[:] = [_Figure(figure, True) for figure in figures]
