@@ -151,14 +151,19 @@ class StatementWriter:
         return self._memory.splat(self._operand(value), scalar_type(value.dtype), lanes)
 
     def _op(self, op: ir.Op) -> Operand:
-        args = [self._operand(arg) for arg in op.args]
-        lanes = max([arg.lanes for arg in args])
+        args, lanes, known = [], 0, self._values
+        for value in op.args:
+            args.append(arg := known.get(value) or self._operand(value))
+            if arg.lanes > lanes:
+                lanes = arg.lanes
         if op.opcode not in ir.CORE_OPS:
             definition = library.definition(op)
             return (
                 self._rarely(op, definition.block, lanes) if definition.rare else self.inline(definition.block, args)[0]
             )
-        texts = [arg.text if arg.lanes == lanes else self._spread(value, lanes) for arg, value in zip(args, op.args)]
+        texts = []
+        for arg, value in zip(args, op.args):
+            texts.append(arg.text if arg.lanes == lanes else self._memory.splat(arg, scalar_type(value.dtype), lanes))
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
         text = self._body.define(spelling.format(*texts))
         made = Operand(self._fence(text, op, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth)

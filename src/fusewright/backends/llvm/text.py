@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import struct
@@ -31,6 +32,7 @@ def vector_type(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def literal(value: Const) -> str:
     if value.dtype is F64:
         return f"0x{value.bits:016X}"
@@ -47,7 +49,11 @@ def integers(element: str, numbers: Iterable[int]) -> str:
 
 
 def shuffle_mask(numbers: Iterable[int]) -> str:
-    lanes = list(numbers)
+    return _shuffle_mask(tuple(numbers))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _shuffle_mask(lanes: tuple[int, ...]) -> str:
     return f"<{len(lanes)} x i32> {integers('i32', lanes)}"
 
 
@@ -81,13 +87,10 @@ class Body:
 
     def __init__(self) -> None:
         self.scopes = [Scope()]
+        self.depth = 0
         self.block = "entry"
         self._count = 0
         self._uses: dict[Symbol, None] = {}
-
-    @property
-    def depth(self) -> int:
-        return len(self.scopes) - 1
 
     def name(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -125,7 +128,9 @@ class Body:
     def scope(self) -> Iterator[Scope]:
         scope = Scope()
         self.scopes.append(scope)
+        self.depth += 1
         yield scope
+        self.depth -= 1
         self.scopes.pop()
         self.scopes[-1].lines += scope.lines
 

@@ -11,7 +11,19 @@ from fusewright.ir.graph.dtypes import TOKEN, TUPLE, DType
 class Shape:
     """An immutable shape, compared by value. A missing layout is, and equals, row-major."""
 
-    __slots__ = ("_hash", "depth", "dims", "dtype", "elements", "layout", "parts", "size")
+    __slots__ = (
+        "_hash",
+        "depth",
+        "dims",
+        "dtype",
+        "elements",
+        "is_array",
+        "is_row_major",
+        "is_tuple",
+        "layout",
+        "parts",
+        "size",
+    )
 
     def __init__(
         self,
@@ -22,7 +34,11 @@ class Shape:
     ) -> None:
         self.dtype = dtype
         self.dims = tuple(dims)
-        self.layout = tuple(range(len(self.dims) - 1, -1, -1) if layout is None else layout)  # minor to major
+        row_major = tuple(range(len(self.dims) - 1, -1, -1))
+        self.layout = row_major if layout is None else tuple(layout)  # minor to major
+        self.is_row_major = self.layout == row_major
+        self.is_tuple = dtype is TUPLE
+        self.is_array = dtype is not TUPLE and dtype is not TOKEN
         self.elements = tuple(elements)
         self.size: int = math.prod(self.dims)
         self.depth: int = 0  # how deep tuples nest inside
@@ -37,20 +53,8 @@ class Shape:
         return Shape(TUPLE, elements=elements)
 
     @property
-    def is_tuple(self) -> bool:
-        return self.dtype is TUPLE
-
-    @property
-    def is_array(self) -> bool:
-        return self.dtype is not TUPLE and self.dtype is not TOKEN
-
-    @property
     def rank(self) -> int:
         return len(self.dims)
-
-    @property
-    def is_row_major(self) -> bool:
-        return self.layout == tuple(range(len(self.dims) - 1, -1, -1))
 
     @property
     def byte_size(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -9,18 +10,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 class Var:
     """An integer that lies in [lo, hi]. Two variables are equal only if they are the same object."""
 
-    __slots__ = ("hi", "index", "lo", "name", "vars")
+    __slots__ = ("extent", "hi", "index", "lo", "name", "vars")
 
     def __init__(self, lo: int, hi: int, name: str = "") -> None:
         self.lo = lo
         self.hi = hi
+        self.extent = hi - lo + 1
         self.name = name
         self.vars = frozenset((self,))
         self.index = constant(lo) if lo == hi else Index({self: 1}, 0)
-
-    @property
-    def extent(self) -> int:
-        return self.hi - self.lo + 1
 
     def __repr__(self) -> str:
         return self.name or f"<{self.lo}..{self.hi}>"
@@ -60,13 +58,13 @@ Atom = Var | Div | Mod
 class Index:
     """An immutable sum of multiples of atoms. Its value lies in [lo, hi]."""
 
-    __slots__ = ("_hash", "const", "hi", "lo", "terms", "vars")
+    __slots__ = ("_hash", "const", "hi", "is_linear", "lo", "terms", "vars")
 
     def __init__(self, terms: dict[Atom, int], const: int) -> None:
         self.terms = terms
         self.const = const
         lo = hi = const
-        variables: frozenset[Var] = frozenset()
+        is_linear = True
         for atom, factor in terms.items():
             if factor > 0:
                 lo += factor * atom.lo
@@ -74,16 +72,21 @@ class Index:
             else:
                 lo += factor * atom.hi
                 hi += factor * atom.lo
-            variables = variables | atom.vars if variables else atom.vars
+            if type(atom) is not Var:
+                is_linear = False
         self.lo: int = lo
         self.hi: int = hi
-        self.vars: frozenset[Var] = variables
-        self._hash = hash((frozenset(terms.items()), const))
+        self.is_linear = is_linear  # it has no quotient or remainder
+        variables = terms if is_linear else [var for atom in terms for var in atom.vars]
+        self.vars: frozenset[Var] = frozenset(variables)  # type: ignore[arg-type]
+        self._hash = 0
 
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is Index and self.const == other.const and self.terms == other.terms)
 
     def __hash__(self) -> int:
+        if not self._hash:  # most are never asked
+            self._hash = hash((frozenset(self.terms.items()), self.const))
         return self._hash
 
     def __add__(self, other: Index | int) -> Index:
@@ -100,13 +103,15 @@ class Index:
         return total(((self, -1),), other)
 
     def __mul__(self, factor: int) -> Index:
-        return total(((self, factor),))
+        return self if factor == 1 and self.is_linear else total(((self, factor),))
 
     __rmul__ = __mul__
 
     def __floordiv__(self, by: int) -> Index:
         if by == 1:
             return self
+        if self.lo >= 0 and self.hi < by:
+            return ZERO
         quotient, rest = self._separate(by)
         if rest.hi < by:
             return quotient
@@ -176,7 +181,7 @@ class Index:
         """How much one step of `var` adds; None if that varies, because `var` is under a division."""
         if var not in self.vars:
             return 0
-        if any(atom is not var and var in atom.vars for atom in self.terms):
+        if not self.is_linear and any(atom is not var and var in atom.vars for atom in self.terms):
             return None
         return self.terms[var]
 
@@ -216,17 +221,17 @@ def constant(value: int) -> Index:
 def total(parts: Iterable[tuple[Index, int]], const: int = 0) -> Index:
     """The sum of each expression times its factor, plus `const`."""
     terms: dict[Atom, int] = {}
-    has_remainder = False
     for part, scale in parts:
         const += part.const * scale
         for atom, factor in part.terms.items():
             if summed := terms.get(atom, 0) + factor * scale:
                 terms[atom] = summed
-                has_remainder = has_remainder or type(atom) is Mod
             else:
                 terms.pop(atom, None)
+    if not terms and not const:
+        return ZERO
     result = Index(terms, const)
-    return _rejoin_digits(result) if has_remainder and len(terms) > 1 else result
+    return result if result.is_linear or len(terms) == 1 else _rejoin_digits(result)
 
 
 def _rejoin_digits(index: Index) -> Index:
@@ -252,14 +257,14 @@ def _rejoin_digits(index: Index) -> Index:
 
 def linearize(position: Sequence[Index], dims: Sequence[int]) -> Index:
     """The row-major offset of a position."""
-    return total(zip(position, _strides(dims)))
+    return total(zip(position, _strides(tuple(dims))))
 
 
 def delinearize(offset: Index, dims: Sequence[int]) -> tuple[Index, ...]:
     """The position at a row-major offset. An offset outside the array goes outside along the first long axis."""
     position = []
     leading = True
-    for size, stride in zip(dims, _strides(dims)):
+    for size, stride in zip(dims, _strides(tuple(dims))):
         if size == 1:
             position.append(ZERO)
         else:
@@ -268,7 +273,8 @@ def delinearize(offset: Index, dims: Sequence[int]) -> tuple[Index, ...]:
     return tuple(position)
 
 
-def _strides(dims: Sequence[int]) -> list[int]:
+@functools.lru_cache(maxsize=1 << 10)
+def _strides(dims: tuple[int, ...]) -> Sequence[int]:
     strides = [1] * len(dims)
     for axis in range(len(dims) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * dims[axis]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from fusewright.ir.indexing import Index, Var, linearize
 from fusewright.ir.kernel import ir, library
@@ -12,11 +10,14 @@ from fusewright.ir.kernel.ir import Buffer, Statement, Value
 
 # How often a `While` is taken to run, and a `Sort` to touch each element.
 ASSUMED_TRIPS = 16
+_CORE_COSTS = dict.fromkeys(ir.CORE_OPS, 1) | dict.fromkeys(("divide", "remainder", "sqrt"), 4)
 
 # Made once, since making a union takes longer than testing against it, and these tests are most of what passes do.
 _ONE_BODY = ir.Map, ir.For, ir.If
+_NESTING = frozenset((*_ONE_BODY, ir.While))
 _INDEXED_VALUES = ir.Load, ir.IndexValue, ir.Within
 _INDEXED = *_INDEXED_VALUES, ir.Store
+_UPDATES = ir.Accumulate, ir.Sort
 _PURE = Value, ir.Bind
 _STRAIGHT = *_PURE, ir.Store, ir.Accumulate
 
@@ -37,7 +38,7 @@ def walk(statements: Iterable[Statement]) -> list[Statement]:
     found: list[Statement] = []
     for statement in statements:
         found.append(statement)
-        if not isinstance(statement, Value):
+        if type(statement) in _NESTING:
             for body in bodies(statement):
                 found += walk(body)
     return found
@@ -49,9 +50,9 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
         return statement.args
     if isinstance(statement, _INDEXED_VALUES):
         return statement.index.vars
+    if isinstance(statement, ir.Store):
+        return (statement.value, *statement.index.vars)
     match statement:
-        case ir.Store():
-            return (statement.value, *statement.index.vars)
         case ir.Prefetch():
             return statement.index.vars
         case ir.Bind() | ir.Shuffle():
@@ -90,15 +91,17 @@ def indices(statements: Iterable[Statement]) -> Iterator[Index]:
             yield from statement.indices
 
 
-@dataclass
 class Effects:
     """All that some statements do to memory, and the variables that they introduce."""
 
-    loads: dict[Buffer, list[Index]] = field(default_factory=dict)
-    stores: dict[Buffer, list[Index]] = field(default_factory=dict)
-    updated: dict[Buffer, None] = field(default_factory=dict)  # read and written where no one index says
-    variables: set[Var] = field(default_factory=set)
-    size: int = 0
+    __slots__ = ("loads", "size", "stores", "updated", "variables")
+
+    def __init__(self, size: int) -> None:
+        self.loads: dict[Buffer, list[Index]] = {}
+        self.stores: dict[Buffer, list[Index]] = {}
+        self.updated: dict[Buffer, None] = {}  # read and written where no one index says
+        self.variables: set[Var] = set()
+        self.size = size
 
     @property
     def reads(self) -> list[Buffer]:
@@ -110,24 +113,23 @@ class Effects:
 
 
 def effects(statements: Iterable[Statement]) -> Effects:
-    found = Effects()
-    for statement in walk(statements):
-        found.size += 1
-        if isinstance(statement, ir.Op):
+    everything = walk(statements)
+    found = Effects(len(everything))
+    for statement in everything:
+        if type(statement) is ir.Op:
             continue
-        match statement:
-            case ir.Load():
-                found.loads.setdefault(statement.buffer, []).append(statement.index)
-            case ir.Store():
-                found.stores.setdefault(statement.buffer, []).append(statement.index)
-            case ir.Accumulate() | ir.Sort():
-                found.updated.update(dict.fromkeys(statement.buffers))
-            case ir.Bind():
-                found.variables.add(statement.var)
-            case ir.Map():
-                found.variables.update(statement.axes)
-            case ir.For():
-                found.variables.add(statement.axis)
+        if type(statement) is ir.Load:
+            found.loads.setdefault(statement.buffer, []).append(statement.index)
+        elif type(statement) is ir.Store:
+            found.stores.setdefault(statement.buffer, []).append(statement.index)
+        elif type(statement) is ir.Map:
+            found.variables.update(statement.axes)
+        elif type(statement) is ir.For:
+            found.variables.add(statement.axis)
+        elif type(statement) is ir.Bind:
+            found.variables.add(statement.var)
+        elif isinstance(statement, _UPDATES):
+            found.updated.update(dict.fromkeys(statement.buffers))
     return found
 
 
@@ -140,21 +142,21 @@ def dependents(
     """
     found: dict[Value | Var, frozenset[Var]] = {axis: frozenset((axis,)) for axis in axes}
     everything = frozenset(axes)
+    nothing: frozenset[Var] = frozenset()
 
     def visit(body: Iterable[Statement]) -> None:
         for statement in body:
-            if isinstance(statement, ir.For):
+            if type(statement) is ir.For:
                 found.update({carry.current: everything for carry in statement.carries})
-            if not isinstance(statement, Value):
+            if type(statement) in _NESTING:
                 for inner in bodies(statement):
                     visit(inner)
-            is_local = local and isinstance(statement, ir.Load) and statement.buffer in local
-            varying = everything if is_local else frozenset()
-            for used in uses(statement):
-                if more := found.get(used):
+            varying = everything if local and type(statement) is ir.Load and statement.buffer in local else nothing
+            for used in statement.args if type(statement) is ir.Op else uses(statement):
+                if (more := found.get(used, varying)) is not varying:
                     varying = varying | more if varying else more
-            if varying:
-                found.update(dict.fromkeys(results(statement), varying))
+            for result in results(statement) if varying else ():
+                found[result] = varying
 
     visit(statements)
     return found
@@ -182,7 +184,10 @@ def backward_slice(statements: Sequence[Statement], wanted: Iterable[Value | Var
 
 
 def extent(axes: Iterable[Var]) -> int:
-    return math.prod([axis.hi + 1 for axis in axes])
+    product = 1
+    for axis in axes:
+        product *= axis.hi + 1
+    return product
 
 
 def flat(axes: Sequence[Var]) -> Index:
@@ -199,9 +204,7 @@ def is_straight(statements: Iterable[Statement]) -> bool:
 
 
 def op_cost(op: ir.Op) -> int:
-    if op.opcode in ir.CORE_OPS:
-        return 4 if op.opcode in ("divide", "remainder", "sqrt") else 1
-    return library.cost(op.opcode)
+    return _CORE_COSTS.get(op.opcode) or library.cost(op.opcode)
 
 
 def work(statements: Iterable[Statement]) -> int:
@@ -210,6 +213,8 @@ def work(statements: Iterable[Statement]) -> int:
     for statement in statements:
         if isinstance(statement, ir.Op):
             total += op_cost(statement)
+        elif isinstance(statement, _INDEXED):
+            total += 1
         elif isinstance(statement, ir.Map):
             each = work(statement.body) + len(statement.reductions)
             total += extent(statement.axes) * (each - _reused_loads(statement))
@@ -239,4 +244,4 @@ def _reused_loads(loop: ir.Map) -> int:
 
 def code_size(statements: Iterable[Statement]) -> int:
     """Roughly how many instructions an emitter writes for them."""
-    return sum([op_cost(s) if isinstance(s, ir.Op) else 1 if is_pure(s) else 3 for s in walk(statements)])
+    return sum([op_cost(s) if isinstance(s, ir.Op) else 1 if isinstance(s, _PURE) else 3 for s in walk(statements)])

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.indexing import Index, Var, constant
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.folding import fold
+from fusewright.ir.kernel.folding import FOLDS
 from fusewright.ir.kernel.ir import Binding, Block, Buffer, Const, Statement, Value
+
+_HOISTED_FROM = Binding.FREE, Binding.LANES
 
 
 class _Scope:
@@ -37,11 +39,11 @@ class Builder:
     def op(self, opcode: str, dtype: DType, *args: Value, detail: Any = None) -> Value:
         key = (opcode, dtype, args, detail)
         known: Value | None = self._shared.get(key)
-        if known is None:
+        if known is None and (fold := FOLDS.get(opcode)):
             known = fold(self.op, opcode, dtype, args, detail)
         if known is None:
             known = ir.Op(opcode, dtype, args, detail)
-            self._place(known, known, key, max([self._depths.get(arg, 0) for arg in args]))
+            self._place(known, known, key, self._depth_for(args, self._scopes[-1].floor))
         return known
 
     def index_value(self, index: Index, dtype: DType) -> Value:
@@ -66,7 +68,7 @@ class Builder:
         var: Var | None = self._shared.get(key)
         if var is None:
             var = Var(lo, hi)
-            self._place(ir.Bind(var, value), var, key, self._depths.get(value, 0))
+            self._place(ir.Bind(var, value), var, key, self._depth_for([value], self._scopes[-1].floor))
         return var.index
 
     def load(self, buffer: Buffer, index: Index, guarded: bool = False) -> Value:
@@ -79,8 +81,11 @@ class Builder:
             value, depth, scope = found
             if floor <= depth < len(scopes) and scopes[depth] is scope:
                 return value
-        depth = max(floor, self._index_depth(index))
-        depth = next((d for d in range(len(scopes) - 1, depth, -1) if buffer in scopes[d].stored), depth)
+        depth = self._depth_for(index.vars, floor)
+        for deeper in range(len(scopes) - 1, depth, -1):
+            if buffer in scopes[deeper].stored:
+                depth = deeper
+                break
         load = ir.Load(buffer, index, guarded and (index.lo < 0 or index.hi >= buffer.size))
         self._depths[load] = depth
         scopes[depth].statements.append(load)
@@ -89,10 +94,11 @@ class Builder:
 
     def store(self, buffer: Buffer, index: Index, value: Value) -> None:
         self._scopes[-1].statements.append(ir.Store(buffer, index, value))
-        contents = self._memory.get(buffer, {})
+        contents = self._memory.get(buffer)
         self._overwrite(buffer)
-        kept = {other: known for other, known in contents.items() if other.terms == index.terms}
-        self._memory[buffer] = {**kept, index: (value, len(self._scopes) - 1, self._scopes[-1])}
+        kept = {other: known for other, known in contents.items() if other.terms == index.terms} if contents else {}
+        kept[index] = value, len(self._scopes) - 1, self._scopes[-1]
+        self._memory[buffer] = kept
 
     def accumulate(
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block
@@ -122,8 +128,9 @@ class Builder:
     @contextmanager
     def map(self, axes: Sequence[Var], binding: Binding = Binding.FREE) -> Iterator[ir.Map]:
         loop = ir.Map(tuple(axes), binding=binding)
-        with self._scope(loop.body, axes, fence=binding not in (Binding.FREE, Binding.LANES)):
-            yield loop
+        self._enter(loop.body, axes, fence=binding not in _HOISTED_FROM)
+        yield loop
+        self._leave()
         self._close(loop, [result for reduction in loop.reductions for result in reduction.results])
 
     @staticmethod
@@ -142,25 +149,28 @@ class Builder:
             limit = None
         loop = ir.For(axis, limit, through_memory)
         loop.carries = [ir.Carry(init, Value(init.dtype), init, Value(init.dtype)) for init in inits]
-        with self._scope(loop.body, [axis, *(carry.current for carry in loop.carries)], through_memory=through_memory):
-            yield loop
+        self._enter(loop.body, [axis, *(carry.current for carry in loop.carries)], through_memory=through_memory)
+        yield loop
+        self._leave()
         self._close(loop, [carry.result for carry in loop.carries])
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         branch = ir.If(condition, [])
-        with self._scope(branch.body, fence=True):
-            yield
+        self._enter(branch.body, fence=True)
+        yield
+        self._leave()
         self._close(branch)
 
     @contextmanager
     def repeat_while(self, test: Callable[[], Value], may_not_end: bool = False) -> Iterator[None]:
         """A `While`. The body may use what `test` has computed."""
         statements: list[Statement] = []
-        with self._scope(statements, through_memory=True):
-            condition = test()
-            tested = len(statements)
-            yield
+        self._enter(statements, through_memory=True)
+        condition = test()
+        tested = len(statements)
+        yield
+        self._leave()
         self._close(ir.While(statements[:tested], condition, statements[tested:], may_not_end))
 
     def is_visible(self, value: Value) -> bool:
@@ -171,14 +181,17 @@ class Builder:
         known: Value | None = self._shared.get(key)
         if known is not None:
             return known
-        self._place(value, value, key, self._index_depth(value.index))
+        self._place(value, value, key, self._depth_for(value.index.vars, self._scopes[-1].floor))
         return value
 
-    def _index_depth(self, index: Index) -> int:
-        return max([self._depths.get(var, 0) for var in index.vars], default=0)
+    def _depth_for(self, used: Iterable[Value | Var], floor: int) -> int:
+        depths = self._depths
+        for each in used:
+            if (depth := depths.get(each, 0)) > floor:
+                floor = depth
+        return floor
 
     def _place(self, statement: Statement, defined: Value | Var, key: Any, depth: int) -> None:
-        depth = max(depth, self._scopes[-1].floor)
         scope = self._scopes[depth]
         scope.statements.append(statement)
         scope.keys.append(key)
@@ -190,29 +203,33 @@ class Builder:
         for scope in self._scopes:
             scope.stored.add(buffer)
 
-    @contextmanager
-    def _scope(
+    def _enter(
         self,
         statements: list[Statement],
         defined: Sequence[Value | Var] = (),
         fence: bool = False,
         through_memory: bool = False,
-    ) -> Iterator[None]:
+    ) -> None:
         outer, depth = self._scopes[-1], len(self._scopes)
         scope = _Scope(
             statements, depth if fence else outer.floor, depth if fence or through_memory else outer.memory_floor
         )
         self._scopes.append(scope)
-        self._depths.update(dict.fromkeys(defined, depth))
-        yield
-        self._scopes.pop()
+        for each in defined:
+            self._depths[each] = depth
+
+    def _leave(self) -> None:
+        scope, depths = self._scopes.pop(), self._depths
         for key in scope.keys:
             del self._shared[key]
-        self._depths.update({statement: -1 for statement in statements if isinstance(statement, Value)})
+        for statement in scope.statements:
+            if isinstance(statement, Value):
+                depths[statement] = -1
 
     def _close(self, statement: Statement, results: Sequence[Value] = ()) -> None:
         self._scopes[-1].statements.append(statement)
-        self._depths.update(dict.fromkeys(results, len(self._scopes) - 1))
+        for result in results:
+            self._depths[result] = len(self._scopes) - 1
 
 
 def build_block(dtypes: Sequence[DType], write: Callable[[Builder, tuple[Value, ...]], Sequence[Value]]) -> Block:

@@ -46,7 +46,7 @@ class Cloner:
         builder, values = self.builder, self.values
         for old in statements:
             if isinstance(old, ir.Op):
-                values[old] = builder.op(old.opcode, old.dtype, *self.each(old.args), detail=old.detail)
+                values[old] = builder.op(old.opcode, old.dtype, *map(values.get, old.args, old.args), detail=old.detail)
             elif isinstance(old, ir.Load):
                 values[old] = builder.load(*self.address(old.buffer, old.index), old.guarded)
             elif isinstance(old, ir.Store):

@@ -13,12 +13,6 @@ from fusewright.ir.kernel.ir import CONTRACTIBLE, Const, Op, Value, const, const
 MakeOp = Callable[..., Value]
 
 
-def fold(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
-    """A simpler value for this op, built with `make`, or None."""
-    rule = _RULES.get(opcode)
-    return rule(make, opcode, dtype, args, detail) if rule else None
-
-
 def _select(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
     condition, on_true, on_false = args
     if isinstance(condition, Const):
@@ -90,7 +84,8 @@ def _is_call(value: Value, opcode: str, detail: Any) -> TypeGuard[Op]:
     return isinstance(value, Op) and value.opcode == opcode and value.detail is detail
 
 
-_RULES = {
+# Each gives a simpler value for an op, built with `make`, or None.
+FOLDS = {
     "select": _select,
     "and": _logic,
     "or": _logic,

@@ -9,6 +9,8 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, carries_memory, results, uses
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 
+_MAY_BE_EMPTY = ir.Map, ir.If
+
 
 def prune(statements: list[Statement], visible: Collection[Buffer], wanted: Iterable[Value] = ()) -> list[Statement]:
     """Prune in place. Stores to the `visible` buffers stay."""
@@ -24,14 +26,18 @@ class _Pruner:
         self._needed: set[Value | Var] = set(wanted)
 
     def sweep(self, statements: list[Statement], in_order: bool) -> None:
-        kept = []
+        kept, needed = [], self._needed
         for statement in reversed(statements):
             if isinstance(statement, Value):
-                if statement not in self._needed:
+                if statement not in needed:
                     continue
-                if isinstance(statement, ir.Load):
+                if type(statement) is ir.Load:
                     self._read.add(statement.buffer)
-                self._needed.update(uses(statement))
+                needed.update(statement.args if type(statement) is ir.Op else uses(statement))
+            elif type(statement) is ir.Store:
+                if in_order and statement.buffer not in self._read:
+                    continue
+                needed.update(uses(statement))
             elif not self._keeps(statement, in_order):
                 continue
             kept.append(statement)
@@ -39,8 +45,6 @@ class _Pruner:
 
     def _keeps(self, statement: Statement, in_order: bool) -> bool:
         match statement:
-            case ir.Store() if in_order and statement.buffer not in self._read:
-                return False
             case ir.Bind() if statement.var not in self._needed:
                 return False
             case ir.Accumulate() | ir.Sort():
@@ -50,4 +54,4 @@ class _Pruner:
         self._needed.update(uses(statement))
         for body in reversed(bodies(statement)):
             self.sweep(body, in_order and not carries_memory(statement))
-        return not isinstance(statement, ir.Map | ir.If) or bool(statement.body or results(statement))
+        return not isinstance(statement, _MAY_BE_EMPTY) or bool(statement.body or results(statement))
