@@ -100,7 +100,7 @@ def test_a_deep_product_goes_in_slabs_whatever_its_depth(depth, summed):
     assert scratch(checked(text, without=["split-sums"])) < depth * 8
 
 
-@pytest.mark.parametrize(("rows", "packs"), [(2, False), (48, False), (60, True)])
+@pytest.mark.parametrize(("rows", "packs"), [(2, False), (24, False), (30, True)])
 def test_a_large_factor_is_copied_only_for_many_rows(rows, packs):
     small, large = (Factor(is_load=True, is_near=True, code_size=1, source_bytes=size) for size in (1 << 10, 1 << 24))
     assert Sizes(AVX2, 4, (1, rows, 2701), [403], small, large).packs_columns == packs

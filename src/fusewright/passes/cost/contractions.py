@@ -25,7 +25,10 @@ _LIGHT_FACTOR = 12  # instructions, which hide behind the wait for memory
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
 _FEW_ROWS = 48  # a product with no more spends its time fetching the other factor
+_STREAMED_ROWS, _UNPACKED_ROWS = 96, 24  # that factor is read from end to end, and for still fewer where it lies
 _STREAMS = 16  # that a prefetcher can follow
+_PACKED_SLAB = 64  # terms of a streamed factor
+_PAGE = 4096
 _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 _PANELS_PER_PACKING = 4  # and its rows so often
@@ -69,10 +72,11 @@ class Sizes:
 
         depth_bytes = math.prod(depth) * itemsize
         is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
-        is_long = len(depth) == 1 and depth[0] >= 4 * _STREAMS and columns * itemsize >= 2 * _SHORTEST_RUN
-        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= _FEW_ROWS
+        is_long = len(depth) == 1 and depth[0] >= _PACKED_SLAB and columns * itemsize >= 2 * _SHORTEST_RUN
+        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= _STREAMED_ROWS
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
-        self.packs_columns = not (self._streams or along.is_packed) and (is_reused or not along.is_near)
+        is_direct = along.is_packed or (self._streams and rows <= _UNPACKED_ROWS)
+        self.packs_columns = not is_direct and (is_reused or not along.is_near)
         self._are_rows_cached = depth_bytes * rows <= target.level1_bytes
         if across.is_near:  # what is computed for one element takes as long as for a vector of them
             self.packs_rows = not across.is_load
@@ -80,9 +84,11 @@ class Sizes:
             self.packs_rows = not (self._streams or self._are_rows_cached) and self.panels > 1
 
         self.fetches_ahead = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
-        self.slab = _STREAMS if self._streams else 0
+        self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
-        if self.packs_columns and fitting < min(self.panels, _PANELS_PER_PACKING if self.packs_rows else 1):
+        if self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
+            self.slab = _PACKED_SLAB if self.packs_columns else min(_STREAMS, target.level1_bytes // _PAGE)
+        elif self.packs_columns and fitting < min(self.panels, _PANELS_PER_PACKING if self.packs_rows else 1):
             self.slab = _even(depth[0], min(depth[0] // 2, _LONGEST_SLAB // math.prod(depth[1:])))
         self._terms = math.prod(depth[1:]) * (self.slab or depth[0])
 
