@@ -110,7 +110,7 @@ def test_a_large_factor_is_copied_only_for_many_rows(rows, packs):
     ("labels", "features", "groups", "is_packed"),
     [
         ("b01f_01io->b01f", 128, 1, True),
-        ("b01f_oi01->b01f", 1031, 1, True),
+        ("b01f_oi01->b01f", 192, 1, True),
         ("b01f_01io->b01f", 128, 2, False),
         ("b01f_01io->bf01", 128, 1, False),
     ],

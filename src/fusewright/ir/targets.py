@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from fusewright.ir.graph.dtypes import DType
 
 CACHE_LINE = 64  # bytes, on a CPU
 
@@ -17,6 +20,8 @@ class CpuTarget:
     level2_bytes: int
     threads: int
     converts_f16: bool = False  # to and from f32, in one instruction
+    # The narrow types, best first, of which one instruction multiplies a word by a word and sums the products in s32.
+    word_products: tuple[tuple[DType, DType], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,3 +41,8 @@ class GpuTarget:
 
 
 Target = CpuTarget | GpuTarget
+
+
+def word_order(word_product: tuple[DType, DType], factors: Sequence[DType]) -> int:
+    """1 if the instruction can take two such factors as they come, -1 if only the other way round, and 0 if not."""
+    return next((step for step in (1, -1) if all(map(DType.holds, word_product, factors[::step]))), 0)

@@ -193,7 +193,15 @@ def _pause_long_kernels(c: Compilation) -> None:
 
 
 _CPU, _GPU = (CpuTarget,), (GpuTarget,)
-_CPU_CHOICES = ("split-guards", "split-sums", "separate-loops", "interleave-rows", "tasks", "register-tiles")
+_CPU_CHOICES = (
+    "split-guards",
+    "split-sums",
+    "separate-loops",
+    "interleave-rows",
+    "tasks",
+    "register-tiles",
+    "word-products",
+)
 _GPU_CHOICES = ("product-tiles", "transpose-tiles")
 
 PASSES = (

@@ -7,7 +7,7 @@ from ctypes import POINTER, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 
 from fusewright.backends.cpu.float_mode import set_mode
-from fusewright.backends.cpu.halves import WriterWithHalves
+from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.cpu.layout import SharedArguments, Table
 from fusewright.backends.llvm.builder import (
     External,
@@ -19,7 +19,7 @@ from fusewright.backends.llvm.builder import (
     when,
     writing,
 )
-from fusewright.backends.llvm.statements import SlowPaths, StatementWriter, stack_array
+from fusewright.backends.llvm.statements import SlowPaths, stack_array
 from fusewright.backends.llvm.symbols import Symbol
 from fusewright.backends.llvm.text import Body, symbol
 from fusewright.ir.kernel import ir
@@ -99,8 +99,7 @@ def _write(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPath
     )
 
     polls = _Polls(body)
-    writer = WriterWithHalves if target.converts_f16 else StatementWriter
-    writer(body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
+    CpuWriter(target, body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
     function = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")

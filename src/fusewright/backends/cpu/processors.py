@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from fusewright.errors import Error, suggestion
+from fusewright.ir.graph.dtypes import S8, S16, U8, DType
 from fusewright.ir.targets import CpuTarget
 from fusewright.options import Options
 from fusewright.runtime.cores import usable_cores
@@ -28,9 +30,16 @@ class _Family:
     level2_bytes: int
     names: str
 
-    def target(self, threads: int) -> CpuTarget:
+    def target(self, threads: int, extensions: Collection[str]) -> CpuTarget:
         sizes = self.vector_bytes, self.vector_registers, self.level1_bytes, self.level2_bytes
-        return CpuTarget(*sizes, threads, converts_f16=self.isa == "aarch64" or "f16c" in self.needs)
+        words: list[tuple[DType, DType]] = []
+        if ("avx512vnni" if self.vector_bytes == 64 else "avxvnni") in extensions and "f16c" in self.needs:
+            words.append((U8, S8))
+        if "dotprod" in extensions:
+            words += [(S8, S8), (U8, U8)]
+        if self.isa == "x86_64" and self.needs != ("avx",):  # whose integers fill only half a register
+            words.append((S16, S16))
+        return CpuTarget(*sizes, threads, self.isa == "aarch64" or "f16c" in self.needs, tuple(words))
 
 
 # Only names that LLVM knows may reach it: it ends the process on any other. The widest family of each ISA comes first.
@@ -59,6 +68,13 @@ _FAMILIES = (
     ),
 )
 ARCHS = {name: family for family in _FAMILIES for name in family.names.split()}
+_EXTENSIONS = {  # which the names of a family do not all have
+    "avx512vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids"
+    " emeraldrapids graniterapids znver4 znver5",
+    "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake",
+    "dotprod": "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"
+    " apple-m1 apple-m2 apple-m3 apple-m4",
+}
 BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(?:(?:-(?!linux)\w*)?-linux(?:-(gnu|musl))?)?")
 
@@ -79,13 +95,15 @@ def find_processor(options: Options) -> Processor:
     if options.arch is None:
         return replace(host, target=replace(host.target, threads=threads))
     family = _family(options.arch)
-    target = family.target(threads)
+    extensions = _extensions(options.arch)
+    target = family.target(threads, extensions)
     if family.isa != host.isa:
         return Processor(family.isa, f"{family.isa}-unknown-linux-gnu", options.arch, "", target, f"is {host.isa}")
     if missing := [feature for feature in family.needs if not features.get(feature)]:
         return Processor(host.isa, host.triple, options.arch, "", target, f"lacks {', '.join(missing)}")
     # A close relative of this machine may have a minor extension more, which must not be used here.
     absent = ",".join(f"-{feature}" for feature, present in sorted(features.items()) if not present)
+    target = family.target(threads, [name for name in extensions if features.get(name, True)])
     return Processor(host.isa, host.triple, options.arch, absent, target)
 
 
@@ -105,7 +123,7 @@ def find_deployment(arch: str | None, triple: str | None, threads: int) -> Proce
         raise Error(f"arch {arch!r} is an {family.isa} processor, but the triple {triple!r} is for {isa}")
     is_native = triple is None and family.isa == host.isa
     triple = host.triple if is_native else f"{family.isa}-unknown-linux-{libc}"
-    return Processor(family.isa, triple, arch, "", family.target(threads))
+    return Processor(family.isa, triple, arch, "", family.target(threads, _extensions(arch)))
 
 
 def _read_triple(triple: str) -> tuple[str, str]:
@@ -114,6 +132,10 @@ def _read_triple(triple: str) -> tuple[str, str]:
     if not found:
         raise Error(f"unsupported triple {triple!r}; it must be Linux on aarch64 or x86_64, such as aarch64-linux-gnu")
     return found[1].replace("arm64", "aarch64"), found[2] or "gnu"
+
+
+def _extensions(arch: str) -> list[str]:
+    return [extension for extension, names in _EXTENSIONS.items() if arch in names.split()]
 
 
 def _family(arch: str) -> _Family:
@@ -141,7 +163,8 @@ def _host() -> Processor:
     family, caches = fitting[0], _cache_sizes()
     listed = ",".join(f"{'+' if present else '-'}{feature}" for feature, present in sorted(features.items()))
     level1, level2 = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
-    target = replace(family.target(threads=1), level1_bytes=level1, level2_bytes=level2)
+    target = family.target(1, [name for name in _EXTENSIONS if features.get(name)])
+    target = replace(target, level1_bytes=level1, level2_bytes=level2)
     return Processor(isa, triple, llvm.get_host_cpu_name(), listed, target)
 
 

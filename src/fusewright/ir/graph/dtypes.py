@@ -60,6 +60,11 @@ class DType:
 
         return ml_dtypes.finfo(self.numpy)
 
+    def holds(self, other: DType) -> bool:
+        """Are both integers, with every value of the other among this one's?"""
+        is_wider = self.bits > other.bits and self.is_signed >= other.is_signed
+        return self.is_integer and other.is_integer and (self is other or is_wider)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -112,7 +117,7 @@ _FOUND: dict[np.dtype[Any], DType] = {}
 
 TUPLE = DType("tuple", Kind.TUPLE, 0, "V0")
 PRED, TOKEN = BY_NAME["pred"], BY_NAME["token"]
-S8, S32, S64 = (BY_NAME[f"s{bits}"] for bits in (8, 32, 64))
+S8, S16, S32, S64 = (BY_NAME[f"s{bits}"] for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (BY_NAME[f"u{bits}"] for bits in (8, 16, 32, 64))
 F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
 C64, C128 = BY_NAME["c64"], BY_NAME["c128"]

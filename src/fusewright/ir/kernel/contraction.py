@@ -11,6 +11,8 @@ from fusewright.ir.kernel.analysis import dependents, effects, extent, is_pure
 from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.ir.kernel.ir import Value
 
+_PRODUCTS = ("multiply", "multiply_add_words")  # the second adds to zero
+
 
 @dataclass(frozen=True)
 class Contraction:
@@ -32,6 +34,11 @@ class Contraction:
     @property
     def total(self) -> Value:
         return self.inner.reductions[0].results[0]
+
+    @property
+    def word(self) -> int:
+        """How many products each term sums."""
+        return 1 if self.product.opcode == "multiply" else self.total.dtype.bits // int(self.product.detail[0].bits)
 
     @property
     def matrices(self) -> int:
@@ -74,12 +81,12 @@ def find_contraction(loop: ir.Map) -> Contraction | None:
     if len(inner.reductions) != 1 or plain_opcode(inner.reductions[0].combiner) != "add":
         return None
     (product,) = inner.reductions[0].values
-    if not isinstance(product, ir.Op) or product.opcode != "multiply" or not all(map(is_pure, inner.body)):
+    if not isinstance(product, ir.Op) or product.opcode not in _PRODUCTS or not all(map(is_pure, inner.body)):
         return None
     if _reads_own_local(loop):
         return None
     varying = dependents(loop.body, loop.axes)
-    for across, along in (product.args, product.args[::-1]):
+    for across, along in (product.args[:2], product.args[1::-1]):
         first, second = varying.get(across, frozenset()), varying.get(along, frozenset())
         rows = tuple(axis for axis in loop.axes if axis in first and axis not in second)
         columns = tuple(axis for axis in loop.axes if axis in second and axis not in first)

@@ -21,7 +21,7 @@ PRODUCT_CYCLES = (0.9, 0.6, 0.5)
 TRANSPOSED_CYCLES = 0.35  # for each element
 SCALAR_CYCLES = 1.5
 
-_LIGHT_FACTOR = 12  # instructions, which hide behind the wait for memory
+_LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
 _FEW_ROWS = 48  # a product with no more spends its time fetching the other factor
@@ -124,6 +124,11 @@ def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
     return (is_wide or is_tall(found)) and (is_hot or extent(found.axes) * found.depth >= _LEAST_PRODUCTS)
 
 
+def takes_words(rows: int, columns: int, depth: int) -> bool:
+    """Are narrow integers used often enough to be worth gathering into words?"""
+    return min(rows, columns) >= 4 and depth >= 16
+
+
 def _tile_height(rows: int, registers: int, available: int) -> int:
     """The last tile computes some rows again, and each tile loads the other factor, at about half a row's cost."""
     most = min(rows, _MOST_ROWS, (available - registers - 1) // registers)
@@ -161,12 +166,15 @@ class NarrowFactor(NamedTuple):
     is_invariant: bool  # in the loop around it
     is_windowed: bool  # as the input of a convolution is
     is_across: bool
+    is_in_words: bool
     dtype: DType
 
 
 def widens_first(target: Target, factor: NarrowFactor) -> bool:
     """Is it better widened by a step of its own than each time that it is read or packed?"""
     if not isinstance(target, CpuTarget):
+        return False
+    if factor.is_in_words:
         return False
     if factor.is_invariant and (factor.size <= _SMALL_WEIGHTS or factor.uses > _FEW_ROWS):
         return True

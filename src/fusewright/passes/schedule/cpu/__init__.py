@@ -9,6 +9,7 @@ from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
+from fusewright.passes.schedule.cpu.contractions.words import multiply_by_words
 from fusewright.passes.schedule.cpu.guards import split_at_guards
 from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.cpu.nests import NestScheduler
@@ -29,6 +30,8 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
 
     def scheduled(piece: Piece) -> list[Statement]:
         is_large = work(piece) >= cost.LARGE_WORK
+        if "word-products" not in without:
+            piece = multiply_by_words(piece, target)
         if is_large and "interleave-rows" not in without:
             piece = interleave_rows(piece, target)
         return prune(NestScheduler(target, repeats, without).schedule(piece, in_parallel=is_large), visible)

@@ -186,11 +186,17 @@ class _Tiling:
                 factors.set_row(tile.top + number)
                 offset = factors.place_in_strips(tile.number, ZERO + number, term)
                 across = builder.load(strips, offset) if strips else factors.read(chosen.across)
-                product = builder.op("multiply", self._dtype, across, along, detail=self._found.product.detail)
-                added.append(builder.op("add", self._dtype, total, product))
+                added.append(self._add_product(total, across, along))
             return added
 
         return accumulate([], sums)
+
+    def _add_product(self, total: Value, across: Value, along: Value) -> Value:
+        product, op = self._found.product, self._builder.op
+        if product.opcode == "multiply":
+            return op("add", self._dtype, total, op("multiply", self._dtype, across, along, detail=product.detail))
+        factors = (across, along) if product.args[0] is self._chosen.across.value else (along, across)
+        return op(product.opcode, self._dtype, *factors, total, detail=product.detail)
 
     def _keep(self, buffer: Buffer, first: Index, tile: _Tile, sums: list[Value]) -> None:
         for number, total in enumerate(sums):

@@ -17,8 +17,8 @@ from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 class Factor:
     """One side of the product, with the statements that compute it."""
 
-    def __init__(self, value: Value, loop: ir.Map, inner: ir.Map) -> None:
-        self.value = value
+    def __init__(self, value: Value, loop: ir.Map, inner: ir.Map, word: int = 1) -> None:
+        self.value, self._word = value, word  # of so many neighbouring terms
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(value, ir.Load)
@@ -30,7 +30,9 @@ class Factor:
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
         is_indirect = any(isinstance(s, ir.Bind) for s in self.statements) and not self.is_load
-        return not is_indirect and all(index.stride(dim.axis) in steps for index in indices(self.statements))
+        strides = (index.stride(dim.axis) for index in indices(self.statements))
+        word = self._word if dim.axis is self.depth[-1].axis else 1
+        return not is_indirect and all(stride in steps or stride == word > 1 for stride in strides)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Orientation:
 def orient(loop: ir.Map, found: Contraction, target: CpuTarget) -> Orientation:
     """Every choice adds the same terms in the same order."""
     dims = dims_of(loop)
-    left, right = (Factor(value, loop, found.inner) for value in (found.across, found.along))
+    left, right = (Factor(value, loop, found.inner, found.word) for value in (found.across, found.along))
     options = []
     for across, along, others, own in (
         (left, right, found.rows, found.columns),

@@ -1,0 +1,73 @@
+"""Library functions for which the processor has instructions of its own. The library's way gives the same values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fusewright.backends.llvm.addressing import Operand
+from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
+from fusewright.backends.llvm.text import Body, shuffle_mask, vector_type
+from fusewright.ir.graph.dtypes import F16, F64, S8, S16, U8
+from fusewright.ir.kernel import ir
+from fusewright.ir.targets import CpuTarget
+
+_FROM_SINGLE, _TO_SINGLE = ("fptrunc", "float", "half"), ("fpext", "half", "float")
+_HALF_CASTS = {  # F16C, or AArch64's
+    "widen": (("bitcast", "i16", "half"), _TO_SINGLE),
+    "narrow": (_FROM_SINGLE, ("bitcast", "half", "i16")),
+    "round_to": (_FROM_SINGLE, _TO_SINGLE),
+}
+# By the types in the words, and then by the words in a register. LLVM joins a pmaddwd and an add if there is VNNI.
+_WORD_PRODUCTS = {
+    (S16, S16): {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
+    (U8, S8): {words: f"x86.avx512.vpdpbusd.{32 * words}" for words in (4, 8, 16)},
+    (S8, S8): {4: "aarch64.neon.sdot.v4i32.v16i8"},
+    (U8, U8): {4: "aarch64.neon.udot.v4i32.v16i8"},
+}
+
+
+class CpuWriter(StatementWriter):
+    def __init__(
+        self,
+        target: CpuTarget,
+        body: Body,
+        pointers: dict[ir.Buffer, str],
+        slow_paths: SlowPaths,
+        ftz: bool,
+        poll: Callable[[ir.While], None],
+    ) -> None:
+        super().__init__(body, pointers, slow_paths, ftz, poll)
+        self._target = target
+
+    def _op(self, op: ir.Op) -> Operand:
+        is_half = op.opcode in _HALF_CASTS and op.detail is F16
+        if is_half and self._target.converts_f16 and op.args[0].dtype is not F64:  # which would call a library
+            return self._cast_half(op)
+        if op.opcode == "multiply_add_words" and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
+            return self._multiply_words(op, lanes)
+        return super()._op(op)
+
+    def _cast_half(self, op: ir.Op) -> Operand:
+        text, lanes, _ = self._operand(op.args[0])
+        for cast, given, made in _HALF_CASTS[op.opcode]:
+            text = self._body.define(f"{cast} {vector_type(given, lanes)} {text} to {vector_type(made, lanes)}")
+        return self._hidden(Operand(text, lanes, self._body.depth), op.dtype)
+
+    def _multiply_words(self, op: ir.Op, lanes: int) -> Operand:
+        """An intrinsic takes one register, so a longer vector is cut up and put together again."""
+        define, words, bits = self._body.define, min(lanes, self._target.vector_bytes // 4), op.detail[0].bits
+        whole, register = vector_type("i32", lanes), vector_type("i32", words)
+        narrow, name = vector_type(f"i{bits}", words * 32 // bits), _WORD_PRODUCTS[op.detail][words]
+        vectors, parts = [self._spread(arg, lanes) for arg in op.args], []
+        for start in range(0, lanes, words):
+            mask = shuffle_mask(range(start, start + words))
+            *factors, addend = (define(f"shufflevector {whole} {x}, {whole} poison, {mask}") for x in vectors)
+            args = ", ".join(f"{narrow} {define(f'bitcast {register} {x} to {narrow}')}" for x in factors)
+            if bits == 16:
+                parts.append(define(f"add {register} {addend}, {define(f'call {register} @llvm.{name}({args})')}"))
+            else:
+                parts.append(define(f"call {register} @llvm.{name}({register} {addend}, {args})"))
+        while len(parts) > 1:
+            half, mask = vector_type("i32", lanes // len(parts)), shuffle_mask(range(2 * lanes // len(parts)))
+            parts = [define(f"shufflevector {half} {a}, {half} {b}, {mask}") for a, b in zip(parts[::2], parts[1::2])]
+        return Operand(parts[0], lanes, self._body.depth)

@@ -1,0 +1,84 @@
+"""Products of narrow integers take a word of terms at a time, and give what the plain way gives."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from programs import checked, program
+
+import fusewright as fw
+from fusewright.backends.cpu import processors
+from fusewright.backends.cpu.instructions import CpuWriter
+from fusewright.backends.llvm.statements import StatementWriter
+from fusewright.ir.graph.dtypes import S8, U8
+
+OPS = {
+    "dot": "x = {}[37,67] parameter(0) y = {}[67,45] parameter(1)"
+    " r = s32[37,45] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
+    "turned": "x = {}[70,3,21] parameter(0) y = {}[130,70,3] parameter(1) r = s32[3,21,130] dot(x, y),"
+    " lhs_batch_dims={{1}}, lhs_contracting_dims={{0}}, rhs_batch_dims={{2}}, rhs_contracting_dims={{1}}",
+    "convolution": "x = {}[2,9,8,12] parameter(0) y = {}[3,3,12,18] parameter(1)"
+    " r = s32[2,9,8,18] convolution(x, y), window={{size=3x3 pad=1_1x1_1}}, dim_labels=b01f_01io->b01f",
+}
+
+
+def extremes(text):
+    """Arguments from the whole of each type's range, a third of them at its ends."""
+    random = np.random.default_rng(0)
+    for parameter in fw.parse(text).entry.parameters:
+        dtype = parameter.shape.dtype.numpy
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        yield (
+            random.integers(low - (high - low) // 4, high + (high - low) // 4, parameter.shape.dims)
+            .clip(low, high)
+            .astype(dtype)
+        )
+
+
+def takes_words(op, types):
+    text = program(OPS[op].format(*types.split()))
+    return "multiply_add_words" in checked(text, *extremes(text), cache=False).emit("loops")
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("types", ["s8 s8", "u8 s8", "u8 u8", "s16 s16", "u16 s8"])
+def test_with_this_processors_instructions(op, types):
+    is_taken = takes_words(op, types)
+    if processors._host().isa == "x86_64" and "+avx2" in processors._host().features:
+        assert is_taken == ("u16" not in types)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "op", "types", "is_taken"),
+    [
+        ((U8, S8), "dot", "s8 s8", True),
+        ((U8, S8), "turned", "s8 s8", True),
+        ((U8, S8), "dot", "s8 u8", True),
+        ((U8, S8), "convolution", "u8 s8", True),
+        ((U8, S8), "dot", "u8 u8", False),
+        ((S8, S8), "turned", "s8 s8", True),
+        ((S8, S8), "dot", "s16 s8", False),
+    ],
+)
+def test_with_other_processors_instructions_spelt_plainly(monkeypatch, instruction, op, types, is_taken):
+    host = processors._host()
+    other = dataclasses.replace(host, target=dataclasses.replace(host.target, word_products=(instruction,)))
+    monkeypatch.setattr(processors, "_host", lambda: other)
+    monkeypatch.setattr(CpuWriter, "_op", StatementWriter._op)
+    assert takes_words(op, types) == is_taken
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction"),
+    [("znver4", "vpdpbusd"), ("alderlake", "vpdpbusd"), ("skylake-avx512", "vpmaddwd"), ("neoverse-n1", "sdot")],
+)
+def test_the_target_chooses_the_instruction(monkeypatch, arch, instruction):
+    processors._host()  # which is kept, and so must be found with the true features
+    monkeypatch.setattr(processors, "_host_features", dict)
+    text = program(OPS["dot"].format("s8", "s8"))
+    assert instruction in fw.compile(text, arch=arch, cache=False).emit("asm")
+
+
+def test_two_rows_are_too_few():
+    text = program(OPS["dot"].format("s8", "s8").replace("37", "2"))
+    assert "multiply_add_words" not in checked(text).emit("loops")
