@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fusewright.ir.indexing import Index, Var, linearize
 from fusewright.ir.kernel import ir, library
@@ -102,6 +102,14 @@ class Effects:
         self.updated: dict[Buffer, None] = {}  # read and written where no one index says
         self.variables: set[Var] = set()
         self.size = size
+
+    def over(self, renamed: Mapping[Buffer, Buffer]) -> Effects:
+        new = Effects(self.size)
+        new.loads = {renamed.get(buffer, buffer): at for buffer, at in self.loads.items()}
+        new.stores = {renamed.get(buffer, buffer): at for buffer, at in self.stores.items()}
+        new.updated = {renamed.get(buffer, buffer): None for buffer in self.updated}
+        new.variables = self.variables
+        return new
 
     @property
     def reads(self) -> list[Buffer]:

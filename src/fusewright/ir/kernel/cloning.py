@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from fusewright.ir.indexing import ZERO, Index, Var, constant
 from fusewright.ir.kernel import ir
@@ -150,7 +150,7 @@ def inline(builder: Builder, block: Block, args: Sequence[Value]) -> list[Value]
     return cloner.each(block.results)
 
 
-def rebind(statements: Iterable[Statement], buffers: dict[Buffer, Buffer]) -> list[Statement]:
+def rebind(statements: Iterable[Statement], buffers: Mapping[Buffer, Buffer]) -> list[Statement]:
     cloner = Cloner()
     cloner.buffers = {old: (new, ZERO) for old, new in buffers.items()}
     return cloner.run(statements)

@@ -7,6 +7,7 @@ one has only legal divisors.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,12 @@ class Nest:
         self.blocks = _find_blocks(loop)
         self.finest_grain = self.blocks.runs if self.blocks else self.extent
         self.can_merge = not self.effects.updated or not any(isinstance(s, ir.Accumulate) for s in walk(loop.body))
+
+    def over(self, renamed: Mapping[Buffer, Buffer]) -> Nest:
+        """What the same loop would do to other buffers. Its statements still name the old ones."""
+        new = copy.copy(self)
+        new.effects, new._footprints = self.effects.over(renamed), {}
+        return new
 
     def footprint(self, buffer: Buffer) -> Footprint | None:
         if buffer not in self._footprints:

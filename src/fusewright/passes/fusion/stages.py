@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, effects, is_pure, work
+from fusewright.ir.kernel.cloning import rebind
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.passes.fusion.legality import Nest
 
@@ -36,8 +38,10 @@ class Stage(Unit):
         done = effects(statements)
         reads = [buffer for buffer in done.loads if buffer not in local]
         super().__init__(instruction, [*reads, *(old for old in updates.values() if old not in reads)], writes)
-        self.statements = statements
-        self.border = border  # stores of a constant, which need nothing and are merged with nothing
+        self.kind = object()  # which its repeats have too
+        self._renamed: Mapping[Buffer, Buffer] = {}
+        self._statements = statements
+        self._border = border  # stores of a constant, which need nothing and are merged with nothing
         self.updates = updates
         self.overwrites = list(updates.values())
         self.work = work(statements)
@@ -46,3 +50,21 @@ class Stage(Unit):
         only = loops[0] if len(loops) == 1 else None
         self.nest = Nest(only) if isinstance(only, ir.Map) else None
         self.reads_before_loop = [statement.buffer for statement in statements if isinstance(statement, ir.Load)]
+
+    def repeated(self, instruction: Instruction, renamed: Mapping[Buffer, Buffer]) -> Stage:
+        """The same work on other buffers. Its statements are written only if they are asked for."""
+        new = copy.copy(self)
+        new.instruction, new._renamed = instruction, renamed
+        new.reads, new.writes = [renamed[x] for x in self.reads], [renamed[x] for x in self.writes]
+        new.updates = {renamed[result]: renamed[old] for result, old in self.updates.items()}
+        new.overwrites = list(new.updates.values())
+        new.nest = self.nest and self.nest.over(renamed)
+        new.reads_before_loop = [renamed.get(x, x) for x in self.reads_before_loop]
+        return new
+
+    def statements(self) -> tuple[Sequence[Statement], Sequence[Statement]]:
+        """Those of the border, and the rest."""
+        if not self._renamed:
+            return self._border, self._statements
+        local = {x: Buffer(x.dtype, x.size, x.name) for x in effects(self._statements).writes}
+        return rebind(self._border, self._renamed), rebind(self._statements, {**local, **self._renamed})

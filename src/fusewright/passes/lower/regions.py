@@ -12,14 +12,11 @@ from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import result_list
 from fusewright.ir.graph.shapes import Shape
-from fusewright.ir.kernel.analysis import effects
-from fusewright.ir.kernel.ir import Buffer, Kernel
-from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.steps import Launch
 from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.grouping import Group, group
-from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.ordering import readers_first
 from fusewright.passes.fusion.placement import is_stage, place
 from fusewright.passes.fusion.stages import Stage, Unit
@@ -28,7 +25,7 @@ from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, Ker
 from fusewright.passes.lower.elements import parts
 from fusewright.passes.lower.elementwise import storage
 from fusewright.passes.lower.multiply_adds import contractible
-from fusewright.passes.lower.nests import lower_stage
+from fusewright.passes.lower.repeats import Kernels, Stages
 from fusewright.passes.lower.underflow import careful_ops
 
 
@@ -49,7 +46,7 @@ class _Lowering:
     def __init__(self, target: Target, contractible: set[Instruction], without: Collection[str]) -> None:
         self._target = target
         self._without = without
-        self._contractible = contractible
+        self._stages = Stages(contractible)
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
         self._constant_buffers: dict[
             int, Buffer
@@ -92,7 +89,7 @@ class _Lowering:
             elif instruction in stored:
                 made = [_new_buffer(shape, instruction.name) for shape in instruction.shape.leaves()]
                 if is_stage(instruction):
-                    units.append(lower_stage(instruction, made, buffers, self._contractible, careful))
+                    units.append(self._stages.lower(instruction, made, buffers, careful))
                 elif opcode != "after-all":
                     units.append(CallNode(instruction, [buffers[operand] for operand in operands], made))
             else:
@@ -141,10 +138,10 @@ class _Lowering:
 
 def _nodes(groups: Sequence[Group], results: Sequence[Buffer]) -> list[Node]:
     nodes: list[Node] = []
-    needed = set(results)
+    needed, kernels = set(results), Kernels()
     for found in reversed(groups):
         first = found.units[0]
-        node = first if isinstance(first, Node) else _kernel(found, needed)
+        node = first if isinstance(first, Node) else _kernel(found, needed, kernels)
         if node:
             node.refusals = found.refusals
             nodes.append(node)
@@ -152,17 +149,13 @@ def _nodes(groups: Sequence[Group], results: Sequence[Buffer]) -> list[Node]:
     return nodes[::-1]
 
 
-def _kernel(found: Group, needed: set[Buffer]) -> KernelNode | None:
+def _kernel(found: Group, needed: set[Buffer], kernels: Kernels) -> KernelNode | None:
     stages = [unit for unit in found.units if isinstance(unit, Stage)]
     ties = {new: old for stage in stages for new, old in stage.updates.items()}
     written = [buffer for stage in stages for buffer in stage.writes]
     if needed.isdisjoint(written):
         return None
     outputs = [buffer for buffer in written if buffer in needed or buffer in ties]
-    statements = [statement for stage in stages for statement in stage.statements]
-    borders = [statement for stage in stages for statement in stage.border]
-    body = prune([*borders, *merge(statements, set(written).difference(outputs), found.tiling)], outputs)
-    outside = {buffer for stage in stages for buffer in stage.reads}.difference(written)
-    params = [*(buffer for buffer in effects(body).loads if buffer in outside), *outputs]
+    kernel, args = kernels.merge(stages, outputs, found.tiling)
     computes = [stage.instruction for stage in stages]
-    return KernelNode(Launch(computes[-1].name, Kernel(tuple(params), body), params, outputs, computes), ties)
+    return KernelNode(Launch(computes[-1].name, kernel, args, outputs, computes), ties)

@@ -151,17 +151,17 @@ class _Assignment:
     def _launch(self, launch: Launch) -> Launch:
         """Two parameters in one buffer become one, so that parameters never overlap."""
         kernel = launch.kernel
-        params = {self._home(param): param for param in kernel.params}
+        homes = {param: self._home(arg) for param, arg in zip(kernel.params, launch.args)}
+        params = {home: param for param, home in homes.items()}
         if len(params) < len(kernel.params):
-            same = {param: params[self._home(param)] for param in kernel.params}
+            same = {param: params[home] for param, home in homes.items()}
             kernel = Kernel(tuple(params.values()), rebind(kernel.body, same))
         return replace(launch, kernel=kernel, args=list(params), writes=[self._home(value) for value in launch.writes])
 
 
 def _may_destroy(node: Node, old: Buffer, new: Buffer) -> bool:
     if isinstance(node, KernelNode):
-        body = node.launch.kernel.body
-        return list(node.ties.values()).count(old) == 1 and can_overwrite(body, old, new)
+        return list(node.ties.values()).count(old) == 1 and can_overwrite(node.launch, old, new)
     if isinstance(node, CallNode):
         return node.inputs.count(old) == 1
     return not (isinstance(node, LoopNode) and old in node.invariants)
@@ -173,7 +173,7 @@ def _fits_after(chain: _Chain, occupant: _Chain | None, nodes: Sequence[Node]) -
     node = nodes[chain.start]
     if occupant.end > chain.start or not isinstance(node, KernelNode) or node.ties:
         return False
-    return can_overwrite(node.launch.kernel.body, occupant.last, chain.first)
+    return can_overwrite(node.launch, occupant.last, chain.first)
 
 
 def _move_at_once(moves: dict[Buffer, Buffer], spare: Collection[Buffer]) -> list[Step]:

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Statement
+from fusewright.ir.program.steps import Launch
 from fusewright.passes.fusion.legality import Nest
 
 
-def can_overwrite(body: Sequence[Statement], old: Buffer, new: Buffer) -> bool:
-    if old.dtype is not new.dtype or old.size != new.size:
+def can_overwrite(launch: Launch, operand: Buffer, result: Buffer) -> bool:
+    if operand.dtype is not result.dtype or operand.size != result.size:
         return False
+    body, params = launch.kernel.body, dict(zip(launch.args, launch.kernel.params))
+    if operand not in params:
+        return True
+    old, new = params[operand], params[result]
     # A schedule may repeat what stands before a loop in each thread, by when another thread may have written.
     read_first = any(isinstance(statement, ir.Load) and statement.buffer is old for statement in body)
     if read_first and new in effects(statement for statement in body if isinstance(statement, ir.Map)).writes:

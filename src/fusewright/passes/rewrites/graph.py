@@ -100,7 +100,7 @@ class Graph:
         if not (instruction.opcode in _STAY or has_effects(instruction)):
             region = self._regions[self._home(instruction)]
             if "cse" not in self._without:
-                key = _identity(instruction, instruction.operands)
+                key = identity(instruction, instruction.operands)
                 for visible in self._regions[: region.depth + 1]:
                     if key in visible.shared:
                         return visible.shared[key]
@@ -221,7 +221,7 @@ def nest(shape: Shape, flat: Iterator[Instruction]) -> Tree:
     return tuple(nest(element, flat) for element in shape.elements) if shape.is_tuple else next(flat)
 
 
-def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
+def identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
     if instruction.opcode == "constant":
         return instruction.shape, instruction.attrs["value"].tobytes()
     attrs = instruction.attrs
@@ -233,5 +233,5 @@ def _identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
 def structure(function: Computation) -> Any:
     """Equal for functions that are written alike."""
     numbers = {instruction: n for n, instruction in enumerate(function.instructions)}
-    parts = (_identity(part, tuple(numbers[operand] for operand in part.operands)) for part in function.instructions)
+    parts = (identity(part, tuple(numbers[operand] for operand in part.operands)) for part in function.instructions)
     return numbers[function.root], *parts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,11 +22,12 @@ def schedule_program(
     `tell` hears of each, and of how often it runs. The longest come first, since their code takes longest to generate.
     """
     equal: dict[tuple[str, bool], list[Launch]] = {}
+    text = functools.cache(print_kernel)
 
     def find(steps: list[Step], repeats: bool) -> None:
         for step in steps:
             if isinstance(step, Launch):
-                equal.setdefault((print_kernel(step.kernel), repeats), []).append(step)
+                equal.setdefault((text(step.kernel), repeats), []).append(step)
             for inner in nested(step):
                 find(inner, repeats or isinstance(step, Loop))
 

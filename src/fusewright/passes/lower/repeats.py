@@ -1,0 +1,89 @@
+"""Lowers each stage, and merges each kernel, only once however often a program repeats it over other buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.kernel.analysis import effects
+from fusewright.ir.kernel.ir import Buffer, Kernel
+from fusewright.ir.kernel.pruning import prune
+from fusewright.passes.fusion.legality import Tiling
+from fusewright.passes.fusion.merging import merge
+from fusewright.passes.fusion.stages import Stage
+from fusewright.passes.lower.borders import follows_product
+from fusewright.passes.lower.nests import lower_stage
+from fusewright.passes.lower.underflow import Careful
+from fusewright.passes.rewrites.graph import identity
+
+
+class Stages:
+    def __init__(self, contractible: Collection[Instruction]) -> None:
+        self._contractible = contractible
+        self._lowered: dict[Hashable, tuple[Stage, list[Buffer]]] = {}
+
+    def lower(
+        self,
+        op: Instruction,
+        outputs: Sequence[Buffer],
+        buffers: Mapping[Instruction, Buffer],
+        careful: Mapping[Instruction, Careful],
+    ) -> Stage:
+        key, inputs = self._describe(op, buffers, careful)
+        own = [*inputs, *outputs]
+        if known := self._lowered.get(key):
+            return known[0].repeated(op, dict(zip(known[1], own)))
+        stage = lower_stage(op, outputs, buffers, self._contractible, careful)
+        self._lowered[key] = stage, own
+        return stage
+
+    def _describe(
+        self, op: Instruction, buffers: Mapping[Instruction, Buffer], careful: Mapping[Instruction, Careful]
+    ) -> tuple[Hashable, list[Buffer]]:
+        """All that the stage computes, down to the buffers that it reads, and those in order."""
+        inputs: dict[Buffer, int] = {}
+        numbers, waiting = {op: 0}, [op]
+        parts: list[Hashable] = [follows_product(op, buffers)]
+        for each in waiting:
+            if buffer := buffers.get(each):
+                # Elements of a constant that has a buffer may still become literals.
+                contents = each.opcode == "constant" and id(each.attrs["value"])
+                parts.append((inputs.setdefault(buffer, len(inputs)), each.shape, contents))
+                continue
+            for operand in each.operands:
+                if operand not in numbers:
+                    numbers[operand] = len(numbers)
+                    waiting.append(operand)
+            operands = tuple(map(numbers.__getitem__, each.operands))
+            parts.append((identity(each, operands), each in self._contractible, careful.get(each)))
+        return tuple(parts), list(inputs)
+
+
+class Kernels:
+    """Those of one region."""
+
+    def __init__(self) -> None:
+        self._merged: dict[Hashable, tuple[Kernel, list[int]]] = {}
+
+    def merge(
+        self, stages: Sequence[Stage], outputs: Sequence[Buffer], tiling: Tiling | None
+    ) -> tuple[Kernel, list[Buffer]]:
+        """The kernel, and its arguments."""
+        numbers: dict[Buffer, int] = {}
+        touched = [buffer for stage in stages for buffer in (*stage.reads, *stage.writes)]
+        wiring = tuple([numbers.setdefault(buffer, len(numbers)) for buffer in (*touched, *outputs)])
+        key = tuple([stage.kind for stage in stages]), wiring, tiling
+        if key not in self._merged:
+            kernel = _merge(stages, outputs, tiling)
+            self._merged[key] = kernel, [numbers[param] for param in kernel.params]
+        kernel, positions = self._merged[key]
+        return kernel, list(map(list(numbers).__getitem__, positions))
+
+
+def _merge(stages: Sequence[Stage], outputs: Sequence[Buffer], tiling: Tiling | None) -> Kernel:
+    written = {buffer for stage in stages for buffer in stage.writes}
+    borders, insides = zip(*(stage.statements() for stage in stages))
+    merged = merge([statement for inside in insides for statement in inside], written.difference(outputs), tiling)
+    body = prune([*(statement for border in borders for statement in border), *merged], outputs)
+    outside = {buffer for stage in stages for buffer in stage.reads} - written
+    return Kernel((*(buffer for buffer in effects(body).loads if buffer in outside), *outputs), body)
