@@ -217,7 +217,7 @@ PASSES = (
     Pass("rebuild-updates", _rebuild_large_updates, Level.GRAPH),
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH),
     Pass("stream-updates", _stream_updates, Level.GRAPH),
-    Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, targets=_CPU),
+    Pass("stream-long-rows", _stream_long_rows, Level.GRAPH),
     # After whatever cuts products up, so that their sizes are final.
     Pass("lay-out-fixed", _lay_out_fixed, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),

@@ -125,14 +125,14 @@ def tile_height(target: Target, products: Products) -> int | None:
     saves_time = tiles >= MANY_CORES and factor_bytes <= _REREAD * height * run_bytes
     if height >= runs or tiles < FEWEST_RUNS or not (saves_memory or saves_time):
         return None
-    return _without_remainder(runs, height)
+    return without_remainder(runs, height)
 
 
 def rows_in_a_block(rows: int) -> int | None:
     """Of a sum down columns, which then runs tile by tile beside the work on those rows."""
     if rows < 8 * MANY_CORES:  # the sums of the blocks would be nearly as large as the rows
         return None
-    return _without_remainder(rows, rows // MANY_CORES)
+    return without_remainder(rows, rows // MANY_CORES)
 
 
 def reduces_by_rows(rows: int, row_length: int) -> bool:
@@ -152,7 +152,7 @@ def block_length(target: Target, matrices: int, rows: int, length: int, itemsize
     if column_bytes * length <= _TILE_BYTES or length <= _SHORTEST_BLOCK:
         return None
     fitting = max(_SHORTEST_BLOCK, _cache_bytes(target) // column_bytes)
-    return _without_remainder(length, 1 << fitting.bit_length() - 1)
+    return without_remainder(length, 1 << fitting.bit_length() - 1)
 
 
 def recomputes_product(depth: int) -> bool:
@@ -165,6 +165,6 @@ def _cache_bytes(target: Target) -> int:
     return min(target.level2_bytes, _TILE_BYTES // 2) if isinstance(target, CpuTarget) else _TILE_BYTES // 4
 
 
-def _without_remainder(count: int, most: int) -> int:
+def without_remainder(count: int, most: int) -> int:
     """A remainder takes code of its own, which a slightly smaller size may save."""
     return next((size for size in range(most, (2 * most - 1) // 3, -1) if not count % size), most)

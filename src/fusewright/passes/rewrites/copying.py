@@ -24,14 +24,22 @@ class Copier(Generic[Found]):
 
     @classmethod
     def run(
-        cls, module: Module, target: Target, rules: Rules, find: Callable[[Computation, Target], Sequence[Found]]
+        cls,
+        module: Module,
+        target: Target,
+        rules: Rules,
+        find: Callable[[Computation, Target], Sequence[Found]],
+        *more: Any,
     ) -> Module:
-        """A computation in which nothing is found, and whose callees are unchanged, stays as it is."""
+        """A computation in which nothing is found, and whose callees are unchanged, stays as it is.
+
+        `more` is for the subclass's constructor.
+        """
         new: dict[Computation, Computation] = {}
         for old in module.computations():
             found = find(old, target)
             if found or (new and any(called in new for each in old.instructions for called in each.called())):
-                copier = cls(old, Graph(rules, target, old.root), new)
+                copier = cls(old, Graph(rules, target, old.root), new, *more)
                 copier.rewrite(found)
                 new[old] = copier._graph.finish(old.name, copier._new[old.root])
         return Module(module.name, new[module.entry], module.devices) if new else module

@@ -21,19 +21,23 @@ from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops.traits import POINTWISE
 from fusewright.ir.graph.queries import has_effects, splat
 from fusewright.ir.graph.tensors import Tensor, constant, index_type
-from fusewright.ir.targets import Target
+from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.rewrites.attention import attend_in_blocks
 from fusewright.passes.rewrites.copying import Copier
 from fusewright.passes.rewrites.graph import Graph, Rules
 from fusewright.passes.rewrites.repetition import repeat
-from fusewright.passes.rewrites.windowing import Window, dot_axes, operand_axes
+from fusewright.passes.rewrites.windowing import Window, axis_after, dot_axes, users_of
 
 _MOST_TRIPS = 256  # that add to one total
 
 
 def stream_long_rows(module: Module, target: Target, rules: Rules) -> Module:
-    """The module is in normal form, and stays so."""
-    return _Rewriter.run(module, target, rules, _find_streams)
+    """The module is in normal form, and stays so. Blocks of whole rows come first, and are all that a GPU takes."""
+    module, fitting = attend_in_blocks(module, target, rules)
+    if not isinstance(target, CpuTarget):
+        return module
+    return _Rewriter.run(module, target, rules, lambda old, _: [] if old in fitting else _find_streams(old, target))
 
 
 @dataclass(eq=False)
@@ -64,9 +68,7 @@ def _find_streams(computation: Computation, target: Target) -> list[_Stream]:
         for axis, block in _long_axes(product, target) if product.opcode == "dot" and start >= end else ():
             if not positions:
                 positions = {instruction: n for n, instruction in enumerate(instructions)}
-                for user in instructions:
-                    for operand in user.operands:
-                        users.setdefault(operand, []).append(user)
+                users = users_of(computation)
             if stream := _follow(product, axis, block, users):
                 stream.span = instructions[start : max(map(positions.__getitem__, stream.totals)) + 1]
                 if _order_totals(stream):
@@ -103,12 +105,11 @@ def _follow(
                     return None
                 continue
             keeps = user.opcode in POINTWISE or user.opcode in ("reshape", "transpose")
-            source = value, stream.axes[value]
-            axes = [n for n in range(user.shape.rank) if keeps and source in (operand_axes(user, n) or ())]
-            if not axes or stream.axes.get(user, axes[0]) != axes[0]:
+            along = axis_after(user, value, stream.axes[value]) if keeps else None
+            if along is None or stream.axes.get(user, along) != along:
                 return None
             if user not in stream.axes:
-                stream.axes[user] = axes[0]
+                stream.axes[user] = along
                 pending.append(user)
     return stream if len(stream.axes) > 1 else None
 
@@ -142,7 +143,11 @@ def _order_totals(stream: _Stream) -> bool:
     product = stream.span[0]
     depth = math.prod(product.operands[0].shape.dims[axis] for axis in product.attrs["lhs_contracting_dims"])
     is_one_loop = not any(total.loop for total in stream.totals.values())
-    return (is_one_loop or cost.recomputes_product(depth)) and not any(map(has_effects, stream.span))
+    if not cost.recomputes_product(depth):  # a layer of a network is better left with its weights packed whole
+        is_layer = all(total.opcode == "dot" for total in stream.totals)
+        if not is_one_loop or (is_layer and product.shape.size <= 2 * sum(x.shape.size for x in product.operands)):
+            return False
+    return not any(map(has_effects, stream.span))
 
 
 def _chain_from_exponential(total: _Total, stream: _Stream) -> Sequence[Instruction]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 
-from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import POINTWISE, VIEWS
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, iota
@@ -15,6 +14,15 @@ from fusewright.matmul import non_contracting_dims
 from fusewright.passes.rewrites.graph import Graph
 
 Along = tuple[Instruction, int]
+Axes = tuple[int | None, ...]
+
+
+def users_of(computation: Computation) -> dict[Instruction, list[Instruction]]:
+    users: dict[Instruction, list[Instruction]] = {}
+    for user in computation.instructions:
+        for operand in user.operands:
+            users.setdefault(operand, []).append(user)
+    return users
 
 
 def dot_axes(dot: Instruction) -> list[dict[int, int]]:
@@ -55,6 +63,20 @@ def operand_axes(value: Instruction, axis: int) -> list[Along | None] | None:
     return None
 
 
+def axes_of_operands(value: Instruction, axes: Axes) -> list[Axes] | None:
+    """The same, for several at once."""
+    each = [[None] * len(value.operands) if axis is None else operand_axes(value, axis) for axis in axes]
+    if None in each:
+        return None
+    return [tuple(source and source[1] for source in sources) for sources in zip(*filter(None, each))]
+
+
+def axis_after(user: Instruction, value: Instruction, axis: int) -> int | None:
+    """The user's axis that runs with this one of its operand."""
+    axes = range(user.shape.rank if user.shape.is_array else 0)
+    return next((n for n in axes if (value, axis) in (operand_axes(user, n) or ())), None)
+
+
 def indices_axis(op: Instruction, axis: int, window_axes: Sequence[int]) -> int:
     """That of a gather's or scatter's indices which runs with this one of its results or updates."""
     number = axis - sum(other < axis for other in window_axes)
@@ -75,41 +97,77 @@ def only_for(wanted: Along, uses: Counter[Instruction], root: Instruction) -> se
     return own
 
 
-@dataclass(frozen=True)
-class Window:
-    """`size` elements from `start` on.
+class Block:
+    """`sizes` elements from `starts` on, along several axes. `Axes` say which of a value's those are, if it has them.
 
-    A value of up to `largest` elements is cut out of what stands for it in the graph, which `copies` has.
+    A value is cut out of what stands for it in the graph, which `copies` has, unless it is a view or is `recomputed`.
     """
 
-    graph: Graph
-    copies: Mapping[Instruction, Instruction]
-    largest: int
-    start: Tensor
-    size: int
+    def __init__(
+        self,
+        graph: Graph,
+        copies: Mapping[Instruction, Instruction],
+        recomputed: Callable[[Instruction], bool],
+        starts: Sequence[Tensor],
+        sizes: Sequence[int],
+    ) -> None:
+        self.graph, self._copies, self._recomputed, self._starts, self._sizes = graph, copies, recomputed, starts, sizes
+        self.parts: dict[tuple[Instruction, Axes], Instruction] = {}
+
+    def of(self, value: Instruction, axes: Axes) -> Tensor:
+        parts, pending = self.parts, [(value, axes)]
+        while pending:
+            old, along = wanted = pending.pop()
+            if wanted in parts:
+                continue
+            is_whole = all(axis is None for axis in along)
+            is_cut = old in self._copies and (is_whole or not (old.opcode in VIEWS or self._recomputed(old)))
+            if is_cut or (each := axes_of_operands(old, along)) is None:
+                parts[wanted] = self.cut(Tensor(self.graph, self._copies[old]), along).node
+            elif missing := [source for source in zip(old.operands, each) if source not in parts]:
+                pending += [wanted, *missing]
+            else:
+                parts[wanted] = self.apply(old, along, [parts[source] for source in zip(old.operands, each)])
+        return Tensor(self.graph, parts[value, axes])
+
+    def apply(self, op: Instruction, axes: Axes, operands: Sequence[Instruction]) -> Instruction:
+        """The op on operands that have been cut already."""
+        graph, shape = self.graph, Shape(op.shape.dtype, self._dims(op.shape.dims, axes))
+        graph.origin = op
+        if op.opcode == "iota" and (axis := op.attrs["iota_dimension"]) in axes:
+            start = self._starts[axes.index(axis)]
+            return (iota(graph, start.dtype, shape.dims, axis) + start).convert(shape.dtype).node
+        return graph.op(op.opcode, *operands, shape=shape, **op.attrs)
+
+    def cut(self, whole: Tensor, axes: Axes) -> Tensor:
+        sizes = self._dims(whole.dims, axes)
+        return (
+            whole
+            if sizes == whole.dims
+            else whole.apply("dynamic-slice", *self._corner(whole, axes), dynamic_slice_sizes=sizes)
+        )
+
+    def put(self, whole: Tensor, axes: Axes, part: Tensor) -> Tensor:
+        return whole.apply("dynamic-update-slice", part, *self._corner(whole, axes))
+
+    def _dims(self, dims: Sequence[int], axes: Axes) -> tuple[int, ...]:
+        return tuple(self._sizes[axes.index(n)] if n in axes else size for n, size in enumerate(dims))
+
+    def _corner(self, whole: Tensor, axes: Axes) -> list[Tensor]:
+        return [self._starts[axes.index(n)] if n in axes else self._starts[0].like(0) for n in range(whole.rank)]
+
+
+class Window:
+    """A block along one axis. What is computed element by element is cut out only if it has up to `largest` of them."""
+
+    def __init__(
+        self, graph: Graph, copies: Mapping[Instruction, Instruction], largest: int, start: Tensor, size: int
+    ) -> None:
+        self.graph = graph
+        self._block = Block(graph, copies, lambda x: x.opcode in POINTWISE and x.shape.size > largest, [start], [size])
 
     def of(self, value: Instruction, axis: int) -> Tensor:
-        parts: dict[Along, Instruction] = {}
-        pending = [(value, axis)]
-        while pending:
-            old, along = pending[-1]
-            is_cheap = old.opcode in VIEWS or (old.opcode in POINTWISE and old.shape.size > self.largest)
-            is_cut = old in self.copies and not is_cheap
-            sources = None if is_cut else operand_axes(old, along)
-            if missing := [source for source in sources or () if source and source not in parts]:
-                pending += missing
-            elif sources is None:
-                parts[pending.pop()] = Tensor(self.graph, self.copies[old]).window(along, self.start, self.size).node
-            else:
-                operands = [parts[source] if source else self.copies[x] for source, x in zip(sources, old.operands)]
-                parts[pending.pop()] = self.apply(old, along, operands)
-        return Tensor(self.graph, parts[value, axis])
+        return self._block.of(value, (axis,))
 
     def apply(self, op: Instruction, axis: int, operands: Sequence[Instruction]) -> Instruction:
-        """The op on operands that have been cut already."""
-        graph, dims = self.graph, op.shape.dims
-        graph.origin = op
-        shape = Shape(op.shape.dtype, (*dims[:axis], self.size, *dims[axis + 1 :]))
-        if op.opcode == "iota" and op.attrs["iota_dimension"] == axis:
-            return (iota(graph, self.start.dtype, shape.dims, axis) + self.start).convert(shape.dtype).node
-        return graph.op(op.opcode, *operands, shape=shape, **op.attrs)
+        return self._block.apply(op, (axis,), operands)
