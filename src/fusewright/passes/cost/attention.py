@@ -25,6 +25,7 @@ class Attention(NamedTuple):
     length: int
     depth: int
     queries: Shape
+    is_grouped: bool  # several heads share their keys
     is_backward: bool
 
 
@@ -40,7 +41,7 @@ def is_large(target: Target, size: int) -> bool:
 
 
 def budget(target: Target, attention: Attention) -> Budget | None:
-    size, rows, length, depth, queries, is_backward = attention
+    size, rows, length, depth, queries, is_grouped, is_backward = attention
     blows_up = length >= _BLOW_UP * depth
     if isinstance(target, GpuTarget):
         return Budget(_ELEMENTS_FOR_A_THREAD * target.resident_threads, _GOOD_HEIGHT) if blows_up else None
@@ -49,7 +50,8 @@ def budget(target: Target, attention: Attention) -> Budget | None:
     # Fusion's tiles hold small matrices and short rows, and long rows of a wide type are rescaled as they stream.
     is_tiled = not fusion.overflows_tile(rows, length, 4) or queries.dtype.bits >= 32
     allowed = max(_SMALL_BLOCK, queries.byte_size // _BYTES_FOR_AN_ELEMENT)
-    if (is_tiled and fusion.recomputes_product(depth)) or rows * length <= 2 * _SMALL_BLOCK or size <= allowed:
+    is_fused = rows * length <= 2 * _SMALL_BLOCK or (is_tiled and fusion.recomputes_product(depth))
+    if size <= allowed or (is_fused and not (is_grouped and size > 2 * _LARGE_BLOCK and blows_up)):
         return None
     elements = min(allowed, max(_LARGE_BLOCK, depth * length))
     return Budget(elements, _LEAST_HEIGHT if _LEAST_HEIGHT * length <= elements else 4 * _GOOD_HEIGHT)

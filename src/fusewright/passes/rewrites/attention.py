@@ -162,7 +162,8 @@ class _Rewriter(Copier[Scores]):
                 return self._trip(loop, starts, [1] * len(outer) + [height], state)
 
             graph.origin = loop.exits[-1]
-            state = repeat(graph, math.prod(outer) * count, state, trip)
+            # Keys that were widened or packed beforehand would take more memory than the blocks do.
+            state = repeat(graph, math.prod(outer) * count, state, trip, hoists=False)
             if scores.fits:
                 self._fitting.update(x.attrs["body"] for x in state[0].node.operands if x.opcode == "while")
             return state

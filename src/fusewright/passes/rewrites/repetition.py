@@ -11,8 +11,10 @@ from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.graph import Graph, Tree, leaves
 
 
-def repeat(graph: Graph, count: int, inits: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]) -> list[Tensor]:
-    """The state after `count` trips of `state = step(trip, *state)`."""
+def repeat(
+    graph: Graph, count: int, inits: Sequence[Tensor], step: Callable[..., Sequence[Tensor]], hoists: bool = True
+) -> list[Tensor]:
+    """The state after `count` trips of `state = step(trip, *state)`. Invariants move out only if it `hoists`."""
     start = [constant(graph, index_type(count), 0), *inits]
     if count <= 1:
         return list(step(*start) if count else inits)
@@ -23,7 +25,7 @@ def repeat(graph: Graph, count: int, inits: Sequence[Tensor], step: Callable[...
         return [replaced.get(n, x) for n, x in enumerate(start)]
 
     def write(results_of: Callable[..., list[Tensor]]) -> closures.Open:
-        with graph.region(repeats=True) as region:
+        with graph.region(repeats=hoists) as region:
             carried = closures.placeholders(graph, [start[n].node.shape for n in changing])
             results = [x.node for x in results_of(*state(carried)) if closures.holds_data(x.node.shape)]
         return closures.Open(graph.origin.name, region, carried, results)

@@ -50,7 +50,9 @@ def find_scores(computation: Computation, target: Target) -> list[Scores]:
 
 
 def _carries_on(value: Instruction, earlier: Mapping[Instruction, None]) -> bool:
-    keeps_elements = value.opcode in POINTWISE or value.opcode in ("reshape", "transpose")
+    """JAX sums over axes of one element, in the gradient of a broadcast."""
+    is_idle = value.opcode == "reduce" and value.shape.is_array and value.shape.size == value.operands[0].shape.size
+    keeps_elements = is_idle or value.opcode in POINTWISE or value.opcode in ("reshape", "transpose")
     return keeps_elements and any(operand in earlier for operand in value.operands)
 
 
@@ -90,7 +92,7 @@ def _cut(values: Sequence[Instruction], users: Users, target: Target) -> Scores 
         return None
     queries, size = product.operands[row in dot_axes(product)[1].values()].shape, product.shape.size
     depth = math.prod(product.operands[0].shape.dims[axis] for axis in product.attrs["lhs_contracting_dims"])
-    budget = cost.budget(target, cost.Attention(size, dims[row], dims[key], depth, queries, is_backward))
+    budget = cost.budget(target, cost.Attention(size, dims[row], dims[key], depth, queries, len(free) > 1, is_backward))
     if budget is None:
         return None
     cuts, height = [], 1
