@@ -49,6 +49,18 @@ def test_attention_keeps_no_scores(batch, rows, length, threads, arch):
     assert report.temporary_bytes <= 3 * (batch * rows * 64 * 4) + threads * 2 * MIB
 
 
+@pytest.mark.parametrize(
+    ("t", "batch", "length", "depth", "threads"),
+    [
+        *(("bf16", 16, 4096, 64, 1), ("f16", 1, 4093, 128, 1), ("bf16", 1, 32768, 64, 64)),
+        *(("f32", 1, 1024, 320, 1), ("f32", 16, 4096, 320, 16), ("bf16", 1, 4093, 512, 2)),
+    ],
+)
+def test_narrow_or_deep_attention_keeps_no_scores(t, batch, length, depth, threads):
+    report = fw.compile(attention(batch, length, length, depth, t), threads=threads, arch="haswell").explain()
+    assert report.temporary_bytes <= 3 * fw.parse_shape(f"{t}[{batch},{length},{depth}]").byte_size + threads * 2 * MIB
+
+
 @pytest.mark.parametrize(("batch", "rows", "length"), [(1, 512, 600), (1, 509, 601), (3, 211, 431), (24, 97, 128)])
 def test_tiles_and_their_remainder_are_one_kernel(batch, rows, length):
     executable = checked(attention(batch, rows, length, scores="select(late, hidden, s)"), tolerance=1e-5, threads=2)
@@ -81,13 +93,30 @@ def test_the_thread_count_changes_no_bit(rows, length):
         ({"result": "tuple(r, sum, top)"}, 1),
         ({"weights": "e"}, 1),
         ({"weights": "multiply(p, p)"}, 2),
-        ({"t": "bf16"}, 3),
+        ({"t": "bf16"}, 1),
         ({"result": "tuple(r, p)"}, 0),
     ],
 )
 def test_long_rows_are_taken_in_blocks_unless_they_are_needed_whole(change, count):
     tolerance = {"bf16": 2e-2, "f64": 1e-13}.get(change.get("t"), 1e-5)
     assert loops(checked(attention(2, 700, 3001, 4, **change), tolerance=tolerance)) == count
+
+
+def test_narrow_rows_that_are_too_long_for_a_block_are_made_again_for_each_total():
+    assert loops(checked(attention(1, 40, 9001, 4, t="bf16"), tolerance=2e-2)) == 3
+
+
+@pytest.mark.parametrize(("rows", "depth", "count"), [(128, 768, 0), (128, 64, 1), (4096, 260, 1)])
+def test_a_deep_layer_is_streamed_only_if_it_dwarfs_its_factors(rows, depth, count):
+    summed = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    text = program(f"""
+        x = f32[{rows},{depth}] parameter(0)
+        up = f32[{depth},3072] parameter(1)
+        down = f32[3072,{depth}] parameter(2)
+        hidden = dot(x, up), {summed}
+        r = dot(tanh(hidden), down), {summed}
+    """)
+    assert loops(fw.compile(text)) == count
 
 
 def test_rows_that_a_tile_can_hold_are_taken_whole():
