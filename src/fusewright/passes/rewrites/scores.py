@@ -41,11 +41,12 @@ def find_scores(computation: Computation, target: Target) -> list[Scores]:
             derived[value] = None
     users = users_of(computation) if derived else {}
     found = []
+    taken: set[Instruction] = set()  # a dot may read two sets of scores, or make one from another
     for product in list(derived):
-        if product in derived:
-            values = _connected(product, derived, users)
-            if scores := _cut(values, users, target):
-                found.append(scores)
+        scores = _cut(_connected(product, derived, users), users, target) if product in derived else None
+        if scores and taken.isdisjoint([*scores.axes, *scores.exits]):
+            taken.update(scores.axes, scores.exits)
+            found.append(scores)
     return found
 
 
@@ -165,7 +166,8 @@ def _masks(values: Sequence[Instruction], rows: Labels, keys: Labels) -> Iterato
     """What has an element for each pair of a row and a key, unless it takes many ops, as dropout's random bits do."""
     for value in values:
         for first in zip(value.operands, axes_of_operands(value, (rows[value], keys[value])) or ()):
-            cone, pending = set(), [first]
+            cone: set[Instruction] = set()
+            pending = [first]
             while pending and len(cone) <= cost.MASK_OPS:
                 mask, axes = pending.pop()
                 is_new = mask not in rows and mask not in cone and None not in axes
