@@ -183,10 +183,10 @@ class Native(Executable):
         cache.write(key, encode(binary))
         return binary
 
+    @seldom_collecting()  # until the compilation is freed, which leaves the collector little
     def _compile(self) -> Binary:
-        with seldom_collecting():
-            module = self._given.module
-            compilation = self._backend.compile(module, to_run=True)
+        module = self._given.module
+        compilation = self._backend.compile(module, to_run=True)
         shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
         check_fits(needed, f"'{module.name}'", _largest(module).place)

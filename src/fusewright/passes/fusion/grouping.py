@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from fusewright.ir.graph.instructions import Instruction
@@ -16,9 +16,10 @@ from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.legality import Footprint, Nest, Tiling
 from fusewright.passes.fusion.merging import between_matrices
 from fusewright.passes.fusion.refusals import Obstacle, Refusal
-from fusewright.passes.fusion.stages import Stage, Unit
+from fusewright.passes.fusion.stages import Stage, Unit, pattern
 
 _Why = tuple[Obstacle, Instruction | None]
+_Verdict = tuple[int, Tiling | None] | Obstacle
 
 
 @dataclass(eq=False)
@@ -57,6 +58,7 @@ class _Grouping:
         self._readers: dict[Buffer, list[Unit]] = {}
         self._last_small: list[Unit] = []
         self._last_effect: list[Unit] = []
+        self._verdicts: dict[Hashable, _Verdict] = {}
         self._positions = itertools.count()
 
     def add(self, unit: Unit) -> None:
@@ -104,7 +106,7 @@ class _Grouping:
                 obstacle, third = (Obstacle.ORDER, latest.units[-1]) if alone else (Obstacle.JOINED, other.needed_by)
                 refused[other] = obstacle, third.instruction
                 continue
-            verdict = _join(other, new, self._target)
+            verdict = self._verdict(other, new)
             if isinstance(verdict, Obstacle):
                 refused[other] = verdict, None
                 continue
@@ -113,6 +115,15 @@ class _Grouping:
             new.units, new.stages = [*other.units, *new.units], [*other.stages, *new.stages]
             new.grain, new.tiling = verdict
         return refused
+
+    def _verdict(self, first: Group, second: Group) -> _Verdict:
+        """Equal layers ask the same questions."""
+        if not second.stages[-1].is_repeat:
+            return _join(first, second, self._target)
+        key = pattern([*first.stages, *second.stages])[0], len(first.stages), first.grain, second.grain
+        if key not in self._verdicts:
+            self._verdicts[key] = _join(first, second, self._target)
+        return self._verdicts[key]
 
 
 def _stands_alone(*units: Unit) -> _Why:
@@ -123,7 +134,7 @@ def _stands_alone(*units: Unit) -> _Why:
     return Obstacle.CONTROL_FLOW if steps[0] in ("while", "conditional") else Obstacle.CALL, None
 
 
-def _join(first: Group, second: Group, target: Target) -> tuple[int, Tiling | None] | Obstacle:
+def _join(first: Group, second: Group, target: Target) -> _Verdict:
     """The grain and the tiling of one kernel made of both, or why there should be none."""
     stages = [*first.stages, *second.stages]
     if sum(stage.code_size for stage in stages) > cost.KERNEL_CODE:

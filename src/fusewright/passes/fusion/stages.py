@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel import ir
@@ -51,6 +51,10 @@ class Stage(Unit):
         self.nest = Nest(only) if isinstance(only, ir.Map) else None
         self.reads_before_loop = [statement.buffer for statement in statements if isinstance(statement, ir.Load)]
 
+    @property
+    def is_repeat(self) -> bool:
+        return bool(self._renamed)
+
     def repeated(self, instruction: Instruction, renamed: Mapping[Buffer, Buffer]) -> Stage:
         """The same work on other buffers. Its statements are written only if they are asked for."""
         new = copy.copy(self)
@@ -64,7 +68,14 @@ class Stage(Unit):
 
     def statements(self) -> tuple[Sequence[Statement], Sequence[Statement]]:
         """Those of the border, and the rest."""
-        if not self._renamed:
+        if not self.is_repeat:
             return self._border, self._statements
         local = {x: Buffer(x.dtype, x.size, x.name) for x in effects(self._statements).writes}
         return rebind(self._border, self._renamed), rebind(self._statements, {**local, **self._renamed})
+
+
+def pattern(stages: Sequence[Stage]) -> tuple[Hashable, dict[Buffer, int]]:
+    """Equal for lists of stages that differ only in their buffers, and a number for each of those."""
+    numbers: dict[Buffer, int] = {}
+    wiring = [numbers.setdefault(buffer, len(numbers)) for stage in stages for buffer in (*stage.reads, *stage.writes)]
+    return (*[stage.kind for stage in stages], *wiring), numbers

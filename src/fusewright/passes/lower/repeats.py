@@ -10,7 +10,7 @@ from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
 from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
-from fusewright.passes.fusion.stages import Stage
+from fusewright.passes.fusion.stages import Stage, pattern
 from fusewright.passes.lower.borders import follows_product
 from fusewright.passes.lower.nests import lower_stage
 from fusewright.passes.lower.underflow import Careful
@@ -69,10 +69,8 @@ class Kernels:
         self, stages: Sequence[Stage], outputs: Sequence[Buffer], tiling: Tiling | None
     ) -> tuple[Kernel, list[Buffer]]:
         """The kernel, and its arguments."""
-        numbers: dict[Buffer, int] = {}
-        touched = [buffer for stage in stages for buffer in (*stage.reads, *stage.writes)]
-        wiring = tuple([numbers.setdefault(buffer, len(numbers)) for buffer in (*touched, *outputs)])
-        key = tuple([stage.kind for stage in stages]), wiring, tiling
+        alike, numbers = pattern(stages)
+        key = alike, tuple([numbers[output] for output in outputs]), tiling
         if key not in self._merged:
             kernel = _merge(stages, outputs, tiling)
             self._merged[key] = kernel, [numbers[param] for param in kernel.params]
