@@ -73,7 +73,7 @@ class Sizes:
         depth_bytes = math.prod(depth) * itemsize
         is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
         is_long = len(depth) == 1 and depth[0] >= _PACKED_SLAB and columns * itemsize >= 2 * _SHORTEST_RUN
-        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= _STREAMED_ROWS
+        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= (_STREAMED_ROWS if depth[0] >= 4 * _PACKED_SLAB and along.source_bytes > 4 * target.level2_bytes else _UNPACKED_ROWS)
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
         is_direct = along.is_packed or (self._streams and rows <= _UNPACKED_ROWS)
         self.packs_columns = not is_direct and (is_reused or not along.is_near)

@@ -157,8 +157,8 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int) -> int | 
     blocks = min(blocks, MANY_CORES, (1 << 22) // results, steps)
     if blocks < 2:
         return None
-    size = math.ceil(steps / blocks)
-    near = (*range(size, min(2 * size, steps)), *range(size - 1, (size - 1) // 2, -1))
+    size = steps // blocks  # what is left over goes the slow way, so the least of it wins
+    near = (*range(size, min(2 * size, steps)), *range(size - 1, size // 3, -1))
     return next((even for even in near if steps % even == 0), size)
 
 
