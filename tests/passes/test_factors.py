@@ -157,3 +157,21 @@ def test_a_product_writes_into_the_middle_of_a_padded_array(images, padding, is_
     """)
     executable = checked(text, target=target, tolerance=1e-5)
     assert (executable.explain().temporary_bytes < 23 * 19 * 40 * 4) == is_direct or target != "cpu"
+
+
+@pytest.mark.parametrize(("columns", "is_copied"), [(3, True), (5, False)])
+def test_a_factor_of_few_columns_is_laid_along_the_terms(columns, is_copied):
+    text = program(f"x = f32[700,101] parameter(0) y = f32[101,{columns}] parameter(1) r = dot(x, y), {MATRICES}")
+    assert (f"f32[{columns},101] transpose" in checked(text).emit("hlo")) == is_copied
+
+
+@pytest.mark.parametrize(("columns", "fetches"), [(11, True), (500, False)])
+def test_the_rows_of_a_tall_factor_are_fetched_ahead(columns, fetches):
+    text = program(f"x = f32[9001,101] parameter(0) y = f32[101,{columns}] parameter(1) r = dot(x, y), {MATRICES}")
+    assert ("prefetch" in checked(text).emit("loops")) == fetches
+
+
+def test_a_prime_depth_leaves_few_terms_outside_the_tiles():
+    text = program(f"x = f32[9,4783] parameter(0) y = f32[4783,961] parameter(1) r = dot(x, y), {MATRICES}")
+    combining = checked(text).emit("loops").partition("kernel1")[2]
+    assert 0 < combining.count("multiply") <= 4 and "min(" not in combining

@@ -17,10 +17,12 @@ SHORT_EPILOGUE = 6  # instructions, which are written out for each row of a tile
 LEAST_TRANSPOSED = 1 << 12  # elements; fewer are not worth the code
 
 # The cycles of one vector's multiply-add in a tile of one, two, or more registers a row. A narrow one waits for loads.
-PRODUCT_CYCLES = (0.9, 0.6, 0.5)
-TRANSPOSED_CYCLES = 0.35  # for each element
+PRODUCT_CYCLES = (0.75, 0.6, 0.5)
+TRANSPOSED_CYCLES = 0.6  # for each element
+STRIDED_CYCLES = 0.6  # for each element of the other factor, if the terms of a row lie apart
 SCALAR_CYCLES = 1.5
 
+_FEW_COLUMNS = 4
 _LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
@@ -33,6 +35,7 @@ _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 _PANELS_PER_PACKING = 4  # and its rows so often
 _TILES_PER_FETCH = 40  # with more, the wait for a panel from memory is too small a share to hide
+_PANELS_PER_FETCH = 4  # and for a tile's rows
 _LONGEST_SLAB = 256  # terms
 _SMALL_WEIGHTS = 1 << 18  # elements, of which another copy is no burden
 _LARGEST_COPY = 1 << 24
@@ -43,7 +46,7 @@ class Factor(NamedTuple):
     is_near: bool  # the next term of a row, or the next column, lies beside this one
     code_size: int
     source_bytes: int
-    is_packed: bool = False  # it lies in panels already
+    is_packed: bool = False  # each panel, or each tile's rows, are one stretch of memory
 
 
 class Sizes:
@@ -73,7 +76,9 @@ class Sizes:
         depth_bytes = math.prod(depth) * itemsize
         is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
         is_long = len(depth) == 1 and depth[0] >= _PACKED_SLAB and columns * itemsize >= 2 * _SHORTEST_RUN
-        self._streams = along.is_near and not along.is_packed and is_far and is_long and rows <= (_STREAMED_ROWS if depth[0] >= 4 * _PACKED_SLAB and along.source_bytes > 4 * target.level2_bytes else _UNPACKED_ROWS)
+        is_huge = depth[0] >= 4 * _PACKED_SLAB and along.source_bytes > 4 * target.level2_bytes
+        is_short = rows <= (_STREAMED_ROWS if is_huge else _UNPACKED_ROWS)
+        self._streams = along.is_near and not along.is_packed and is_far and is_long and is_short
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
         is_direct = along.is_packed or (self._streams and rows <= _UNPACKED_ROWS)
         self.packs_columns = not is_direct and (is_reused or not along.is_near)
@@ -83,7 +88,9 @@ class Sizes:
         else:
             self.packs_rows = not (self._streams or self._are_rows_cached) and self.panels > 1
 
-        self.fetches_ahead = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
+        self.fetches_panels = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
+        are_rows_far = across.is_packed and across.source_bytes > target.level2_bytes
+        self.fetches_rows = are_rows_far and not self.fetches_panels and self.panels <= _PANELS_PER_FETCH
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
         if self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
@@ -100,7 +107,7 @@ class Sizes:
             narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
             return _even(self.panels, max(narrowest, min(widest, self.panels // wanted))), self.tiles
         room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
-        blocks = 4 if self.fetches_ahead else 1  # small ones, since a task's first is not fetched ahead
+        blocks = 4 if self.fetches_panels else 1  # small ones, since a task's first is not fetched ahead
         widest = _even(self.panels, room // (blocks * self._terms * panel_bytes))
         narrowest = min(widest, _PANELS_PER_PACKING if self.packs_rows else 2)
         block = _even(self.panels, max(narrowest, min(widest, self.panels // wanted)))
@@ -116,12 +123,17 @@ def is_tall(found: Contraction) -> bool:
     rows, columns = extent(found.rows), extent(found.columns)
     is_large = min(rows, found.depth) >= 16 and rows * found.depth * columns >= 1 << 16
     # A few sums whose terms all lie side by side are quicker with the terms in lanes.
-    return is_large and found.is_plain and not (columns <= 4 and found.terms_are_near)
+    return is_large and found.is_plain and not (columns <= _FEW_COLUMNS and found.terms_are_near)
 
 
 def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
     is_wide = found.axes[-1].extent * found.total.dtype.itemsize >= _LEAST_ROW_BYTES or len(found.columns) > 1
     return (is_wide or is_tall(found)) and (is_hot or extent(found.axes) * found.depth >= _LEAST_PRODUCTS)
+
+
+def sums_along_lanes(rows: int, depth: int, columns: int) -> bool:
+    """Is it worth copying a factor of so few columns, so that the terms of each lie side by side?"""
+    return 1 < columns <= _FEW_COLUMNS and min(rows, depth) >= 16 and rows * depth * columns >= 1 << 16
 
 
 def takes_words(rows: int, columns: int, depth: int) -> bool:

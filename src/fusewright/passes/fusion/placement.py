@@ -22,6 +22,7 @@ from fusewright.ir.graph.ops.traits import (
 )
 from fusewright.ir.graph.queries import depth_of
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.cost.contractions import sums_along_lanes
 from fusewright.passes.fusion.inlining import can_inline, under_reshapes
 from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
 
@@ -99,6 +100,8 @@ class _Placement:
         if opcode in VIEWS:
             if opcode in ("reshape", "broadcast", "iota", "constant"):
                 return None
+            if opcode == "transpose" and _is_thin_factor(value, readers):
+                return "its terms are read side by side"
             if len(readers) > cost.VIEWED_TIMES or any(reader.tangles >= cost.TANGLING_RESHAPES for reader in readers):
                 return "its index would grow too long"
             return None
@@ -182,6 +185,11 @@ class _Placement:
             reader, count = reader.head or reader, 1
         readers = self._readers.setdefault(value, {})
         readers[reader] = max(count, readers.get(reader, 0))
+
+
+def _is_thin_factor(value: Instruction, readers: dict[_Reader, float]) -> bool:
+    rows = max((count for reader, count in readers.items() if reader.in_contraction), default=0) // value.shape.size
+    return value.shape.rank == 2 and sums_along_lanes(int(rows), *reversed(value.shape.dims))
 
 
 def _long(value: Instruction) -> list[int]:

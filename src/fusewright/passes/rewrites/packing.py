@@ -11,9 +11,23 @@ import math
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, tensors
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import contractions as cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
+
+
+@rule("dot", optional=True)
+def lay_few_columns_along(graph: Graph, dot: Instruction) -> Tree | None:
+    """Then the terms of both factors lie side by side, and can be the lanes. Placement stores such a transpose."""
+    x, y = tensors(graph, dot.operands)
+    attrs = dot.attrs
+    is_plain = y.rank == 2 and (attrs["lhs_contracting_dims"], attrs["rhs_contracting_dims"]) == ((x.rank - 1,), (0,))
+    if not is_plain or attrs["lhs_batch_dims"] or not isinstance(graph.target, CpuTarget):
+        return None
+    if x.node.opcode == "transpose" or not cost.sums_along_lanes(math.prod(x.dims[:-1]), *y.dims):
+        return None
+    return x.apply("dot", y.transposed_matrices(), shape=dot.shape, **{**attrs, "rhs_contracting_dims": (1,)}).node
 
 
 @rule("dot", optional=True)

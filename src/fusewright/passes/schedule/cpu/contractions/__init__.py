@@ -2,7 +2,7 @@
 
 The factor that varies along the columns is packed into panels as wide as the tile, a cache's worth at a time, if it is
 reused or scattered and is not packed already. The other is read where it lies, an element for each row of a tile,
-unless its terms are far apart or have to be computed. Panels that come packed are fetched a block ahead.
+unless its terms are far apart or have to be computed. What is read from memory in one stretch is fetched ahead.
 Whatever follows the sum is the epilogue, and runs on each tile as soon as that is complete.
 
 Two kinds of product go in slabs of terms, between which the sums wait in a buffer: one that is too deep for its panels
@@ -64,7 +64,6 @@ class _Tile(NamedTuple):
     top: Index
     lane: Index
     width: int
-    turn: Index = ZERO  # among all the tiles that read one block of panels
 
 
 class _Tiling:
@@ -94,12 +93,8 @@ class _Tiling:
     def _sweep(self, task: _Task) -> None:
         height, packed = self._sizes.height, self._pack_columns(task)
 
-        if self._sizes.fetches_ahead:
-            self._factors.aim_at(task.column + task.panels * task.width)
-
         def whole(tile: _Tile) -> None:
-            turn = (task.first_tile + tile.number) * task.panels + tile.panel
-            sums = self._advance(tile._replace(number=ZERO, turn=turn), self._inits(tile), packed, strip)
+            sums = self._advance(tile._replace(number=ZERO), self._inits(tile), packed, strip)
             if tile.top is tile.row and not self._chosen.is_turned and code_size(self._epilogue) <= cost.SHORT_EPILOGUE:
                 for number, total in enumerate(sums):
                     self._finish(tile.row + number, total)
@@ -111,7 +106,14 @@ class _Tiling:
         with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
             strip = self._factors.pack_rows(task.first_tile + number, 1) if self._packs_rows(task) else None
             with self._serial.counting(task.panels, task.limit) as panel:
+                self._aim(task, panel, task.first_tile + number)
                 self._in_lanes(task, panel, number, whole)
+
+    def _aim(self, task: _Task, panel: Index, tile: Index) -> None:
+        if self._sizes.fetches_panels:
+            self._factors.aim_at_panels(task.column + task.panels * task.width, tile * task.panels + panel)
+        elif self._sizes.fetches_rows:
+            self._factors.aim_at_rows(tile + 1, panel, task.panels)
 
     def _in_slabs(self, task: _Task) -> None:
         builder, sizes, width = self._builder, self._sizes, task.width
@@ -178,8 +180,7 @@ class _Tiling:
                 count = factors.extents[len(position)]
                 return fold(builder, count, sums, lambda n, s: accumulate([*position, n], s), unrolled, limit)
             term, added = factors.set_depth(position), []
-            if self._sizes.fetches_ahead:
-                factors.fetch_ahead(tile.turn * factors.terms + term)
+            factors.fetch_ahead(term)
             offset = (tile.panel * factors.terms + term) * tile.width + tile.lane
             along = builder.load(packed, offset) if packed else factors.read(chosen.along)
             for number, total in enumerate(sums):

@@ -30,6 +30,7 @@ class Factors:
         self._row = self.terms | sizes.lanes
         self._strip = self._row * sizes.height if self._are_rows_near else self.terms * sizes.height | sizes.lanes
         self.done = ZERO
+        self._ahead: tuple[Buffer, Index, int] | None = None  # where to fetch from, and how much for each term
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:
         """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
@@ -52,18 +53,25 @@ class Factors:
         self._scheduler.run(factor.statements)
         return self._scheduler.value(factor.value)
 
-    def aim_at(self, column: Index) -> None:
-        """Choose the packed panels to fetch ahead: those from this column on."""
-        along = self._chosen.along.value
-        assert isinstance(along, ir.Load)
+    def aim_at_panels(self, column: Index, turn: Index) -> None:
+        """The tiles that go through one block of panels take turns to fetch the block from this column on."""
         self.set_column(column)
-        self.set_depth([ZERO] * len(self._depth))
-        self._ahead = self._scheduler.address(along.buffer, along.index)
+        self._aim(self._chosen.along, turn, ceil_div(self._sizes.width, self._sizes.tiles))
 
-    def fetch_ahead(self, step: Index) -> None:
-        """At a pace that covers one block while all the tiles go through another, a term at each step."""
-        buffer, first = self._ahead
-        self._builder.prefetch(buffer, first + step * ceil_div(self._sizes.width, self._sizes.tiles))
+    def aim_at_rows(self, tile: Index, turn: Index, turns: int) -> None:
+        self.set_row(tile * self._sizes.height)
+        self._aim(self._chosen.across, turn, ceil_div(self._sizes.height, turns))
+
+    def _aim(self, factor: Factor, turn: Index, pace: int) -> None:
+        assert isinstance(factor.value, ir.Load)
+        self.set_depth([ZERO] * len(self._depth))
+        buffer, first = self._scheduler.address(factor.value.buffer, factor.value.index)
+        self._ahead = buffer, first + turn * self.terms * pace, pace
+
+    def fetch_ahead(self, term: Index) -> None:
+        if self._ahead:
+            buffer, first, pace = self._ahead
+            self._builder.prefetch(buffer, first + term * pace)
 
     def pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
         """As [panel, term, column]."""

@@ -48,7 +48,9 @@ class Orientation:
     panels: list[Dim]  # further columns, if `along` is packed already and `columns` are those of one panel
 
     def sizes(self, depth: list[Dim], itemsize: int, target: CpuTarget) -> cost.Sizes:
-        across = self.across.facts(self.across.runs_along(depth[-1], (1, -1) if self.across.is_load else (0, 1)))
+        is_near = self.across.runs_along(depth[-1], (1, -1) if self.across.is_load else (0, 1))
+        is_dense = len(depth) == 1 and is_near and self.across.runs_along(self.rows[-1], (depth[0].extent,))
+        across = self.across.facts(is_near, is_dense and self.across.is_load)
         along = self.along.facts(self.along.runs_along(self.columns), bool(self.panels))
         extents = volume(self.batch), volume(self.rows), volume([*self.panels, self.columns])
         return cost.Sizes(target, itemsize, extents, [dim.extent for dim in depth], across, along)
@@ -93,6 +95,8 @@ def _cycles(option: Orientation, depth: int, lanes: int, accesses_after: int) ->
         cycles += columns * depth * (cost.TRANSPOSED_CYCLES if option.square(columns, lanes) else cost.SCALAR_CYCLES)
     if not option.across.is_load:
         cycles += rows * depth * code_size(option.across.statements) / 2
+    if not option.across.runs_along(option.across.depth[-1], (0, 1, -1)) and rows * depth >= cost.LEAST_TRANSPOSED:
+        cycles += rows * depth * cost.STRIDED_CYCLES
     if option.is_turned:
         cycles += rows * columns * accesses_after * cost.SCALAR_CYCLES
     return cycles * volume(option.batch)
