@@ -43,10 +43,10 @@ def template_of(source: Source) -> Template | None:
     """A program in StableHLO, parsed but not yet translated."""
     if not _MLIR.match(source.text):
         return None
-    from fusewright.frontend import stablehlo  # a program in HLO should not pay for importing this
+    from fusewright.frontend.stablehlo.reading import read_template  # a program in HLO should not pay for importing this
 
     with _as_copied(source):
-        return stablehlo.read_template(source)
+        return read_template(source)
 
 
 @contextmanager

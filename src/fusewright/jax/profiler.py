@@ -12,7 +12,7 @@ from typing import Any
 
 from jax._src.lib import _profiler
 
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.llvm.builder import External, Function
 from fusewright.ir.capsules import capsule_of
 from fusewright.jax.protobuf import message
@@ -131,7 +131,7 @@ def register() -> None:
 
     functions = dict.fromkeys(("create", "destroy"), Function("profiler.succeed", lambda _: None, c_void_p, c_void_p))
     functions |= {name: calling(name, getattr(trace, name)) for name in ("start", "stop", "collect")}
-    library = load_native(dict.fromkeys(functions.values()), Cache())
+    library = Extension(dict.fromkeys(functions.values()), Cache(), is_quick=True).load()
     profiler = _Profiler(_Profiler.later.offset, **{name: library.address(f.name) for name, f in functions.items()})
     extension = _Extension(ctypes.sizeof(_Extension), _PROFILER_EXTENSION, None, ctypes.addressof(profiler))
     kept += [profiler, extension, api := _Api(ctypes.sizeof(_Api), ctypes.addressof(extension)), _CAPSULE_NAME]

@@ -9,7 +9,7 @@ import pytest
 from runtime.programs import in_background, in_new_process, through_a_temporary
 
 import fusewright as fw
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.options import MAX_THREADS, Options
 from fusewright.runtime import cores
@@ -88,7 +88,7 @@ def test_only_the_workers_that_a_job_has_tasks_and_cores_for_are_woken():
         from fusewright.options import Options
 
         functions = [pool.share, pool.allow_cores]
-        library = extensions.load_native(functions, None, [pool.pause_for(processors.find_processor(Options()).isa)])
+        library = extensions.Extension(functions, None, [pool.pause_for(processors.find_processor(Options()).isa)]).load()
         share, allow_cores = (CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in functions)
         tasks = lambda: set(os.listdir("/proc/self/task"))
         others = tasks()
@@ -145,7 +145,7 @@ def test_quotas_as_python_and_exported_code_read_them(tmp_path, native_quota, me
 
 @pytest.fixture(scope="module")
 def native_quota():
-    address = load_native([exported.cpu_quota], None).address(exported.cpu_quota.name)
+    address = Extension([exported.cpu_quota], None).load().address(exported.cpu_quota.name)
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(address)
 
 

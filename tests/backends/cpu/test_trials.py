@@ -4,7 +4,7 @@ from ctypes import CFUNCTYPE
 
 import pytest
 
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.trials import Trials, begin_launch, end_launch
 
 MICROSECOND = 1000
@@ -12,7 +12,7 @@ MICROSECOND = 1000
 
 class Machine:
     def __init__(self):
-        self.native = load_native([begin_launch, end_launch], None)
+        self.native = Extension([begin_launch, end_launch], None).load()
         self.begin, self.end = (
             CFUNCTYPE(function.returns, *function.params)(self.native.address(function.name))
             for function in (begin_launch, end_launch)

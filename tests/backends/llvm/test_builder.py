@@ -17,7 +17,7 @@ from ctypes import (
 
 import pytest
 
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.llvm import builder as b
 from fusewright.backends.llvm.symbols import module_text, unit_text
 
@@ -31,7 +31,7 @@ class Record(Pair):
 
 
 def loaded(function):
-    return CFUNCTYPE(function.returns, *function.params)(load_native([function], None).address(function.name))
+    return CFUNCTYPE(function.returns, *function.params)(Extension([function], None).load().address(function.name))
 
 
 def test_python_and_native_code_see_the_same_fields():

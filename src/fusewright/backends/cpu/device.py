@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from fusewright.backends.cpu import dispatch
 from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
 from fusewright.backends.cpu.processors import find_processor
@@ -44,6 +45,8 @@ class CpuBackend:
         self.identity = describe(self._processor)
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
+        if to_run and not self._processor.obstacle:
+            dispatch.prepare(Cache() if self._options.cache else None)
         from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
 
         return Compilation(module, self._options, self._processor, watch, to_run)

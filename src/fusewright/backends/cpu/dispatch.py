@@ -18,7 +18,7 @@ import numpy as np
 
 from fusewright.backends.cpu import arenas, libc, marks, pool
 from fusewright.backends.cpu import cpython as py
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.cpu.tasks import run_tasks
@@ -96,6 +96,8 @@ class _MethodDef(Structure):
 _Arrays = POINTER(POINTER(py.Array))
 _METHOD = _MethodDef(b"program", None, _METH_FASTCALL, None)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHOD))  # functions made from it may outlive this module
+_RUNTIME: list[Extension] = []
+_CALLED_BY_PYTHON = pool.allow_cores, pool.reset_pool, arenas.free_large_block
 _FOR_PYTHON: dict[Function, Callable[..., None]] = {}
 
 
@@ -147,11 +149,19 @@ def _new_function() -> Any:
     return signature(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+def prepare(cache: Cache | None) -> None:
+    """Lets another core start on the code that the first `bind` would wait for."""
+    with COMPILING:
+        if not _RUNTIME:
+            imports = [each for module in (py, marks) for each in vars(module).values() if isinstance(each, Symbol)]
+            pause = pool.pause_for(find_processor(Options()).isa)
+            _RUNTIME.append(Extension([dispatch, *_CALLED_BY_PYTHON], cache, [pause], imports))
+
+
 def _load_runtime(cache: Cache | None) -> None:
-    called = pool.allow_cores, pool.reset_pool, arenas.free_large_block
-    imports = [each for module in (py, marks) for each in vars(module).values() if isinstance(each, Symbol)]
-    library = load_native([dispatch, *called], cache, [pool.pause_for(find_processor(Options()).isa)], imports)
-    _FOR_PYTHON.update({each: CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in called})
+    prepare(cache)
+    library = _RUNTIME[0].load()
+    _FOR_PYTHON.update({each: CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in _CALLED_BY_PYTHON})
     os.register_at_fork(after_in_child=_FOR_PYTHON[pool.reset_pool])
     _METHOD.code = library.address(dispatch.name)
 

@@ -10,7 +10,7 @@ from typing import Any
 from mpi4py import MPI
 
 from fusewright.backends.cpu import libc
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.layout import LENT, CallHost, ExchangeHeader
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.backends.llvm.builder import (
@@ -61,7 +61,7 @@ class NativeExchange:
         assert isinstance(exchange, Exchange)
         with COMPILING:
             if not _LOADED:
-                _LOADED.append(load_native(_FUNCTIONS, cache))
+                _LOADED.append(Extension(_FUNCTIONS, cache).load())
         self._exchange = exchange
         self._record = _Record(has_sent=ctypes.pointer(exchange.links.team.communicators.has_sent))
         self.address = ctypes.addressof(self._record)

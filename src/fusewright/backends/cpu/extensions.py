@@ -3,31 +3,56 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Collection
 
-from fusewright.backends.cpu.machine_code import Library, describe, generate
+from fusewright.backends.cpu.machine_code import Library, describe, joined, machine_for
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.llvm.compiler import ObjectFile
 from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 
 
-def load_native(
-    exports: Collection[Symbol], cache: Cache | None, hidden: Collection[Symbol] = (), imports: Collection[Symbol] = ()
-) -> Library:
-    """These functions and all that they use. The code is never freed.
+class Extension:
+    """These functions and all that they use. Unless the cache has their code, another thread starts to generate it.
 
     Writing them takes milliseconds. To spare that when they are in the cache, list all the `imports` that have an
     address. Their text must then depend on nothing but our source and Python's build.
     """
-    processor = find_processor(Options())
-    identity = f"{sys.version} {[symbol.name for symbol in exports]}" if imports else module_text(exports, hidden)
-    key = f"{describe(processor)}\n{identity}"
-    if not (code := bytes((cache and cache.read(key)) or b"")):
-        code = generate(module_text(exports, hidden), processor)
-        if cache:
-            cache.write(key, code)
-    addresses = {symbol.name: symbol.address for symbol in imports or reachable(exports).values() if symbol.address}
-    library = Library(code, [symbol.name for symbol in exports], addresses)
-    library.keep_forever()
-    return library
+
+    def __init__(
+        self,
+        exports: Collection[Symbol],
+        cache: Cache | None,
+        hidden: Collection[Symbol] = (),
+        imports: Collection[Symbol] = (),
+        is_quick: bool = False,
+    ) -> None:
+        processor, self._cache, self._names = find_processor(Options()), cache, [each.name for each in exports]
+        self._addresses = {each.name: each.address for each in imports or reachable(exports).values() if each.address}
+        identity = f"{sys.version} {self._names}" if imports else module_text(exports, hidden)
+        self._key = f"{describe(processor)} {is_quick}\n{identity}"
+        self._code = bytes((cache and cache.read(self._key)) or b"")
+        self.was_cached, self._is_generated = bool(self._code), False
+        if not self.was_cached:
+            self._file = ObjectFile(module_text(exports, hidden), machine_for(processor, is_quick))
+            self._worker = threading.Thread(target=self._generate, name="fusewright-compile")
+            self._worker.start()
+
+    def _generate(self) -> None:
+        self._file.generate()
+        self._is_generated = True
+
+    def load(self) -> Library:
+        """The code is never freed."""
+        if not self._code:
+            self._worker.join()
+            if not self._is_generated:  # a fork has left the thread behind
+                self._generate()
+            self._code = joined([self._file.take()])
+            if self._cache:
+                self._cache.write(self._key, self._code)
+        library = Library(self._code, self._names, self._addresses)
+        library.keep_forever()
+        return library

@@ -16,6 +16,7 @@ from fusewright.jax.plugin.records import Failure
 from fusewright.jax.plugin.references import call_python, lasting
 
 ENTRIES: dict[str, Function] = {}
+ANSWERS: dict[Function, None] = {}  # those that only copy or return something, in which LLVM finds nothing to improve
 
 
 def _arguments(fields: dict[str, Any]) -> Any:
@@ -48,16 +49,21 @@ def in_python(names: str, /, **fields: Any) -> Callable[[Callable[[Any], None]],
     return define
 
 
+def _answer(names: str, write: Callable[[Value], Operand]) -> Function:
+    ANSWERS[entry := _define(names, write)] = None
+    return entry
+
+
 def answer_with_field(names: str, field: Any) -> None:
     """The answer is that field of the handle's record."""
-    _define(names, lambda args: copy_bytes(at(args).answer, cast(args.handle, c_void_p) + field.offset, field.size))
+    _answer(names, lambda args: copy_bytes(at(args).answer, cast(args.handle, c_void_p) + field.offset, field.size))
 
 
 def answer_always(names: str, value: Any) -> None:
     answer = lasting(f"{names.split()[0]}.answer", value)
-    _define(names, lambda args: copy_bytes(at(args).answer, answer, ctypes.sizeof(value)))
+    _answer(names, lambda args: copy_bytes(at(args).answer, answer, ctypes.sizeof(value)))
 
 
 def return_always(names: str, error: Failure | None = None) -> Function:
     returned = None if error is None else lasting(f"{names.split()[0]}.error", error)
-    return _define(names, lambda args: returned)
+    return _answer(names, lambda args: returned)

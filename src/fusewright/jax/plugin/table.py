@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import importlib
 from ctypes import Structure, c_int, c_size_t, c_void_p
 from typing import Any
 
 from jaxlib.mlir.dialects import stablehlo
 
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu import dispatch
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.llvm.builder import Function, Value
 from fusewright.ir.capsules import capsule_of
 from fusewright.jax.plugin import buffers, devices, events, executables, execution  # noqa: F401 (they define entries)
-from fusewright.jax.plugin.entries import ENTRIES, native, return_always
+from fusewright.jax.plugin.entries import ANSWERS, ENTRIES, native, return_always
 from fusewright.jax.plugin.records import Code, NamedValue, Span, failure, keep, named_value, span
 from fusewright.jax.plugin.references import collect, lasting
 from fusewright.runtime.cache import Cache
 
 _VERSION = (0, 104)
 _CAPSULE_NAME = b"pjrt_c_api"
+_COMPILER = ("frontend.parsing", "frontend.stablehlo.reading", "passes.driver")
 
 # In the table's order. A word that ends in an underscore is the prefix of those after it.
 _FUNCTIONS = """
@@ -95,17 +98,30 @@ def _entries(listing: str) -> list[Function]:
     return entries
 
 
+def _load() -> dict[Function, int]:
+    """If the cache lacks these, it lacks all else too. So the compiler is imported while another core generates them."""
+    cache, others = Cache(), [entry for entry in dict.fromkeys([*ENTRIES.values(), collect]) if entry not in ANSWERS]
+    slow = Extension(others, cache)
+    quick = Extension(ANSWERS, cache, is_quick=True)
+    if not slow.was_cached:
+        for name in _COMPILER:
+            importlib.import_module(f"fusewright.{name}")
+    libraries = (slow.load(), others), (quick.load(), ANSWERS)
+    dispatch.prepare(cache)
+    return {entry: library.address(entry.name) for library, entries in libraries for entry in entries}
+
+
 def capsule() -> object:
     """What jaxlib loads a plug-in from. All that it refers to lasts for ever, as arrays may outlive the interpreter."""
     functions, extensions = _entries(_FUNCTIONS), {kind: _entries(listing) for kind, listing in _EXTENSIONS.items()}
-    library = load_native(dict.fromkeys([*ENTRIES.values(), collect]), Cache())
+    addresses = _load()
     # The main thread may be waiting, and never come to what was dropped. No Python runs here that Ctrl-C could land in.
-    gc.callbacks.append(ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.py_object)(library.address(collect.name)))
+    gc.callbacks.append(ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.py_object)(addresses[collect]))
 
     def table(header: Any, entries: list[Function], **fields: Any) -> int:
         kind = type("Table", (header,), {"_fields_": (("functions", c_void_p * len(entries)),)})
-        addresses = tuple(library.address(entry.name) for entry in entries)
-        return ctypes.addressof(keep(kind(size=ctypes.sizeof(kind), functions=addresses, **fields)))
+        listed = tuple(addresses[entry] for entry in entries)
+        return ctypes.addressof(keep(kind(size=ctypes.sizeof(kind), functions=listed, **fields)))
 
     first = None
     for number, entries in extensions.items():

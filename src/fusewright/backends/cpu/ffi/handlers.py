@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cpu.extensions import load_native
+from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.ffi import abi
 from fusewright.backends.cpu.ffi.frames import Frame
 from fusewright.backends.cpu.ffi.services import SERVICES, Context, Failure, Site, drop_failure, invoke
@@ -29,7 +29,7 @@ class _Native:
     """There is one in a process."""
 
     def __init__(self, cache: Cache | None) -> None:
-        library = load_native([invoke, drop_failure, reset_queue, *SERVICES.values()], cache)
+        library = Extension([invoke, drop_failure, reset_queue, *SERVICES.values()], cache).load()
         self.invoke = Invoke(library.address(invoke.name))
         self.drop_failure = abi.Task(library.address(drop_failure.name))
         major, minor = abi.VERSION

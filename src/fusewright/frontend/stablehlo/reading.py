@@ -1,4 +1,4 @@
-"""Reads StableHLO's text, with CHLO and Shardy's marks, into an `hlo` module."""
+"""Gives the parser the ops and their short forms."""
 
 from __future__ import annotations
 
