@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from fusewright.errors import Error
 from fusewright.jax.versions import SUPPORTED, leaning_on_jax
-from fusewright.runtime.collector import seldom_collecting
+from fusewright.runtime.collector import importing
 
 if TYPE_CHECKING:
     from fusewright.jax.functions import Jitted
@@ -29,6 +29,6 @@ def jit(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     except ImportError as error:
         advice = "run pip install '.[jax]' in Fusewright's folder"
         raise Error(f"fusewright.jit needs {SUPPORTED} ({error}); {advice}") from error
-    with leaning_on_jax(), seldom_collecting():
+    with leaning_on_jax(), importing():
         from fusewright.jax.functions import Jitted
     return functools.partial(jit, **settings) if function is None else Jitted(function, settings)

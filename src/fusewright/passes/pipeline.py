@@ -28,10 +28,8 @@ from fusewright.passes.rewrites.rebuilding import rebuild_large_updates
 from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_without
 from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
-from fusewright.passes.schedule import cpu, gpu
+from fusewright.passes.schedule import cpu
 from fusewright.passes.schedule.cpu.wavefronts import form_wavefronts
-from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
-from fusewright.passes.schedule.gpu.trips import bound_trips
 from fusewright.passes.schedule.launches import schedule_program
 from fusewright.passes.schedule.small_loops import fuse_small_loops
 from fusewright.runtime.binary import Binary
@@ -171,6 +169,8 @@ def _share_copies(c: Compilation) -> None:
 
 def _bound_launches(c: Compilation) -> None:
     if isinstance(c.target, GpuTarget) and c.target.loop_trips is None:  # otherwise every long loop pauses
+        from fusewright.passes.schedule.gpu.trips import bound_trips
+
         bound_trips(c.program.steps)
 
 
@@ -181,12 +181,17 @@ def _schedule_for_cpu(c: Compilation) -> None:
 
 
 def _schedule_for_gpu(c: Compilation) -> None:
+    from fusewright.passes.schedule import gpu  # a program for the CPU should not wait for this
+
     target = c.target
     assert isinstance(target, GpuTarget)
     schedule_program(c.program, lambda kernel, _: gpu.schedule(kernel, target, c.without))
 
 
 def _pause_long_kernels(c: Compilation) -> None:
+    from fusewright.passes.schedule import gpu
+    from fusewright.passes.schedule.gpu.pauses import pause_long_kernels
+
     target = c.target
     assert isinstance(target, GpuTarget)
     pause_long_kernels(c.program.steps, target, lambda kernel: gpu.schedule(kernel, target))

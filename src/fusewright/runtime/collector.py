@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEW_OBJECTS = 200_000
+_FROZEN_BY_PYTHON = 1000  # some releases start with a few hundred, and any `gc.freeze()` adds many more
 
 
 @contextmanager
@@ -21,3 +22,13 @@ def seldom_collecting() -> Iterator[None]:
     finally:
         if is_ours:
             gc.set_threshold(usual, *older)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """What imports make lasts for ever, so it joins the oldest generation without being walked in the younger ones."""
+    with seldom_collecting():
+        yield
+        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # what the user has frozen stays so
+            gc.freeze()
+            gc.unfreeze()

@@ -88,7 +88,8 @@ def test_only_the_workers_that_a_job_has_tasks_and_cores_for_are_woken():
         from fusewright.options import Options
 
         functions = [pool.share, pool.allow_cores]
-        library = extensions.Extension(functions, None, [pool.pause_for(processors.find_processor(Options()).isa)]).load()
+        pause = pool.pause_for(processors.find_processor(Options()).isa)
+        library = extensions.Extension(functions, None, [pause]).load()
         share, allow_cores = (CFUNCTYPE(None, *each.params)(library.address(each.name)) for each in functions)
         tasks = lambda: set(os.listdir("/proc/self/task"))
         others = tasks()

@@ -21,7 +21,7 @@ from fusewright.ir.graph.meshes import read_mesh
 from fusewright.ir.graph.metadata import Metadata, read_metadata, read_stack_frames
 from fusewright.ir.graph.modules import Devices, Module
 from fusewright.ir.graph.ops import Op, infer
-from fusewright.ir.graph.scanner import GAP, NAME, SHAPE_START, Scanner, token
+from fusewright.ir.graph.scanner import GAP, NAME, SHAPE_START, Scanner, Token
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.verifier import check_nesting, check_parameters, in_instruction
 
@@ -41,15 +41,15 @@ _DROPPED = (
 _BRANCHES = ("true_computation", "false_computation")
 
 _WORD_END = r"(?![A-Za-z0-9_.\-])"
-_HEADER = token(rf"HloModule{_WORD_END}")
-_MODULE_NAME = token(r"%?([\w.\-]++)")
-_ENTRY = token(rf"(ENTRY){_WORD_END}")
-_NAME = token(rf"%?({NAME})")
-_DEFINITION = token(rf"(?:(ROOT){_WORD_END}{GAP})?%?({NAME}){GAP}=")
-_OPCODE = token(rf"({NAME}){GAP}\(")
+_HEADER = Token(rf"HloModule{_WORD_END}")
+_MODULE_NAME = Token(r"%?([\w.\-]++)")
+_ENTRY = Token(rf"(ENTRY){_WORD_END}")
+_NAME = Token(rf"%?({NAME})")
+_DEFINITION = Token(rf"(?:(ROOT){_WORD_END}{GAP})?%?({NAME}){GAP}=")
+_OPCODE = Token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w%.\-, ]*+)\)")
-_COMMA = token(",")
-_KEY = token(rf"({NAME}){GAP}=")
+_COMMA = Token(",")
+_KEY = Token(rf"({NAME}){GAP}=")
 _MESH = re.compile(r"(?:(?<![\w$.\-])([\w$.\-]++) ?= ?)?(#sdy\.mesh<[^>]*+>)")
 _COUNTS = {"replica_count": "replicas", "num_partitions": "partitions"}
 

@@ -11,11 +11,11 @@ import numpy as np
 from fusewright.errors import Error, Place, Source
 from fusewright.frontend.stablehlo.types import SYMBOLIC, TypeReader, spell
 from fusewright.ir.graph.dtypes import PRED, DType
-from fusewright.ir.graph.scanner import COMMENT, token
+from fusewright.ir.graph.scanner import COMMENT, Token
 from fusewright.ir.graph.shapes import Shape
 
-_LITERAL = token(rf'(?:"0x([0-9A-Fa-f]*+)"|((?:[\w.+\-,\[\]()\s]++|{COMMENT})*+))')
-_RESOURCE_NAME = token(r'"?([\w.$\-]++)"?')
+_LITERAL = Token(rf'(?:"0x([0-9A-Fa-f]*+)"|((?:[\w.+\-,\[\]()\s]++|{COMMENT})*+))')
+_RESOURCE_NAME = Token(r'"?([\w.$\-]++)"?')
 _BLOB = re.compile(r'(?<![\w.$\-])([\w.$\-]++)"?\s*+:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')  # after its alignment
 _COMMENT = re.compile(COMMENT)
 _WORD = re.compile(r"[\w.+\-]++")

@@ -14,17 +14,17 @@ from fusewright.frontend.stablehlo.tree import RETURNS, SIGNATURE_SPANS, Operati
 from fusewright.frontend.stablehlo.types import FunctionType
 from fusewright.frontend.stablehlo.values import QUOTED, SYMBOL, unquote
 from fusewright.ir.graph.dtypes import BY_NUMPY
-from fusewright.ir.graph.scanner import GAP, token
+from fusewright.ir.graph.scanner import GAP, Token
 from fusewright.ir.graph.shapes import Shape
 
 _FORMS: dict[str, Form] = {}
 
-_KEYWORD = token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
-_TIMES = token(r"x(?=\s*+\[)")
-_ATTRIBUTES = token(r"attributes\b")
-_VISIBILITY = token(r"(public|private|nested)\b")
+_KEYWORD = Token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
+_TIMES = Token(r"x(?=\s*+\[)")
+_ATTRIBUTES = Token(r"attributes\b")
+_VISIBILITY = Token(r"(public|private|nested)\b")
 _FLOAT_FORMAT = re.compile(r"e([0-9]{1,9})m([0-9]{1,9})")
-_SHARDING_DETAIL = token(rf"(?:(\w++){GAP}=|\w++|,|([<\[{{]))")
+_SHARDING_DETAIL = Token(rf"(?:(\w++){GAP}=|\w++|,|([<\[{{]))")
 
 # The attribute that a keyword stands for, where that is another name.
 _KEYWORDS = {

@@ -13,23 +13,23 @@ from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, P
 from fusewright.frontend.stablehlo.types import FunctionType, spell
 from fusewright.frontend.stablehlo.values import IDENTIFIER, STRING, ValueReader, unquote
 from fusewright.ir.graph import limits
-from fusewright.ir.graph.scanner import GAP, token
+from fusewright.ir.graph.scanner import GAP, Token
 from fusewright.ir.graph.shapes import Shape
 
 _VALUE = r"%[\w$.\-]++"
-_NAME = token(f"({_VALUE})")
-_RESULT = token(rf"({_VALUE})(?:{GAP}:{GAP}([0-9]{{1,7}}))?{GAP}([,=])")
-_USE = token(rf"(({_VALUE})(?:#([0-9]{{1,7}}))?)")
-_NEXT_USE = token(rf",{GAP}(({_VALUE})(?:#([0-9]{{1,7}}))?)")
-_OP_NAME = token(rf"({IDENTIFIER}|{STRING})")
-_LOCATION = token(rf"loc{GAP}\((?:(#[\w$.\-]++)\))?")
-_ALIAS = token(rf"([#!][\w$.\-]++){GAP}=")
+_NAME = Token(f"({_VALUE})")
+_RESULT = Token(rf"({_VALUE})(?:{GAP}:{GAP}([0-9]{{1,7}}))?{GAP}([,=])")
+_USE = Token(rf"(({_VALUE})(?:#([0-9]{{1,7}}))?)")
+_NEXT_USE = Token(rf",{GAP}(({_VALUE})(?:#([0-9]{{1,7}}))?)")
+_OP_NAME = Token(rf"({IDENTIFIER}|{STRING})")
+_LOCATION = Token(rf"loc{GAP}\((?:(#[\w$.\-]++)\))?")
+_ALIAS = Token(rf"([#!][\w$.\-]++){GAP}=")
 _LOCATION_ALIAS = re.compile(r"#loc[0-9]*")
-_BLOCK = token(r"(\^[\w$.\-]++)")
-_RESOURCES = token(r"\{-#[\s\S]*?#-\}")
-_CLOSING = token(r"\}")
+_BLOCK = Token(r"(\^[\w$.\-]++)")
+_RESOURCES = Token(r"\{-#[\s\S]*?#-\}")
+_CLOSING = Token(r"\}")
 # The rest of a line, if it is all the op's types. Most have been seen before, and then cost a dictionary look-up.
-_COMPACT_SIGNATURE = token(r":((?: (?!loc\()[\w<>(),\-]++)++)(?= loc\(|\s*+[\w%}\"])")
+_COMPACT_SIGNATURE = Token(r":((?: (?!loc\()[\w<>(),\-]++)++)(?= loc\(|\s*+[\w%}\"])")
 
 _SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _STRUCTURE = ("builtin.module", "func.func", "sdy.mesh", *RETURNS)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusewright.errors import Error, Source, suggestion
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.dtypes import BY_NAME, C64, C128, PRED, S64, TOKEN, DType
-from fusewright.ir.graph.scanner import GAP, Scanner, token
+from fusewright.ir.graph.scanner import GAP, Scanner, Token
 from fusewright.ir.graph.shapes import Shape
 
 
@@ -27,12 +27,12 @@ _SPELLINGS = {dtype: _spelling(dtype) for dtype in BY_NAME.values() if dtype is 
 ELEMENT_TYPES = {spelt: dtype for dtype, spelt in _SPELLINGS.items()} | {"index": S64}
 ELEMENT_TYPES |= {f"s{spelt}": dtype for dtype, spelt in _SPELLINGS.items() if dtype.is_signed}
 
-_COMPACT_TENSOR = token(r"(tensor<\w++(?:<\w++>)?>)")
-_MEMORY_SPACE = token(r",\s*+\d++(?:\s*+:\s*+i\d++)?")
-_TYPE_NAME = token(r"(!?[A-Za-z_][\w.$]*+)")
-_DIMENSION = token(rf"([0-9]++|[?*]){GAP}x")
+_COMPACT_TENSOR = Token(r"(tensor<\w++(?:<\w++>)?>)")
+_MEMORY_SPACE = Token(r",\s*+\d++(?:\s*+:\s*+i\d++)?")
+_TYPE_NAME = Token(r"(!?[A-Za-z_][\w.$]*+)")
+_DIMENSION = Token(rf"([0-9]++|[?*]){GAP}x")
 _UNSUPPORTED_ELEMENT = re.compile(r"(?:[su]?i|t?f)[0-9]+(?:E[0-9]M[0-9]\w*)?")
-TYPE_START = token(r"(?:(?:tensor|tuple|memref)\s*+<|!)")
+TYPE_START = Token(r"(?:(?:tensor|tuple|memref)\s*+<|!)")
 
 
 class FunctionType(NamedTuple):

@@ -11,23 +11,23 @@ from fusewright.frontend.stablehlo.dense import DenseReader, from_words
 from fusewright.frontend.stablehlo.types import TYPE_START
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.attributes import ConvolutionDims
-from fusewright.ir.graph.scanner import COMMENT, GAP, token
+from fusewright.ir.graph.scanner import COMMENT, GAP, Token
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 IDENTIFIER = r"[A-Za-z_][\w$.]*+"
-QUOTED = token(f"({STRING})")
-SYMBOL = token(rf"(@(?:{STRING}|[\w$.\-]++))")
+QUOTED = Token(f"({STRING})")
+SYMBOL = Token(rf"(@(?:{STRING}|[\w$.\-]++))")
 
-_KEY = token(rf"({IDENTIFIER}|{STRING})")
-_WORD = token(rf"({IDENTIFIER})(<)?")
-_NUMBER = token(r"(-?(?:0x[0-9A-Fa-f]{1,32}+|[0-9]{1,400}+(\.[0-9]*+)?+([eE][+\-]?[0-9]++)?+))(?![\w.])")
-_COMPACT_INTEGERS = token(r"\[((?:[0-9]{1,18}, )*+[0-9]{1,18})\]")
-_DIALECT = token(r"(#[A-Za-z_][\w$.\-]*+)(<)?")
-_ENUM_CASE = token(rf"(?:\w++\s++)?(\w++){GAP}>")
+_KEY = Token(rf"({IDENTIFIER}|{STRING})")
+_WORD = Token(rf"({IDENTIFIER})(<)?")
+_NUMBER = Token(r"(-?(?:0x[0-9A-Fa-f]{1,32}+|[0-9]{1,400}+(\.[0-9]*+)?+([eE][+\-]?[0-9]++)?+))(?![\w.])")
+_COMPACT_INTEGERS = Token(r"\[((?:[0-9]{1,18}, )*+[0-9]{1,18})\]")
+_DIALECT = Token(r"(#[A-Za-z_][\w$.\-]*+)(<)?")
+_ENUM_CASE = Token(rf"(?:\w++\s++)?(\w++){GAP}>")
 _BRACKET = re.compile(rf'{STRING}|{COMMENT}|->|[<>()\[\]{{}}"]')
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|(.))")
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
-_RAW_CONVOLUTION = token(r"raw\b")
+_RAW_CONVOLUTION = Token(r"raw\b")
 
 
 def unquote(spelt: str) -> str:

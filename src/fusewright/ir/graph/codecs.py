@@ -11,7 +11,7 @@ from fusewright.errors import Error
 from fusewright.ir.graph.attributes import ConvolutionDims, PadDim, SliceDim, WindowDim
 from fusewright.ir.graph.instructions import Computation
 from fusewright.ir.graph.meshes import AXIS_NAME, Groups, Part, groups_along, read_mesh, transposed_groups
-from fusewright.ir.graph.scanner import GAP, NAME, Scanner, quote, token
+from fusewright.ir.graph.scanner import GAP, NAME, Scanner, Token, quote
 
 
 class Reader(Scanner, abc.ABC):
@@ -28,14 +28,14 @@ class Codec(NamedTuple):
 
 _NUMBER = r"-?[0-9]{1,18}"
 _COMPACT_INTEGERS = re.compile(r"\{((?:[0-9]{1,18},)*[0-9]{1,18})\}")
-_GROUPS = token(r"([\w\-]++)")
+_GROUPS = Token(r"([\w\-]++)")
 _GROUP = re.compile(rf"{_NUMBER}(?:_{_NUMBER})*")
 _SIZES = r"[0-9]{1,18}(?:,[0-9]{1,18})*+"
-_GROUPS_BY_SHAPE = token(rf"(\[([0-9]{{1,18}}),([0-9]{{1,18}})\]<=\[({_SIZES})\](?:T\(({_SIZES})\))?)")
-_GROUPS_BY_MESH = token(rf"(mesh\[((?:{AXIS_NAME}|[\s=,0-9])*+)\]\s*\{{((?:{AXIS_NAME}|[\s,:()0-9])*+)\}})")
+_GROUPS_BY_SHAPE = Token(rf"(\[([0-9]{{1,18}}),([0-9]{{1,18}})\]<=\[({_SIZES})\](?:T\(({_SIZES})\))?)")
+_GROUPS_BY_MESH = Token(rf"(mesh\[((?:{AXIS_NAME}|[\s=,0-9])*+)\]\s*\{{((?:{AXIS_NAME}|[\s,:()0-9])*+)\}})")
 _MESH_PART = re.compile(rf"({AXIS_NAME})(?::\(([0-9]{{1,18}})\)([0-9]{{1,18}}))?")
-_FIELD = token(rf"({NAME}){GAP}=")
-_LABELS = token(r"(([\w?]++)->([\w?]++))")
+_FIELD = Token(rf"({NAME}){GAP}=")
+_LABELS = Token(r"(([\w?]++)->([\w?]++))")
 _WINDOW_FIELDS = {
     "size": ("size",),
     "stride": ("stride",),
@@ -76,11 +76,12 @@ def _read_integers(reader: Reader) -> tuple[int, ...]:
 
 
 def _read_device_groups(reader: Reader) -> Groups:
-    found = reader.match(_GROUPS_BY_SHAPE) or reader.match(_GROUPS_BY_MESH)
+    by_shape = reader.match(_GROUPS_BY_SHAPE)
+    found = by_shape or reader.match(_GROUPS_BY_MESH)
     if not found:
         return reader.braced(lambda: _read_integers(reader))
     try:
-        if found.re is _GROUPS_BY_MESH:
+        if not by_shape:
             parts = [
                 Part(name[1:-1], int(before), int(size)) if size else Part(name[1:-1])
                 for name, before, size in _MESH_PART.findall(found[3])
@@ -185,7 +186,7 @@ def _read_real(reader: Reader) -> float:
     return float(reader.require(_REAL, "a number")[1])
 
 
-_REAL = token(r"(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+\-]?[0-9]+)?)")
+_REAL = Token(r"(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+\-]?[0-9]+)?)")
 _TRUTH = one_of("true", "false")
 
 INTEGER = Codec(Scanner.integer, str)

@@ -11,15 +11,15 @@ import numpy as np
 from fusewright.errors import Error, Source
 from fusewright.ir.graph import limits
 from fusewright.ir.graph.dtypes import BY_NAME
-from fusewright.ir.graph.scanner import Scanner, token
+from fusewright.ir.graph.scanner import Scanner, Token
 
 _DICTIONARY = re.compile(r'\s*\{\s*(?:\}|(?:[\w.$\-]+|"[^"]*")\s*=)')
-_KEY = token(r"([\w.$\-]++)")
-_NUMBER = token(r"(0x[0-9A-Fa-f]{1,16}|-?[0-9]{1,400}(?:\.[0-9]*+)?(?:[eE][+\-]?[0-9]++)?|true|false)")
-_TYPE = token(r"(\w++)")
-_ARRAY = token(r"array<(\w++)")
-_DENSE = token(r"dense<([^>]*+)>\s*:\s*tensor<((?:[0-9]{1,18}x)*+)(\w++)>")
-_STRING = token(r'"((?:[^"\\]|\\.)*+)"')
+_KEY = Token(r"([\w.$\-]++)")
+_NUMBER = Token(r"(0x[0-9A-Fa-f]{1,16}|-?[0-9]{1,400}(?:\.[0-9]*+)?(?:[eE][+\-]?[0-9]++)?|true|false)")
+_TYPE = Token(r"(\w++)")
+_ARRAY = Token(r"array<(\w++)")
+_DENSE = Token(r"dense<([^>]*+)>\s*:\s*tensor<((?:[0-9]{1,18}x)*+)(\w++)>")
+_STRING = Token(r'"((?:[^"\\]|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|(.))")
 _USUAL_TYPES = {bool: "i1", int: "i64", float: "f64"}
 _FLOAT_FORMATS = {"f16": ">e", "f32": ">f", "f64": ">d"}

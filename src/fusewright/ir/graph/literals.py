@@ -11,22 +11,22 @@ import numpy as np
 
 from fusewright.errors import Error, Place
 from fusewright.ir.graph.dtypes import PRED, DType
-from fusewright.ir.graph.scanner import COMMENT, GAP, Scanner, token
+from fusewright.ir.graph.scanner import COMMENT, GAP, Scanner, Token
 from fusewright.ir.graph.shapes import Shape
 
-_REAL = token(
+_REAL = Token(
     r"([+\-]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+\-]?[0-9]++)?|inf|nan(?:\(0x[0-9a-fA-F]++\))?))(?![\w.])"
 )
-_WHOLE = token(r"([+\-]?[0-9]{1,100}+)(?![\w.])")
-_TRUTH = token(r"(true|false|0|1)(?![\w.])")
-_ELISION = token(rf"(\{{{GAP}\.\.\.)")
-_TYPE_PREFIX = token(r"(\w++\[[0-9,]*+\])(?:\{[0-9,]*+\}(?=\s*+\{))?")  # old dumps repeat the shape
+_WHOLE = Token(r"([+\-]?[0-9]{1,100}+)(?![\w.])")
+_TRUTH = Token(r"(true|false|0|1)(?![\w.])")
+_ELISION = Token(rf"(\{{{GAP}\.\.\.)")
+_TYPE_PREFIX = Token(r"(\w++\[[0-9,]*+\])(?:\{[0-9,]*+\}(?=\s*+\{))?")  # old dumps repeat the shape
 _PLAIN_RUN = re.compile(rf"(?:[0-9eEinfa+\-.,{{}}\s]++|{COMMENT})*+")
 _COMMENT = re.compile(COMMENT)
 _KEEP_STRUCTURE = str.maketrans("", "", "0123456789eEinfa+-. \t\n")
 _DROP_BRACES = str.maketrans("{}", "  ")
-_CLOSING = token(r"\}")
-_VALUE_OR_CLOSING = token(r"(?:[0-9\-({}]|(?:inf|nan|true|false)\b)")
+_CLOSING = Token(r"\}")
+_VALUE_OR_CLOSING = Token(r"(?:[0-9\-({}]|(?:inf|nan|true|false)\b)")
 
 
 def read_literal(scanner: Scanner, shape: Shape) -> Any:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fusewright.ir.graph.scanner import GAP, NAME, STRING, Scanner, quote, token, unquote
+from fusewright.ir.graph.scanner import GAP, NAME, STRING, Scanner, Token, quote, unquote
 
 Metadata = Mapping[str, str | int]
 
@@ -15,9 +15,9 @@ _CALLER_KEYS = ("caller_file", "caller_line")
 _INSTALLED = re.compile(r"[/\\](?:site-packages|dist-packages|lib[/\\]python3[.0-9]*)[/\\]|^<frozen ")
 _LONGEST_NAME = 500  # names join as calls nest, and calls nest without limit
 
-_FIELD = token(rf"(?:,{GAP})?({NAME}){GAP}={GAP}(?:({STRING})|(-?[0-9]{{1,18}})(?![\w.]))?")
-_TABLE = token(rf"(FileNames|FunctionNames|FileLocations|StackFrames)(?![\w.\-])(?!{GAP}[{{(=])")
-_ROW = token(r"([0-9]{1,18})")
+_FIELD = Token(rf"(?:,{GAP})?({NAME}){GAP}={GAP}(?:({STRING})|(-?[0-9]{{1,18}})(?![\w.]))?")
+_TABLE = Token(rf"(FileNames|FunctionNames|FileLocations|StackFrames)(?![\w.\-])(?!{GAP}[{{(=])")
+_ROW = Token(r"([0-9]{1,18})")
 
 
 def read_fields(scanner: Scanner) -> dict[str, str | int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -21,25 +22,31 @@ STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
 _LONG_STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'  # a backend_config may span lines
 
 
-def token(pattern: str) -> re.Pattern[str]:
-    """A pattern that skips the space and comments before it."""
-    return re.compile(GAP + pattern)
+class Token:
+    """A pattern that skips the space and comments before it. Most programs need few, so each is compiled when used."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+
+    @functools.cached_property
+    def match(self) -> Callable[..., re.Match[str] | None]:
+        return re.compile(GAP + self._pattern).match
 
 
 _GAP = re.compile(GAP)
 _ANY = re.compile(r"[%\w.+\-]{1,60}|[\s\S]")
-_WORD = token(rf"({NAME})")
-_INTEGER = token(r"(-?[0-9]++)(?![\w.])")
-_STRING = token(rf"({STRING})")
-_UNBRACED = token(rf"({_LONG_STRING}|{STRING}|[\w.+\-]++)")
+_WORD = Token(rf"({NAME})")
+_INTEGER = Token(r"(-?[0-9]++)(?![\w.])")
+_STRING = Token(rf"({STRING})")
+_UNBRACED = Token(rf"({_LONG_STRING}|{STRING}|[\w.+\-]++)")
 _BRACE_OR_STRING = re.compile(rf'[{{}}]|{STRING}|"')
 _ESCAPE = re.compile(rb"\\(?:[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}|[abfnrtv\\'\"])")
 # The first of these finds a shape's extent, so that one seen before costs a dictionary look-up.
-_COMPACT_SHAPE = token(r"(\w++\[[0-9,]*+\](?:\{[0-9,]*+\}|(?!\s*+[{/]))|\([^()]*+\))")
-SHAPE_START = token(rf"(?:\(|{NAME}{GAP}\[)")
-_LAYOUT_START = token(rf"\{{(?={GAP}[0-9:}}\-])")
+_COMPACT_SHAPE = Token(r"(\w++\[[0-9,]*+\](?:\{[0-9,]*+\}|(?!\s*+[{/]))|\([^()]*+\))")
+SHAPE_START = Token(rf"(?:\(|{NAME}{GAP}\[)")
+_LAYOUT_START = Token(rf"\{{(?={GAP}[0-9:}}\-])")
 _LAYOUT_DETAIL = re.compile(r"(?:[^{}\n]++|\{[^{}\n]*+\})*+")  # tiles, memory spaces and so on
-_DYNAMIC = token(r"(<=\s*[0-9]*|\?)")
+_DYNAMIC = Token(r"(<=\s*[0-9]*|\?)")
 
 
 class Scanner:
@@ -49,13 +56,13 @@ class Scanner:
         self.position = 0
         self._shapes: dict[str, Shape] = {}
 
-    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def match(self, pattern: re.Pattern[str] | Token) -> re.Match[str] | None:
         found = pattern.match(self.text, self.position)
         if found:
             self.position = found.end()
         return found
 
-    def sees(self, pattern: re.Pattern[str]) -> bool:
+    def sees(self, pattern: re.Pattern[str] | Token) -> bool:
         return pattern.match(self.text, self.position) is not None
 
     def next_start(self) -> int:
@@ -77,7 +84,7 @@ class Scanner:
         if not self.accept(punctuation):
             raise self.unexpected(wanted or f"'{punctuation}'", ends_line=True)
 
-    def require(self, pattern: re.Pattern[str], wanted: str) -> re.Match[str]:
+    def require(self, pattern: re.Pattern[str] | Token, wanted: str) -> re.Match[str]:
         if found := self.match(pattern):
             return found
         raise self.unexpected(wanted)

@@ -20,9 +20,9 @@ def _start() -> Any:
         raise RuntimeError("it starts only if JAX_PLATFORMS names it, as in fusewright or cpu,fusewright")
 
     from fusewright.jax.versions import leaning_on_jax
-    from fusewright.runtime.collector import seldom_collecting
+    from fusewright.runtime.collector import importing
 
-    with leaning_on_jax(), seldom_collecting():
+    with leaning_on_jax(), importing():
         from fusewright.jax.plugin.backend import start
 
         return start()

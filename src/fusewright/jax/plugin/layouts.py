@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from fusewright.backends.llvm.builder import Value, minimum
-from fusewright.ir.graph.codecs import braces
 from fusewright.ir.graph.shapes import Shape
 from fusewright.jax.plugin.entries import answer_with_field, native, return_always
 from fusewright.jax.plugin.records import Buffer, Integers, Layout, Loaded, keep, lent, text
@@ -28,7 +27,7 @@ _MOST_AXES = 64  # that NumPy allows
 @functools.cache
 def _layout(spelt: str) -> Layout:
     """From XLA's spelling, which has the axes from minor to major, and then perhaps a tiling that a CPU ignores."""
-    order = [int(axis) for axis in re.findall(r"\d+", spelt.partition(":")[0])][::-1]
+    order = list(map(int, re.findall(r"\d+", spelt.partition(":")[0])))[::-1]
 
     def in_order(array: Any) -> np.ndarray:
         return np.asarray(np.asarray(array).transpose(order), order="C")
@@ -36,13 +35,18 @@ def _layout(spelt: str) -> Layout:
     return keep(Layout(lent(text(spelt)), in_order, order == sorted(order)))
 
 
+@functools.cache
+def _of_rank(rank: int) -> Layout:
+    return _layout(f"{{{','.join(map(str, reversed(range(rank))))}}}")
+
+
 def layouts_of(shapes: Sequence[Shape], marks: Sequence[Any]) -> list[Layout]:
     """Those that JAX asks of a function's parameters or results. Where it leaves the choice to us, row-major."""
     modes = [each["mhlo.layout_mode"].value if "mhlo.layout_mode" in each else "" for each in marks]
-    return [_layout(mode if mode.startswith("{") else braces(shape.layout)) for shape, mode in zip(shapes, modes)]
+    return [_layout(mode) if mode.startswith("{") else _of_rank(shape.rank) for shape, mode in zip(shapes, modes)]
 
 
-_ROW_MAJOR_BY_RANK = [ctypes.pointer(_layout(braces(reversed(range(rank))))) for rank in range(_MOST_AXES + 1)]
+_ROW_MAJOR_BY_RANK = [ctypes.pointer(_of_rank(rank)) for rank in range(_MOST_AXES + 1)]
 _ROW_MAJOR = lasting("row_major", (POINTER(Layout) * len(_ROW_MAJOR_BY_RANK))(*_ROW_MAJOR_BY_RANK))
 
 

@@ -99,7 +99,7 @@ def _entries(listing: str) -> list[Function]:
 
 
 def _load() -> dict[Function, int]:
-    """If the cache lacks these, it lacks all else too. So the compiler is imported while another core generates them."""
+    """A cache that lacks these lacks all else too. So the compiler is imported while another core generates them."""
     cache, others = Cache(), [entry for entry in dict.fromkeys([*ENTRIES.values(), collect]) if entry not in ANSWERS]
     slow = Extension(others, cache)
     quick = Extension(ANSWERS, cache, is_quick=True)

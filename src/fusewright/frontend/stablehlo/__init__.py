@@ -1,0 +1,1 @@
+"""Reads StableHLO's text, with CHLO and Shardy's marks, into an `hlo` module."""
