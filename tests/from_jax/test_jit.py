@@ -325,3 +325,15 @@ def test_without_jax_the_error_says_what_to_install():
     script = "import sys; sys.modules['jax'] = None; import fusewright as fw; fw.jit(abs)"
     last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
     assert last.startswith("fusewright.errors.Error") and "pip install '.[jax]'" in last
+
+
+def test_calls_that_take_turns_each_get_results_of_their_own_kind():
+    jitted, host = fw.jit(lambda x, scale=2: x * scale), np.ones(3, np.float32)
+    loose, committed = jnp.asarray(host), jax.device_put(host, jax.devices()[0])
+    for _ in range(3):
+        for arguments in ((), (2.0,)):
+            assert type(jitted(host, *arguments)) is np.ndarray
+            assert [jitted(x, *arguments).committed for x in (loose, committed, committed)] == [False, True, True]
+            with jax.set_mesh(mesh := jax.make_mesh((1,), "x")):
+                assert jitted(committed, *arguments).sharding.mesh == mesh
+            assert jitted(committed, *arguments).tolist() == [2, 2, 2]

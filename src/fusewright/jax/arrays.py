@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from fusewright.runtime.arguments import ResidentArray, address_of
 from fusewright.runtime.sharding import Sharding
 
 LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
+_NUMBERS = {bool, int, float}
 _UNCUT = jax.P()  # type: ignore[no-untyped-call]
 
 # What JAX holds of each large result, by its address: a view, which dies when JAX's last use of the memory ends.
@@ -38,6 +40,16 @@ class Homes(NamedTuple):
     devices: list[Any]
     cut: Sharding
     sharding: Any  # the same, as JAX has it
+
+
+def kind_of(leaf: Any) -> Any:
+    """All that decides which code a leaf needs, what is done to it on the way in, and where the results go."""
+    if type(leaf) is np.ndarray:
+        return leaf.shape, leaf.dtype
+    if type(leaf) is float:  # not an int, which `abstractify` may find too large
+        return float
+    aval = internals.abstractify(leaf)
+    return (aval, *internals.kind(_inner_array(leaf))) if _is_jax(leaf) else aval
 
 
 def home_of(leaves: Sequence[Any]) -> Home | None:
@@ -98,10 +110,18 @@ def is_key(aval: AbstractValue) -> bool:
     return bool(jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key))
 
 
+def way_in(leaf: Any, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
+    """What `to_program` comes to for leaves of this one's kind."""
+    is_ready = type(leaf) in (np.ndarray, ArrayImpl) and leaf.dtype == dtype
+    return np.asarray if is_ready else functools.partial(to_program, dtype=dtype)
+
+
 def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
     """Python's numbers and NumPy's wide types are narrowed, as JAX does it. A view of a JAX array is read-only."""
-    if type(leaf) is ArrayImpl:
-        return np.asarray(leaf)
+    if type(leaf) is np.ndarray and leaf.dtype is dtype:
+        return leaf
+    if type(leaf) in _NUMBERS:
+        return np.asarray(leaf).astype(dtype)
     if _is_jax(leaf):
         return np.asarray(_inner_array(leaf))
     if isinstance(leaf, ResidentArray):
@@ -114,31 +134,37 @@ def to_program(leaf: Any, dtype: np.dtype[Any]) -> Any:
 
 def to_jax(array: Any, aval: AbstractValue, home: Home | Homes) -> Any:
     """Nothing else may refer to the array, since JAX may take its memory."""
-    if type(array) is not np.ndarray:
-        array = np.asarray(array)
     if isinstance(home, Homes):
         stored = internals.ShapedArray(array.shape, array.dtype, weak_type=aval.weak_type)
-        shards = list(map(np.asarray, home.cut.split(array)))
+        shards = list(map(np.asarray, home.cut.split(np.asarray(array))))
         made = internals.put_on_devices(
             internals.with_sharding(stored, home.sharding), home.sharding, shards, home.devices, True
         )
     else:
-        if array.nbytes >= LARGE_BYTES and array.flags.owndata:
-            array = _LENT[address_of(array)] = array.view()
-        stored, sharding = _placement(array.shape, array.dtype, aval, home)
-        made = internals.put_on_devices(stored, sharding, [array], [home.device], home.is_committed)
+        made = maker(array.shape, array.dtype, aval, home)(array)
     return made if aval.dtype == array.dtype else internals.wrap_key_data(made, aval)
 
 
 @functools.lru_cache(maxsize=4096)
-def _placement(shape: tuple[int, ...], dtype: np.dtype[Any], aval: AbstractValue, home: Home) -> tuple[Any, Any]:
-    """The type and sharding of a result's array. For keys, or a rank's shard, the shape is not `aval`'s."""
+def maker(shape: tuple[int, ...], dtype: np.dtype[Any], aval: AbstractValue, home: Home) -> Callable[[Any], Any]:
+    """From such a result to JAX's array. For keys, or a rank's shard, the shape is not `aval`'s."""
     stored = internals.ShapedArray(shape, dtype, weak_type=aval.weak_type)
     if home.mesh is None:
-        return stored, internals.on_one_device(home.device)
-    is_explicit = aval.sharding.mesh == home.mesh.abstract_mesh and home.mesh.explicit_axes
-    sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else _UNCUT)
-    return internals.with_sharding(stored, sharding), sharding
+        sharding = internals.on_one_device(home.device)
+    else:
+        is_explicit = aval.sharding.mesh == home.mesh.abstract_mesh and home.mesh.explicit_axes
+        sharding = NamedSharding(home.mesh, aval.sharding.spec if is_explicit else _UNCUT)
+        stored = internals.with_sharding(stored, sharding)
+    devices, is_committed, is_large = [home.device], home.is_committed, math.prod(shape) * dtype.itemsize >= LARGE_BYTES
+
+    def make(array: Any) -> Any:
+        if type(array) is not np.ndarray:
+            array = np.asarray(array)
+        if is_large and array.flags.owndata:
+            array = _LENT[address_of(array)] = array.view()
+        return internals.put_on_devices(stored, sharding, [array], devices, is_committed)
+
+    return make
 
 
 def surrender(leaves: Sequence[Any], arrays: list[Any], donated: Sequence[int]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,15 @@ from fusewright.errors import Error
 from fusewright.jax import arrays, internals
 from fusewright.jax.alignment import call_aligned
 from fusewright.jax.arrays import Home, Homes
-from fusewright.jax.internals import AbstractValue
+from fusewright.jax.internals import AbstractValue, ArrayImpl
 from fusewright.jax.lowering import Lowering
 from fusewright.jax.modules import compile_module
 from fusewright.jax.weights import laid_out
 
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
+
+_Ways = Sequence[Callable[[Any], Any]] | None
 
 
 class Compiled(Executable):
@@ -44,7 +47,7 @@ class Compiled(Executable):
             chosen = {**options, "donate": donate, "fixed": tuple(fixed.values())}
             return compile_module(lowering.module, abi.callbacks, **chosen, locations=locations)[0]
 
-        is_alone = options.get("comm") is None
+        self._has_shards = not (is_alone := options.get("comm") is None)
         # Source lines would spoil the cache at each edit, so they wait for `explain`. Ranks compile only together.
         self._executable = executable = build(locations=not is_alone)
         self._with_source_lines: Callable[[], Executable] = functools.cache(build) if is_alone else lambda: executable
@@ -52,28 +55,30 @@ class Compiled(Executable):
         held = (laid_out(x, executable._layouts.get(fixed[n], ())) if n in fixed else None for n, x in weights.items())
         self._constants = [*abi.constants, *held]
         self._takes_leaves = not (self._constants or abi.captured_refs) and len(abi.kept) == len(self._leaf_types)
-        self.homes = _homes(lowering) if is_alone and len(abi.devices) > 1 else None
+        self._homes = _homes(lowering) if is_alone and len(abi.devices) > 1 else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.run(self._checked_leaves(args, kwargs))
+        leaves = self._checked_leaves(args, kwargs)
+        return self._run(arrays.home_of(leaves), False, *leaves)
 
-    def shortcut(self, leaves: Sequence[Any]) -> Callable[..., Any] | None:
-        """A function of leaves like these, if they and the results are NumPy arrays that need nothing done to them."""
-        if self._abi.tokens or self._donated or not (self._takes_leaves and self._gives_leaves):
-            return None
-        if not all(type(leaf) is np.ndarray and leaf.dtype == dtype for leaf, dtype in zip(leaves, self._dtypes)):
-            return None
-        executable, tree = self._executable, self._out_tree
-        if tree.num_nodes == tree.num_leaves == 1:
-            return executable
-        if tree.num_leaves == 1:
-            return lambda *args: tree.unflatten([executable(*args)])
-        return lambda *args: tree.unflatten(executable(*args))
+    def caller(self, leaves: Sequence[Any], keep_donated: bool = False) -> Callable[..., Any]:
+        """A function of leaves of the same kinds as these, which must have the types that were compiled for."""
+        home, tree = arrays.home_of(leaves), self._out_tree
+        is_unusual = self._abi.tokens or self._donated or self._homes or (home and self._has_shards)
+        if is_unusual or not (self._takes_leaves and self._gives_leaves):
+            return functools.partial(self._run, home, keep_donated)
+        run: Callable[..., Any] = self._executable.__call__
+        if home and self._has_large_result:
+            run = functools.partial(call_aligned, run)
+        ways_in = list(map(arrays.way_in, leaves, self._dtypes))
+        if not home:
+            is_ready = all(way is np.asarray for way in ways_in)
+            return _composed(None if is_ready else ways_in, run, None, tree)
+        ways_out = [arrays.maker(aval.shape, aval.dtype, aval, home) for aval in self._abi.results]
+        return _composed(ways_in, run, ways_out, tree)
 
-    def run(self, leaves: list[Any], keep_donated: bool = False) -> Any:
-        """The leaves must have the types that were compiled for."""
-        abi, home = self._abi, arrays.home_of(leaves)
-        leaves, inputs = self._parameters(leaves)
+    def _run(self, home: Home | None, keep_donated: bool, *given: Any) -> Any:
+        abi, (leaves, inputs) = self._abi, self._parameters(given)
         if keep_donated:
             inputs = [x.copy() if n in self._donated else x for n, x in enumerate(inputs)]
         elif self._donated:
@@ -83,7 +88,7 @@ class Compiled(Executable):
         is_lent = home and self._has_large_result
         returned = call_aligned(self._executable, *inputs) if is_lent else self._executable(*inputs)
         results = (returned if type(returned) is tuple else (returned,))[abi.tokens :]
-        if not self._gives_leaves or self.homes:
+        if not self._gives_leaves or self._homes:
             return self._out_tree.unflatten(self._unusual_results(results, leaves, home))
         if home:
             return self._out_tree.unflatten([arrays.to_jax(x, aval, home) for x, aval in zip(results, abi.results)])
@@ -115,13 +120,13 @@ class Compiled(Executable):
                 raise Error(f"argument {name} must be {wanted.str_short()}, but got {given.str_short()}")
         return list(leaves)
 
-    def _parameters(self, leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _parameters(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
         """The value that each of the program's parameters stands for, and the array that it gets; tokens aside."""
         if not self._takes_leaves:
-            offered = self._constants + leaves
+            offered = [*self._constants, *leaves]
             leaves = [offered[n] for n in self._abi.kept] + self._abi.captured_refs
         return leaves, [
-            leaf if type(leaf) is np.ndarray and leaf.dtype is dtype else arrays.to_program(leaf, dtype)
+            np.asarray(leaf) if type(leaf) is ArrayImpl else arrays.to_program(leaf, dtype)
             for leaf, dtype in zip(leaves, self._dtypes)
         ]
 
@@ -129,7 +134,7 @@ class Compiled(Executable):
         """NumPy has no keys, JAX has no arrays of float0, and a ref's new value is not returned."""
         leaves = []
         for n, (result, aval) in enumerate(zip(results, self._abi.results)):
-            spread = self.homes and self.homes[n]
+            spread = self._homes and self._homes[n]
             if n in self._abi.written_refs:
                 ref = parameters[self._abi.written_refs[n]]
                 internals.overwrite(
@@ -142,6 +147,21 @@ class Compiled(Executable):
             else:
                 leaves.append(result)
         return leaves
+
+
+def _composed(ways_in: _Ways, run: Callable[..., Any], ways_out: _Ways, tree: Any) -> Callable[..., Any]:
+    """Each leaf goes in its way, and each result comes out its own, unless there is nothing to do to any."""
+    is_bare, is_single, apply = tree.num_nodes == tree.num_leaves == 1, tree.num_leaves == 1, operator.call
+    if is_bare and ways_in and ways_out:
+        (way_out,) = ways_out
+        return lambda *leaves: way_out(run(*map(apply, ways_in, leaves)))
+
+    def call(*leaves: Any) -> Any:
+        returned = run(*map(apply, ways_in, leaves)) if ways_in else run(*leaves)
+        results = (returned,) if is_single else returned
+        return tree.unflatten(map(apply, ways_out, results) if ways_out else results)
+
+    return run if is_bare and not ways_in else call
 
 
 def _homes(lowering: Lowering) -> list[Homes]:

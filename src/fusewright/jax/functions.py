@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy import ndarray
 
 from fusewright.api.ranks import expect_ranks
 from fusewright.api.targets import check_target
@@ -21,10 +22,12 @@ from fusewright.jax.compiled import Compiled
 from fusewright.jax.internals import (
     ArrayImpl,
     abstractify,
+    current_mesh,
     debug_infs,
     debug_nans,
     disable_jit,
     is_outside_transformations,
+    kind,
     parse_arguments,
     pytrees,
     tracing_config,
@@ -49,15 +52,22 @@ _JAX_SETTINGS = (
 
 @dataclasses.dataclass(slots=True)
 class _Known:
-    """What has been compiled under one of JAX's configurations."""
+    """What has been compiled under one of JAX's configurations, with one mesh."""
 
     config: tuple[Any, ...]
+    mesh: Any
     programs: dict[tuple[Any, ...], Compiled] = dataclasses.field(default_factory=dict)
-    # For calls with nothing but NumPy arrays, by their shapes and types.
-    shortcuts: dict[tuple[Any, ...], Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    # Functions of the leaves, by their kinds. The structure comes first, unless the arguments are themselves arrays.
+    calls: dict[tuple[Any, ...], Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    latest: tuple[Any, Any] = None, None  # of those, since JAX's shardings are slow to hash
+
+    def find(self, key: tuple[Any, ...]) -> Callable[..., Any] | None:
+        if call := self.calls.get(key):
+            self.latest = key, call
+        return call
 
     def forget_oldest(self) -> None:
-        for table in (self.programs, self.shortcuts):
+        for table in (self.programs, self.calls):
             for key in list(table)[:-_MAX_SIGNATURES]:
                 del table[key]
 
@@ -80,29 +90,33 @@ class Jitted:
         if not is_outside_transformations() or disable_jit.value:
             return self._left_to_jax()(*args, **kwargs)
         known = self._latest
-        if known.config != tracing_config():  # comparing it is much quicker than hashing it
+        if known.config != tracing_config() or known.mesh is not current_mesh():  # much quicker than hashing them
             known = self._known_for_config()
         is_checked = debug_nans.value or debug_infs.value
         plain = None
         if not kwargs and not is_checked:
-            plain = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in args])
-            if shortcut := known.shortcuts.get(plain):
-                return shortcut(*args)
+            plain = tuple(
+                [(x.shape, x.dtype) if type(x) is ndarray else type(x) is ArrayImpl and kind(x) for x in args]
+            )
+            latest, call = known.latest
+            if plain == latest or (call := known.find(plain)):
+                return call(*args)
         structure, leaves = self._parse(args, kwargs)
         try:
-            key = (structure, *[x.aval if type(x) is ArrayImpl else _type_key(x) for x in leaves])
+            key = (structure, *[kind(x) if type(x) is ArrayImpl else arrays.kind_of(x) for x in leaves])
         except (TypeError, OverflowError):
             self._by_jax.trace(*args, **kwargs)  # whose error names the argument
             raise
-        if (program := known.programs.get(key)) is None:
+        latest, call = known.latest
+        if is_checked or not (key == latest or (call := known.find(key))):
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return self._left_to_jax()(*args, **kwargs)
             program = self.compile(*args, **kwargs)
-            if not program.homes:  # which depend on the arguments' shardings too
-                known.programs[key] = program
-            if plain is not None and all(plain) and (shortcut := program.shortcut(args)):
-                known.shortcuts[plain] = shortcut
-        return self._run_checked(program, leaves, args, kwargs) if is_checked else program.run(leaves)
+            if is_checked:
+                return self._run_checked(program, leaves, args, kwargs)
+            known.forget_oldest()
+            call = known.calls[plain if plain is not None and all(plain) else key] = program.caller(leaves)
+        return call(*leaves)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The executable for such arguments, which may be `jax.ShapeDtypeStruct`s. Calls use the same one."""
@@ -142,7 +156,7 @@ class Jitted:
     def cache_clear(self) -> None:
         """`jax.clear_caches` calls this."""
         self._by_config: dict[tuple[Any, ...], _Known] = {}
-        self._latest = _Known(())
+        self._latest = _Known((), None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -161,8 +175,9 @@ class Jitted:
         return self._by_jax
 
     def _known_for_config(self) -> _Known:
-        config = tracing_config()
-        known = self._latest = self._by_config.setdefault(config, _Known(config))
+        config, mesh = tracing_config(), current_mesh()
+        known = self._latest = self._by_config.setdefault((config, mesh), _Known(config, mesh))
+        known.mesh = mesh  # which may be another, equal object
         return known
 
     def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -202,7 +217,7 @@ class Jitted:
 
     def _run_checked(self, program: Compiled, leaves: list[Any], args: Any, kwargs: Any) -> Any:
         """As JAX does, run the function again op by op, so that the error comes from the op at fault."""
-        result = program.run(leaves, keep_donated=True)
+        result = program.caller(leaves, keep_donated=True)(*leaves)
         floats = [x for x in jax.tree.leaves(result) if jax.numpy.issubdtype(x.dtype, np.inexact)]
         for wanted, test, what in ((debug_nans, np.isnan, "nan"), (debug_infs, np.isinf, "inf")):
             if wanted.value and any(test(np.asarray(x)).any() for x in floats):
@@ -234,10 +249,6 @@ def _spread(leaf: Any) -> Any:
     """Its sharding, if it is on several devices."""
     sharding = getattr(leaf, "sharding", None)
     return sharding if isinstance(sharding, jax.sharding.Sharding) and sharding.num_devices > 1 else None
-
-
-def _type_key(leaf: Any) -> Any:
-    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else abstractify(leaf)
 
 
 def _split(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

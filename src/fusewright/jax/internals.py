@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax._src import array, config, core, mesh, sharding_impls, tree_util, util
 from jax._src.interpreters import pxla
-from jax._src.lib import guard_lib, jax_jit
+from jax._src.lib import jax_jit
 from jax._src.random import prng
 from jaxlib import _jax
 
@@ -30,13 +31,15 @@ default_device: Callable[[], Any] = pxla.get_default_device
 current_mesh: Callable[[], Any] = mesh.get_concrete_mesh
 on_one_device: Callable[[Any], Any] = sharding_impls.make_single_device_sharding
 with_sharding: Callable[[AbstractValue, Any], AbstractValue] = core.update_aval_with_sharding
+kind: Callable[[Any], tuple[Any, ...]] = operator.attrgetter("aval", "_sharding", "_committed")  # of an `ArrayImpl`
 drop_released_arrays: Callable[[], None] = _jax.collect_garbage
 
-_ALLOW = guard_lib.TransferGuardLevel.ALLOW
+_guard = config.transfer_guard_host_to_device
 
 # Each call relies on these with no guard, so they are tried once here, where a change in them gets a clear message.
 parse_arguments((0,), (), (), (), (), pytrees)
 _ = is_outside_transformations(), tracing_config(), current_mesh(), disable_jit.value, abstractify(0)
+kind(ArrayImpl)
 
 
 class Convention(NamedTuple):
@@ -98,14 +101,13 @@ def put_on_devices(
     aval: AbstractValue, sharding: Any, shards: list[Any], devices: list[Any], is_committed: bool
 ) -> Any:
     """A result is no transfer of the user's, so `jax.transfer_guard` is not to see it."""
-    guard = guard_lib.thread_local_state()
-    level, guard.host_to_device = guard.host_to_device, _ALLOW
+    if _guard.value not in (None, "allow"):
+        with _guard("allow"):
+            return put_on_devices(aval, sharding, shards, devices, is_committed)
     try:
         return _jax.batched_device_put(aval, sharding, shards, devices, is_committed, enable_x64=True)
     except TypeError as error:
         raise changed(error) from error
-    finally:
-        guard.host_to_device = level
 
 
 @leaning_on_jax()
