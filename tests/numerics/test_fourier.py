@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from programs import program
+from programs import checked, kernel_count, program
 
 import fusewright as fw
 
@@ -24,6 +24,13 @@ def transform(kind, batch, lengths, bits=32):
         ("RFFT", [17], [2 * 257], 32),
         ("IRFFT", [], [3, 1009], 32),
         ("IRFFT", [2], [262], 64),
+        ("RFFT", [19], [1024], 32),
+        ("IFFT", [2, 17], [2 * 17 * 19], 32),
+        ("RFFT", [9], [3 * 101], 64),
+        ("IRFFT", [9], [4 * 23], 32),
+        ("RFFT", [9], [393], 32),
+        ("IRFFT", [2], [10007], 32),
+        ("FFT", [], [6, 11, 21], 64),
     ],
 )
 def test_a_transform_is_accurate(kind, batch, lengths, bits):
@@ -40,8 +47,35 @@ def test_a_transform_is_accurate(kind, batch, lengths, bits):
 )
 def test_a_transform_needs_at_most_four_times_its_input(kind, length):
     report = fw.compile(transform(kind, [], [length])[0], threads=2).explain()
-    most = 4 * report.memory.argument_bytes
-    if length == 100_003:  # a convolution keeps the spectrum of its kernel
-        assert max(report.temporary_bytes, report.memory.constant_bytes) <= most
-    else:
-        assert report.temporary_bytes + report.memory.constant_bytes <= most
+    assert report.temporary_bytes + report.memory.constant_bytes <= 4 * report.memory.argument_bytes
+
+
+_FILTER = """
+x = f32[19,60] parameter(0) w = f32[60] parameter(1) window = f32[19,60] broadcast(w), dimensions={1}
+y = multiply(x, window) z = fft(y), fft_type=RFFT, fft_length={60} a = abs(z) r = multiply(a, a)
+"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_what_comes_before_and_after_a_transform_takes_no_memory(target):
+    executable = checked(program(_FILTER), tolerance=1e-6, target=target)
+    assert kernel_count(executable) == 1
+    assert not executable.explain().memory.temporaries
+
+
+def test_a_spectrum_that_is_a_result_too_is_stored():
+    checked(program(f"{_FILTER} both = tuple(r, z)"), tolerance=1e-6)
+
+
+def test_equal_transforms_of_other_arrays():
+    steps = [f"x{n} = c64[9,24] parameter({n}) z{n} = fft(x{n}), fft_type=FFT, fft_length={{24}}" for n in range(2)]
+    checked(program(f"{' '.join(steps)} both = tuple(z0, z1)"), tolerance=1e-6)
+
+
+def test_a_real_signal_has_real_ends_to_its_spectrum():
+    for length in (90, 262):
+        x = np.random.default_rng(0).normal(size=(9, length)).astype(np.float32)
+        spectrum = fw.compile(transform("RFFT", [9], [length])[0])(x)
+        assert not spectrum.imag[:, [0, -1]].any()
+        spectrum.imag[:, [0, -1]] = np.nan
+        np.testing.assert_allclose(fw.compile(transform("IRFFT", [9], [length])[0])(spectrum), x, atol=1e-5)

@@ -102,7 +102,8 @@ def _write(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPath
     CpuWriter(target, body, pointers, slow_paths, ftz, polls.write).write(kernel.body)
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
-    function = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) #0")
+    # Left alone, LLVM spills vectors to places that straddle cache lines, from which stores are not forwarded.
+    function = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) alignstack(64) #0")
     return KernelFunction(function, len(kernel.params), task_count(kernel), scratch.size, polls.countdown is not None)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fusewright.backends.llvm.operations import overload
 from fusewright.backends.llvm.text import Body, integers, memory_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import PRED, U8
-from fusewright.ir.indexing import Div, Index, Mod, Var
+from fusewright.ir.indexing import Div, Index, Mod, Var, constant
 from fusewright.ir.kernel.ir import Buffer, For
 
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -75,7 +75,10 @@ class Addressing:
         )
 
     def below(self, index: Index, extent: int) -> Operand:
-        """Whether 0 <= index < extent."""
+        """Whether 0 <= index < extent. LLVM can make a blend or a shuffle of a literal mask only."""
+        if self.lane and index.vars == self.lane.vars:
+            at = (index.substitute({self.lane: constant(min(n, self.lane.hi))}).const for n in range(self.lanes))
+            return Operand(integers("i1", (int(0 <= number < extent) for number in at)), self.lanes)
         bits = self.bits_for(index) if extent < 1 << 31 else 64
         return self._binary("icmp ult", self.index(index, bits), Operand(str(extent)), bits)
 
@@ -225,19 +228,18 @@ class Addressing:
         if abs(stride) > _WIDEST_SHUFFLED_STRIDE:
             text, vector = "zeroinitializer", vector_type(element, self.lanes)
             for number in range(count):
-                part = body.define(
-                    f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}"
-                )
-                text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
+                one = body.define(f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}")
+                text = body.define(f"insertelement {vector} {text}, {element} {one}, i64 {number}")
             return text
-        span = (count - 1) * abs(stride) + 1
-        whole = vector_type(element, span)
-        text = body.define(
-            f"load {whole}, ptr {self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))}, {align}"
-        )
+        # Whole groups, such as complex numbers, fill whole registers, and the loads of their parts are then the same.
+        step = abs(stride)
+        is_grouped = not any(number % step for number in (buffer.size, *index.terms.values()))
+        part, span = (index.const % step, count * step) if is_grouped else (0, (count - 1) * step + 1)
+        whole, first = vector_type(element, span), self._at_lane(index, 0 if stride > 0 else count - 1) - part
+        text = body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}")
         if stride == 1 and count == self.lanes:
             return text
-        picked = [*range(span)[::stride], *[span] * (self.lanes - count)]
+        picked = [*range(part, span, step)[:: stride // step], *[span] * (self.lanes - count)]
         return body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {shuffle_mask(picked)}")
 
     def _masked_load(self, buffer: Buffer, index: Index, stride: int) -> str:

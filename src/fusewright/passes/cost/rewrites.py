@@ -34,16 +34,6 @@ def top_k_block(length: int, k: int) -> int | None:
     return max(32, 1 << math.isqrt(length // k).bit_length())
 
 
-FFT_RADIX = 8
-FFT_LARGEST_PRIME = 127  # beyond it, a convolution takes less than a step of that radix
-FFT_WIDTH = 16  # elements that a step should find side by side
-
-
-def fft_length(least: int) -> int:
-    """An even length that is quick to transform, and at most an eighth more than is needed."""
-    return min(odd << max(1, ((least - 1) // odd).bit_length()) for odd in range(1, 16, 2))
-
-
 def narrows(read: int, elements: int) -> bool:
     """Is so little of a value read that it is worth building again for that part?"""
     return elements >= 256 and 2 * read <= elements

@@ -23,6 +23,7 @@ from fusewright.ir.graph.ops.traits import (
 from fusewright.ir.graph.queries import depth_of
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.cost.contractions import sums_along_lanes
+from fusewright.passes.fusion.epilogues import transform_chains
 from fusewright.passes.fusion.inlining import can_inline, under_reshapes
 from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
 
@@ -75,6 +76,8 @@ class _Placement:
             self._require(computation.root, "it is a result")
         for read, update in stale_reads(computation):
             self._require(read, f"it reads what {update.name} overwrites")
+        for fft, chain in transform_chains(computation).items():
+            self._require(chain[-1] if inline else fft, f"it ends the transform {fft.name}")
         for instruction in reversed(computation.instructions):
             readers = self._readers.pop(instruction, {})
             if is_step(instruction):
@@ -95,6 +98,8 @@ class _Placement:
 
     def _obstacle(self, value: Instruction, readers: dict[_Reader, float]) -> str | None:
         opcode, size = value.opcode, value.shape.size
+        if opcode == "fft":  # the first value of its epilogue that is stored takes its loops
+            return None
         if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > cost.INLINE_CONCATENATE):
             return f"a {opcode} has loops of its own"
         if opcode in VIEWS:

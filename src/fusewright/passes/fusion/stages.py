@@ -59,7 +59,7 @@ class Stage(Unit):
         """The same work on other buffers. Its statements are written only if they are asked for."""
         new = copy.copy(self)
         new.instruction, new._renamed = instruction, renamed
-        new.reads, new.writes = [renamed[x] for x in self.reads], [renamed[x] for x in self.writes]
+        new.reads, new.writes = [renamed.get(x, x) for x in self.reads], [renamed[x] for x in self.writes]
         new.updates = {renamed[result]: renamed[old] for result, old in self.updates.items()}
         new.overwrites = list(new.updates.values())
         new.nest = self.nest and self.nest.over(renamed)

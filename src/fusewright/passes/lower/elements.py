@@ -43,9 +43,11 @@ class Elements:
         self._contractible = contractible
         self._careful = careful or {}
         self._known: dict[Request, Element] = {}
+        self._given: dict[Instruction, Element] = {}
 
     def define(self, instruction: Instruction, element: Element) -> None:
-        self._known[instruction, ()] = element
+        """Whatever the position."""
+        self._given[instruction] = element
 
     def at(self, instruction: Instruction, position: Sequence[Index] = ()) -> Element:
         """Load or compute an element. Outside the array it is any value, and no memory outside is touched."""
@@ -72,7 +74,7 @@ class Elements:
                 stack.append((self._rule(*wanted), wanted))
 
     def _at_hand(self, instruction: Instruction, position: Position) -> Element | None:
-        known = self._known.get((instruction, position))
+        known = self._known.get((instruction, position)) or self._given.get(instruction)
         if known and all(map(self.builder.is_visible, known)):
             return known
         dtype = instruction.shape.dtype

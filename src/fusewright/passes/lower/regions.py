@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.ir.graph.dtypes import TOKEN, U8
+from fusewright.ir.graph.dtypes import TOKEN, U8, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import result_list
@@ -16,6 +16,7 @@ from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.steps import Launch
 from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.fusion.epilogues import transform_chains
 from fusewright.passes.fusion.grouping import Group, group
 from fusewright.passes.fusion.ordering import readers_first
 from fusewright.passes.fusion.placement import is_stage, place
@@ -46,8 +47,9 @@ class _Lowering:
     def __init__(self, target: Target, contractible: set[Instruction], without: Collection[str]) -> None:
         self._target = target
         self._without = without
-        self._stages = Stages(contractible)
+        self._stages = Stages(contractible, self._table, target)
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
+        self._tables: dict[tuple[DType, bytes], Buffer] = {}
         self._constant_buffers: dict[
             int, Buffer
         ] = {}  # regions share a constant's array, which `constants` keeps alive
@@ -63,6 +65,7 @@ class _Lowering:
         stored = place(computation, inline="inline-producers" not in self._without)
         is_careful = isinstance(self._target, CpuTarget) and "avoid-subnormals" not in self._without
         careful = careful_ops(computation) if is_careful else {}
+        transforms = {chain[-1]: chain for chain in transform_chains(computation, stored).values()}
         buffers: dict[Instruction, Buffer] = {}
         tuples: dict[Instruction, Sequence[Buffer]] = {}
         units: list[Unit] = []
@@ -89,7 +92,7 @@ class _Lowering:
             elif instruction in stored:
                 made = [_new_buffer(shape, instruction.name) for shape in instruction.shape.leaves()]
                 if is_stage(instruction):
-                    units.append(self._stages.lower(instruction, made, buffers, careful))
+                    units.append(self._stages.lower(instruction, made, buffers, careful, transforms.get(instruction)))
                 elif opcode != "after-all":
                     units.append(CallNode(instruction, [buffers[operand] for operand in operands], made))
             else:
@@ -113,6 +116,13 @@ class _Lowering:
             buffer = self._constant_buffers[id(value)] = _new_buffer(constant.shape, constant.name)
             self.constants[buffer] = value
         return self._constant_buffers[id(value)]
+
+    def _table(self, dtype: DType, numbers: np.ndarray[Any, Any]) -> Buffer:
+        value = np.ascontiguousarray(numbers, dtype.numpy)
+        if (key := (dtype, value.tobytes())) not in self._tables:
+            self._tables[key] = Buffer(dtype, value.size, "table")
+            self.constants[self._tables[key]] = value
+        return self._tables[key]
 
     def _loop(self, loop: Instruction, start: Sequence[Buffer], units: list[Unit]) -> list[Buffer]:
         test, body = loop.attrs["condition"], loop.attrs["body"]

@@ -6,20 +6,25 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel.analysis import effects
+from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
+from fusewright.ir.targets import Target
 from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.stages import Stage, pattern
 from fusewright.passes.lower.borders import follows_product
+from fusewright.passes.lower.elements import Elements
+from fusewright.passes.lower.fourier.blocks import lower_transform
+from fusewright.passes.lower.fourier.passes import Constants
 from fusewright.passes.lower.nests import lower_stage
 from fusewright.passes.lower.underflow import Careful
 from fusewright.passes.rewrites.graph import identity
 
 
 class Stages:
-    def __init__(self, contractible: Collection[Instruction]) -> None:
-        self._contractible = contractible
+    def __init__(self, contractible: Collection[Instruction], constants: Constants, target: Target) -> None:
+        self._contractible, self._constants, self._target = contractible, constants, target
         self._lowered: dict[Hashable, tuple[Stage, list[Buffer]]] = {}
 
     def lower(
@@ -28,12 +33,18 @@ class Stages:
         outputs: Sequence[Buffer],
         buffers: Mapping[Instruction, Buffer],
         careful: Mapping[Instruction, Careful],
+        transform: Sequence[Instruction] | None,
     ) -> Stage:
+        """`transform` is the chain from an `fft` to `op`, if there is one."""
         key, inputs = self._describe(op, buffers, careful)
         own = [*inputs, *outputs]
         if known := self._lowered.get(key):
             return known[0].repeated(op, dict(zip(known[1], own)))
-        stage = lower_stage(op, outputs, buffers, self._contractible, careful)
+        if transform:
+            elements = Elements(Builder(), buffers, self._contractible, careful)
+            stage = lower_transform(transform, outputs[0], elements, self._constants, self._target)
+        else:
+            stage = lower_stage(op, outputs, buffers, self._contractible, careful)
         self._lowered[key] = stage, own
         return stage
 

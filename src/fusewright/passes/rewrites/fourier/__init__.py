@@ -1,59 +1,90 @@
-"""Fourier transforms as a few small dots with twiddles between them: O(n log n) for any length.
-
-Inside, complex numbers are planes of real ones, [outer, part, length, inner], so that each step is a real matrix
-product with a contiguous side. A real array has only part 0. Tables are found in f64 and rounded once.
-"""
+"""Cuts Fourier transforms into those that lowering takes: along the last axis of a batch, and fit for a block."""
 
 from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.tensors import Tensor
-from fusewright.passes.cost import rewrites as cost
+from fusewright.ir.kernel.library.butterflies import turns
+from fusewright.passes.cost import fourier as cost
 from fusewright.passes.rewrites.fourier.bluestein import transform_by_convolution
-from fusewright.passes.rewrites.fourier.stockham import find_radices, transform
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
-from fusewright.runtime.memory import check_fits
-
-_TABLE_BYTES_PER_POINT = 256  # while the tables of a convolution are being made, at worst
 
 
 @rule("fft")
-def transform_by_dots(graph: Graph, fft: Instruction) -> Tree | None:
-    kind, lengths = fft.attrs["fft_type"], fft.attrs["fft_length"]
-    awkward = max((length for length in lengths if find_radices(length) is None), default=0)
-    check_fits(_TABLE_BYTES_PER_POINT * awkward, f"compiling fft '{fft.name}'", fft.place)
-    x = Tensor(graph, fft.operands[0])
-    parts = [x.op("real"), x.op("imag")] if x.dtype.is_complex else [x]
+def transform_axis_by_axis(graph: Graph, fft: Instruction) -> Tree | None:
+    x, kind, lengths = Tensor(graph, fft.operands[0]), fft.attrs["fft_type"], fft.attrs["fft_length"]
+    if len(lengths) == 1 and x.rank > 1 and (x.rank == 2 or x.dims[-2] >= cost.FEW_ABREAST):
+        return None
     axes = list(enumerate(lengths, x.rank - len(lengths)))
     for axis, length in axes if kind == "IRFFT" else reversed(axes):
-        is_last = axis == x.rank - 1
-        before, after = parts[0].dims[:axis], parts[0].dims[axis + 1 :]
-        count, inner = math.prod(before), math.prod(after)
-        abreast = _abreast(count, inner)
-        first, *rest = (_interleaved(part.reshape(count, -1, inner), abreast) for part in parts)
-        planes = first.join(1, *rest)
-        kept = length // 2 + 1 if is_last and kind == "RFFT" else length
-        sign, scale = (1, 1 / length) if kind.startswith("I") else (-1, 1)
-        given = planes, length, sign, scale, kept, 1 if is_last and kind == "IRFFT" else 2
-        planes = transform(*given) if find_radices(length) else transform_by_convolution(graph, *given)
-        rows = [planes.slice(1, n, n + 1).reshape(-1, kept, abreast, inner).move(2, 1) for n in range(planes.dims[1])]
-        parts = [part.reshape(-1, kept, inner).slice(0, 0, count).reshape(*before, kept, *after) for part in rows]
-    return (parts[0] if kind == "IRFFT" else parts[0].op("complex", parts[1])).node
+        x = _along(x, axis, kind if axis == x.rank - 1 else kind.replace("R", ""), length)
+    return x.node
 
 
-def _interleaved(x: Tensor, abreast: int) -> Tensor:
-    """From [count, length, inner] to one plane, in which so many transforms lie side by side."""
-    count, length, inner = x.dims
-    blocks = x.pad(0, 0, -count % abreast).reshape(-1, abreast, length, inner)
-    return blocks.move(1, 2).reshape(-1, 1, length, abreast * inner)
+@rule("fft")
+def split_long_transform(graph: Graph, fft: Instruction) -> Tree | None:
+    """As a matrix: transforms down its columns, twiddles, and transforms along its rows."""
+    x, kind, (length,) = Tensor(graph, fft.operands[0]), fft.attrs["fft_type"], fft.attrs["fft_length"]
+    count, itemsize = math.prod(x.dims[:-1]), x.dtype.real.itemsize
+    rows = cost.first_factor(graph.target, length, count, itemsize)
+    if rows == length:
+        return None
+    x = x.reshape(count, -1)
+    if rows is None:
+        found = transform_by_convolution(graph, x, kind, length)
+    elif kind == "IRFFT":
+        columns = _transform(_first_columns(x, rows, length).transposed_matrices(), "IFFT", length // rows)
+        found = _along(_twiddled(columns, 1, length), 1, kind, rows)
+    else:
+        columns = _twiddled(_along(x.reshape(count, rows, -1), 1, kind, rows), 1 if kind == "IFFT" else -1, length)
+        found = _transform(columns, kind.replace("R", ""), length // rows).transposed_matrices()
+        found = _first_half(found, rows) if kind == "RFFT" else found
+    return found.reshape(*fft.shape.dims).node
 
 
-def _abreast(count: int, inner: int) -> int:
-    """How many of `count` transforms to interleave, so that every step has a long contiguous side."""
-    most = min(count, -(-cost.FFT_WIDTH // inner))
-    if 4 * (-count % most) > count:  # filling the last block up would take too much memory
-        most = -(-count // -(-count // most))
-    return most if most * inner >= cost.FFT_WIDTH // 4 else 1
+def _transform(x: Tensor, kind: str, length: int) -> Tensor:
+    return x.apply("fft", fft_type=kind, fft_length=(length,))
+
+
+def _along(x: Tensor, axis: int, kind: str, length: int) -> Tensor:
+    before, after = x.dims[:axis], x.dims[axis + 1 :]
+    if math.prod(after) == 1:
+        found = _transform(x.reshape(-1, x.dims[axis]), kind, length)
+    else:
+        columns = x.reshape(math.prod(before), x.dims[axis], -1).transposed_matrices()
+        found = _transform(columns, kind, length).transposed_matrices()
+    return found.reshape(*before, -1, *after)
+
+
+def _twiddled(x: Tensor, sign: int, length: int) -> Tensor:
+    count, rows, columns = x.dims
+
+    def table(numbers: np.ndarray) -> Tensor:
+        return x.like(turns(sign * np.outer(numbers, np.arange(columns)), length))
+
+    if cost.stores_whole_table(length, count):
+        return x * table(np.arange(rows))
+    side = math.isqrt(rows - 1) + 1
+    for axis, step in enumerate((side, 1)):
+        factors = table(np.arange(side) * step).spread((side, side, columns), (axis, 2))
+        x = x * factors.reshape(-1, columns).slice(0, 0, rows)
+    return x
+
+
+def _first_half(x: Tensor, width: int) -> Tensor:
+    """Of a real signal's spectrum, from the first columns of that as a matrix of this width. The rest mirror them."""
+    count, rows, _ = x.dims
+    mirrored = x.slice(2, 1, (width + 1) // 2).reverse(1).reverse(2).conjugate()
+    first, second = (each.slice(1, 0, rows // 2 + 1) for each in (x, mirrored))
+    return first.join(2, second).reshape(count, -1).slice(1, 0, rows * width // 2 + 1)
+
+
+def _first_columns(x: Tensor, width: int, length: int) -> Tensor:
+    """The opposite of `_first_half`."""
+    whole = x.join(1, x.slice(1, 1, (length + 1) // 2).reverse(1).conjugate())
+    return whole.reshape(x.dims[0], -1, width).slice(2, 0, width // 2 + 1)

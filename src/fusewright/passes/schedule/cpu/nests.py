@@ -16,6 +16,7 @@ from fusewright.passes.schedule.cpu import contractions, reductions
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.squares import find_square
 from fusewright.passes.schedule.cpu.transposes import find_crossing
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
 from fusewright.passes.schedule.serial import Serial, fold
@@ -61,6 +62,8 @@ class NestScheduler(Scheduler):
             reductions.write(self, old, choice)
         elif may_tile and (found := find_contraction(old)) and contractions.pays(old, found, self.is_hot):
             contractions.write(self, old, found, outer)
+        elif not self.lanes and (square := find_square(old, self.target.vector_bytes)):
+            square.write(self, outer)
         elif choice.along:
             self._vectors(old, choice, choice.along, outer)
         else:
