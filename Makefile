@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench test-gpu bench-gpu
+.PHONY: demo test lint bench bench-networks test-gpu bench-gpu
 
 demo: $(VENV)/.product
 	$(BIN)/fusewright explain examples/mlp_train_step.hlo
@@ -26,6 +26,9 @@ bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python examples/gpt2.py
 
+bench-networks: $(VENV)/.peers
+	$(BIN)/python benchmarks/networks.py
+
 test-gpu: $(VENV)/.cuda
 	$(BIN)/pytest -q tests/backends/gpu tests/backends/cuda tests/backends/vulkan tests/runtime/test_feeds.py tests/passes/test_random_programs.py
 
@@ -40,6 +43,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.reference $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.reference $(VENV)/.peers $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev,$*]'
 	touch $@
