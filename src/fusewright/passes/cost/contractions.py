@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fusewright.ir.graph.dtypes import BF16, F16, DType
 from fusewright.ir.kernel.analysis import extent
 from fusewright.ir.kernel.contraction import Contraction
-from fusewright.ir.targets import CpuTarget, Target
+from fusewright.ir.targets import CACHE_LINE, CpuTarget, Target
 from fusewright.passes.cost import fusion
 
 _LEAST_PRODUCTS = 2048  # fewer are not worth the code of a tile, outside a loop
@@ -69,7 +69,7 @@ class Sizes:
         self.lanes = target.vector_bytes // itemsize
         self.width = min(columns, tile_width(target, itemsize, rows))
         registers = 1 << (math.ceil(self.width / self.lanes) - 1).bit_length()
-        self.height = _tile_height(rows, registers, target.vector_registers)
+        self.height = _tile_height(rows, registers, target.vector_registers, columns / self.width)
         self.tiles = math.ceil(rows / self.height)
         self.panels, self.rest = divmod(columns, self.width)
 
@@ -82,11 +82,13 @@ class Sizes:
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
         is_direct = along.is_packed or (self._streams and rows <= _UNPACKED_ROWS)
         self.packs_columns = not is_direct and (is_reused or not along.is_near)
-        self._are_rows_cached = depth_bytes * rows <= target.level1_bytes
+        are_rows_cached = depth_bytes * rows <= target.level1_bytes
         if across.is_near:  # what is computed for one element takes as long as for a vector of them
             self.packs_rows = not across.is_load
         else:
-            self.packs_rows = not (self._streams or self._are_rows_cached) and self.panels > 1
+            are_terms_close = rows * itemsize <= 4 * CACHE_LINE
+            is_repaid = self.panels > (_PANELS_PER_PACKING if are_terms_close else 1)
+            self.packs_rows = is_repaid and not (self._streams or are_rows_cached)
 
         self.fetches_panels = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
         are_rows_far = across.is_packed and across.source_bytes > target.level2_bytes
@@ -141,11 +143,19 @@ def takes_words(rows: int, columns: int, depth: int) -> bool:
     return min(rows, columns) >= 4 and depth >= 16
 
 
-def _tile_height(rows: int, registers: int, available: int) -> int:
-    """The last tile computes some rows again, and each tile loads the other factor, at about half a row's cost."""
+def _tile_height(rows: int, registers: int, available: int, panels: float) -> int:
+    """The last tile computes some rows again, and each tile loads the other factor, at about half a row's cost.
+
+    A narrow last panel has too few sums in flight, and takes as long in a low tile as in a high one.
+    """
     most = min(rows, _MOST_ROWS, (available - registers - 1) // registers)
     least = min(most, math.ceil(_CHAINS / registers))
-    return min((_even(rows, n) for n in range(least, most + 1)), key=lambda n: math.ceil(rows / n) * (n + 0.5))
+    whole, rest = divmod(panels, 1)
+
+    def cost(height: int) -> float:
+        return math.ceil(rows / height) * (whole * (height + 0.5) + (rest and max(least, rest * height) + 0.5))
+
+    return min((_even(rows, n) for n in range(least, most + 1)), key=cost)
 
 
 def tile_width(target: CpuTarget, itemsize: int, rows: int) -> int:

@@ -94,7 +94,7 @@ class BlockSplit(Cloner):
         cloner.variables.update(self._first.at(first + axes[0].index))
         for dim, axis in zip(self._rest, axes[1:]):
             cloner.variables.update(dim.at(axis.index))
-        with cloner.builder.map(axes) as loop:
+        with cloner.builder.map([axis for axis in axes if axis.extent > 1] or axes) as loop:
             cloner.run(self._inner.body)
             return [
                 [*cloner.builder.reduce(loop, start, cloner.each(reduction.values), reduction.combiner)]
