@@ -24,8 +24,8 @@ DETAILED = {
     "scaled_divide": (True, PRED, F32, F32, F32),
     "emulated_fma": (None, F32, F32, F32),
     "refined_sqrt": (True, F32),
-    "exp_or_zero": (np.log(2), F32),
-    "exp_by_bits": (np.log(2), F32),
+    "exp_or_zero": ((np.log(2), False), F32),
+    "exp_by_bits": ((np.log(2), False), F32),
     "lifted": (("divide", True), PRED, F32, F32, F32),
 } | dict.fromkeys(("atan2", "fmod", "hypot", "power"), (None, F32, F32))
 

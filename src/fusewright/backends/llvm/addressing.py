@@ -89,7 +89,7 @@ class Addressing:
             pointer = self._scalar_pointer(buffer, index, guarded)
             align = self._alignment(buffer, index, guarded)
             loaded = Operand(body.define(f"load {element}, ptr {pointer}, align {align}"), 0, body.depth)
-        elif stride is None or (guarded and stride != 1):
+        elif stride is None or (guarded and abs(stride) > _WIDEST_SHUFFLED_STRIDE):
             loaded = Operand(self._gather(buffer, index, guarded), self.lanes, body.depth)
         else:
             load = self._masked_load if guarded else self._strided_load
@@ -231,24 +231,40 @@ class Addressing:
                 one = body.define(f"load {element}, ptr {self._pointer(buffer, self._at_lane(index, number))}, {align}")
                 text = body.define(f"insertelement {vector} {text}, {element} {one}, i64 {number}")
             return text
-        # Whole groups, such as complex numbers, fill whole registers, and the loads of their parts are then the same.
-        step = abs(stride)
-        is_grouped = not any(number % step for number in (buffer.size, *index.terms.values()))
-        part, span = (index.const % step, count * step) if is_grouped else (0, (count - 1) * step + 1)
-        whole, first = vector_type(element, span), self._at_lane(index, 0 if stride > 0 else count - 1) - part
-        text = body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}")
-        if stride == 1 and count == self.lanes:
-            return text
-        picked = [*range(part, span, step)[:: stride // step], *[span] * (self.lanes - count)]
-        return body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {shuffle_mask(picked)}")
+        first, span, picked = self._stretch(buffer, index, stride)
+        whole = vector_type(element, span)
+        return self._pick(picked, body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}"), whole, span)
 
     def _masked_load(self, buffer: Buffer, index: Index, stride: int) -> str:
-        vector, flags = vector_type(memory_type(buffer.dtype), self.lanes), vector_type("i1", self.lanes)
-        mask = self._body.define(f"and {self._real_lanes()}, {self.below(index, buffer.size).text}")
-        args = f"ptr {self._pointer(buffer, self._at_lane(index, 0))}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
-        return self._body.define(
-            f"call {vector} @llvm.masked.load.{self._overload(buffer)}.p0({args}, {vector} zeroinitializer)"
-        )
+        body, bits = self._body, self.bits_for(index) if buffer.size < 1 << 31 else 64
+        first, span, picked = self._stretch(buffer, index, stride)
+        width = max(self.lanes, 1 << (span - 1).bit_length())
+        places = self._binary("add", self.index(first, bits), Operand(integers(f"i{bits}", range(width)), width), bits)
+        inside, flags = self._binary("icmp ult", places, Operand(str(buffer.size)), bits), vector_type("i1", width)
+        mask = body.define(f"and {flags} {integers('i1', (int(n < span) for n in range(width)))}, {inside.text}")
+        whole, name = vector_type(memory_type(buffer.dtype), width), self._overload(buffer, width)
+        args = f"ptr {self._pointer(buffer, first)}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
+        text = body.define(f"call {whole} @llvm.masked.load.{name}.p0({args}, {whole} zeroinitializer)")
+        return self._pick(picked, text, whole, width)
+
+    def _stretch(self, buffer: Buffer, index: Index, stride: int) -> tuple[Index, int, range]:
+        """Where the lanes' elements begin, how many lie from there to their end, and which of those they are.
+
+        In an array of pairs or the like it takes whole ones, which fill registers and are loaded once for all parts.
+        """
+        assert self.lane
+        count, step = self.lane.extent, abs(stride)
+        first, span = self._at_lane(index, 0 if stride > 0 else count - 1), (count - 1) * step + 1
+        if any(number % step for number in (buffer.size, *first.terms.values())):
+            return first, span, range(span)[::stride]
+        part = first.const % step
+        return first - part, count * step, range(part, part + span)[::stride]
+
+    def _pick(self, picked: range, text: str, whole: str, width: int) -> str:
+        if width == self.lanes and picked.step == 1:
+            return text
+        mask = shuffle_mask([*picked, *[width] * (self.lanes - len(picked))])
+        return self._body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {mask}")
 
     def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
         vector = vector_type(memory_type(buffer.dtype), self.lanes)
@@ -270,5 +286,5 @@ class Addressing:
         assert self.lane
         return f"<{self.lanes} x i1> {integers('i1', (int(number <= self.lane.hi) for number in range(self.lanes)))}"
 
-    def _overload(self, buffer: Buffer) -> str:
-        return overload(U8 if buffer.dtype is PRED else buffer.dtype, self.lanes)
+    def _overload(self, buffer: Buffer, lanes: int = 0) -> str:
+        return overload(U8 if buffer.dtype is PRED else buffer.dtype, lanes or self.lanes)

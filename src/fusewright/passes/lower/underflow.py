@@ -9,6 +9,7 @@ from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import F16, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import VIEWS
+from fusewright.ir.graph.queries import splat
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.library.subnormals import scale_tiny
 from fusewright.ir.kernel.scalar import Scalar
@@ -16,6 +17,7 @@ from fusewright.passes.cost import cpu as cost
 from fusewright.passes.lower.elementwise.elements import Element, pack, unpack
 
 _UNITS = {"exponential": math.log(2), "exp2": 1.0}  # the argument whose result is 2
+_ABSORBING = 2.0**-64
 
 
 class Careful(NamedTuple):
@@ -24,12 +26,14 @@ class Careful(NamedTuple):
     opcode: str
     keeps_subnormals: bool
     tiny: int = 0
+    is_at_most_one: bool = False
 
     def write(self, builder: Builder, dtype: DType, operands: list[Element]) -> Element:
         rest = [unpack(Scalar(builder, value), dtype) for (value,) in operands]
         x = rest.pop(self.tiny)
         if unit := _UNITS.get(self.opcode):
-            return (pack(x.op("exp_by_bits" if self.keeps_subnormals else "exp_or_zero", detail=unit), dtype).value,)
+            opcode = "exp_by_bits" if self.keeps_subnormals else "exp_or_zero"
+            return (pack(x.op(opcode, detail=(unit, self.is_at_most_one)), dtype).value,)
         return (pack(scale_tiny(x, rest[0], (self.opcode, self.keeps_subnormals)), dtype).value,)
 
 
@@ -43,12 +47,12 @@ def careful_ops(computation: Computation) -> dict[Instruction, Careful]:
         if sources and _passes_on(op):
             makers[op] = list(dict.fromkeys(sources))
             continue
-        if sources and not _sums(op):
+        if sources and not _sums(op) and not _absorbs(op):
             seen.update(sources)
         if (number := _tiny_operand(op, makers)) is not None:
             makers[op], tiny[op] = [op], number
     seen.update(makers.get(computation.root, ()))
-    return {op: Careful(op.opcode, op in seen and op.shape.dtype is not F16, number) for op, number in tiny.items()}
+    return {op: Careful(op.opcode, op in seen and op.shape.dtype is not F16, number, _is_less_its_maximum(op.operands[0])) for op, number in tiny.items()}
 
 
 def _tiny_operand(op: Instruction, makers: dict[Instruction, list[Instruction]]) -> int | None:
@@ -65,6 +69,26 @@ def _passes_on(op: Instruction) -> bool:
     """In f64 an f32 subnormal is a number like any other, and so is seen."""
     keeps_range = op.opcode == "convert" and op.shape.dtype.is_float and op.shape.dtype.bits <= 32
     return op.opcode in VIEWS or op.opcode == "select" or keeps_range
+
+
+def _absorbs(op: Instruction) -> bool:
+    """As the 1 of a sigmoid does, which no subnormal changes."""
+    terms = map(splat, op.operands if op.opcode in ("add", "subtract") else ())
+    return any(term is not None and abs(float(term)) >= _ABSORBING for term in terms)
+
+
+def _is_less_its_maximum(difference: Instruction) -> bool:
+    """As in a softmax: an array, less the largest along some axes, and so nowhere positive."""
+    if difference.opcode != "subtract" or difference.operands[1].opcode != "broadcast":
+        return False
+    x, spread = difference.operands
+    (largest,) = spread.operands
+    if largest.opcode == "maximum":
+        largest = next((bound for bound in largest.operands if bound.opcode == "reduce"), largest)
+    if largest.opcode != "reduce" or largest.operands[0] is not x or largest.shape.is_tuple:
+        return False
+    kept = [axis for axis in range(x.shape.rank) if axis not in largest.attrs["dimensions"]]
+    return plain_opcode(largest.attrs["to_apply"]) == "maximum" and list(spread.attrs["dimensions"]) == kept
 
 
 def _sums(op: Instruction) -> bool:

@@ -45,8 +45,8 @@ def _keeps_to_itself(loop: Statement, old: Buffer, new: Buffer) -> bool:
     nest = Nest(loop)
     if new in nest.effects.updated:
         return False
-    index, *others = {*nest.effects.loads[old], *nest.effects.stores[new]}
-    if others or not index.vars.isdisjoint(nest.effects.variables.difference(loop.axes)):
+    loads, inner = nest.effects.loads[old], nest.effects.variables.difference(loop.axes)
+    if not set(loads) <= set(nest.effects.stores[new]) or not all(inner.isdisjoint(index.vars) for index in loads):
         footprint = nest.footprint(new)
         if footprint is None or nest.reading_grain(old, footprint) != nest.extent:
             return False

@@ -36,13 +36,16 @@ def _exp_factors(r: Scalar, twice_biased: Scalar) -> tuple[Scalar, Scalar]:
     """Each has half of the power, so that their product may be subnormal or infinite."""
     twice_biased = twice_biased.bitcast(unsigned(r.dtype.bits))
     half = twice_biased >> 1
-    near_one = polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1)
-    return near_one * power_of_two(half, r.dtype), power_of_two(twice_biased - half, r.dtype)
+    return _exp_times_power(r, half), power_of_two(twice_biased - half, r.dtype)
 
 
-def _reduce(x: Scalar, unit: float) -> tuple[Scalar, Scalar]:
-    """For `scaled_exp`. `unit` is the argument whose result is 2: ln 2 for exp, and 1 for exp2."""
-    offset = 2 * format_of(x.dtype).bias
+def _exp_times_power(r: Scalar, biased: Scalar) -> Scalar:
+    return polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1) * power_of_two(biased, r.dtype)
+
+
+def _reduce(x: Scalar, unit: float, offset: int | None = None) -> tuple[Scalar, Scalar]:
+    """For `scaled_exp`, unless an offset is given. `unit` is the argument whose result is 2: ln 2, or 1 for exp2."""
+    offset = offset or 2 * format_of(x.dtype).bias
     if unit == LN2:
         return reduce_by_ln2(x, offset)
     n, biased = nearest_integer(x, 1, offset)
@@ -74,16 +77,23 @@ def exp2(x: Scalar) -> Scalar:
 
 
 @function(cost=22)
-def exp_or_zero(x: Scalar, unit: float) -> Scalar:
-    """Zero in the place of a subnormal."""
+def exp_or_zero(x: Scalar, how: tuple[float, bool]) -> Scalar:
+    """Zero in the place of a subnormal. `how` has the unit, and says if x is never positive: one power then does."""
+    (unit, is_at_most_one), bias = how, format_of(x.dtype).bias
+    if is_at_most_one:
+        return _exp_times_power(*_reduce(_gives_subnormal(x, unit).select(-bias * unit, x), unit, bias))
     return _zero_where(_gives_subnormal(x, unit), x, unit)
 
 
 @function(cost=24)
-def exp_by_bits(x: Scalar, unit: float) -> Scalar:
+def exp_by_bits(x: Scalar, how: tuple[float, bool]) -> Scalar:
     """No arithmetic makes a subnormal: it is added to the least normal number, whose bits are then taken away."""
-    limit = vanishing_exponent(x) * unit
-    first, second = _exp_factors(*_reduce(x.at_least(-limit).at_most(limit), unit))
+    (unit, is_at_most_one), highest = how, vanishing_exponent(x)
+    bounded = x.at_least(-highest * unit)
+    if is_at_most_one:
+        first, second = _exp_times_power(*_reduce(bounded, unit, highest + 2)), x.like(2.0 ** (format_of(x.dtype).bias - highest - 2))
+    else:
+        first, second = _exp_factors(*_reduce(bounded.at_most(highest * unit), unit))
     floor = _gives_subnormal(x, unit).select(x.like(format_of(x.dtype).smallest_normal), 0)
     return (bits_of(first.multiply_add(second, floor)) - bits_of(floor)).bitcast(x.dtype)
 

@@ -64,6 +64,7 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
     bias = format_of(x.dtype).bias
     x, y = abs(x), abs(y)
     larger, edge, step = x.at_least(y), 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
-    scale = (larger > edge).select(1 / step, (larger < 1 / edge).select(step, x.like(1)))
+    is_huge, is_tiny = larger > edge, larger < 1 / edge
+    scale, back = (is_huge.select(1 / by, is_tiny.select(by, x.like(1))) for by in (step, 1 / step))
     a, b = x * scale, y * scale
-    return (x.equal(math.inf) | y.equal(math.inf)).select(math.inf, a.multiply_add(a, b * b).op("sqrt") / scale)
+    return (x.equal(math.inf) | y.equal(math.inf)).select(math.inf, a.multiply_add(a, b * b).op("sqrt") * back)
