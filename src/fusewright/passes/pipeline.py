@@ -29,6 +29,7 @@ from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_withou
 from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
 from fusewright.passes.schedule import cpu
+from fusewright.passes.schedule.cpu.two_way import read_matrices_once
 from fusewright.passes.schedule.cpu.wavefronts import form_wavefronts
 from fusewright.passes.schedule.launches import schedule_program
 from fusewright.passes.schedule.small_loops import fuse_small_loops
@@ -162,6 +163,11 @@ def _form_wavefronts(c: Compilation) -> None:
     form_wavefronts(c.program, c.target)
 
 
+def _read_matrices_once(c: Compilation) -> None:
+    assert isinstance(c.target, CpuTarget)
+    read_matrices_once(c.program, c.target)
+
+
 def _share_copies(c: Compilation) -> None:
     if isinstance(c.target, CpuTarget) and c.target.threads > 1:
         launch_large_copies(c.program)
@@ -234,6 +240,7 @@ PASSES = (
     Pass("fuse-small-loops", _fuse_small_loops, Level.PROGRAM),
     # After buffers are assigned, since an update in place orders rows as much as a value does.
     Pass("wavefronts", _form_wavefronts, Level.PROGRAM, targets=_CPU),
+    Pass("read-matrices-once", _read_matrices_once, Level.PROGRAM, targets=_CPU),
     Pass("share-copies", _share_copies, Level.PROGRAM, targets=_CPU),
     Pass("bound-launches", _bound_launches, Level.PROGRAM, required=True, targets=_GPU),
     Pass("schedule", _schedule_for_cpu, Level.PROGRAM, required=True, choices=_CPU_CHOICES, targets=_CPU),

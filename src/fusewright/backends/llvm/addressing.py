@@ -233,7 +233,9 @@ class Addressing:
             return text
         first, span, picked = self._stretch(buffer, index, stride)
         whole = vector_type(element, span)
-        return self._pick(picked, body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}"), whole, span)
+        return self._pick(
+            picked, body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}"), whole, span
+        )
 
     def _masked_load(self, buffer: Buffer, index: Index, stride: int) -> str:
         body, bits = self._body, self.bits_for(index) if buffer.size < 1 << 31 else 64

@@ -72,6 +72,13 @@ def stack_array(body: Body, buffer: Buffer) -> str:
     return name
 
 
+def _may_keep_old(store: ir.Store) -> bool:
+    """LLVM would make it a masked store, which takes AMD's processors ten times as long as a blend and a store."""
+    value = store.value
+    choices = value.args if isinstance(value, ir.Op) and value.opcode == "select" and value.dtype.bits >= 32 else ()
+    return any(isinstance(x, ir.Load) and x.buffer is store.buffer for x in choices)
+
+
 class StatementWriter:
     """A `Map` of tasks reads `%task`. `poll` is written at the end of each trip of a loop that may never end."""
 
@@ -123,6 +130,8 @@ class StatementWriter:
             self._memory.store_interleaved(stores[0].buffer, stores[0].index, values)
             return
         for store, value in zip(stores, values):
+            if value.lanes and _may_keep_old(store):
+                value = value._replace(text=self._fence(value.text, store.value.dtype, value.lanes))
             self._memory.store(store.buffer, store.index, value)
 
     def inline(self, block: Block, args: Sequence[Operand]) -> list[Operand]:
@@ -166,13 +175,15 @@ class StatementWriter:
             texts.append(arg.text if arg.lanes == lanes else self._memory.splat(arg, scalar_type(value.dtype), lanes))
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
         text = self._body.define(spelling.format(*texts))
-        made = Operand(self._fence(text, op, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth)
+        made = Operand(
+            self._fence(text, op.dtype, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth
+        )
         return self._hidden(made, op.dtype) if op.opcode in ("convert", "bitcast") else made
 
-    def _fence(self, text: str, op: ir.Op, lanes: int) -> str:
+    def _fence(self, text: str, dtype: DType, lanes: int) -> str:
         """The same value, at no cost, but nothing that uses it can become part of the instruction that makes it."""
-        define, as_float = self._body.define, F32 if op.dtype.bits == 32 else F64
-        own, floats = (vector_type(scalar_type(dtype), lanes) for dtype in (op.dtype, as_float))
+        define, as_float = self._body.define, F32 if dtype.bits == 32 else F64
+        own, floats = (vector_type(scalar_type(each), lanes) for each in (dtype, as_float))
         text = define(f"bitcast {own} {text} to {floats}")
         text = define(f"call {floats} @llvm.arithmetic.fence.{overload(as_float, lanes)}({floats} {text})")
         return define(f"bitcast {floats} {text} to {own}")

@@ -122,6 +122,11 @@ def rows_in_a_sweep(row_bytes: int, matrices: int, code: int) -> int | None:
     return max(2, 2 * ROW_STREAMS // matrices) if is_light and row_bytes >= 1024 else None
 
 
+def is_worth_reading_once(target: CpuTarget, matrix_bytes: int) -> bool:
+    """For two kernels. A smaller one stays in the caches of a few cores."""
+    return matrix_bytes > 4 * target.level2_bytes
+
+
 def strips(columns: int, wanted: int) -> int:
     """Into how many equal strips to cut a sweep: the fewest that give so many, or else the most that fill vectors."""
     counts = [count for count in range(1, columns // 32 + 1) if columns % count == 0] or [1]

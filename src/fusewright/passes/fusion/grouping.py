@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.indexing import ZERO
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import extent
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.targets import Target
 from fusewright.passes.cost import fusion as cost
@@ -162,8 +164,23 @@ def _legal_grain(first: Group, second: Group) -> int | Obstacle:
         return Obstacle.ACROSS
     if not any(buffer in writers for stage in second.stages for buffer in stage.reads):
         grain = math.gcd(grain, _sibling_grain(first, second))
+    elif all(any(map(_sums_long_columns, _nests(each.stages))) for each in (first, second)):
+        return Obstacle.ACROSS
     grain = math.gcd(grain, *(nest.grain_after(writers) for nest in _nests(second.stages)))
     return grain if grain >= cost.FEWEST_RUNS else Obstacle.ACROSS
+
+
+def _sums_long_columns(nest: Nest) -> bool:
+    """On its own, such a loop is cut into blocks of rows. Two in turn would each go down the matrix strip by strip."""
+    columns = nest.loop.axes[-1]
+    return not nest.contraction and any(
+        isinstance(load, ir.Load)
+        and load.index.stride(columns) == 1
+        and load.index.stride(inner.axes[-1]) == columns.extent
+        for inner in nest.loop.body
+        if isinstance(inner, ir.Map) and inner.reductions and extent(inner.axes) * columns.extent >= cost.CUT_ELEMENTS
+        for load in inner.body
+    )
 
 
 def _best_tiling(stages: Sequence[Stage], grain: int, target: Target) -> Tiling | Obstacle:

@@ -52,7 +52,10 @@ def careful_ops(computation: Computation) -> dict[Instruction, Careful]:
         if (number := _tiny_operand(op, makers)) is not None:
             makers[op], tiny[op] = [op], number
     seen.update(makers.get(computation.root, ()))
-    return {op: Careful(op.opcode, op in seen and op.shape.dtype is not F16, number, _is_less_its_maximum(op.operands[0])) for op, number in tiny.items()}
+    return {
+        op: Careful(op.opcode, op in seen and op.shape.dtype is not F16, number, _is_less_its_maximum(op.operands[0]))
+        for op, number in tiny.items()
+    }
 
 
 def _tiny_operand(op: Instruction, makers: dict[Instruction, list[Instruction]]) -> int | None:

@@ -91,7 +91,10 @@ def exp_by_bits(x: Scalar, how: tuple[float, bool]) -> Scalar:
     (unit, is_at_most_one), highest = how, vanishing_exponent(x)
     bounded = x.at_least(-highest * unit)
     if is_at_most_one:
-        first, second = _exp_times_power(*_reduce(bounded, unit, highest + 2)), x.like(2.0 ** (format_of(x.dtype).bias - highest - 2))
+        first, second = (
+            _exp_times_power(*_reduce(bounded, unit, highest + 2)),
+            x.like(2.0 ** (format_of(x.dtype).bias - highest - 2)),
+        )
     else:
         first, second = _exp_factors(*_reduce(bounded.at_most(highest * unit), unit))
     floor = _gives_subnormal(x, unit).select(x.like(format_of(x.dtype).smallest_normal), 0)

@@ -5,9 +5,12 @@ The blocks depend on the shape alone, so the result has the same bits for any nu
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, extent, is_straight, work
+from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
@@ -20,13 +23,23 @@ from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 def split_long_reductions(body: list[Statement], target: CpuTarget) -> list[Statement]:
     """Each becomes a loop that makes the partial results, and one that combines them."""
     for number in reversed(range(len(body))):
-        loop = body[number]
-        found = find_reduction(loop) if isinstance(loop, ir.Map) and work([loop]) >= cost.LARGE_WORK else None
-        if found and (block := _block_size(found.outer, found.inner)):
-            rows = _rows_in_a_sweep(found.outer, found.inner)
-            split = _Sweeps(found, block, rows, target.threads) if rows and block > rows else BlockSplit(found, block)
+        if isinstance(loop := body[number], ir.Map) and (split := _split(loop, target.threads)):
             body = [*body[:number], *split.partials(), *split.run(body[number:])]
     return body
+
+
+def sweeps_of(loop: ir.Map, threads: int) -> Sweeps | None:
+    """If it sums down the columns of one wide matrix."""
+    split = _split(loop, threads) if len(loop.axes) == 1 else None
+    return split if isinstance(split, Sweeps) else None
+
+
+def _split(loop: ir.Map, threads: int) -> BlockSplit | None:
+    found = find_reduction(loop) if work([loop]) >= cost.LARGE_WORK else None
+    if not found or not (block := _block_size(found.outer, found.inner)):
+        return None
+    rows = _rows_in_a_sweep(found.outer, found.inner)
+    return Sweeps(found, block, rows, threads) if rows and block > rows else BlockSplit(found, block)
 
 
 def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
@@ -61,7 +74,7 @@ def _rows_in_a_sweep(outer: ir.Map, inner: ir.Map) -> int | None:
     return cost.rows_in_a_sweep(columns.extent * loads[0].dtype.itemsize, len(loads), code_size(inner.body))
 
 
-class _Sweeps(BlockSplit):
+class Sweeps(BlockSplit):
     """A block sweeps from end to end along a few rows at a time, adding them to its partial results.
 
     Each row is a stream of reads, and a prefetcher can follow only so many.
@@ -70,8 +83,10 @@ class _Sweeps(BlockSplit):
     def __init__(self, found: Reducing, block: int, rows: int, threads: int) -> None:
         super().__init__(found, block)
         self._rows, self._threads = rows, threads
+        self.terms, self.swept = found.inner, self._blocks * block
 
-    def partials(self) -> list[Statement]:
+    def partials(self, prepare: Callable[[Builder, Index, int], None] | None = None) -> list[Statement]:
+        """`prepare` writes what comes before each sweep, given its first row and how many it has."""
         cloner = Cloner()
         builder = cloner.builder
         *others, columns = dims_of(self._outer)
@@ -80,6 +95,8 @@ class _Sweeps(BlockSplit):
 
         def sweep(first: Index, rows: int) -> None:
             """The rows are written out, so that their order does not depend on how wide a strip is."""
+            if prepare:
+                prepare(builder, block.index * self._block + first, rows)
             column = ir.axis(columns.extent // strips)
             cloner.variables.update(columns.at(strip.index * column.extent + column.index))
             for dim, axis in zip(others, axes):

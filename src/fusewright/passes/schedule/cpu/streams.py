@@ -20,9 +20,10 @@ from fusewright.passes.schedule.cpu.lanes import LaneChooser
 from fusewright.passes.schedule.dims import ceil_div, dims_of
 
 
-def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]:
+def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) -> list[Statement]:
+    """The loop may be one of so many `parts` of the matrix."""
     *before, outer = body
-    if not isinstance(outer, ir.Map) or not (inner := _row_reduction(outer, target)):
+    if not isinstance(outer, ir.Map) or not (inner := _row_reduction(outer, target, parts)):
         return body
     *others, rows = dims_of(outer)
     apart = ceil_div(rows.extent, cost.ROW_STREAMS)
@@ -57,7 +58,7 @@ def interleave_rows(body: list[Statement], target: CpuTarget) -> list[Statement]
     return builder.body
 
 
-def _row_reduction(outer: ir.Map, target: CpuTarget) -> ir.Map | None:
+def _row_reduction(outer: ir.Map, target: CpuTarget, parts: int) -> ir.Map | None:
     """The loop's one inner loop, if that does little but read a row of one large matrix."""
     inner = next((statement for statement in outer.body if not is_pure(statement)), None)
     if outer.reductions or not isinstance(inner, ir.Map) or not all(map(is_pure, inner.body)):
@@ -68,7 +69,9 @@ def _row_reduction(outer: ir.Map, target: CpuTarget) -> ir.Map | None:
     rows = dims_of(outer)[-1]
     streamed = [load for load in inner.body if isinstance(load, ir.Load) and rows.axis in load.index.vars]
     codes = code_size(inner.body), code_size(around)
-    if len(streamed) != 1 or not cost.interleaves_rows(target, rows.extent, streamed[0].buffer.byte_size, *codes):
+    if len(streamed) != 1 or not cost.interleaves_rows(
+        target, rows.extent * parts, streamed[0].buffer.byte_size, *codes
+    ):
         return None
     reads_along = streamed[0].index.stride(inner.axes[-1]) == 1
     return inner if reads_along and LaneChooser(target).choose(outer).along is None else None

@@ -1,0 +1,60 @@
+"""Work along a matrix's rows beside sums down its columns, and rows that are too short to be lanes."""
+
+import pytest
+from programs import checked, program, steps
+
+import fusewright as fw
+
+OPTIONS = {"arch": "x86-64-v3", "threads": 1}
+ALONG = "dot(a, {}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
+DOWN = "dot({}, {}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}"
+
+
+def with_matrix(rows, columns, *lines):
+    given = [
+        f"a = s32[{rows},{columns}] parameter(0)",
+        f"x = s32[{columns}] parameter(1)",
+        f"y = s32[{rows}] parameter(2)",
+    ]
+    return program("\n".join([*given, *lines]))
+
+
+def passes_over_matrix(text):
+    checked(text, threads=3)
+    launches = steps(fw.compile(text, **OPTIONS)).splitlines()
+    return sum("arg0" in launch for launch in launches)
+
+
+@pytest.mark.parametrize("rows", [1024, 1031])
+def test_two_products_read_their_matrix_once(rows):
+    along = f"p = {ALONG.format('x')}"
+    chained = with_matrix(rows, 700, along, f"q = {DOWN.format('p', 'a')}")
+    apart = with_matrix(rows, 700, f"q = {DOWN.format('y', 'a')}", along, "r = tuple(q, p)")
+    left_over = rows == 1031  # the few rows after the last whole block
+    assert passes_over_matrix(chained) == passes_over_matrix(apart) == 1 + left_over
+
+
+def test_a_product_that_needs_other_rows_waits_for_all():
+    turned = "t = reverse(p), dimensions={0}"
+    assert (
+        passes_over_matrix(with_matrix(1024, 700, f"p = {ALONG.format('x')}", turned, f"q = {DOWN.format('t', 'a')}"))
+        == 2
+    )
+    assert passes_over_matrix(with_matrix(1024, 700, f"q = {DOWN.format('y', 'a')}", f"p = {ALONG.format('q')}")) == 2
+
+
+def less_total(x, dims, axis, name):
+    return [
+        f"{name}_total = reduce({x}, s32[] constant(0)), dimensions={{{axis}}}, to_apply=add_s32",
+        f"{name}_spread = s32{list(dims)} broadcast({name}_total), dimensions={{{1 - axis}}}",
+        f"{name} = subtract({x}, {name}_spread)",
+    ]
+
+
+def test_sums_down_long_columns_in_turn_are_each_shared_among_threads():
+    dims = [9001, 85]
+    lines = [*less_total("a", dims, 0, "b"), "c = multiply(b, b)", *less_total("c", dims, 0, "d")[:1]]
+    text = with_matrix(*dims, *lines)
+    checked(text)
+    kernels = fw.compile(text, arch="x86-64-v3", threads=4).explain().kernels
+    assert sum(kernel.tasks > 8 for kernel in kernels) == 2
