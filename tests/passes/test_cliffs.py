@@ -166,6 +166,20 @@ def test_a_softmax_keeps_subnormals_that_no_arithmetic_makes(t, dtype):
     assert not underflows(executable, x) or "vfmadd" not in executable.emit("asm")
 
 
+@pytest.mark.parametrize(("t", "dtype"), [("f32", np.float32), ("f64", np.float64)])
+@pytest.mark.parametrize("root", ["copy(e)", "copy(sums)"])
+@pytest.mark.parametrize(("combiner", "start"), [("max", "-inf"), ("min", "inf")])
+def test_an_exponential_of_a_row_less_its_extreme_keeps_its_range(t, dtype, root, combiner, start):
+    less = f"""extreme = reduce(x, {t}[] constant({start})), dimensions={{1}}, to_apply={combiner}_{t}
+      each = {t}[8,512] broadcast(extreme), dimensions={{0}} less = subtract(x, each) e = exponential(less)"""
+    text = program(f"""x = {t}[8,512] parameter(0) {less}
+      sums = reduce(e, {t}[] constant(0)), dimensions={{1}}, to_apply=add_{t} r = {root}""")
+    x = spread_scores(dtype)
+    x[1, 7], x[2, 9], x[3, -1], x[4] = np.nan, np.inf, 1, -np.inf
+    got, wanted = (fw.compile(text, target=target)(x) for target in ("cpu", "interpreter"))
+    np.testing.assert_allclose(got, wanted, rtol=16 * np.finfo(dtype).eps, atol=np.finfo(dtype).smallest_subnormal)
+
+
 def test_only_what_sums_and_dots_alone_read_counts_as_zero():
     x = np.full((8, 512), -95, np.float32)
     assert not fw.compile(after_exp("copy(sums)"))(x).any()

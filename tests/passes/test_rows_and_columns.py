@@ -58,3 +58,27 @@ def test_sums_down_long_columns_in_turn_are_each_shared_among_threads():
     checked(text)
     kernels = fw.compile(text, arch="x86-64-v3", threads=4).explain().kernels
     assert sum(kernel.tasks > 8 for kernel in kernels) == 2
+
+
+def rows_less_total(rows, length, pitch):
+    cut = f"b = slice(a), slice={{[0:{rows}], [{pitch - length}:{pitch}]}}"
+    return with_matrix(
+        rows,
+        pitch,
+        cut,
+        *less_total("b", [rows, length], 1, "c"),
+        "d = multiply(c, c)",
+        *less_total("d", [rows, length], 1, "e"),
+    )
+
+
+@pytest.mark.parametrize(("length", "pitch"), [(5, 5), (10, 10), (13, 21)])
+def test_short_rows_are_transposed_into_lanes(length, pitch):
+    text = rows_less_total(3001, length, pitch)
+    checked(text, threads=3)
+    assert "shuffle" in fw.compile(text, **OPTIONS).emit("loops")
+
+
+@pytest.mark.parametrize(("rows", "length"), [(300, 200), (40, 10)])
+def test_long_rows_and_a_few_short_ones_are_not(rows, length):
+    assert "shuffle" not in fw.compile(rows_less_total(rows, length, length), **OPTIONS).emit("loops")

@@ -67,10 +67,14 @@ def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
 
 # Lanes. Costs count instructions.
 LANE_CANDIDATES = 3  # the axes that are tried: the last, and the longest others
-ACROSS_LANES = 12  # combining a vector's lanes is a chain of shuffles
 LOOP_STEP = 1
 MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
 LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
+
+
+def across_lanes(is_sum: bool) -> int:
+    """Combining a vector's lanes is a chain of shuffles and of combiners, most of which take several instructions."""
+    return 12 if is_sum else 40
 
 
 def copies_locals(target: CpuTarget, work: int, copies_bytes: int) -> bool:
@@ -176,6 +180,11 @@ def square_side(*extents: int) -> int:
     """That of the largest square that fits them all and the registers, or 0 if none would save anything."""
     side = 1 << min(16, *extents).bit_length() - 1
     return side if side >= 4 else 0
+
+
+def is_short_row(pitch: int, length: int) -> bool:
+    """Rows of up to four elements are sorted out as they are loaded, and no two may share an element."""
+    return pitch > 4 and length <= pitch
 
 
 def is_far(step_bytes: int, array_bytes: int) -> bool:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, dependents, extent, op_cost, own_locals, work
-from fusewright.ir.kernel.combiners import regrouping
+from fusewright.ir.kernel.analysis import bodies, code_size, dependents, extent, op_cost, own_locals, work
+from fusewright.ir.kernel.combiners import plain_opcode, regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost.cpu import ACROSS_LANES, LANE_CANDIDATES, LOOP_STEP, copies_locals
+from fusewright.passes.cost.cpu import LANE_CANDIDATES, LONG_CODE, LOOP_STEP, across_lanes, copies_locals
+from fusewright.passes.schedule.cpu.short_rows import ShortRows, find_short_rows
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
 _NEVER = float("inf")
@@ -27,6 +28,8 @@ class Choice:
     register_lanes: int = 1
     has_scalar_work: bool = False  # something in it takes instructions for each lane, so that width costs code
     local: Sequence[Buffer] = ()  # of which each lane has its own copy, interleaved with the others
+    rows: Sequence[ShortRows] = ()  # that are transposed into such copies first, or out of them afterwards
+    tile_registers: int = 1
 
 
 class LaneChooser:
@@ -51,12 +54,33 @@ class LaneChooser:
         lanes = self._target.vector_bytes // widest
         if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local)):
             return Choice(dims, _NEVER)
-        model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local)
-        invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
-        step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + LOOP_STEP
-        row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
-        cost = volume(dims) // dim.extent * row + ACROSS_LANES * len(loop.reductions)
-        return Choice(dims, cost, dim, lanes, model.has_scalar_work, local)
+        across = sum(across_lanes(plain_opcode(reduction.combiner) == "add") for reduction in loop.reductions)
+
+        def with_tiles(rows: Sequence[ShortRows]) -> Choice:
+            model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local, {each.buffer for each in rows})
+            invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
+            step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + LOOP_STEP
+            step += sum(each.cost(lanes) for each in rows)
+            row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
+            cost = volume(dims) // dim.extent * row + across
+            return Choice(dims, cost, dim, lanes, model.has_scalar_work, local, rows)
+
+        plain = with_tiles(())
+        if not plain.has_scalar_work or plain.cost == _NEVER or loop.reductions or dim.extent < 4 * lanes:
+            return plain
+        rows = find_short_rows(loop, dim.axis, lanes)
+        tile_bytes = sum(x.length * x.buffer.dtype.itemsize for x in rows) + sum(x.byte_size for x in local)
+        if not rows or not copies_locals(self._target, work([loop]), lanes * tile_bytes):
+            return plain
+        # A second register hides the first's latency, unless the masks of the two would have to be packed into one.
+        picks = any(
+            len(each.inits) > 1 for inner in loop.body if isinstance(inner, ir.Map) for each in inner.reductions
+        )
+        has_room = copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes)
+        tiled = with_tiles(rows)
+        if has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE:
+            tiled = replace(tiled, tile_registers=2)
+        return min(plain, tiled, key=lambda choice: choice.cost)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
         cost = 0.0
@@ -80,6 +104,7 @@ class _VectorCost:
     varying: Mapping[Value | Var, object]
     lanes: int
     local: Sequence[Buffer]
+    tiled: Collection[Buffer]
     has_scalar_work: bool = False
 
     def cost(self, statements: Sequence[Statement]) -> float:
@@ -101,6 +126,8 @@ class _VectorCost:
                 divides = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
                 is_scalar = divides and statement in self.varying and not isinstance(statement.args[1], ir.Const)
                 return self._by_lane(op_cost(statement)) if is_scalar else op_cost(statement)
+            case ir.Load() | ir.Store() if statement.buffer in self.tiled and self._stride(statement.index):
+                return 1
             case ir.Load() | ir.Store() if statement.buffer in self.local:
                 return 1 if self._stride(statement.index) == 0 else self._by_lane(2)
             case ir.Load():

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from fusewright.ir.indexing import Index
+from fusewright.ir.indexing import ZERO, Index, Var
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, is_pure, work
 from fusewright.ir.kernel.contraction import find_contraction
@@ -16,8 +16,9 @@ from fusewright.passes.schedule.cpu import contractions, reductions
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.short_rows import ShortRows
 from fusewright.passes.schedule.cpu.squares import find_square
-from fusewright.passes.schedule.cpu.transposes import find_crossing
+from fusewright.passes.schedule.cpu.transposes import find_crossing, move_rows
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
 from fusewright.passes.schedule.serial import Serial, fold
 
@@ -30,7 +31,8 @@ class NestScheduler(Scheduler):
         self._makes_tasks = target.threads > 1 and "tasks" not in without
         self._makes_tiles = "register-tiles" not in without
         self._depth = 0
-        self._by_lane: dict[Buffer, tuple[Buffer, Index]] = {}  # a local's interleaved copies, and the lane
+        # A buffer's interleaved copies, where in it each lane's copy begins, and the lanes.
+        self._by_lane: dict[Buffer, tuple[Buffer, Index, Var]] = {}
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
@@ -47,8 +49,8 @@ class NestScheduler(Scheduler):
     def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         if buffer not in self._by_lane:
             return super().address(buffer, index)
-        copies, lane = self._by_lane[buffer]
-        return copies, self.index(index) * (copies.size // buffer.size) + lane
+        copies, origin, lane = self._by_lane[buffer]
+        return copies, self.index(index - origin) * lane.extent + lane.index
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
@@ -75,7 +77,11 @@ class NestScheduler(Scheduler):
     def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
         builder = self.builder
         others = [dim for dim in choice.dims if dim is not along]
-        if not choice.local and (crossing := find_crossing(old, along, others, self.target.vector_bytes)):
+        if (
+            not choice.local
+            and not choice.rows
+            and (crossing := find_crossing(old, along, others, self.target.vector_bytes))
+        ):
             choice = dataclasses.replace(choice, has_scalar_work=not crossing.is_whole)
             crossing.write(self, others, self.width(old, choice, along), outer)
             return
@@ -85,10 +91,11 @@ class NestScheduler(Scheduler):
         with outer.over([*(dim.extent for dim in others), ceil_div(steps, each)]) as (*position, block):
             self.set(others, position)
 
-            def body(first: Index, loop: ir.Map) -> None:
+            def body(first: Index, loop: ir.Map, tiles: Sequence[tuple[ShortRows, Buffer]] = ()) -> None:
                 lane = loop.axes[0]
                 self.set([along], [lane.index + first])
-                self._by_lane = {x: (Buffer(x.dtype, x.size * lane.extent, x.name), lane.index) for x in choice.local}
+                self._by_lane = {x: (Buffer(x.dtype, x.size * lane.extent, x.name), ZERO, lane) for x in choice.local}
+                self._by_lane.update({rows.buffer: (tile, rows.origin, lane) for rows, tile in tiles})
                 self.run(old.body)
                 self._by_lane = {}
 
@@ -99,9 +106,22 @@ class NestScheduler(Scheduler):
 
                 fold(builder, each, [], step, min(2, self.unrolled_steps(old.body)), steps - block * each)
 
-            self.in_lanes(width, whole_vectors, choice.has_scalar_work)
+            def through_tiles(first: Index) -> None:
+                tiles = [(rows, Buffer(rows.buffer.dtype, rows.length * width, "tile")) for rows in choice.rows]
+                for rows, tile in (pair for pair in tiles if pair[0].is_read):
+                    move_rows(self, rows, tile, along, first, is_inward=True)
+                self.in_lanes(width, lambda loop: body(first, loop, tiles), choice.has_scalar_work)
+                for rows, tile in (pair for pair in tiles if pair[0].is_written):
+                    move_rows(self, rows, tile, along, first, is_inward=False)
+
+            if choice.rows:
+                with Serial(builder).counting(each, steps - block * each) as number:
+                    through_tiles((block * each + number) * width)
+            else:
+                self.in_lanes(width, whole_vectors, choice.has_scalar_work)
             if rest:
-                is_long = choice.has_scalar_work and code_size(old.body) > cost.LONG_CODE
+                is_apart = choice.has_scalar_work or bool(choice.rows)
+                is_long = is_apart and code_size(old.body) > cost.LONG_CODE
                 count, lanes = (rest, 1) if is_long else (1, rest)
                 with in_last(builder, block, ceil_div(steps, each)), Serial(builder).counting(count) as number:
-                    self.in_lanes(lanes, lambda loop: body(number + steps * width, loop), choice.has_scalar_work)
+                    self.in_lanes(lanes, lambda loop: body(number + steps * width, loop), is_apart)

@@ -36,6 +36,8 @@ class Scheduler(Cloner):
 
     def width(self, loop: ir.Map, choice: Choice, along: Dim) -> int:
         """The lanes of one step: several registers, so that independent chains hide each other's latency."""
+        if choice.rows:
+            return choice.register_lanes * choice.tile_registers
         if choice.has_scalar_work or choice.local:
             return cost.vector_width(along.extent, min(choice.register_lanes, cost.MOST_SCALAR_LANES), 1)
         accumulators = sum(len(reduction.inits) for reduction in loop.reductions)

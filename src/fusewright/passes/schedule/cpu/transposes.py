@@ -17,6 +17,7 @@ from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.looping import in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.short_rows import ShortRows
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block
 from fusewright.passes.schedule.serial import Serial
 
@@ -48,6 +49,24 @@ def covering(builder: Builder, size: int, extent: int) -> Iterator[Index]:
     """A loop over the starts of whole blocks, of which the last two may overlap."""
     with Serial(builder).counting(ceil_div(extent, size)) as number:
         yield moved_back(builder, number * size, size, extent)
+
+
+def move_rows(scheduler: Scheduler, rows: ShortRows, tile: Buffer, along: Dim, first: Index, is_inward: bool) -> None:
+    """Between the buffer and a tile that has a column for each row from the `first` on."""
+    builder, side, width = scheduler.builder, rows.side, tile.size // rows.length
+
+    def square(loop: ir.Map) -> None:
+        lane, in_buffer = loop.axes[0].index, []
+        for number in range(side):
+            scheduler.set([along], [first + column + number])
+            in_buffer.append(scheduler.address(rows.buffer, rows.origin + row + lane))
+        in_tile = [(tile, (row + number) * width + column + lane) for number in range(side)]
+        sources, targets = (in_buffer, in_tile) if is_inward else (in_tile, in_buffer)
+        for target, vector in zip(targets, transposed(builder, [builder.load(*source) for source in sources], lane)):
+            builder.store(*target, vector)
+
+    with covering(builder, side, width) as column, covering(builder, side, rows.length) as row:
+        scheduler.in_lanes(side, square)
 
 
 class Crossing(NamedTuple):
