@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+GPU_PYTHON ?= 3.12
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench bench-networks test-gpu bench-gpu
+.PHONY: demo test lint bench bench-networks test-gpu bench-gpu gpu-bundle
 
 demo: $(VENV)/.product
 	$(BIN)/fusewright explain examples/mlp_train_step.hlo
@@ -30,11 +31,14 @@ bench-networks: $(VENV)/.peers
 	$(BIN)/python benchmarks/networks.py
 
 test-gpu: $(VENV)/.cuda
-	$(BIN)/pytest -q tests/backends/gpu tests/backends/cuda tests/backends/vulkan tests/runtime/test_feeds.py tests/passes/test_random_programs.py
+	$(BIN)/pytest -q --on cuda --on vulkan-gpu
 
 bench-gpu: $(VENV)/.cuda
 	$(BIN)/python -m pip install -q 'jax[cuda13]'
 	$(BIN)/python benchmarks/gpu.py
+
+gpu-bundle:
+	$(PYTHON) scripts/make_gpu_bundle.py --python $(GPU_PYTHON)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -30,6 +30,38 @@ def _interruptible():
     signal.signal(signal.SIGINT, inherited)
 
 
+def pytest_addoption(parser):
+    only = "only the tests for this GPU target, named as in backends/gpu/targets.py; one must be here, and a test pass"
+    parser.addoption("--on", action="append", help=only)
+    parser.addoption("--every", type=int, default=1, help="only one test in so many")
+
+
+def pytest_configure(config):
+    if config.option.on:
+        from backends.gpu.targets import obstacle
+
+        if not (found := [parameter for parameter in config.option.on if not obstacle(parameter)]):
+            raise pytest.UsageError(f"no GPU was found for {' or '.join(config.option.on)}; see fusewright devices")
+        config.option.on = found
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        return any(isinstance(value, str) and value in config.option.on for value in values)
+
+    items[:] = [item for item in items if not config.option.on or is_wanted(item)][:: config.option.every]
+
+
+def pytest_sessionfinish(session):
+    config = session.config
+    if config.option.on and not session.exitstatus and not hasattr(config, "workerinput"):
+        reporter = config.pluginmanager.get_plugin("terminalreporter")
+        if not reporter.stats.get("passed"):
+            reporter.write_line("\nerror: every test was skipped", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def _forbid_skip(report):
     if SKIPS_ARE_FAILURES and report.skipped and "real GPU" not in str(report.longrepr):
         report.outcome = "failed"

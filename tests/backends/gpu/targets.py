@@ -10,17 +10,24 @@ CUDA = ["cuda-sim", "cuda"]
 VULKAN = ["vulkan", "vulkan-gpu"]
 
 
-def available(parameter):
-    """The target's name, unless the test has to be skipped."""
+def obstacle(parameter):
+    """Why its tests cannot run here, if they cannot."""
     if parameter == "cuda" and find_capability(0) is None:
-        pytest.skip("needs a real GPU")
+        return "needs a real GPU"
     if parameter in VULKAN:
         try:
             kind = physical_device(0).kind
         except fw.Error as error:
-            pytest.skip(str(error) if parameter == "vulkan" else "needs a real GPU")
+            return str(error) if parameter == "vulkan" else "needs a real GPU"
         if (kind == "CPU") != (parameter == "vulkan"):
-            pytest.skip("needs a real GPU" if kind == "CPU" else "runs on the real GPU instead")
+            return "needs a real GPU" if kind == "CPU" else "runs on the real GPU instead"
+    return None
+
+
+def available(parameter):
+    """The target's name, unless the test has to be skipped."""
+    if reason := obstacle(parameter):
+        pytest.skip(reason)
     return parameter.removesuffix("-gpu")
 
 

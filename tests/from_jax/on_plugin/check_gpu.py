@@ -135,6 +135,7 @@ def test_several_devices_share_the_gpu(asked, spec):
     total = step(total, data)
     assert (asked, total.sharding.spec) == ({}, spec)
     assert (total.tolist(), increment_in_place(data).tolist()) == ([4, 7, 10, 13], [2, 3, 4, 5])
+    assert total.sum().item() == 34
     assert increment(last := total.addressable_shards[1].data).tolist()[-2:] == [11, 14] and last[-1] == 13
 
 

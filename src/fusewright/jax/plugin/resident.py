@@ -116,7 +116,7 @@ def _gather(x: Any) -> np.ndarray:
         if type(part := _behind(shard.data)) is Shard:
             if id(part.whole) not in wholes:
                 wholes[id(part.whole)] = np.asarray(part.whole)
-            value[shard.index] = Shard(wholes[id(part.whole)], part.sharding, part.position)
+            value[shard.index] = wholes[id(part.whole)][part.sharding.windows[part.position]]
         elif not shard.replica_id:
             value[shard.index] = np.asarray(part)
     return value
