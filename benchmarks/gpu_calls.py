@@ -5,7 +5,9 @@ Each figure is the least of several batches of calls, each of which takes the la
 """
 
 import argparse
+import importlib.util
 import itertools
+import os
 import sys
 import time
 from collections import Counter
@@ -58,6 +60,16 @@ def cases(client):
         yield name, executable, client.put((np.zeros((256, 256), np.float32),) * count)
 
 
+def jax_cases():
+    """Through the plug-in, where most of the time is jaxlib's own."""
+    os.environ.update(JAX_PLATFORMS="fusewright", FUSEWRIGHT_TARGET="cuda")
+    import jax
+
+    for name, count in [("JAX, one kernel", 1), ("JAX, 200 arrays", 200)]:
+        arrays = jax.device_put([np.zeros((256, 256), np.float32)] * count)
+        yield name, jax.jit(lambda *arrays: [x + x for x in arrays]), arrays
+
+
 def microseconds(step, arrays, calls):
     times = []
     for _ in range(10):
@@ -75,7 +87,8 @@ def main():
     options = parser.parse_args()
     calls = Counter() if options.count else None
     sys.modules["cuda.bindings.driver"] = idle_driver(calls)
-    for name, step, arrays in cases(fw.Client("cuda")):
+    through_jax = jax_cases() if importlib.util.find_spec("jax") else ()
+    for name, step, arrays in itertools.chain(cases(fw.Client("cuda")), through_jax):
         spent = microseconds(step, arrays, options.calls)
         for _ in range(8 * options.count):  # by the last, all addresses have been seen before
             calls.clear()

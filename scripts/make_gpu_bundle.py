@@ -50,7 +50,7 @@ def shrink(wheel):
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(plain, "w") as target:
         for member in source.infolist():
             target.writestr(member, source.read(member), zipfile.ZIP_STORED)
-    filters = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 3}]
+    filters = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 4, "dict_size": 1 << 26}]
     Path(f"{wheel}.xz").write_bytes(lzma.compress(plain.getbuffer(), filters=filters))
     wheel.unlink()
 

@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import importlib.metadata
 import importlib.util
-import json
 import lzma
 import os
 import platform
@@ -23,7 +22,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 BUNDLE = Path(__file__).resolve().parent
-PROJECT = BUNDLE / "project"
 GRACE_SECONDS = 10  # for a step that is out of time to say how far it came
 MOST_WORKERS = 8
 MOST_LINES = 400  # of one step's output
@@ -35,9 +33,9 @@ OTHER_TESTS = (
     *("passes/test_random_programs.py", "custom_calls/test_small_matrices.py"),
 )
 PROBE = """
-import json, sys
+import sys
 from backends.gpu.targets import obstacle
-print(json.dumps({parameter: obstacle(parameter) for parameter in sys.argv[1:]}))
+sys.exit(obstacle(sys.argv[1]))
 """
 
 
@@ -73,7 +71,6 @@ def python(arguments, seconds, variables=None):
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
-            cwd=PROJECT,
             env=os.environ | (variables or {}),
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -103,7 +100,9 @@ def version_of(package):
 
 def install(work):
     """The machine's own CUDA bindings and loaders come before ours."""
-    wheels = list(PROJECT.glob("*.whl"))
+    project = shutil.copytree(BUNDLE / "project", work / "project")  # so that the bundle stays as it came
+    os.chdir(project)
+    wheels = list(project.glob("*.whl"))
     for path in sorted((BUNDLE / "wheels").glob("*.whl*")):
         if path.name.startswith("cuda_") and version_of("cuda-bindings") and version_of("cuda-pathfinder"):
             continue
@@ -116,14 +115,12 @@ def install(work):
         except OSError:
             shutil.copy(library, libraries)
     flags = "--no-index", "--no-deps", "--no-compile", "--no-cache-dir", "--disable-pip-version-check"
-    done = python(["-m", "pip", "install", *flags, "--target", work / "site", *wheels], 120)
-    for name, ours in (("PYTHONPATH", f"{work / 'site'}:{PROJECT / 'tests'}"), ("LD_LIBRARY_PATH", str(libraries))):
+    done = python(["-m", "pip", "install", "-q", *flags, "--target", work / "site", *wheels], 120)
+    for name, ours in (("PYTHONPATH", f"{work / 'site'}:{project / 'tests'}"), ("LD_LIBRARY_PATH", str(libraries))):
         os.environ[name] = ":".join(filter(None, [ours, os.environ.get(name)]))
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         FUSEWRIGHT_CACHE_DIR=str(work / "cache"),
-        PYTHONPYCACHEPREFIX=str(work / "compiled"),  # so that the bundle stays as it came
-        HYPOTHESIS_STORAGE_DIRECTORY=str(work / "hypothesis"),
         PYTHONUNBUFFERED="1",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
         XLA_PYTHON_CLIENT_PREALLOCATE="false",
@@ -136,8 +133,7 @@ def find_gpus(parameters):
 
     def probe(parameter):
         outcome, output = python(["-c", PROBE, parameter], 40)
-        answers = [line for line in output.splitlines() if line.startswith('{"')]
-        return json.loads(answers[-1])[parameter] if answers else f"asking for it {outcome}: {output}"
+        return None if outcome == "passed" else output.strip() or outcome
 
     obstacles = {parameter: probe(parameter) for parameter in parameters}
     if obstacles.get("vulkan-gpu") and (driver := NVIDIA_MOUNT / "vulkan/icd.d/nvidia_icd.json").exists():
@@ -213,9 +209,9 @@ def main():
     parser.add_argument("--minutes", type=float, default=9.5, help="it has ended by then")
     parser.add_argument("--rehearse", action="store_true", help="a small sample, on the simulator and lavapipe")
     options = parser.parse_args()
-    if not PROJECT.is_dir():
+    if not (BUNDLE / "project").is_dir():
         sys.exit("error: this runs as gpu-bundle/run.py, which make gpu-bundle makes")
-    deadline, report = time.monotonic() + 60 * options.minutes, Report(options.report)
+    deadline, report = time.monotonic() + 60 * options.minutes, Report(options.report.resolve())
     report.write()
     with tempfile.TemporaryDirectory() as work:
         failure = run(report, Path(work), options.rehearse, deadline)
