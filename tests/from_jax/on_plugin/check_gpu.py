@@ -59,7 +59,7 @@ def test_the_device_is_the_card():
 
 
 def test_calls_neither_copy_nor_wait_and_donation_keeps_the_memory(asked):
-    step, count = jax.jit(lambda x, y: (x + y, y), donate_argnums=0), jax.jit(lambda: jnp.arange(4.0))
+    step, count = jax.jit(lambda x, y: (x + y, -y), donate_argnums=0), jax.jit(lambda: jnp.arange(4.0))
     x, y = step(jax.device_put(X), count())
     asked.clear()
     address = x.unsafe_buffer_pointer()
