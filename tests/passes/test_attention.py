@@ -137,6 +137,13 @@ def test_what_needs_every_block_waits_for_another_loop(compare):
     assert loops(compare(lowered(balanced, (2, 12, 4, 3)), 4 * 12)) == 2
 
 
+def test_a_later_loop_reads_what_an_earlier_one_stored(compare):
+    def twice(q, k, v, bias):
+        return KINDS["plain"](KINDS["plain"](q, k, v, bias), k, v, bias)
+
+    assert compare(lowered(twice, (2, 12, 4, 3)), 4 * 12).emit("hlo").count(" dot(") == 4
+
+
 def test_a_dot_may_read_two_sets_of_scores(compare):
     def chained(q, k, v, _):
         return jnp.einsum("bhts,bhus->bhtu", weights(q, k), weights(v[:, :5], k))

@@ -100,7 +100,8 @@ def only_for(wanted: Along, uses: Counter[Instruction], root: Instruction) -> se
 class Block:
     """`sizes` elements from `starts` on, along several axes. `Axes` say which of a value's those are, if it has them.
 
-    A value is cut out of what stands for it in the graph, which `copies` has, unless it is a view or is `recomputed`.
+    A value is cut out of what stands for it in the graph, which `copies` has. But a view, and what is to be `recomputed`,
+    is made of its operands' blocks, if those are there too.
     """
 
     def __init__(
@@ -121,7 +122,8 @@ class Block:
             if wanted in parts:
                 continue
             is_whole = all(axis is None for axis in along)
-            is_cut = old in self._copies and (is_whole or not (old.opcode in VIEWS or self._recomputed(old)))
+            is_cheap = (old.opcode in VIEWS or self._recomputed(old)) and all(x in self._copies for x in old.operands)
+            is_cut = old in self._copies and (is_whole or not is_cheap)
             if is_cut or (each := axes_of_operands(old, along)) is None:
                 parts[wanted] = self.cut(Tensor(self.graph, self._copies[old]), along).node
             elif missing := [source for source in zip(old.operands, each) if source not in parts]:
