@@ -58,6 +58,10 @@ def test_the_device_is_the_card():
     assert device.memory_stats()["bytes_limit"] == GPU.memory_bytes
 
 
+def test_the_algorithms_of_a_gpus_dots_are_taken():
+    assert jnp.dot(X, X, precision=jax.lax.DotAlgorithmPreset.F16_F16_F32) == 30
+
+
 def test_calls_neither_copy_nor_wait_and_donation_keeps_the_memory(asked):
     step, count = jax.jit(lambda x, y: (x + y, -y), donate_argnums=0), jax.jit(lambda: jnp.arange(4.0))
     x, y = step(jax.device_put(X), count())

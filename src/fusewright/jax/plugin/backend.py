@@ -11,6 +11,7 @@ import jax
 from jax._src import array, compiler, core, custom_partitioning, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
+from jax._src.lax import lax
 from jax._src.typing import DLDeviceType
 from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
@@ -41,6 +42,8 @@ def start() -> Any:
         from fusewright.jax.plugin import resident
 
         resident.install(client, platform.gpu, _wrap)
+        if not is_beside_xla():  # the CPU's rule refuses a GPU's algorithms, one of which attention in f16 asks for
+            mlir.register_lowering(lax.dot_general_p, lax._dot_general_lower, platform="cpu")
     return client
 
 

@@ -100,8 +100,8 @@ def only_for(wanted: Along, uses: Counter[Instruction], root: Instruction) -> se
 class Block:
     """`sizes` elements from `starts` on, along several axes. `Axes` say which of a value's those are, if it has them.
 
-    A value is cut out of what stands for it in the graph, which `copies` has. But a view, and what is to be `recomputed`,
-    is made of its operands' blocks, if those are there too.
+    A value is cut out of what stands for it in the graph, which `copies` has. But a view, and what is to be
+    `recomputed`, is made of its operands' blocks, if those are there too.
     """
 
     def __init__(
