@@ -186,6 +186,7 @@ class Native(Executable):
     @seldom_collecting()  # until the compilation is freed, which leaves the collector little
     def _compile(self) -> Binary:
         module = self._given.module
+        self._given.forget_module()
         compilation = self._backend.compile(module, to_run=True)
         shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
         needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)

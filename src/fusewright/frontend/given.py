@@ -69,6 +69,10 @@ class Given:
             self._module = Module(module.name, module.entry, module.devices, self._fixed)
         return self._module
 
+    def forget_module(self) -> None:
+        """It takes many times the memory of its text, and every full collection of Python's would walk it."""
+        self._module = None
+
     @property
     def source(self) -> Source | None:
         if isinstance(self._program, Source):

@@ -39,7 +39,7 @@ def compile_module(
     Returns the text that was compiled too. With `locations`, `explain` knows the Python lines, but the cache misses
     whenever one of them has moved. A journal of the script always wants them.
     """
-    text = module.operation.get_asm(enable_debug_info=locations or current_journal() is not None)
+    text = module.operation.get_asm(enable_debug_info=locations or current_journal() is not None, assume_verified=True)
     try:
         with bound_callbacks(callbacks):
             return Client.default(target)._compile(text, options, fixed), text

@@ -48,6 +48,8 @@ _NAME = Token(rf"%?({NAME})")
 _DEFINITION = Token(rf"(?:(ROOT){_WORD_END}{GAP})?%?({NAME}){GAP}=")
 _OPCODE = Token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w%.\-, ]*+)\)")
+# What follows the `=` of an instruction that has its line to itself: its shape, opcode, operands and attributes.
+_LINE = re.compile(r" ([\w\[\],{}]++ )([\w\-]++)\(([\w%.\-, ]*+)\)([^\n]{0,1000}+)(?=\n\s*+(?:\}|ROOT |%?[\w.\-]++ =))")
 _COMMA = Token(",")
 _KEY = Token(rf"({NAME}){GAP}=")
 _MESH = re.compile(r"(?:(?<![\w$.\-])([\w$.\-]++) ?= ?)?(#sdy\.mesh<[^>]*+>)")
@@ -93,6 +95,7 @@ class _Parser(Reader):
         super().__init__(source)
         self._computations: dict[str, Computation] = {}
         self._frames: dict[int, Metadata] = {}
+        self._models: dict[tuple[Any, ...], Instruction] = {}
         self._scope = _Scope("")
         self._inline_depth = 0
         self._devices: Devices | None = None
@@ -220,7 +223,7 @@ class _Parser(Reader):
             if root and scope.root:
                 raise Error(f"'{name}' is a second ROOT: '{scope.root.name}' is the first", self.place(found))
             try:
-                scope.named[name] = self._operation(name, None if self.sees(_OPCODE) else self.shape())
+                scope.named[name] = self._definition(name)
             except _InstructionError:
                 raise
             except Error as error:
@@ -228,6 +231,30 @@ class _Parser(Reader):
                 raise _InstructionError(named.cause, named.place) from None
             if root:
                 scope.root = scope.named[name]
+
+    def _definition(self, name: str) -> Instruction:
+        """Most instructions are spelt like an earlier one, with other operands of the same shapes. Those copy it."""
+        scope = self._scope
+        key: tuple[Any, ...] | None = None
+        operands: tuple[Instruction, ...] | None = None
+        if line := _LINE.match(self.text, self.position):
+            shape, opcode, inside, attributes = line.groups()
+            if opcode in ("constant", "parameter"):
+                operands, key = (), (shape, opcode, attributes, inside)
+            elif (operands := self._named(inside)) is not None:
+                key = shape, opcode, attributes, *[id(operand.shape) for operand in operands]
+            if key and (model := self._models.get(key)):
+                assert operands is not None
+                self.position, place = line.end(), self.place(line, 2)
+                copy = Instruction(name, model.opcode, model.shape, operands, model.attrs, place, model.metadata)
+                scope.instructions.append(copy)
+                return copy
+        count = len(scope.instructions)
+        made = self._operation(name, None if self.sees(_OPCODE) else self.shape())
+        is_plain = len(scope.instructions) == count + 1 and made.operands == operands and not made.annotations
+        if line and key and is_plain and self.position == line.end():
+            self._models[key] = made
+        return made
 
     def _operation(self, name: str | None, declared: Shape | None) -> Instruction:
         """Read from the opcode on. One that stands in place of an operand has no name, and no attributes."""
@@ -268,16 +295,18 @@ class _Parser(Reader):
         return ()
 
     def _operands(self) -> tuple[Instruction, ...]:
-        if plain := _PLAIN_OPERANDS.match(self.text, self.position):
-            named = self._scope.named
-            try:
-                operands = tuple([named[word.strip().removeprefix("%")] for word in plain[1].split(",")])
-            except KeyError:
-                pass  # reading them one by one finds the place
-            else:
-                self.position = plain.end()
-                return operands
+        if (plain := _PLAIN_OPERANDS.match(self.text, self.position)) and (operands := self._named(plain[1])):
+            self.position = plain.end()
+            return operands
         return tuple(self.items(self._operand, ")"))
+
+    def _named(self, listed: str) -> tuple[Instruction, ...] | None:
+        """None unless the list has nothing but names that are defined. Reading them one by one then finds the place."""
+        named = self._scope.named
+        try:
+            return tuple([named[word.strip().removeprefix("%")] for word in listed.split(",")])
+        except KeyError:
+            return None
 
     def _operand(self) -> Instruction:
         start = self.next_start()

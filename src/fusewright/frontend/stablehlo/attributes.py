@@ -35,8 +35,8 @@ class Attributes:
 
     def __init__(self, entries: dict[str, Entry] | None = None) -> None:
         self.entries = entries or {}
-        self._asked: list[str] = []
-        self._records: list[Attributes] = []
+        self._asked: dict[str, None] = {}
+        self._records: dict[Attributes, None] = {}
 
     def add(self, name: str, entry: Entry) -> None:
         if name in self.entries:
@@ -45,12 +45,12 @@ class Attributes:
 
     def spelling(self, name: str) -> str:
         """The value as it is written, or nothing if there is none."""
-        self._asked.append(name)
+        self._asked[name] = None
         source, start, length = self.entries[name].place if name in self.entries else (None, 0, 0)
         return source.text[start : start + length] if source else ""
 
     def ignore(self, *names: str) -> None:
-        self._asked += names
+        self._asked |= dict.fromkeys(names)
 
     def check_all_read(self) -> None:
         """Refuse an attribute that may have been meant to change the result, and that nothing asked for."""
@@ -63,7 +63,7 @@ class Attributes:
             record.check_all_read()
 
     def _get(self, name: str, default: Any) -> Any:
-        self._asked.append(name)
+        self._asked[name] = None
         if entry := self.entries.get(name):
             return entry.value
         if default is _REQUIRED:
@@ -119,7 +119,7 @@ class Attributes:
     def record(self, name: str, default: Any = _REQUIRED) -> Attributes:
         record = self.of_type(name, Attributes, "a record of named values", default)
         if record is not default:
-            self._records.append(record)
+            self._records[record] = None
         return record
 
     def integers(self, name: str, default: Any = _REQUIRED) -> tuple[int, ...]:

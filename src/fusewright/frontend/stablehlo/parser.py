@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fusewright.errors import Error, Place, Source, suggestion
+from fusewright.frontend.stablehlo.attributes import Symbol
 from fusewright.frontend.stablehlo.locations import Locations, read_pretty_location
 from fusewright.frontend.stablehlo.tree import RETURNS, NamedError, Operation, Parameter, Region, Value
 from fusewright.frontend.stablehlo.types import FunctionType, spell
@@ -30,6 +31,10 @@ _RESOURCES = Token(r"\{-#[\s\S]*?#-\}")
 _CLOSING = Token(r"\}")
 # The rest of a line, if it is all the op's types. Most have been seen before, and then cost a dictionary look-up.
 _COMPACT_SIGNATURE = Token(r":((?: (?!loc\()[\w<>(),\-]++)++)(?= loc\(|\s*+[\w%}\"])")
+# An op that has its line to itself, and whatever differs between two that are otherwise spelt alike.
+_LINE = Token(rf"({_VALUE})(?::([0-9]{{1,7}}))? = ([^\n]{{1,1000}}+)(?=\n\s*+(?!loc)[\w%}}\"])")
+_USES = re.compile(rf"({_VALUE})(?:#([0-9]{{1,7}}))?")
+_LAST_LOCATION = re.compile(r" loc\((#[\w$.\-]++)\)$")
 
 _SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _STRUCTURE = ("builtin.module", "func.func", "sdy.mesh", *RETURNS)
@@ -40,6 +45,7 @@ _REFUSED = {
     ),
     **dict.fromkeys(("stablehlo.send", "stablehlo.recv"), "transfers to the host or another device are not supported"),
 }
+_OP_OR_END = "an op, or '}' to close the region"
 _DEEPEST_REGION = limits.MAX_NESTING + 3  # inside the file, a module and a function
 
 Form = Callable[["Parser", Operation], Sequence[Shape]]  # reads what follows an op's name; gives its results' types
@@ -59,6 +65,9 @@ class Parser(ValueReader):
         self._regions: list[Region] = []
         self._names: list[dict[str, list[Value]]] = []  # for each open region
         self._signatures: dict[str, Signature] = {}
+        self._models: dict[
+            tuple[object, ...], tuple[Operation, list[Symbol]]
+        ] = {}  # with the functions that each names
 
     def file(self) -> Region:
         with self._open_region(()) as region:
@@ -102,8 +111,8 @@ class Parser(ValueReader):
             parameters = self.items(self.parameter, ")") if self.accept("(") else ()
             self.expect(":")
         with self._open_region(parameters) as region:
-            while not self.match(_CLOSING):
-                region.operations.append(self._operation("an op, or '}' to close the region"))
+            while (line := _LINE.match(self.text, self.position)) or not self.match(_CLOSING):
+                region.operations.append(self._line(line) if line else self._operation(_OP_OR_END))
         return region
 
     def applying(self, name: str, place: Place, shape: Shape) -> Region:
@@ -137,6 +146,38 @@ class Parser(ValueReader):
         if earlier := names.get(name):
             raise Error(f"'{name}' is defined twice: first on line {earlier[0].place.line}", place)
         values = names[name] = [Value(name, shape, place, depth) for shape in shapes]
+        return values
+
+    def _line(self, line: re.Match[str]) -> Operation:
+        """Most ops are spelt like an earlier one, but for their values' names and their location. Those copy it."""
+        label, count, spelt = line.groups()
+        location = _LAST_LOCATION.search(spelt) if spelt[-1] == ")" else None
+        parts = _USES.split(spelt[: location.start()] if location else spelt)
+        key, uses = (count, not location, *parts[::3]), list(zip(parts[1::3], parts[2::3]))
+        model, symbols = self._models.get(key) or (None, [])
+        operands = self._operands_like(model, uses) if model else None
+        if model is None or operands is None:
+            first_symbol, op = len(self.symbols), self._operation(_OP_OR_END)
+            if self.position == line.end() and not op.regions and self._operands_like(op, uses) == op.operands:
+                self._models[key] = op, self.symbols[first_symbol:]
+            return op
+        self.position = line.end()
+        self.symbols += symbols
+        op = Operation(model.name, label, Place(self.source, line.start(3), model.place.length), model)
+        op.operands, op.location = operands, location[1] if location else model.location
+        op.results = self._bind(label, self.place(line), [value.shape for value in model.results])
+        return op
+
+    def _operands_like(self, model: Operation, uses: list[tuple[str, str | None]]) -> list[Value] | None:
+        """Those values, if there are such, and they have the types of the model's operands."""
+        if len(uses) != len(model.operands):
+            return None
+        values = []
+        for (name, number), wanted in zip(uses, model.operands):
+            value = self._find(name, int(number or 0))
+            if value is None or (value.shape is not wanted.shape and value.shape != wanted.shape):
+                return None
+            values.append(value)
         return values
 
     def _operation(self, wanted: str) -> Operation:
@@ -223,22 +264,28 @@ class Parser(ValueReader):
         return values
 
     def _resolve(self, name: str, number: str | None, start: int) -> Value:
-        for names in reversed(self._names):
-            if values := names.get(name):
-                break
+        if value := self._find(name, int(number or 0)):
+            return value
+        if values := next((names[name] for names in reversed(self._names) if names.get(name)), None):
+            cause = f"has {len(values)} results, so there is no #{int(number or 0)}"
+        elif f"{name} =" in self.text[self.position :].partition("func.func")[0]:
+            cause = "is used before it is defined"
         else:
             visible = [known for names in self._names for known in names]
-            later = f"{name} =" in self.text[self.position :].partition("func.func")[0]
-            hint = "" if name[1:].isdigit() else suggestion(name, visible)
-            cause = "is used before it is defined" if later else f"is not defined here{hint}"
-            raise Error(f"'{name}' {cause}", self.place_from(start))
-        index = int(number or 0)
-        if index >= len(values):
-            raise Error(f"'{name}' has {len(values)} results, so there is no #{index}", self.place_from(start))
-        value = values[index]
-        for region in self._regions[value.depth + 1 :]:
-            region.captures[value] = None
-        return value
+            cause = f"is not defined here{'' if name[1:].isdigit() else suggestion(name, visible)}"
+        raise Error(f"'{name}' {cause}", self.place_from(start))
+
+    def _find(self, name: str, index: int) -> Value | None:
+        """The regions inside the value's own note that they use it."""
+        for names in reversed(self._names):
+            if values := names.get(name):
+                if index >= len(values):
+                    return None
+                value = values[index]
+                for region in self._regions[value.depth + 1 :]:
+                    region.captures[value] = None
+                return value
+        return None
 
     def signature(self) -> Signature:
         """A colon, and a function's type or a list of types."""

@@ -47,6 +47,19 @@ def rule(
     return register
 
 
+class _Expansion(NamedTuple):
+    """What an op became."""
+
+    operands: list[Instruction]
+    made: list[Instruction]
+    results: list[Instruction]
+
+    def is_general(self) -> bool:
+        """Whether it holds for other operands of these shapes. One that it does not use may have given it a size."""
+        used = {operand for each in self.made for operand in each.operands}.union(self.results).difference(self.made)
+        return len(used) == len(self.operands) and used == set(self.operands)
+
+
 class Program:
     """What the scopes of one module share."""
 
@@ -55,6 +68,7 @@ class Program:
         self.meshes = meshes
         self.is_symbolic = is_symbolic  # then sizes are worked out on the way, as constants
         self.count = 0
+        self.expansions: dict[Operation, _Expansion] = {}  # by the model of the ops that may copy one
 
     def function(self, symbol: Symbol, arguments: Sequence[Instruction] | None = None) -> Computation:
         """With symbolic sizes, its version for those arguments."""
@@ -172,9 +186,7 @@ class Scope(Composer):
         for op in body:
             self._name_after(op)
             try:
-                operands = [Tensor(self, self.values[operand]) for operand in op.operands]
-                self.values.update(zip(op.results, self.apply(op, operands)))
-                op.attributes.check_all_read()
+                self.values.update(zip(op.results, self._expand(op, [self.values[each] for each in op.operands])))
             except NamedError:
                 raise
             except _RuleError as error:
@@ -184,6 +196,27 @@ class Scope(Composer):
                 raise op.error(f"{op.name} {error.cause}", error.place) from None
         self.origin = origin
         return [self.values[operand] for operand in last.operands]
+
+    def _expand(self, op: Operation, operands: list[Instruction]) -> list[Instruction]:
+        known = self.program.expansions.get(op.model) if op.model else None
+        if known and [each.shape for each in operands] == [each.shape for each in known.operands]:
+            copies, origin = dict(zip(known.operands, operands)), self.origin
+            for each in known.made:
+                taken = tuple([copies[operand] for operand in each.operands])
+                copies[each] = copy = Instruction(
+                    origin.name, each.opcode, each.shape, taken, each.attrs, origin.place, origin.metadata
+                )
+                copy.annotations = each.annotations
+                self.instructions.append(copy)
+            return [copies[each] for each in known.results]
+        first = len(self.instructions)
+        results = self.apply(op, [Tensor(self, operand) for operand in operands])
+        op.attributes.check_all_read()
+        if op.model and not self.program.is_symbolic:
+            expansion = _Expansion(operands, self.instructions[first:], results)
+            if expansion.is_general():
+                self.program.expansions[op.model] = expansion
+        return results
 
     def _name_after(self, op: Operation) -> None:
         name = op.label[1:]

@@ -46,14 +46,26 @@ class NamedError(Error):
 
 
 class Operation:
-    __slots__ = ("attributes", "label", "location", "name", "operands", "place", "regions", "results", "symbols")
+    __slots__ = (
+        "attributes",
+        "label",
+        "location",
+        "model",
+        "name",
+        "operands",
+        "place",
+        "regions",
+        "results",
+        "symbols",
+    )
 
-    def __init__(self, name: str, label: str, place: Place) -> None:
+    def __init__(self, name: str, label: str, place: Place, model: Operation | None = None) -> None:
+        self.model = model  # an earlier op that differs only in its values, and not in their types
         self.name = name
         self.label = label  # the name of its first result, if it has one
         self.place = place
         self.operands: list[Value] = []
-        self.attributes = Attributes()
+        self.attributes: Attributes = model.attributes if model else Attributes()
         self.regions: list[Region] = []
         self.results: list[Value] = []
         self.location = ""
