@@ -121,7 +121,8 @@ def test_what_only_the_cpu_has_runs_on_the_host(capsys):
 
 def test_one_function_may_run_on_the_cpu():
     on_cpu = jax.jit(lambda x: x + 1, donate_argnums=0, compiler_options={"target": "cpu", "device": 0})
-    assert increment(on_cpu(increment(X))).tolist() == [4, 5, 6, 7]
+    snapshot = np.asarray(x := on_cpu(increment(X)))
+    assert (increment(on_cpu(x)).tolist(), snapshot.tolist()) == ([5, 6, 7, 8], [3, 4, 5, 6])
 
 
 def test_a_serialized_program_keeps_its_results_on_the_device(asked):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import operator
 import threading
 import time
 from collections import Counter
@@ -35,7 +34,6 @@ from fusewright.runtime.peers import HostFunction
 Leaf = np.ndarray | DeviceArray
 
 _BYTE = np.dtype(np.uint8)
-_form, _address, _is_read_only = map(operator.attrgetter, ("form", "address", "is_read_only"))
 
 
 class Runner:
@@ -53,18 +51,18 @@ class Runner:
         """The leaves have the right types, and may be anywhere."""
         loaded = self._loaded or self._load()
         arrays = self._ready(loaded, leaves)
-        return loaded.run(arrays, [*map(_address, arrays)])
+        return loaded.run(arrays, [array.address for array in arrays])
 
     def run_if_ready(self, *args: Any) -> Any:
         """As `Backend.load` describes: it takes only arrays that are on the device, and safe to donate."""
         loaded = self._loaded
         try:
-            if not loaded or [*map(_form, args)] != loaded.parameters:
+            if not loaded or [arg.form for arg in args] != loaded.parameters:
                 return NotImplemented
         except AttributeError:
             return NotImplemented
-        addresses = [*map(_address, args)]
-        if self._donated and (len(set(addresses)) < len(addresses) or any(map(_is_read_only, args))):
+        addresses = [arg.address for arg in args]
+        if self._donated and (len(set(addresses)) < len(addresses) or [arg for arg in args if arg.is_read_only]):
             return NotImplemented
         results = loaded.run(args, addresses)
         return tuple(results) if self._gives_tuple else results[0]
@@ -89,7 +87,7 @@ class Runner:
             arrays = [np.empty(result.shape, result.dtype) for result in results]
         except MemoryError:
             raise OutOfMemory(f"the host has no memory for the results of '{self._binary.module.name}'") from None
-        (self._loaded or self._load()).gpu.download(_transfers([*map(_address, results)], arrays))
+        (self._loaded or self._load()).gpu.download(_transfers([result.address for result in results], arrays))
         return arrays
 
     def _load(self) -> _Loaded:
@@ -148,7 +146,7 @@ class _Loaded:
         for n, source, form in self._reused:
             given = arguments[source]
             arrays.insert(n, given if given.form is form else DeviceArray.at(form, given.address, given.base or given))
-        made = [*map(_address, arrays)]
+        made = [array.address for array in arrays]
         arena, last = made[count:], self._last_addresses
         if last[0] != arena:  # a pool mostly gives the same one again
             temporaries = [arena[block] + at if arena else 0 for block, at in self._places]

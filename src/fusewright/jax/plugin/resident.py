@@ -102,9 +102,8 @@ def _value(original: Callable[..., Any], x: Any, gpu: Gpu) -> Any:
     """A guard on transfers is for jaxlib to apply."""
     if x._npy_value is not None or jax.config.jax_transfer_guard_device_to_host not in (None, "allow"):  # type: ignore[attr-defined]
         return original(x)
-    value = np.asarray(_behind(x)) if len(x.sharding.device_set) == 1 else _gather(x)
+    value = np.array(_behind(x)).view(x.dtype) if len(x.sharding.device_set) == 1 else _gather(x)
     x._check_if_deleted()  # another thread may have donated it meanwhile
-    value = value.view()
     value.flags.writeable = False
     x._npy_value = value
     return value
