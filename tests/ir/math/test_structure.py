@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, PRED, S32, U16, U32, U64
+from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, PRED, S16, S32, U16, U32, U64
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.builder import build_block
 from fusewright.ir.kernel.library.registry import FUNCTIONS
@@ -20,6 +20,7 @@ DETAILED = {
     "integer_power": (None, S32, S32),
     "long_integer_power": (None, PRED, S32, S32, S32),
     "multiply_high": (None, U32, U32),
+    "multiply_add_words": ((S16, S16), S32, S32, S32),
     "refined_divide": (True, F32, F32),
     "scaled_divide": (True, PRED, F32, F32, F32),
     "emulated_fma": (None, F32, F32, F32),

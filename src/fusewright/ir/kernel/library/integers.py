@@ -37,7 +37,7 @@ def multiply_high(x: Scalar, y: Scalar) -> Scalar:
     return (x >> 32) * (y >> 32) + (middle >> 32) + ((x & mask) * (y >> 32) + (middle & mask) >> 32)
 
 
-@function(cost=1)
+@function(cost=16)
 def multiply_add_words(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, DType]) -> Scalar:
     """Each of two s32 holds integers of one narrow type. Their products, place by place, are added to the total."""
     for shift in range(0, S32.bits, types[0].bits):

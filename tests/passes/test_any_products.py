@@ -1,0 +1,66 @@
+"""Random dots and convolutions, for caches so tiny that small ones are packed, streamed and fetched ahead."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+from programs import checked, program
+
+from fusewright.backends.cpu import processors
+from fusewright.passes.cost import contractions, fusion
+
+TYPES = [("f32", "f32")] * 3 + [("f64", "f64"), ("bf16", "f32"), ("s8", "s32"), ("s16", "s32")]
+
+
+def weights(choices, dtype, dims):
+    values = str(np.random.default_rng(dims).integers(-3, 4, dims).tolist()).replace("[", "{").replace("]", "}")
+    return f"y = {dtype}{dims} {choices.choice(['parameter(1)', f'constant({values})'])}"
+
+
+def dot(choices, dtype, total):
+    rows, depth, columns = (choices.choice(sizes) for sizes in ([3, 9, 25, 70], [17, 64, 131, 260], [3, 19, 64, 130]))
+    left, right = (choices.random() < 0.3 for _ in range(2))
+    return [rows, columns], [
+        f"x = {dtype}{[rows, depth][:: -1 if left else 1]} parameter(0)",
+        weights(choices, dtype, [depth, columns][:: -1 if right else 1]),
+        f"p = {total}[{rows},{columns}] dot(x, y), lhs_contracting_dims={{{+(not left)}}},"
+        f" rhs_contracting_dims={{{+right}}}",
+    ]
+
+
+def convolution(choices, dtype, total):
+    side, inputs, outputs = choices.choice([1, 2, 3]), choices.choice([3, 8, 20]), choices.choice([7, 64, 70, 128])
+    images, height, width, stride = (
+        choices.randint(1, 2),
+        choices.randint(3, 9),
+        choices.randint(3, 9),
+        choices.randint(1, 2),
+    )
+    labels = choices.choice(["01io", "oi01"])
+    dims = [images, (height + 1 - side) // stride + 1, width - side + 1, outputs]
+    return dims, [
+        f"x = {dtype}{[images, height, width, inputs]} parameter(0)",
+        weights(choices, dtype, [{"i": inputs, "o": outputs}.get(axis, side) for axis in labels]),
+        f"p = {total}{dims} convolution(x, y), window={{size={side}x{side} stride={stride}x1 pad=0_1x0_0}},"
+        f" dim_labels=b01f_{labels}->b01f",
+    ]
+
+
+def check(seed, patch):
+    choices, host = random.Random(seed), processors._host()
+    target = dataclasses.replace(host.target, level1_bytes=8192, level2_bytes=choices.choice([1024, 8192, 1 << 16]))
+    patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
+    for name, value in {"_SHORTEST_RUN": 256, "_PACKED_SLAB": 16, "_UNPACKED_ROWS": 9}.items():
+        patch.setattr(contractions, name, value)
+    patch.setattr(fusion, "fills_border_apart", lambda *_: True)
+    dtype, total = choices.choice(TYPES)
+    dims, lines = choices.choice([dot, convolution])(choices, dtype, total)
+    padding = "x".join(f"{choices.choice([0, 0, 1])}_{choices.choice([0, 0, 2])}" for _ in dims)
+    lines.append(choices.choice(["r = abs(p)", f"r = pad(abs(p), {total}[] constant(-1)), padding={padding}"]))
+    return checked(program("\n".join(lines)), cache=False, threads=choices.choice([1, 3]))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_values_agree_with_the_interpreter(seed, monkeypatch):
+    check(seed, monkeypatch)
