@@ -204,7 +204,10 @@ class Addressing:
         terms = sorted(
             ((self._atom(atom, 64), factor) for atom, factor in index.terms.items()), key=lambda t: t[0].depth
         )
-        for operand, factor in terms:
+        for n, (operand, factor) in enumerate(terms):
+            if n and depth < operand.depth == terms[-1][0].depth:
+                # Or LLVM analyses the outer loops' part again for each access: half of a convolution's compilation.
+                pointer = self._body.once(f"freeze ptr {pointer}", depth)
             offset, depth = self._sum([(operand, factor)], 0, 64), operand.depth
             pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset.text}", depth)
         if index.const:
