@@ -22,6 +22,7 @@ from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
 from fusewright.passes.memory.copies import launch_large_copies
 from fusewright.passes.rewrites import normalize
+from fusewright.passes.rewrites.batched_loops import cut_batches
 from fusewright.passes.rewrites.fixed import lay_out_fixed
 from fusewright.passes.rewrites.narrowing import narrow_to_slices
 from fusewright.passes.rewrites.rebuilding import rebuild_large_updates
@@ -29,6 +30,7 @@ from fusewright.passes.rewrites.rules import rules_that_skip_flush, rules_withou
 from fusewright.passes.rewrites.streamed_updates import stream_updates
 from fusewright.passes.rewrites.streaming import stream_long_rows
 from fusewright.passes.schedule import cpu
+from fusewright.passes.schedule.cpu.trips import share_trips
 from fusewright.passes.schedule.cpu.two_way import read_matrices_once
 from fusewright.passes.schedule.cpu.wavefronts import form_wavefronts
 from fusewright.passes.schedule.launches import schedule_program
@@ -137,6 +139,10 @@ def _stream_long_rows(c: Compilation) -> None:
     c.normalized = stream_long_rows(c.normalized, c.target, rules_without(c.without))
 
 
+def _cut_batches(c: Compilation) -> None:
+    c.normalized = cut_batches(c.normalized, c.target, rules_without(c.without))
+
+
 def _lay_out_fixed(c: Compilation) -> None:
     if c.module.fixed:
         c.normalized, c.layouts = lay_out_fixed(c.normalized, c.module.fixed, c.target, rules_without(c.without))
@@ -229,6 +235,7 @@ PASSES = (
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH),
     Pass("stream-updates", _stream_updates, Level.GRAPH),
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH),
+    Pass("cut-batches", _cut_batches, Level.GRAPH, targets=_CPU),
     # After whatever cuts products up, so that their sizes are final.
     Pass("lay-out-fixed", _lay_out_fixed, Level.GRAPH, targets=_CPU),
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
@@ -236,7 +243,8 @@ PASSES = (
     Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),
     # Before any pass adds loops of its own, which no instruction describes.
     Pass("count-trips", _count_trips, Level.PROGRAM, targets=_GPU),
-    # Before the schedule, so that such a loop is scheduled as a whole.
+    # These two before the schedule, so that such a loop is scheduled as a whole.
+    Pass("share-trips", lambda c: share_trips(c.program), Level.PROGRAM, targets=_CPU),
     Pass("fuse-small-loops", _fuse_small_loops, Level.PROGRAM),
     # After buffers are assigned, since an update in place orders rows as much as a value does.
     Pass("wavefronts", _form_wavefronts, Level.PROGRAM, targets=_CPU),

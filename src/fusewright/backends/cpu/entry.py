@@ -14,6 +14,7 @@ from fusewright.backends.cpu.batches import write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
 from fusewright.backends.cpu.kernels import KernelFunction, KernelFunctions, poll, stop_unless_zero
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, SharedArguments, Table
+from fusewright.backends.cpu.long_tasks import share_job, work_on
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.side_by_side import DeviceCall
 from fusewright.backends.llvm.builder import (
@@ -224,7 +225,10 @@ class _Writer:
         self.scratch_bytes = max(self.scratch_bytes, threads * function.scratch_bytes)
         self.polls |= function.can_stop
         scratch = table.arena + self.scratch_start if function.scratch_bytes else None
-        if threads > 1:
+        if threads > 1 and function.can_stop:
+            work = self._shared.setdefault(function.symbol.name, work_on(function, self._flush_bits))
+            stop_unless_zero(share_job(work, table, args, scratch, threads))
+        elif threads > 1:
             task = self._shared.setdefault(function.symbol.name, function.shared(self._flush_bits))
             shared = local(SharedArguments, _POINTER_BYTES * len(args), CACHE_LINE)
             shared.scratch = scratch

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fusewright.backends.llvm.addressing import Operand
+from fusewright.backends.cpu.narrow_vectors import NarrowAddressing
+from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import F16, F64, S8, S16, U8
@@ -36,7 +37,8 @@ class CpuWriter(StatementWriter):
         ftz: bool,
         poll: Callable[[ir.While], None],
     ) -> None:
-        super().__init__(body, pointers, slow_paths, ftz, poll)
+        addressing = Addressing if target.vector_bytes > 32 else NarrowAddressing
+        super().__init__(body, pointers, slow_paths, ftz, poll, addressing)
         self._target = target
 
     def _op(self, op: ir.Op) -> Operand:

@@ -8,50 +8,26 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
-from ctypes import POINTER, Structure, c_int, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 
-from fusewright.backends.cpu import libc
 from fusewright.backends.cpu.float_mode import set_mode
-from fusewright.backends.cpu.kernels import poll, task_count
+from fusewright.backends.cpu.kernels import task_count
 from fusewright.backends.cpu.layout import Table
+from fusewright.backends.cpu.long_tasks import Job, share_job, take_tasks, wait_for_tasks
 from fusewright.backends.llvm.builder import (
     Function,
     Value,
-    at,
-    atomic_add,
-    atomic_load,
-    atomic_store,
     cast,
     copy_bytes,
-    leave,
-    local,
-    loop,
-    otherwise,
-    unless,
-    when,
 )
 from fusewright.ir.kernel.analysis import work
 from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested
 from fusewright.passes.cost.devices import ASSUMED_TRIPS, Launches, runs_side_by_side
-from fusewright.passes.memory.arena import ALIGNMENT, aligned, one_after_another
+from fusewright.passes.memory.arena import aligned, one_after_another
 
 _POINTER_BYTES = ctypes.sizeof(c_void_p)
 _SMALL_RESULT_BYTES = 1 << 12
-_SPIN_NANOSECONDS = 2_000_000
-_NAP_MICROSECONDS = 100
-
-
-class _Job(Structure):
-    _fields_ = (
-        ("taken", c_int64),
-        ("done", c_int64),
-        ("status", c_int),
-        ("table", POINTER(Table)),  # of the whole program
-        ("scratch", c_void_p),
-        ("rows", POINTER(c_int32)),
-        ("buffers", c_void_p * 0),  # the other operands, and then the results
-    )
 
 
 @dataclass
@@ -76,65 +52,37 @@ class DeviceCall:
         return min(threads, self.count) if pays else 1
 
     def call(self, table: Value, pointers: Sequence[Value], scratch: Value, threads: int, mode: int) -> Value:
-        """Returns a status."""
-        each_thread = Function(
-            f"{self.run.name}.devices", lambda job, thread: self._work(job, thread, mode), None, POINTER(_Job), c_int64
+        """The first pointer is to the rows. Returns a status."""
+        work = Function(
+            f"{self.run.name}.devices", lambda job, thread: self._work(job, thread, mode), None, POINTER(Job), c_int64
         )
-        job = local(_Job, _POINTER_BYTES * len(pointers), ALIGNMENT)
-        job.taken = job.done = job.status = 0
-        job.table, job.scratch, job.rows = table, scratch, pointers[0]
-        for n, pointer in enumerate(pointers[1:]):
-            job.buffers[n] = pointer
-        if threads > 1:
-            table.share(each_thread, job, threads)
-        else:
-            each_thread(job, 0)
-        return job.status
+        return share_job(work, table, pointers, scratch, threads)
 
     def _work(self, job: Value, thread: Value, flush_bits: int) -> None:
         mode, start = set_mode(flush_bits), job.scratch + thread * self.scratch_bytes
         table = cast(start, POINTER(Table))
         table[0] = job.table
         table.arena = start + (self._table_bytes + self._small.size)
-        with loop():
-            with when((device := atomic_add(at(job).taken, 1, "monotonic")) >= self.count):
-                leave()
-            with unless(atomic_load(at(job).status, "monotonic")):
-                self._one(job, device, table, start + self._table_bytes)
-            atomic_add(at(job).done, 1, "monotonic")
+        take_tasks(job, self.count, lambda device: self._one(job, device, table, start + self._table_bytes))
         if self.may_be_long:
-            with when(thread == 0):
-                self._wait(job)
+            wait_for_tasks(job, thread, self.count)
         set_mode(mode)
 
-    def _one(self, job: Value, device: Value, table: Value, small: Value) -> None:
+    def _one(self, job: Value, device: Value, table: Value, small: Value) -> Value:
         parameters, offsets = self.program.parameters, self._small.offsets
-        rows = job.rows + device * len(parameters)
+        rows = cast(job.buffers[0], POINTER(c_int32)) + device * len(parameters)
         for n, buffer in enumerate(parameters):
-            table.buffers[n] = job.buffers[n] + cast(rows[n], c_int64) * buffer.byte_size
+            table.buffers[n] = job.buffers[n + 1] + cast(rows[n], c_int64) * buffer.byte_size
         results = dict(enumerate(self.program.results, len(parameters)))
         for n, buffer in results.items():
             table.buffers[n] = (
-                small + offsets[buffer] if buffer in offsets else job.buffers[n] + device * buffer.byte_size
+                small + offsets[buffer] if buffer in offsets else job.buffers[n + 1] + device * buffer.byte_size
             )
-        with when(status := self.run(table)):
-            atomic_store(at(job).status, status, "monotonic")
+        status = self.run(table)
         for n, buffer in results.items():
             if buffer in offsets:
-                copy_bytes(job.buffers[n] + device * buffer.byte_size, small + offsets[buffer], buffer.byte_size)
-
-    def _wait(self, job: Value) -> None:
-        """Only the caller's thread can hear of a Ctrl-C, and it must not keep a core busy for a long wait."""
-        start = libc.nanoseconds()
-        with loop():
-            with when(atomic_load(at(job).done, "monotonic") == self.count):
-                leave()
-            with when(libc.nanoseconds() - start < _SPIN_NANOSECONDS):
-                libc.sched_yield()
-            with otherwise():
-                libc.usleep(_NAP_MICROSECONDS)
-                with when(status := poll(job.table)):
-                    atomic_store(at(job).status, status, "monotonic")
+                copy_bytes(job.buffers[n + 1] + device * buffer.byte_size, small + offsets[buffer], buffer.byte_size)
+        return status
 
 
 def _launches(steps: Iterable[Step], count: int) -> Iterator[Launches]:

@@ -24,13 +24,12 @@ _SAFE_TO_FLUSH = literal(ir.const(F32, 2.0**-100))
 
 
 class GpuWriter(StatementWriter):
-    addressing = ThreadAddressing
     _memory: ThreadAddressing
 
     def __init__(
         self, body: Body, pointers: dict[Buffer, str], slow_paths: SlowPaths, options: Options, capability: int
     ) -> None:
-        super().__init__(body, pointers, slow_paths, options.ftz)
+        super().__init__(body, pointers, slow_paths, options.ftz, addressing=ThreadAddressing)
         self._options = options
         self._halves = Halves(body, lambda value: self._operand(value).text, capability, options.ftz)
 

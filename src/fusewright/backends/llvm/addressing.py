@@ -138,7 +138,8 @@ class Addressing:
                     f"shufflevector {vector} {text}, {vector} poison, {shuffle_mask(range(count)[::stride])}"
                 )
             pointer = self._pointer(buffer, self._at_lane(index, 0 if stride > 0 else count - 1))
-            body.line(f"store {vector_type(element, count)} {text}, ptr {pointer}, align {align}")
+            store = self._vector_store(buffer, index)
+            body.line(f"{store} {vector_type(element, count)} {text}, ptr {pointer}, align {align}")
         elif stride is None:
             pointers, mask = self._vector_of_pointers(buffer, index, False), self._real_lanes()
             name = f"llvm.masked.scatter.{self._overload(buffer)}.v{self.lanes}p0"
@@ -149,6 +150,9 @@ class Addressing:
                 body.line(
                     f"store {element} {part}, ptr {self._pointer(buffer, self._at_lane(index, number))}, align {align}"
                 )
+
+    def _vector_store(self, buffer: Buffer, index: Index) -> str:
+        return "store"
 
     def _as_stored(self, buffer: Buffer, value: Operand) -> Operand:
         if buffer.dtype is not PRED:
@@ -278,14 +282,17 @@ class Addressing:
         return self._body.define(f"call {vector} @{name}({args}, {self._real_lanes()}, {vector} zeroinitializer)")
 
     def _vector_of_pointers(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        offsets = self._offsets(buffer, index, guarded)
+        return self._body.define(f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, {offsets}")
+
+    def _offsets(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        """A vector, with its type."""
         bits = self.bits_for(index)
         offsets, vector = self.index(index, bits).text, vector_type(f"i{bits}", self.lanes)
         if guarded:
             inside = f"{vector_type('i1', self.lanes)} {self.below(index, buffer.size).text}"
             offsets = self._body.define(f"select {inside}, {vector} {offsets}, {vector} zeroinitializer")
-        return self._body.define(
-            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, {vector} {offsets}"
-        )
+        return f"{vector} {offsets}"
 
     def _real_lanes(self) -> str:
         assert self.lane

@@ -82,8 +82,6 @@ def _may_keep_old(store: ir.Store) -> bool:
 class StatementWriter:
     """A `Map` of tasks reads `%task`. `poll` is written at the end of each trip of a loop that may never end."""
 
-    addressing = Addressing
-
     def __init__(
         self,
         body: Body,
@@ -91,9 +89,10 @@ class StatementWriter:
         slow_paths: SlowPaths,
         ftz: bool,
         poll: Callable[[ir.While], None] | None = None,
+        addressing: type[Addressing] = Addressing,
     ) -> None:
         self._body = body
-        self._memory = self.addressing(body, pointers)
+        self._memory = addressing(body, pointers)
         self._slow_paths = slow_paths
         self._ftz = ftz
         self._poll = poll

@@ -8,8 +8,6 @@ from fusewright.ir.indexing import Index, Var, linearize
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 
-# How often a `While` is taken to run, and a `Sort` to touch each element.
-ASSUMED_TRIPS = 16
 _CORE_COSTS = dict.fromkeys(ir.CORE_OPS, 1) | dict.fromkeys(("divide", "remainder", "sqrt"), 4)
 
 # Made once, since making a union takes longer than testing against it, and these tests are most of what passes do.
@@ -229,11 +227,11 @@ def work(statements: Iterable[Statement]) -> int:
         elif isinstance(statement, ir.For):
             total += statement.axis.extent * work(statement.body)
         elif isinstance(statement, ir.While):
-            total += ASSUMED_TRIPS * work([*statement.test, *statement.body])
+            total += statement.trips * work([*statement.test, *statement.body])
         elif isinstance(statement, ir.If):
             total += work(statement.body)
         elif isinstance(statement, ir.Sort):
-            total += ASSUMED_TRIPS * statement.buffers[0].size * (len(statement.buffers) + 2)
+            total += ir.ASSUMED_TRIPS * statement.buffers[0].size * (len(statement.buffers) + 2)
         else:
             total += 1
     return total

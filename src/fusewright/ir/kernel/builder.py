@@ -163,7 +163,9 @@ class Builder:
         self._close(branch)
 
     @contextmanager
-    def repeat_while(self, test: Callable[[], Value], may_not_end: bool = False) -> Iterator[None]:
+    def repeat_while(
+        self, test: Callable[[], Value], may_not_end: bool = False, trips: int = ir.ASSUMED_TRIPS
+    ) -> Iterator[None]:
         """A `While`. The body may use what `test` has computed."""
         statements: list[Statement] = []
         self._enter(statements, through_memory=True)
@@ -171,7 +173,7 @@ class Builder:
         tested = len(statements)
         yield
         self._leave()
-        self._close(ir.While(statements[:tested], condition, statements[tested:], may_not_end))
+        self._close(ir.While(statements[:tested], condition, statements[tested:], may_not_end, trips))
 
     def is_visible(self, value: Value) -> bool:
         """False once the loop in which this builder defined the value has closed."""

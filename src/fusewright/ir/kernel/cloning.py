@@ -76,7 +76,7 @@ class Cloner:
                 elif condition.bits:
                     self.run(old.body)
             case ir.While():
-                with builder.repeat_while(lambda: self._test(old), old.may_not_end):
+                with builder.repeat_while(lambda: self._test(old), old.may_not_end, old.trips):
                     self.run(old.body)
             case ir.Accumulate():
                 buffers, indices = zip(*map(self.address, old.buffers, old.indices))

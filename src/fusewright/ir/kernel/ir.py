@@ -34,6 +34,9 @@ CORE_OPS = frozenset({
 })
 # fmt: on
 
+# How often a `While` is taken to run if nobody knows, and a `Sort` to touch each element.
+ASSUMED_TRIPS = 16
+
 # The detail of a multiply that may round once with the add or subtract that uses it.
 CONTRACTIBLE = "contractible"
 
@@ -275,6 +278,7 @@ class While:
     condition: Value
     body: list[Statement]
     may_not_end: bool  # it is the user's, who must be able to interrupt it
+    trips: int  # about how many it takes
 
 
 @dataclass(eq=False, slots=True)

@@ -43,9 +43,9 @@ def scatter_parts(points: int, elements: int, target_elements: int) -> int:
     return 1 << max(parts, 1).bit_length() - 1
 
 
-def prepares_updates(points: int) -> bool:
+def prepares_updates(points: int, repeats: bool) -> bool:
     """Is it worth the code to find their places and terms in vectors?"""
-    return points >= 1 << 15
+    return points * (ASSUMED_TRIPS if repeats else 1) >= 1 << 15
 
 
 def padded(elements: int, itemsize: int) -> int:

@@ -11,7 +11,7 @@ from fusewright.ir.lapack import routine_of
 from fusewright.passes.cost.fusion import HUGE_ELEMENTS
 
 _KEPT_ELEMENTS = 1 << 16  # an invariant of this size stays in cache, whatever it is made from
-_FUNCTION_OPS = 10  # about what an elementary function takes
+FUNCTION_OPS = 10  # about what an elementary function takes
 _RECOMPUTED_OPS = 24  # about as long as an element takes to come from memory
 _UNNOTICED_ELEMENTS = 1 << 12
 
@@ -30,7 +30,7 @@ def ops_to_recompute(invariant: Instruction, recomputed: Mapping[Instruction, in
         return None
     if size > HUGE_ELEMENTS:
         return _RECOMPUTED_OPS
-    own = 0 if opcode in VIEWS else 1 if opcode in CHEAP or opcode in CHOOSERS else _FUNCTION_OPS
+    own = 0 if opcode in VIEWS else 1 if opcode in CHEAP or opcode in CHOOSERS else FUNCTION_OPS
     ops = own + sum(recomputed.get(x, 0) for x in sources)
     return ops if ops <= _RECOMPUTED_OPS and not _has_loops_of_its_own(invariant) else None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 import numpy as np
 
 from fusewright.errors import Error
-from fusewright.ir.graph.dtypes import PRED, S32, S64, U64, DType
+from fusewright.ir.graph.dtypes import PRED, S32, S64, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import POINTWISE
 from fusewright.ir.graph.queries import result_list
@@ -116,9 +116,9 @@ class Elements:
 
     def integer(self, element: Element, dtype: DType, largest: int) -> Value:
         """A start index as a signed integer that can hold `largest` + 1. Huge ones stay beyond `largest`."""
-        if dtype is U64:
-            element = (self.builder.op("minimum", U64, element[0], ir.const(U64, largest + 1)),)
-        wide = S32 if largest < 2**31 - 1 and (dtype.bits < 32 or dtype is S32) else S64
+        wide = S32 if largest < 2**31 - 1 and dtype.bits <= 32 else S64
+        if not dtype.is_signed and dtype.bits == wide.bits:
+            element = (self.builder.op("minimum", dtype, element[0], ir.const(dtype, largest + 1)),)
         return element[0] if dtype is wide else apply(self.builder, "convert", {}, [dtype], wide, [element])[0]
 
     def clamp(self, start: Element, dtype: DType, largest: int) -> Index:

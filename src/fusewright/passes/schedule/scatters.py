@@ -54,10 +54,11 @@ class Scatter:
 
 
 def find_scatter(loop: ir.Map) -> Scatter | None:
+    """A loop that also stores is none, but at most one around a scatter into what each iteration has to itself."""
     places = [pair for update in accumulates(loop.body) for pair in zip(update.buffers, update.indices)]
-    if not places:
+    if not places or (done := effects([loop])).stores:
         return None
-    own = effects([loop]).variables
+    own = done.variables
     pairs = [(first, second) for buffer, first in places for other, second in places if other is buffer]
     meeting = [n for n, axis in enumerate(loop.axes) if any(may_overtake(*pair, axis, own - {axis}) for pair in pairs)]
     return Scatter(loop, slice(meeting[0], meeting[-1] + 1)) if meeting else None

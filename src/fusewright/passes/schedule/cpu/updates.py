@@ -16,7 +16,7 @@ from fusewright.ir.graph.dtypes import PRED, S32, unsigned
 from fusewright.ir.graph.tensors import index_type
 from fusewright.ir.indexing import ZERO, Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent, is_pure, walk, work
+from fusewright.ir.kernel.analysis import extent, is_pure, walk, work
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
@@ -97,7 +97,7 @@ class _Writer(Cloner):
             self.run(later)
 
     def _whole(self, scatter: Scatter, aside: Aside | None, owners: _Owners | None) -> None:
-        if aside or owners or _lone_update(scatter):
+        if aside or owners or self._lone_update(scatter):
             with self._in_order.counting(ceil_div(scatter.count, RUN)) as run:
                 self._run(scatter, aside, run, owners)
         else:
@@ -125,7 +125,7 @@ class _Writer(Cloner):
         body = owners.only_own(scatter.loop.body) if owners else scatter.loop.body
         if owners:
             self._own_updates(scatter, body, run)
-        elif update := _lone_update(scatter):
+        elif update := self._lone_update(scatter):
             self._prepared_updates(scatter, update, run)
         else:
             with self._in_order.counting(RUN, scatter.count - run * RUN) as step:
@@ -134,6 +134,14 @@ class _Writer(Cloner):
         if aside:
             aside.go_to_picked(self, run)
             self._point(scatter, with_updates(body, aside.moves))
+
+    def _lone_update(self, scatter: Scatter) -> ir.Accumulate | None:
+        """If many points each update one element, and do nothing else."""
+        pays = cost.prepares_updates(extent(scatter.loop.axes), scatter.loop not in self._outermost)
+        if scatter.trailing or scatter.count < RUN or not pays:
+            return None
+        update, *others = (s for s in walk(scatter.loop.body) if not is_pure(s) and not isinstance(s, ir.If))
+        return update if not others and isinstance(update, ir.Accumulate) and len(update.buffers) == 1 else None
 
     def _ahead(self, scatter: Scatter, run: Index, statements: list[Statement], wanted: list[Value]) -> list[_Ahead]:
         """Compute values for a whole run in vectors. The last run starts early, if it is short."""
@@ -193,16 +201,8 @@ class _Ahead(NamedTuple):
         return builder.load(self.row, self.first + step)
 
 
-def _lone_update(scatter: Scatter) -> ir.Accumulate | None:
-    """If many points each update one element, and do nothing else."""
-    if scatter.trailing or scatter.count < RUN or not cost.prepares_updates(extent(scatter.loop.axes)):
-        return None
-    update, *others = (s for s in walk(scatter.loop.body) if not is_pure(s) and not isinstance(s, ir.If))
-    return update if not others and isinstance(update, ir.Accumulate) and len(update.buffers) == 1 else None
-
-
 def _parts(scatter: Scatter, threads: int) -> int:
-    if not all(update.combiner.opcodes for update in scatter.updates) or effects([scatter.loop]).stores:
+    if not all(update.combiner.opcodes for update in scatter.updates):
         return 1
     elements = updated_elements(scatter.loop.body) * extent(scatter.trailing)
     parts = cost.scatter_parts(scatter.count, elements, scatter.target_elements)
@@ -213,7 +213,7 @@ def _parts(scatter: Scatter, threads: int) -> int:
 def _owners(scatter: Scatter, threads: int) -> _Owners | None:
     """It takes a number, known before an update's test, that is equal in any two updates that meet."""
     *first, test = scatter.loop.body
-    if not isinstance(test, ir.If) or not all(map(is_pure, first)) or effects(test.body).stores:
+    if not isinstance(test, ir.If) or not all(map(is_pure, first)):
         return None
     indices = [index for update in scatter.updates for index in update.indices]
     rows = (s for s in test.body if isinstance(s, ir.Bind) and s.value not in test.body)

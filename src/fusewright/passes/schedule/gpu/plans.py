@@ -10,7 +10,6 @@ from typing import NamedTuple
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import (
-    ASSUMED_TRIPS,
     bodies,
     dependents,
     effects,
@@ -133,7 +132,7 @@ def _trips(statement: Statement) -> int:
         return extent(statement.axes)
     if isinstance(statement, ir.For):
         return statement.axis.extent
-    return ASSUMED_TRIPS if isinstance(statement, ir.While) else 1
+    return statement.trips if isinstance(statement, ir.While) else 1
 
 
 def _widest(statements: Iterable[Statement]) -> int:

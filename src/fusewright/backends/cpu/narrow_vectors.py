@@ -1,0 +1,39 @@
+"""Memory accesses for a processor without AVX-512, whose gathers and masked stores are slow where it has them."""
+
+from __future__ import annotations
+
+from fusewright.backends.llvm.addressing import Addressing, Operand
+from fusewright.backends.llvm.text import Body, memory_type, vector_type
+from fusewright.ir.indexing import Index
+from fusewright.ir.kernel.ir import Buffer
+from fusewright.passes.cost.program import STATE_BYTES
+
+
+class NarrowAddressing(Addressing):
+    def __init__(self, body: Body, pointers: dict[Buffer, str]) -> None:
+        super().__init__(body, pointers)
+        self._loaded: set[tuple[Buffer, Index]] = set()
+
+    def load(self, buffer: Buffer, index: Index, guarded: bool) -> Operand:
+        self._loaded.add((buffer, index))
+        return super().load(buffer, index, guarded)
+
+    def _vector_store(self, buffer: Buffer, index: Index) -> str:
+        """LLVM makes a masked store of one that may put back what was there. A small array is to stay in registers."""
+        return "store volatile" if (buffer, index) in self._loaded and buffer.byte_size > STATE_BYTES else "store"
+
+    def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        """The offsets go through memory, since loading one takes much less than extracting it from a vector."""
+        assert self.lane
+        body, element, bits = self._body, memory_type(buffer.dtype), self.bits_for(index)
+        offsets, place = self._offsets(buffer, index, guarded), body.name()
+        body.scopes[0].lines.append(f"{place} = alloca {vector_type(f'i{bits}', self.lanes)}, align 32")
+        body.line(f"store volatile {offsets}, ptr {place}, align 32")
+        text, vector = "zeroinitializer", vector_type(element, self.lanes)
+        for number in range(self.lane.extent):
+            own = body.define(f"getelementptr i{bits}, ptr {place}, i64 {number}")
+            offset = body.define(f"load volatile i{bits}, ptr {own}")
+            pointer = body.define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i{bits} {offset}")
+            part = body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
+            text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
+        return text

@@ -1,0 +1,83 @@
+"""Whether to run a loop over a batch in parts, and how large. Sums may depend on that, so it leaves `threads` aside."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.ops.traits import CHEAP, CHOOSERS, GIVEN, POINTWISE, STEPS, VIEWS
+from fusewright.passes.cost.cpu import LARGE_WORK
+from fusewright.passes.cost.fusion import MANY_CORES
+from fusewright.passes.cost.loops import FUNCTION_OPS
+from fusewright.passes.cost.program import EXCHANGED_BYTES
+
+_MOST_INSTRUCTIONS = 1500  # they become one kernel
+_LEAST_WORK = 4 * LARGE_WORK
+_LANES = 8  # a part has a multiple of so many rows, if lanes have to go across them
+_NARROW = 32  # elements, which a row must have for lanes to go along it
+_LEAST_ROWS = 16  # for such lanes, and for a product to reuse its weights
+_LEAST_TRIP_WORK = 2048  # in a trip of a part, so that chains hide each other's latency, and the loop's own steps
+_PART_BYTES = 1 << 12  # of a part's largest value, so that a few stay in the first cache
+_LOCAL_BYTES = 1 << 20
+_REREAD_BYTES = 1 << 18  # of what every part reads whole in every trip
+_SHARED_WORK = LARGE_WORK  # that a core must be given in a trip for it to be worth waiting for
+
+
+def is_worth_a_look(inside: Mapping[Instruction, int], trips: int) -> bool:
+    """`inside` has how often each instruction runs in a trip."""
+    if trips < 2 or len(inside) > _MOST_INSTRUCTIONS:
+        return False
+    return trips * sum(runs * _work(value) for value, runs in inside.items()) >= _LEAST_WORK
+
+
+def rows_in_a_part(
+    rows: int,
+    axes: Mapping[Instruction, Collection[int | None]],
+    inside: Mapping[Instruction, int],
+    in_place: Collection[Instruction],
+    trips: int,
+    has_stacks: bool,
+) -> int | None:
+    """`axes` has the ways in which each value is cut. Those `in_place` stay in the whole arrays."""
+    cut = [value for value, ways in axes.items() if set(ways) != {None}]
+    whole = [value for value, ways in axes.items() if None in ways]
+    held = [x for value in cut if value not in in_place and value.opcode != "broadcast" for x in value.shape.leaves()]
+    row_work = sum(inside[value] * _work(value) for value in cut) / rows
+    row_bytes = max(x.byte_size for x in held) / rows
+    weights = {x for value in cut if value.opcode in ("dot", "convolution") for x in value.operands if None in axes[x]}
+    is_narrow = min(x.size for x in held if x.size * 4 >= max(y.size for y in held)) < _NARROW * rows
+    step = _LANES if is_narrow else 1
+    least = max(_LEAST_ROWS if is_narrow or weights else 1, math.ceil(_LEAST_TRIP_WORK / max(row_work, 1)))
+    wanted = max(least, min(rows // MANY_CORES, int(_PART_BYTES / row_bytes)))
+    if rows < 2 * wanted:
+        return None
+    size = math.ceil(rows / (rows // wanted) / step) * step
+    if is_narrow and size > 4 * _LANES:
+        size = round(size / (4 * _LANES)) * 4 * _LANES if rows >= 16 * size else size
+    near = sorted(range(size * 2 // 3 + 1, size * 3 // 2 + 1), key=lambda n: (n % step > 0, abs(n - size)))
+    size = next((n for n in near if not rows % n and n < rows and (has_stacks or not n % step)), size)
+    parts, part_work = math.ceil(rows / size), size * row_work
+    one_pass = sum(_work(value) for value in cut) / rows * size
+    fits = size * row_bytes <= EXCHANGED_BYTES and size * sum(x.byte_size for x in held) <= 4 * _LOCAL_BYTES * rows
+    repeated = sum(inside[value] * _work(value) for value in whole)
+    repeats_little = 8 * repeated <= part_work and sum(x.shape.byte_size for x in weights) <= _REREAD_BYTES
+    return size if parts > 1 and fits and repeats_little and one_pass <= parts * _SHARED_WORK else None
+
+
+def _work(value: Instruction) -> int:
+    opcode = value.opcode
+    if opcode in VIEWS or opcode in GIVEN or opcode in STEPS or opcode in ("constant", "tuple"):
+        return 0
+    if opcode == "dot":
+        lhs = value.operands[0].shape
+        return value.shape.size * math.prod(lhs.dims[axis] for axis in value.attrs["lhs_contracting_dims"])
+    if opcode == "convolution":
+        kernel = value.operands[1].shape
+        features: int = kernel.dims[value.attrs["dim_labels"].kernel_output]
+        return value.shape.size * kernel.size // features
+    if opcode in ("dynamic-update-slice", "scatter"):
+        return 2 * value.operands[1 if opcode == "dynamic-update-slice" else -1].shape.size
+    if opcode in POINTWISE or opcode in CHOOSERS:
+        return value.shape.size * (1 if opcode in CHEAP or opcode in CHOOSERS else FUNCTION_OPS)
+    return 2 * max((x.shape.size for x in value.operands if x.shape.is_array), default=0)

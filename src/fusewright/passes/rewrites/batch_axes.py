@@ -1,0 +1,181 @@
+"""Finds a batch in a loop: an axis of its state along which no trip mixes anything, as `vmap` makes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusewright.ir.graph.attributes import WindowDim
+from fusewright.ir.graph.combiners import plain_opcode
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.ops.traits import STEPS
+from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.trip_counts import position
+from fusewright.passes.rewrites.graph import identity
+from fusewright.passes.rewrites.windowing import indices_axis, operand_axes
+
+Axis = int | None  # that along which a value is cut, or None if it is needed whole
+
+
+class Mixed(Exception):
+    """Something reads across the batch."""
+
+
+def changing(loop: Instruction) -> list[int]:
+    return [n for n, value in enumerate(loop.attrs["body"].root.operands) if position(value) != n]
+
+
+@dataclass
+class Batch:
+    """How to cut each value that a loop needs. An axis may have several neighbours for each of the `rows`."""
+
+    loop: Instruction
+    rows: int
+    axes: dict[Instruction, dict[Axis, Sequence[Axis]]] = field(default_factory=dict)  # and those of its operands
+    states: dict[Instruction, dict[int, Axis]] = field(default_factory=dict)  # for this loop and those inside
+    tests: dict[Instruction, tuple[Instruction, Axis]] = field(default_factory=dict)  # one for each row, or for all
+    owners: dict[Instruction, Instruction] = field(default_factory=dict)  # the loop of each parameter
+
+    def copy(self) -> Batch:
+        axes, states = {x: {**y} for x, y in self.axes.items()}, {x: {**y} for x, y in self.states.items()}
+        return Batch(self.loop, self.rows, axes, states, {**self.tests}, {**self.owners})
+
+    def cut_state(self, number: int, axis: Axis) -> None:
+        """Follows what that needs, or raises `Mixed`."""
+        pending = self._state(self.loop, number, axis)
+        while pending:
+            value, axis = pending.pop()
+            known = self.axes.setdefault(value, {})
+            if axis in known:
+                continue
+            known[axis], first = (), value.operands[0] if value.operands else value
+            if (at := position(value)) is not None:
+                pending += self._state(self.owners[first], at, axis)
+            elif first.opcode == "while":
+                pending += self._state(first, value.attrs["index"], axis)
+            else:
+                known[axis] = self._operand_axes(value, axis)
+                pending += zip(value.operands, known[axis])
+
+    def _state(self, loop: Instruction, number: int, axis: Axis) -> list[tuple[Instruction, Axis]]:
+        needed: list[tuple[Instruction, Axis]] = []
+        if loop not in self.states:
+            self.states[loop] = {}
+            self.owners.update((part.parameters[0], loop) for part in loop.called())
+            self.tests[loop] = self._test(loop.attrs["condition"].root)
+            needed.append(self.tests[loop])
+        new = loop.attrs["body"].root.operands[number]
+        if position(new) != number:
+            if self.states[loop].setdefault(number, axis) != axis:
+                raise Mixed
+            needed.append((new, axis))
+        return needed if loop is self.loop else [*needed, (loop.operands[0].operands[number], axis)]
+
+    def _test(self, root: Instruction) -> tuple[Instruction, Axis]:
+        if root.opcode == "reduce" and plain_opcode(root.attrs["to_apply"]) == "or":
+            each, initial = root.operands
+            if self.rows in each.shape.dims and (start := splat(initial)) is not None and not start:
+                return each, each.shape.dims.index(self.rows)
+        return root, None
+
+    def finished_rows_rest(self) -> bool:
+        """A loop that runs while any row's test holds may end sooner for a part, if it leaves the other rows alone."""
+        for loop, (test, axis) in self.tests.items():
+            numbers = _numbers(loop.called()) if axis is not None else {}
+            for number in self.states[loop] if numbers else ():
+                new = loop.attrs["body"].root.operands[number]
+                if new.opcode != "select" or position(new.operands[2]) != number:
+                    return False
+                mask, along = new.operands[0], self.states[loop][number]
+                while mask.opcode in ("broadcast", "reshape") and numbers[mask] != numbers[test]:
+                    mask, (along,) = mask.operands[0], self.axes[mask][along]
+                if (numbers[mask], along) != (numbers[test], axis):
+                    return False
+        return True
+
+    def _operand_axes(self, value: Instruction, axis: Axis) -> Sequence[Axis]:
+        if value.opcode in STEPS or value.opcode == "tuple":
+            raise Mixed
+        if axis is None:
+            return [None] * len(value.operands)
+        if (found := _operand_axes(value, axis, self.rows)) is None:
+            raise Mixed
+        return found
+
+
+def _numbers(computations: Iterable[Computation]) -> dict[Instruction, int]:
+    """Equal for values that are computed alike from a loop's state."""
+    numbers: dict[Instruction, int] = {}
+    seen: dict[Any, int] = {}
+    for value in (value for computation in computations for value in computation.instructions):
+        numbers[value] = seen.setdefault(identity(value, tuple(numbers[x] for x in value.operands)), len(seen))
+    return numbers
+
+
+def _operand_axes(value: Instruction, axis: int, rows: int) -> Sequence[Axis] | None:
+    opcode, attrs, operands = value.opcode, value.attrs, value.operands
+    dims = next(iter(value.shape.leaves())).dims
+    count = len(list(value.shape.leaves()))
+
+    def first(number: int, holds: bool = True, along: int = axis) -> Sequence[Axis] | None:
+        """So many operands run with the result, and the others are needed whole."""
+        is_whole = holds and all(x.shape.dims[along] == dims[axis] for x in operands[:number])
+        return [along] * number + [None] * (len(operands) - number) if is_whole else None
+
+    match opcode:
+        case "constant":
+            return []
+        case "get-tuple-element":
+            return [axis]
+        case "reshape":
+            old = operands[0].shape.dims
+            same = (n for n, size in enumerate(old) if math.prod(old[:n]) == math.prod(dims[:axis]) and size > 1)
+            return next(([n] for n in same if not old[n] % rows), None)
+        case "slice" | "dynamic-slice":
+            return first(1)
+        case "dynamic-update-slice":
+            return first(2)
+        case "pad":
+            return first(1, not any(attrs["padding"][axis]))
+        case "reverse" | "sort":
+            return first(len(operands), axis not in attrs["dimensions"])
+        case "topk":
+            return first(1, axis < len(dims) - 1)
+        case "reduce":
+            return first(count, along=[n for n in range(operands[0].shape.rank) if n not in attrs["dimensions"]][axis])
+        case "reduce-window":
+            return first(count, attrs["window"][axis] == WindowDim(1))
+        case "convolution":
+            labels = attrs["dim_labels"]
+            return first(1, axis == labels.output_batch and attrs["batch_group_count"] == 1, labels.input_batch)
+        case "gather":
+            return _gather_axes(value, axis)
+        case "scatter":
+            return _scatter_axes(value, axis, count)
+    sources = operand_axes(value, axis)
+    return None if sources is None else [source and source[1] for source in sources]
+
+
+def _gather_axes(gather: Instruction, axis: int) -> Sequence[Axis] | None:
+    attrs, x = gather.attrs, gather.operands[0].shape
+    if axis not in attrs["offset_dims"]:
+        own = indices_axis(gather, axis, attrs["offset_dims"])
+        return [dict(zip(attrs["start_indices_batching_dims"], attrs["operand_batching_dims"])).get(own), own]
+    kept = [n for n in range(x.rank) if n not in (*attrs["collapsed_slice_dims"], *attrs["operand_batching_dims"])]
+    own = kept[attrs["offset_dims"].index(axis)]
+    return [own, None] if attrs["slice_sizes"][own] == x.dims[own] else None
+
+
+def _scatter_axes(scatter: Instruction, axis: int, count: int) -> Sequence[Axis] | None:
+    attrs, x, updates = scatter.attrs, scatter.operands[0].shape, scatter.operands[-1].shape
+    window, batching = attrs["update_window_dims"], attrs["input_batching_dims"]
+    if axis in batching:
+        own = attrs["scatter_indices_batching_dims"][batching.index(axis)]
+        points = [n for n in range(updates.rank) if n not in window]
+        return [*[axis] * count, own, *[points[own - (own > attrs["index_vector_dim"])]] * count]
+    kept = [n for n in range(x.rank) if n not in (*attrs["inserted_window_dims"], *batching)]
+    if axis not in kept or updates.dims[own := window[kept.index(axis)]] != x.dims[axis]:
+        return None
+    return [*[axis] * count, None, *[own] * count]

@@ -1,0 +1,281 @@
+"""Runs a loop over a batch one part at a time, from its first trip to its last.
+
+A part's state then stays in cache, a part whose rows have all finished stops, and tasks share the parts and never meet
+between trips. If the parts do not divide the batch, the last starts early and has rows of its own in the results.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from fusewright.ir.graph.attributes import SliceDim
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
+from fusewright.ir.graph.queries import has_effects
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import Tensor, index_type, iota, tensors
+from fusewright.ir.graph.trip_counts import position, trip_count
+from fusewright.ir.targets import Target
+from fusewright.passes.cost import batches as cost
+from fusewright.passes.cost.devices import ASSUMED_TRIPS
+from fusewright.passes.rewrites import closures
+from fusewright.passes.rewrites.batch_axes import Axis, Batch, Mixed, changing
+from fusewright.passes.rewrites.copying import Copier
+from fusewright.passes.rewrites.graph import Graph, Rules, Runs
+from fusewright.passes.rewrites.repetition import repeat
+
+
+def cut_batches(module: Module, target: Target, rules: Rules) -> Module:
+    """Of loops inside one another, the outermost that has a batch is cut."""
+    found: dict[Computation, list[_Cut]] = {}
+    pending = [module.entry]
+    while pending:
+        computation = pending.pop()
+        for step in (step for step in computation.instructions if step.opcode in ("while", "conditional")):
+            if step.opcode == "while" and (cut := _find_cut(step)):
+                found.setdefault(computation, []).append(cut)
+            else:
+                pending += step.called()
+    return _Rewriter.run(module, target, rules, lambda computation, _: found.get(computation, ())) if found else module
+
+
+class _Cut(NamedTuple):
+    batch: Batch
+    size: int  # the rows in a part
+    stacks: dict[int, list[Instruction]]
+
+
+def _inside(loop: Instruction, runs: int = 1) -> Iterator[tuple[Instruction, int]]:
+    """Each instruction, and how often it runs in a trip."""
+    for value in (value for part in loop.called() for value in part.instructions):
+        yield value, runs
+        if value.opcode == "while":
+            yield from _inside(value, runs * (trip_count(value) or ASSUMED_TRIPS))
+
+
+def _find_cut(loop: Instruction) -> _Cut | None:
+    shapes, inside, trips = loop.shape.elements, dict(_inside(loop)), trip_count(loop) or ASSUMED_TRIPS
+    if not cost.is_worth_a_look(inside, trips) or has_effects(loop):
+        return None
+    stacks = _stacks(loop)
+    carried = sorted((n for n in changing(loop) if n not in stacks), key=lambda n: -shapes[n].size)
+    for axis, rows in enumerate(shapes[carried[0]].dims if carried else ()):
+        if rows > 1 and (batch := _find_batch(loop, carried[0], axis)):
+            cut = {n: updates for n, updates in stacks.items() if batch.states[loop][n] is not None}
+            whole = {value for updates in cut.values() for value in (*updates, updates[0].operands[0])}
+            whole.update(x for x in _only_sliced(batch) if position(x) not in batch.states[loop])
+            if size := cost.rows_in_a_part(batch.rows, batch.axes, inside, whole, trips, bool(cut)):
+                return _Cut(batch, size, cut)
+    return None
+
+
+def _find_batch(loop: Instruction, seed: int, axis: int) -> Batch | None:
+    shapes = loop.shape.elements
+    batch = Batch(loop, shapes[seed].dims[axis])
+    try:
+        batch.cut_state(seed, axis)
+    except Mixed:
+        return None
+    for number in changing(loop):
+        options: list[Axis] = [n for n, size in enumerate(shapes[number].dims) if size == batch.rows]
+        for option in [*options, None]:
+            if number not in batch.states[loop]:
+                with suppress(Mixed):
+                    (tried := batch.copy()).cut_state(number, option)
+                    batch = tried
+        if number not in batch.states[loop]:
+            return None
+    return batch if batch.finished_rows_rest() else None
+
+
+def _stacks(loop: Instruction) -> dict[int, list[Instruction]]:
+    """The arrays that a loop only writes slices of, as a scan does its outputs, each with those updates."""
+    uses = Counter(x for part in loop.called() for value in part.instructions for x in value.operands)
+    readers = Counter(position(value) for value, count in uses.items() for _ in range(count))
+    found = {}
+    for number, value in enumerate(loop.attrs["body"].root.operands):
+        updates: list[Instruction] = []
+        while value.opcode == "dynamic-update-slice" and uses[value] == 1:
+            updates.insert(0, value)
+            value = value.operands[0]
+        if updates and position(value) == number and readers[number] == 1:
+            found[number] = updates
+    return found
+
+
+def _only_sliced(batch: Batch) -> set[Instruction]:
+    """The outermost loop's state that nothing but a slice reads."""
+    values = [value for part in batch.loop.called() for value in part.instructions if value is not part.root]
+    read = {x for value in values for x in value.operands[value.opcode == "dynamic-slice" :]}
+    return {value for value in values if position(value) is not None and value not in read}
+
+
+class _Rewriter(Copier[_Cut]):
+    def rewrite(self, found: Sequence[_Cut]) -> None:
+        cuts = {cut.batch.loop: cut for cut in found}
+        results: dict[Instruction, list[Instruction]] = {}
+        for value in self._old.instructions:
+            if value in cuts:
+                results[value] = self._in_parts(cuts[value])
+            elif value.opcode == "get-tuple-element" and value.operands[0] in results:
+                self._new[value] = results[value.operands[0]][value.attrs["index"]]
+            else:
+                self._copy(value)
+
+    def _in_parts(self, cut: _Cut) -> list[Instruction]:
+        graph, (batch, size, _) = self._graph, cut
+        loop, rows = batch.loop, batch.rows
+        graph.origin = loop
+        starts = tensors(graph, (self._new[x] for x in loop.operands[0].operands))
+        parts, axes = -(-rows // size), batch.states[loop]
+        early = (parts - 1) * size  # the rows of all but the last part
+        read = {x.attrs["index"] for x in self._old.instructions if x.operands and x.operands[0] is loop}
+        kept = [n for n in sorted(axes) if n in read or n in cut.stacks]
+
+        def rows_of(x: Tensor, axis: int, each: int, last: int) -> Tensor:
+            """The early rows, and so many from the end."""
+            ending = x.slice(axis, x.dims[axis] - last * each, x.dims[axis])
+            return x.slice(axis, 0, early * each).join(axis, ending) if rows % size else x
+
+        def widened(n: int) -> Tensor:
+            x, axis = starts[n], axes[n]
+            if axis is None:
+                return x.like(0).spread((parts, *x.dims))
+            if n in cut.stacks and (x.node.opcode != "broadcast" or axis in x.node.attrs["dimensions"]):
+                return rows_of(x, axis, x.dims[axis] // rows, size)
+            dims = (*x.dims[:axis], x.dims[axis] // rows * parts * size, *x.dims[axis + 1 :])
+            if n in cut.stacks:
+                return Tensor(graph, x.node.operands[0]).spread(dims, x.node.attrs["dimensions"])
+            return x.like(0).spread(dims)
+
+        def step(number: Tensor, *results: Tensor) -> list[Tensor]:
+            part = _Part(graph, cut, number, starts)
+            final = part.run(dict(zip(kept, results)))
+            graph.origin = loop
+            return [
+                final[n] if n in cut.stacks else part.store(result, axes[n], final[n])
+                for n, result in zip(kept, results)
+            ]
+
+        for n, x in zip(kept, repeat(graph, parts, [widened(n) for n in kept], step)):
+            if (axis := axes[n]) is None:
+                starts[n] = x.slice(0, 0, 1).reshape(*x.dims[1:])
+            else:
+                starts[n] = rows_of(x, axis, starts[n].dims[axis] // rows, rows - early)
+        return [x.node for x in starts]
+
+
+_Given = Callable[[int, Axis], Instruction]
+
+
+class _Part:
+    """Writes the loop for the rows of the part with this `number`."""
+
+    def __init__(self, graph: Graph, cut: _Cut, number: Tensor, starts: Sequence[Tensor]) -> None:
+        self._graph, self._cut, self._batch, self._number, self._starts = graph, cut, cut.batch, number, starts
+        self._slot = number.convert(index_type(max(x.node.shape.size for x in starts) * 2)) * cut.size
+        self._first = self._slot.op("minimum", cut.batch.rows - cut.size)
+        self._updates = {update for updates in cut.stacks.values() for update in updates}
+
+    def run(self, results: dict[int, Tensor]) -> dict[int, Tensor]:
+        def given(number: int, axis: Axis) -> Instruction:
+            return results[number].node if number in self._cut.stacks else self._window(self._starts[number], axis)
+
+        return {n: Tensor(self._graph, x) for n, x in self._loop(self._batch.loop, given).items()}
+
+    def store(self, whole: Tensor, axis: Axis, part: Tensor) -> Tensor:
+        if axis is None:
+            return whole.put(0, self._number, part)
+        starts = [self._slot.like(0)] * whole.rank
+        starts[axis] = self._slot * (part.dims[axis] // self._cut.size)
+        return whole.apply("dynamic-update-slice", part, *starts)
+
+    def _window(self, x: Tensor, axis: Axis) -> Instruction:
+        if axis is None:
+            return x.node
+        each = x.dims[axis] // self._batch.rows
+        return x.window(axis, self._first * each, self._cut.size * each).node
+
+    def _loop(self, loop: Instruction, given: _Given) -> dict[int, Instruction]:
+        graph, axes = self._graph, dict(sorted(self._batch.states[loop].items()))
+        inits = [given(n, axis) for n, axis in axes.items()]
+
+        def write(computation: Computation, wanted: list[tuple[Instruction, Axis]], runs: Runs) -> closures.Open:
+            with graph.region(repeats=True, runs=runs) as region:
+                carried = dict(zip(axes, closures.placeholders(graph, [x.shape for x in inits])))
+                new = self._values(computation, lambda n, axis: carried.get(n) or given(n, axis))
+                results = [new[each] for each in wanted]
+                if runs is Runs.SURELY and results[0].shape.dims:
+                    test = Tensor(graph, results[0])
+                    results = [test.reduce("or", False, *range(test.rank)).node]
+            return closures.Open(computation.name, region, [*carried.values()], results)
+
+        body = loop.attrs["body"]
+        test = write(loop.attrs["condition"], [self._batch.tests[loop]], Runs.SURELY)
+        step = write(body, [(body.root.operands[n], axis) for n, axis in axes.items()], Runs.PERHAPS)
+        graph.origin = loop
+        return dict(zip(axes, closures.close_loop(graph, test, step, inits)))
+
+    def _values(self, computation: Computation, given: _Given) -> dict[tuple[Instruction, Axis], Any]:
+        new: dict[tuple[Instruction, Axis], Any] = {}
+        loops: dict[Instruction, dict[int, Instruction]] = {}
+        for old in computation.instructions:
+            self._graph.origin = old
+            if old in self._batch.states:
+                inits = old.operands[0].operands
+                loops[old] = self._loop(old, lambda n, axis, inits=inits: new[inits[n], axis])  # type: ignore[misc]
+            for axis, operand_axes in self._batch.axes.get(old, {}).items():
+                if (number := position(old)) is not None:
+                    new[old, axis] = given(number, axis)
+                elif old.opcode != "get-tuple-element":
+                    new[old, axis] = self._op(
+                        old, axis, operand_axes, [new[x] for x in zip(old.operands, operand_axes)]
+                    )
+                elif (source := old.operands[0]) not in loops:
+                    new[old, axis] = new[source, axis][old.attrs["index"]]
+                else:
+                    number = old.attrs["index"]
+                    new[old, axis] = loops[source].get(number) or new[source.operands[0].operands[number], axis]
+        return new
+
+    def _op(self, op: Instruction, axis: Axis, operand_axes: Sequence[Axis], operands: list[Instruction]) -> Any:
+        graph, attrs = self._graph, dict(op.attrs)
+        if axis is None:
+            return graph.emit(op.opcode, op.shape, operands, attrs)
+        each = next(iter(op.shape.leaves())).dims[axis] // self._batch.rows
+        size = each * self._cut.size
+        shapes = [Shape(x.dtype, _with(x.dims, axis, size)) for x in op.shape.leaves()]
+        match op.opcode:
+            case "constant":
+                return self._window(Tensor(graph, graph.constant(op.shape.dtype, attrs["value"])), axis)
+            case "iota" if attrs["iota_dimension"] == axis:
+                numbers = iota(graph, self._first.dtype, shapes[0].dims, axis) + self._first * each
+                return numbers.convert(op.shape.dtype).node
+            case "slice":
+                attrs["slice"] = _with(attrs["slice"], axis, SliceDim(0, size))
+            case "gather" if operand_axes[1] is None and operand_axes[0] is not None:
+                attrs["slice_sizes"] = _with(attrs["slice_sizes"], operand_axes[0], size)
+            case "dynamic-slice":
+                attrs["dynamic_slice_sizes"], x = shapes[0].dims, op.operands[0]
+                if self._is_invariant(x):  # it is read where it lies
+                    whole = self._starts[x.attrs["index"]].node
+                    operands = [whole, *self._corner(operands[1:], axis, self._first * each)]
+            case "dynamic-update-slice" if op in self._updates:
+                return graph.op(op.opcode, *operands[:2], *self._corner(operands[2:], axis, self._slot * each))
+        return graph.emit(op.opcode, Shape.tuple_of(shapes) if op.shape.is_tuple else shapes[0], operands, attrs)
+
+    def _is_invariant(self, value: Instruction) -> bool:
+        batch, number = self._batch, position(value)
+        is_outermost = number is not None and batch.owners[value.operands[0]] is batch.loop
+        return is_outermost and number not in batch.states[batch.loop]
+
+    def _corner(self, starts: Sequence[Instruction], axis: int, start: Tensor) -> list[Instruction]:
+        dtype = start.dtype if starts[0].shape.dtype.bits < start.dtype.bits else starts[0].shape.dtype
+        return [x.convert(dtype).node for x in _with(tensors(self._graph, starts), axis, start)]
+
+
+def _with(items: Sequence[Any], number: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:number], item, *items[number + 1 :])

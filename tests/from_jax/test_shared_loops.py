@@ -1,0 +1,134 @@
+import _thread
+import threading
+
+import numpy as np
+import pytest
+from programs import arguments, checked
+
+import fusewright as fw
+from fusewright.passes.cost import batches, program
+from fusewright.tools.cli.arrays import result_leaves
+
+jax = pytest.importorskip("jax")
+jnp, lax = jax.numpy, jax.lax
+
+
+@pytest.fixture(autouse=True)
+def _small_loops_count_as_large(monkeypatch):
+    monkeypatch.setattr(batches, "_LEAST_WORK", 0)
+    monkeypatch.setattr(batches, "_LEAST_TRIP_WORK", 1)
+    monkeypatch.setattr(program, "shares_trips", lambda *_: True)
+    monkeypatch.setattr("fusewright.passes.cost.cpu.LARGE_WORK", 1 << 8)
+
+
+def hlo(function, *shapes):
+    return jax.jit(function).lower(*(jax.ShapeDtypeStruct(dims, "f4") for dims in shapes)).as_text("hlo")
+
+
+def loop_tasks(function, *shapes):
+    """Those of the kernel that is a whole loop, if any. The values are right, and the same on one thread."""
+    text = hlo(function, *shapes)
+    shared, args = checked(text, tolerance=1e-5, threads=64, cache=False), arguments(text)
+    alone = fw.compile(text, threads=1, cache=False)
+    assert [x.tobytes() for x in result_leaves(shared(*args))] == [x.tobytes() for x in result_leaves(alone(*args))]
+    return max((kernel.tasks for kernel in shared.explain().kernels if "a whole loop" in kernel.schedule), default=0)
+
+
+def for_each_row(step, rows=range(24)):
+    return lambda x: lax.fori_loop(rows.start, rows.stop, step, x)
+
+
+def halve_until_small(x):
+    return lax.while_loop(lambda s: abs(s[0]).max() > 0.1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: lax.map(lambda row: jnp.sort(row) @ x.T, x),
+        lambda x: lax.scan(lambda _, row: (None, row.cumsum()), None, x, reverse=True)[1],
+        lambda x: lax.map(halve_until_small, x),
+        lambda x: lax.map(lambda row: jnp.bincount((row > 0) + 1, row, length=4), x),
+        for_each_row(lambda i, x: x.at[i].set(x[i] * x[i].sum())),
+        for_each_row(lambda i, x: x.at[:, i + 1].add(x[:, 0]), range(2, 26)),
+    ],
+)
+def test_tasks_share_trips_that_need_nothing_of_each_other(function):
+    assert loop_tasks(function, (24, 40)) == 24
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        for_each_row(lambda i, x: x.at[i].add(x[i - 1, ::-1]), range(1, 24)),
+        for_each_row(lambda i, x: x.at[i].add(x[0, 0])),  # which the first trip changes
+        for_each_row(lambda i, x: lax.dynamic_update_slice(x, jnp.full((2, 40), i * 1.0), (i, 0))),
+        for_each_row(lambda i, x: lax.dynamic_update_slice(x, jnp.full((1, 40), i * 1.0), (i, 0)), range(26)),
+        lambda x: lax.scan(lambda n, row: (2 * n, row * n), 1, x)[1],
+    ],
+)
+def test_trips_that_meet_stay_in_order(function):
+    assert loop_tasks(function, (24, 40)) <= 1
+
+
+def recurrent(h, xs, w):
+    return lax.scan(lambda h, x: (jnp.tanh(w @ h + x), h.max()), h, xs)
+
+
+def shuffled(x):
+    def step(i, x):
+        order = jnp.argsort(x)
+        return lax.fori_loop(0, 3, lambda _, y: jnp.roll(y, 1) + i, x[order].at[order[0]].add(x.argmax()))
+
+    return lax.fori_loop(0, 4, step, x)
+
+
+def numbered(x):
+    rows = jnp.arange(len(x))[:, None] + np.linspace(0, 1, len(x), dtype="f4")[:, None]
+    return lax.fori_loop(0, 9, lambda i, s: (s[0] + 2, (s[1].ravel() / 2).reshape(x.shape) + rows * s[0]), (1, x))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "parts"),
+    [
+        (jax.vmap(recurrent, (0, 0, None)), [(64, 8), (64, 5, 8), (8, 8)], 4),
+        (jax.vmap(recurrent, (0, 0, None)), [(67, 8), (67, 5, 8), (8, 8)], 3),  # the last part starts early
+        (jax.vmap(halve_until_small, 1), [(3, 71)], 3),
+        (jax.vmap(shuffled), [(48, 6)], 3),
+        (numbered, [(37, 40)], 37),
+    ],
+)
+def test_a_batch_is_cut_once_outside_its_loop(function, shapes, parts):
+    assert loop_tasks(function, *shapes) == parts
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: lax.fori_loop(0, 9, lambda _, x: x - x.mean(0) / 2 - x.mean(1, keepdims=True) / 2, x),
+        lambda x: lax.fori_loop(0, 9, lambda _, x: x + x.T / 2, x),
+        lambda x: lax.fori_loop(0, 9, lambda _, x: x + jnp.roll(x, 1, (0, 1)), x),
+        lambda x: lax.while_loop(lambda x: (abs(x) > 0.1).any(), lambda x: x / 2, x),  # rows go on when they are done
+        lambda x: lax.while_loop(lambda x: (abs(x) > 0.1).any(), lambda x: jnp.where(abs(x) > 0.01, x / 2, x), x),
+    ],
+)
+def test_rows_that_depend_on_others_are_no_batch(function):
+    assert loop_tasks(function, (64, 64)) <= 1
+
+
+def test_shared_trips_that_never_end_can_be_interrupted():
+    """The caller's thread may be the one that has finished."""
+    text = hlo(lambda x: lax.map(lambda y: lax.while_loop(lambda y: y.sum() > 0, abs, y), x), (8, 300))
+    executable, x = fw.compile(text, threads=2, cache=False), np.zeros((8, 300), "f4")
+    assert max(kernel.tasks for kernel in executable.explain().kernels if "whole loop" in kernel.schedule) == 8
+    x[-1] = 1
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        executable(x)
+    assert not executable(0 * x).any()
+
+
+def test_a_long_loop_of_short_trips_is_shared_in_stretches(monkeypatch):
+    monkeypatch.setattr(program, "UNINTERRUPTED_WORK", 0)
+    monkeypatch.setattr(program, "MOST_STRETCHES", 5)
+    assert loop_tasks(lambda x: lax.map(jnp.cumsum, x), (24, 40)) == 5
