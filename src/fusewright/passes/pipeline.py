@@ -161,7 +161,7 @@ def _count_trips(c: Compilation) -> None:
 
 
 def _fuse_small_loops(c: Compilation) -> None:
-    fuse_small_loops(c.program, may_nest=isinstance(c.target, CpuTarget))
+    fuse_small_loops(c.program, on_cpu=isinstance(c.target, CpuTarget))
 
 
 def _form_wavefronts(c: Compilation) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from fusewright.backends.cpu.narrow_vectors import NarrowAddressing
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
-from fusewright.backends.llvm.text import Body, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F16, F64, S8, S16, U8
+from fusewright.backends.llvm.text import Body, scalar_type, shuffle_mask, vector_type
+from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8
 from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.library.trigonometry import SMALL_ANGLE
 from fusewright.ir.targets import CpuTarget
 
 _FROM_SINGLE, _TO_SINGLE = ("fptrunc", "float", "half"), ("fpext", "half", "float")
@@ -47,7 +48,22 @@ class CpuWriter(StatementWriter):
             return self._cast_half(op)
         if op.opcode == "multiply_add_words" and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
             return self._multiply_words(op, lanes)
+        if op.opcode in ("sin", "cos") and self._body.depth and not self._operand(op.args[0]).lanes:
+            return self._of_one_angle(op)
         return super()._op(op)
+
+    def _of_one_angle(self, op: ir.Op) -> Operand:
+        """A loop that steps an angle waits for its reduction, unless a branch that is predicted goes round that."""
+        body, (x,) = self._body, op.args
+        size = ir.Op("abs", x.dtype, (x,))
+        is_large = ir.Op("less", PRED, (ir.const(x.dtype, SMALL_ANGLE), size))
+        small = ir.Op("of_small_angle", x.dtype, (x,), op.opcode)
+        self.write([size, is_large, small])
+        skipped_from = body.block
+        with body.when(self._operand(is_large).text):
+            whole, reduced_in = super()._op(op).text, body.block
+        phi = f"phi {scalar_type(x.dtype)} [{self._operand(small).text}, %{skipped_from}], [{whole}, %{reduced_in}]"
+        return Operand(body.define(phi), 0, body.depth)
 
     def _cast_half(self, op: ir.Op) -> Operand:
         text, lanes, _ = self._operand(op.args[0])

@@ -100,9 +100,15 @@ def vector_width(count: int, register_lanes: int, registers: int) -> int:
     return narrower if count % width and narrower >= register_lanes and not count % narrower else width
 
 
-def holds_whole_row(target: CpuTarget, row_registers: float, code: int, read_bytes: int) -> bool:
-    """A matrix that the first cache cannot hold is best read once and in order, with all its sums in registers."""
-    return row_registers <= target.vector_registers // 2 and code <= 4 and read_bytes > target.level1_bytes
+def reads_wide_strips(target: CpuTarget, code: int, read_bytes: int) -> bool:
+    """A matrix that the first cache cannot hold is best read as nearly in order as its sums' registers allow."""
+    return code <= 4 and read_bytes > target.level1_bytes
+
+
+def strip_width(target: CpuTarget, columns: int, register_lanes: int) -> int:
+    registers = math.ceil(columns / register_lanes)
+    strips = math.ceil(registers / (target.vector_registers // 2))
+    return min(columns, math.ceil(registers / strips) * register_lanes)
 
 
 def chains(target: CpuTarget, accumulator_bytes: int, code: int) -> int:

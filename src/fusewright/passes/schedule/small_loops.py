@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
+from fusewright.ir.kernel import analysis, ir
 from fusewright.ir.kernel.analysis import code_size, work
 from fusewright.ir.kernel.builder import Builder
+from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, nested, walk
 from fusewright.passes.cost import program as cost
@@ -13,13 +15,13 @@ from fusewright.passes.memory.copies import write_copy
 from fusewright.passes.schedule.inlined_steps import StepWriter, count_uses, used_outside, written_by
 
 
-def fuse_small_loops(program: Program, may_nest: bool = True) -> None:
+def fuse_small_loops(program: Program, on_cpu: bool = True) -> None:
     uses = count_uses(program)
 
     def visit(steps: list[Step]) -> None:
         for n, step in enumerate(steps):
-            if isinstance(step, Loop) and (may_nest or _is_innermost(step)) and _is_small(step):
-                steps[n] = _as_launch(step, uses)
+            if isinstance(step, Loop) and (on_cpu or _is_innermost(step)) and _is_small(step):
+                steps[n] = _as_launch(step, uses, on_cpu)
             else:
                 for inner in nested(step):
                     visit(inner)
@@ -45,7 +47,7 @@ def _is_small(loop: Loop) -> bool:
     return True
 
 
-def _as_launch(loop: Loop, uses: Counter[Buffer]) -> Launch:
+def _as_launch(loop: Loop, uses: Counter[Buffer], on_cpu: bool) -> Launch:
     args, written = list(used_outside(loop, uses)), written_by(loop)
     writes = [buffer for buffer in args if buffer in written]
     state = {old: Buffer(old.dtype, old.size, old.name) for old in writes if old.byte_size <= cost.STATE_BYTES}
@@ -55,4 +57,21 @@ def _as_launch(loop: Loop, uses: Counter[Buffer]) -> Launch:
     writer.write([loop])
     for outer, local in state.items():
         write_copy(writer.builder, local, outer)
-    return Launch(loop.instruction.name, Kernel(tuple(args), writer.builder.body), args, writes, [loop.instruction])
+    body = _Scalars().run(writer.builder.body) if on_cpu and _is_tiny(loop) else writer.builder.body
+    return Launch(loop.instruction.name, Kernel(tuple(args), body), args, writes, [loop.instruction])
+
+
+def _is_tiny(loop: Loop) -> bool:
+    """Vectors of a few lanes keep a state in memory, and a load waits long for stores that are not of its own shape."""
+    launches = [step for step in walk([loop]) if isinstance(step, Launch)]
+    maps = [s for launch in launches for s in analysis.walk(launch.kernel.body) if isinstance(s, ir.Map)]
+    copied = sum(step.source.size for step in walk([loop]) if isinstance(step, Copy))
+    total = copied + sum(work(launch.kernel.body) for launch in launches)
+    has_matrices = any(len(each.axes) > 1 or not analysis.is_straight(each.body) for each in maps)
+    is_short = all(axis.extent <= cost.TINY_LOOP for each in maps for axis in each.axes)
+    return has_matrices and is_short and total <= cost.TINY_TRIP_WORK
+
+
+class _Scalars(Cloner):
+    def map(self, old: ir.Map) -> None:
+        self.unroll(old, old.axes)

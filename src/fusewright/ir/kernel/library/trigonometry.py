@@ -11,6 +11,8 @@ from fusewright.ir.kernel.library.floats import Table, bits_of, format_of, horne
 from fusewright.ir.kernel.library.registry import function
 from fusewright.ir.kernel.scalar import Scalar
 
+SMALL_ANGLE = 0.78
+
 
 @function(cost=27)
 def sin(x: Scalar) -> Scalar:
@@ -25,6 +27,12 @@ def cos(x: Scalar) -> Scalar:
 @function(cost=27)
 def tan(x: Scalar) -> Scalar:
     return _of_angle(x, "tan")
+
+
+@function(cost=10)
+def of_small_angle(x: Scalar, name: str) -> Scalar:
+    """The same bits as the whole function gives up to `SMALL_ANGLE`, where its reduction changes nothing."""
+    return _of_reduced(name, x, x * x, bits_of(x.like(0)))
 
 
 def _of_angle(x: Scalar, name: str) -> Scalar:

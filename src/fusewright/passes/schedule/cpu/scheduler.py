@@ -42,12 +42,12 @@ class Scheduler(Cloner):
             return cost.vector_width(along.extent, min(choice.register_lanes, cost.MOST_SCALAR_LANES), 1)
         accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
         registers = cost.vector_registers(self.target, code_size(loop.body), accumulators) if self.is_hot else 1
-        if registers == 4 and self._holds_whole_row(loop, along, choice):
-            return along.extent
+        if registers == 4 and self._reads_down_columns(loop, along):
+            return cost.strip_width(self.target, along.extent, choice.register_lanes)
         return cost.vector_width(along.extent, choice.register_lanes, registers)
 
-    def _holds_whole_row(self, loop: ir.Map, along: Dim, choice: Choice) -> bool:
-        """Of a sum down the columns of one matrix."""
+    def _reads_down_columns(self, loop: ir.Map, along: Dim) -> bool:
+        """Is it a light sum down the columns of one large matrix?"""
         nested = [statement for statement in walk(loop.body) if isinstance(statement, ir.Map | ir.For)]
         if loop.reductions or len(nested) != 1 or not isinstance(inner := nested[0], ir.Map):
             return False
@@ -55,9 +55,7 @@ class Scheduler(Cloner):
         if len(loads) != 1 or sum(len(reduction.inits) for reduction in inner.reductions) != 1:
             return False
         read_bytes = along.extent * extent(inner.axes) * loads[0].dtype.itemsize
-        pays = cost.holds_whole_row(
-            self.target, along.extent / choice.register_lanes, code_size(inner.body), read_bytes
-        )
+        pays = cost.reads_wide_strips(self.target, code_size(inner.body), read_bytes)
         return pays and loads[0].index.stride(along.axis) == 1
 
     def chains(self, loop: ir.Map) -> int:
