@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from programs import arguments, checked, program
+from programs import arguments, checked, counted_loop, program
 
 import fusewright as fw
 
@@ -249,3 +249,48 @@ def test_short_rows_that_keep_values_take_their_lanes_across_the_rows(columns, i
     checked(text, tolerance=1e-5)
     reduces_across_lanes = "= reduce " in fw.compile(text, arch="x86-64-v3").emit("loops")
     assert reduces_across_lanes != is_across_rows
+
+
+@pytest.mark.parametrize(
+    ("root", "dims"),
+    [("topk(x), k=40", "32,32000"), ("sort(x), dimensions={1}, to_apply=lt_f32", "3,70001")],
+)
+def test_a_few_long_rows_are_ordered_by_more_tasks_than_rows(root, dims):
+    text = program(f"x = f32[{dims}] parameter(0)\nr = {root}")
+    busiest = max(checked(text, threads=64).explain().kernels, key=lambda kernel: kernel.bytes_moved)
+    assert busiest.tasks >= 63
+    assert len(fw.compile(text, threads=2).explain().kernels) == 1
+
+
+def test_a_few_rows_of_float_sums_keep_their_kernel_on_any_number_of_threads():
+    """Stages on their own might take other lanes, and so add in another order."""
+    text = program("""x = f32[8,20000] parameter(0) e = exponential(x)
+      sums = reduce(e, f32[] constant(0)), dimensions={1}, to_apply=add_f32
+      spread = f32[8,20000] broadcast(sums), dimensions={0} r = divide(e, spread)""")
+    assert len({len(fw.compile(text, threads=threads).explain().kernels) for threads in (1, 64)}) == 1
+
+
+@pytest.mark.parametrize("t", ["f32", "f64"])
+@pytest.mark.parametrize("function", ["sine", "cosine"])
+def test_one_angle_in_a_loop_has_the_bits_of_one_in_a_vector(function, t):
+    x = np.array([0, -0.0, 1e-40, np.nan, np.inf, 1e30, 0.78, *np.linspace(-1, 1, 93)], {"f32": "f4", "f64": "f8"}[t])
+    loop = counted_loop(
+        f"{t}[100]",
+        100,
+        f"""x = {t}[100] get-tuple-element(s), index=1 angle = dynamic-slice(x, i), dynamic_slice_sizes={{1}}
+        y = {function}(angle) all = dynamic-update-slice(x, y, i) r = tuple(next, all)""",
+    )
+    entry = f"x = {t}[100] parameter(0) start = tuple(s32[] constant(0), x) w = while(start), condition=test, body=body"
+    text = program(f"{entry} each = get-tuple-element(w), index=1 all = {function}(x) r = tuple(each, all)", loop)
+    each, together = fw.compile(text)(x)
+    assert each.tobytes() == together.tobytes()
+
+
+@pytest.mark.parametrize(("side", "is_scalar"), [(3, True), (8, False)])
+def test_a_loop_keeps_tiny_matrices_in_scalars(side, is_scalar):
+    matrix = f"s32[{side},{side}]"
+    body = f"""m = {matrix} get-tuple-element(s), index=1
+      square = dot(m, m), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} r = tuple(next, square)"""
+    entry = f"x = {matrix} parameter(0) start = tuple(s32[] constant(0), x) w = while(start), condition=test, body=body"
+    (kernel,) = checked(program(entry, counted_loop(matrix, 3, body))).explain().kernels
+    assert (kernel.lanes == 1) == is_scalar

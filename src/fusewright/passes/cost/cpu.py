@@ -10,6 +10,7 @@ from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.cost.fusion import MANY_CORES
 
 LARGE_WORK = 1 << 18  # from here on a kernel is worth waking other threads for
+SPREAD_WORK = 2 * LARGE_WORK  # and a stage is worth a kernel of its own, for the sake of more tasks
 CAREFUL_ELEMENTS = 1 << 10  # a smaller exponential is not worth the code that keeps subnormals from arithmetic
 
 # Code takes time to compile, so each of these copies of a loop's body has a budget of instructions.

@@ -29,6 +29,16 @@ def reads_own_stores(statements: list[Statement], loop: ir.Map) -> bool:
     return not set(effects(statements).loads).isdisjoint(effects([loop]).writes)
 
 
+def join_perfect_nest(loop: ir.Map) -> list[Statement] | None:
+    inside = [statement for statement in loop.body if not is_pure(statement)]
+    if loop.reductions or len(inside) != 1 or not isinstance(inner := inside[0], ir.Map) or inner.reductions:
+        return None
+    before = loop.body[: loop.body.index(inner)]
+    if reads_own_stores(before, loop):
+        return None
+    return Cloner().run([ir.Map((*loop.axes, *inner.axes), [*before, *inner.body])])
+
+
 def find_reduction(loop: ir.Map) -> Reducing | None:
     """The loop's one reducing part, if blocks of that could run before all the rest, and in any order."""
     found = Reducing(ir.Map(()), loop, [])

@@ -15,6 +15,7 @@ from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.cpu.nests import NestScheduler
 from fusewright.passes.schedule.cpu.partial_sums import split_long_reductions
 from fusewright.passes.schedule.cpu.sorting import expand_sorts
+from fusewright.passes.schedule.cpu.spreading import spread_stages
 from fusewright.passes.schedule.cpu.streams import interleave_rows
 from fusewright.passes.schedule.cpu.updates import write_updates
 from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
@@ -48,4 +49,6 @@ def _cut(
         body = split_at_guards(body, params)
     if "split-sums" not in without:
         body = split_long_reductions(body, target)
-    return ([body], []) if "separate-loops" in without else separate(body, params, cost.LARGE_WORK)
+    if "separate-loops" in without:
+        return [body], []
+    return separate(spread_stages(body, params, target.threads), params, cost.LARGE_WORK)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from fusewright.ir.graph.dtypes import S32, S64, DType, signed, unsigned
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, walk
+from fusewright.ir.kernel.analysis import bodies, extent, walk
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import identity, plain_combiner, sort_key
@@ -31,7 +31,10 @@ class _Expander(Cloner):
     def run(self, statements: Iterable[Statement]) -> list[Statement]:
         threads = self._threads
         for statement in statements:
-            self._threads = 1 if bodies(statement) else threads  # inside a loop, that loop has the threads
+            if isinstance(statement, ir.Map):  # whose rows have a share of the threads each
+                self._threads = max(1, threads // extent(statement.axes))
+            else:
+                self._threads = 1 if bodies(statement) else threads
             super().run([statement])
         return self.builder.body
 

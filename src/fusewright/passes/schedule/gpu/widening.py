@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent, is_pure, work
-from fusewright.ir.kernel.cloning import Cloner
+from fusewright.ir.kernel.analysis import effects, extent, work
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
-from fusewright.passes.schedule.blocks import BlockSplit, find_reduction, loops_inside, reads_own_stores
+from fusewright.passes.schedule.blocks import (
+    BlockSplit,
+    find_reduction,
+    join_perfect_nest,
+    loops_inside,
+)
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.gpu.contractions import find_tiling
 from fusewright.passes.schedule.gpu.plans import can_spread, goes_along_rows
@@ -25,7 +29,7 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
         loop = pending.pop()
         if not isinstance(loop, ir.Map) or not can_spread(loop):
             done.append(loop)
-        elif joined := _join_perfect_nest(loop):
+        elif joined := join_perfect_nest(loop):
             pending += joined[::-1]
         elif work([loop]) < cost.LARGE_WORK:
             done.append(loop)
@@ -37,16 +41,6 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
         else:
             done.append(loop)
     return done
-
-
-def _join_perfect_nest(loop: ir.Map) -> list[Statement] | None:
-    inside = [statement for statement in loop.body if not is_pure(statement)]
-    if loop.reductions or len(inside) != 1 or not isinstance(inner := inside[0], ir.Map) or inner.reductions:
-        return None
-    before = loop.body[: loop.body.index(inner)]
-    if reads_own_stores(before, loop):
-        return None
-    return Cloner().run([ir.Map((*loop.axes, *inner.axes), [*before, *inner.body])])
 
 
 def _split_reduction(loop: ir.Map, target: GpuTarget) -> BlockSplit | None:
