@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import CHEAP, CHOOSERS, GIVEN, POINTWISE, STEPS, VIEWS
+from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.cost.cpu import LARGE_WORK
 from fusewright.passes.cost.fusion import MANY_CORES
 from fusewright.passes.cost.loops import FUNCTION_OPS
@@ -63,6 +64,10 @@ def rows_in_a_part(
     repeated = sum(inside[value] * _work(value) for value in whole)
     repeats_little = 8 * repeated <= part_work and sum(x.shape.byte_size for x in weights) <= _REREAD_BYTES
     return size if parts > 1 and fits and repeats_little and one_pass <= parts * _SHARED_WORK else None
+
+
+def keeps_rows_last(state: Shape, axis: int) -> bool:
+    return 1 < math.prod(state.dims[axis + 1 :]) < _LANES
 
 
 def _work(value: Instruction) -> int:

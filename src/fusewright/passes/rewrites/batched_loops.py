@@ -7,7 +7,7 @@ between trips. If the parts do not divide the batch, the last starts early and h
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -201,23 +201,40 @@ class _Part:
 
     def _loop(self, loop: Instruction, given: _Given) -> dict[int, Instruction]:
         graph, axes = self._graph, dict(sorted(self._batch.states[loop].items()))
-        inits = [given(n, axis) for n, axis in axes.items()]
+        stacks = self._cut.stacks if loop is self._batch.loop else {}
+        narrow = {
+            n: axis
+            for n, axis in axes.items()
+            if axis is not None and n not in stacks and cost.keeps_rows_last(loop.shape.elements[n], axis)
+        }
+
+        def turned(values: Iterable[Instruction], back: bool = False) -> list[Instruction]:
+            """Narrow rows are carried with the batch as their last axis, where vectors can load them."""
+            state = dict(zip(axes, tensors(graph, values)))
+            for n, axis in narrow.items():
+                state[n] = state[n].move(state[n].rank - 1, axis) if back else state[n].move(axis, state[n].rank - 1)
+            return [x.node for x in state.values()]
+
+        inits = turned(given(n, axis) for n, axis in axes.items())
 
         def write(computation: Computation, wanted: list[tuple[Instruction, Axis]], runs: Runs) -> closures.Open:
             with graph.region(repeats=True, runs=runs) as region:
-                carried = dict(zip(axes, closures.placeholders(graph, [x.shape for x in inits])))
-                new = self._values(computation, lambda n, axis: carried.get(n) or given(n, axis))
+                carried = closures.placeholders(graph, [x.shape for x in inits])
+                state = dict(zip(axes, turned(carried, back=True)))
+                new = self._values(computation, lambda n, axis: state.get(n) or given(n, axis))
                 results = [new[each] for each in wanted]
-                if runs is Runs.SURELY and results[0].shape.dims:
+                if runs is not Runs.SURELY:
+                    results = turned(results)
+                elif results[0].shape.dims:
                     test = Tensor(graph, results[0])
                     results = [test.reduce("or", False, *range(test.rank)).node]
-            return closures.Open(computation.name, region, [*carried.values()], results)
+            return closures.Open(computation.name, region, carried, results)
 
         body = loop.attrs["body"]
         test = write(loop.attrs["condition"], [self._batch.tests[loop]], Runs.SURELY)
         step = write(body, [(body.root.operands[n], axis) for n, axis in axes.items()], Runs.PERHAPS)
         graph.origin = loop
-        return dict(zip(axes, closures.close_loop(graph, test, step, inits)))
+        return dict(zip(axes, turned(closures.close_loop(graph, test, step, inits), back=True)))
 
     def _values(self, computation: Computation, given: _Given) -> dict[tuple[Instruction, Axis], Any]:
         new: dict[tuple[Instruction, Axis], Any] = {}
