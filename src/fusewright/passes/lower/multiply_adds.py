@@ -56,6 +56,8 @@ def _visit(computation: Computation, given: Sequence[bool], states: _States, fou
         elif opcode == "get-tuple-element":
             if operands[0] in elements and elements[operands[0]][op.attrs["index"]]:
                 products.add(op)
+        elif opcode == "multiply" and op.shape.dtype.is_integer:
+            continue  # as the start of a slice, it would pass for what is sliced
         elif opcode == "multiply" or (opcode in _KEEP_DIGITS and not products.isdisjoint(operands)):
             products.add(op)
         elif opcode in _CONTRACTIONS:
