@@ -17,7 +17,7 @@ def loop_over(state, body, trips=9):
 
 
 def moves_in_loop(*parts):
-    inside = steps(checked(program(*parts), threads=1)).partition("repeat:")[2]
+    inside = steps(checked(program(*parts), threads=1, without=["cut-batches"])).partition("repeat:")[2]
     return [line.split()[0] for line in inside.splitlines() if line.startswith(("    copy", "    swap"))]
 
 
