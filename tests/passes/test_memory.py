@@ -89,3 +89,31 @@ def test_a_huge_array_that_is_never_stored_is_no_obstacle():
         r = slice(i), slice={[3999999:4000000], [3999998:4000000]}
     """)
     assert fw.compile(text)().tolist() == [[3999998, 3999999]]
+
+
+def stacking(trips, start, extra=""):
+    """Each trip stores a row, after work on temporaries that could take the stack's place in the arena."""
+    body = f"""x = f32[8,64] get-tuple-element(s), index=1 y = f32[8,64] get-tuple-element(s), index=2
+      zero = s32[] constant(0) last = s32[] constant(7)
+      turned = reverse(opt-barrier(negate(y))), dimensions={{0,1}}
+      row = slice(opt-barrier(turned)), slice={{[0:1],[0:64]}} {extra}
+      stack = dynamic-update-slice(x, {"sum" if extra else "row"}, {start}) r = tuple(next, stack, turned)"""
+    entry = """y = f32[8,64] parameter(0) ones = f32[8,64] broadcast(f32[] constant(1))
+      w = while(tuple(s32[] constant(0), ones, y)), condition=test, body=body
+      stack = get-tuple-element(w), index=1 r = transpose(stack), dimensions={1,0}"""
+    return program(entry, counted_loop("f32[8,64], f32[8,64]", trips, body))
+
+
+@pytest.mark.parametrize("without", [[], ["fuse-small-loops"], ["fuse-small-loops", "in-place"]])
+@pytest.mark.parametrize(
+    ("loop", "needs_filling"),
+    [
+        ((8, "i, zero"), False),
+        ((8, "subtract(last, i), zero"), False),
+        ((7, "i, zero"), True),
+        ((8, "next, zero"), True),
+        ((8, "i, zero", "old = dynamic-slice(x, i, zero), dynamic_slice_sizes={1,64} sum = add(old, row)"), True),
+    ],
+)
+def test_an_array_that_a_loop_writes_all_over_is_not_filled_first(loop, needs_filling, without):
+    assert ("= 1.0:f32" in checked(stacking(*loop), without=without).emit("loops")) == needs_filling

@@ -59,6 +59,7 @@ class Loop:
     test: list[Step]
     condition: Buffer
     body: list[Step]
+    filled: list[Buffer] = field(default_factory=list)  # by its trips, from whatever their memory holds at its start
 
 
 @dataclass(eq=False)
@@ -118,7 +119,7 @@ def own_buffers(step: Step) -> list[Buffer]:
         case HostCall():
             return [*step.inputs, *step.outputs]
         case Loop():
-            return [step.condition]
+            return [step.condition, *step.filled]
         case Branch():
             return [step.selector]
 

@@ -56,6 +56,7 @@ class _Verifier:
                     self.read(step.inputs, f"the call '{step.instruction.name}'")
                     self._write(step.outputs, f"the call '{step.instruction.name}'")
                 case Loop():
+                    self._write(step.filled, "a loop")
                     self.steps(step.test)
                     self._decision(step.condition, (PRED,), step.instruction.name)
                     self.steps(step.body)

@@ -20,7 +20,7 @@ _NARROW = 32  # elements, which a row must have for lanes to go along it
 _LEAST_ROWS = 16  # for such lanes, and for a product to reuse its weights
 _LEAST_TRIP_WORK = 2048  # in a trip of a part, so that chains hide each other's latency, and the loop's own steps
 _PART_BYTES = 1 << 12  # of a part's largest value, so that a few stay in the first cache
-_LOCAL_BYTES = 1 << 20
+_LOCAL_BYTES = 1 << 22  # of all its values, most of which are never stored
 _REREAD_BYTES = 1 << 18  # of what every part reads whole in every trip
 _SHARED_WORK = LARGE_WORK  # that a core must be given in a trip for it to be worth waiting for
 
@@ -37,33 +37,36 @@ def rows_in_a_part(
     axes: Mapping[Instruction, Collection[int | None]],
     inside: Mapping[Instruction, int],
     in_place: Collection[Instruction],
-    trips: int,
     has_stacks: bool,
 ) -> int | None:
     """`axes` has the ways in which each value is cut. Those `in_place` stay in the whole arrays."""
     cut = [value for value, ways in axes.items() if set(ways) != {None}]
-    whole = [value for value, ways in axes.items() if None in ways]
     held = [x for value in cut if value not in in_place and value.opcode != "broadcast" for x in value.shape.leaves()]
-    row_work = sum(inside[value] * _work(value) for value in cut) / rows
-    row_bytes = max(x.byte_size for x in held) / rows
     weights = {x for value in cut if value.opcode in ("dot", "convolution") for x in value.operands if None in axes[x]}
-    is_narrow = min(x.size for x in held if x.size * 4 >= max(y.size for y in held)) < _NARROW * rows
-    step = _LANES if is_narrow else 1
-    least = max(_LEAST_ROWS if is_narrow or weights else 1, math.ceil(_LEAST_TRIP_WORK / max(row_work, 1)))
+    row_work = max(1, sum(inside[value] * _work(value) for value in cut) / rows)
+    row_bytes, largest = max(x.byte_size for x in held) / rows, max(x.size for x in held)
+    is_narrow = min(x.size for x in held if 4 * x.size >= largest) < _NARROW * rows
+
+    # Parts have less than a trip's worth of work only if there would otherwise be no two.
+    busy = math.ceil(_LEAST_TRIP_WORK / row_work)
+    least = max(_LEAST_ROWS if is_narrow or weights else 1, min(busy, max(rows // 2, busy // 4)))
     wanted = max(least, min(rows // MANY_CORES, int(_PART_BYTES / row_bytes)))
     if rows < 2 * wanted:
         return None
+    size = _even_size(rows, wanted, _LANES if is_narrow else 1, has_stacks)
+    fits = size * row_bytes <= EXCHANGED_BYTES and size * sum(x.byte_size for x in held) <= _LOCAL_BYTES * rows
+    repeated = sum(inside[value] * _work(value) for value, ways in axes.items() if None in ways)
+    repeats_little = 8 * repeated <= size * row_work and sum(x.shape.byte_size for x in weights) <= _REREAD_BYTES
+    has_parts_enough = size * sum(map(_work, cut)) / rows <= math.ceil(rows / size) * _SHARED_WORK
+    return size if size < rows and fits and repeats_little and has_parts_enough else None
+
+
+def _even_size(rows: int, wanted: int, step: int, has_stacks: bool) -> int:
+    """A last part that starts early costs a copy of the results, which matters more than whole vectors for a stack."""
+    step *= 4 if step > 1 and wanted > 4 * step and rows >= 16 * wanted else 1
     size = math.ceil(rows / (rows // wanted) / step) * step
-    if is_narrow and size > 4 * _LANES:
-        size = round(size / (4 * _LANES)) * 4 * _LANES if rows >= 16 * size else size
     near = sorted(range(size * 2 // 3 + 1, size * 3 // 2 + 1), key=lambda n: (n % step > 0, abs(n - size)))
-    size = next((n for n in near if not rows % n and n < rows and (has_stacks or not n % step)), size)
-    parts, part_work = math.ceil(rows / size), size * row_work
-    one_pass = sum(_work(value) for value in cut) / rows * size
-    fits = size * row_bytes <= EXCHANGED_BYTES and size * sum(x.byte_size for x in held) <= 4 * _LOCAL_BYTES * rows
-    repeated = sum(inside[value] * _work(value) for value in whole)
-    repeats_little = 8 * repeated <= part_work and sum(x.shape.byte_size for x in weights) <= _REREAD_BYTES
-    return size if parts > 1 and fits and repeats_little and one_pass <= parts * _SHARED_WORK else None
+    return next((n for n in near if not rows % n and n < rows and (has_stacks or not n % step)), size)
 
 
 def keeps_rows_last(state: Shape, axis: int) -> bool:

@@ -69,15 +69,16 @@ class CallNode(Node):
 
 
 class LoopNode(Node):
-    """The state starts as the inits. The regions see it as `carried`, and the body's results replace it."""
+    """The state starts as the inits, if it needs any. The regions see it as `carried`, and the body replaces it."""
 
     def __init__(
-        self, instruction: Instruction, inits: list[Buffer], carried: list[Buffer], test: Region, body: Region
+        self, instruction: Instruction, inits: list[Buffer | None], carried: list[Buffer], test: Region, body: Region
     ) -> None:
         inside = set(carried)
         self.invariants = [buffer for buffer in (*test.free_buffers(), *body.free_buffers()) if buffer not in inside]
-        outputs = [Buffer(buffer.dtype, buffer.size, instruction.name) for buffer in inits]
-        super().__init__(instruction, [*inits, *self.invariants], outputs, dict(zip(outputs, inits)))
+        outputs = [Buffer(buffer.dtype, buffer.size, instruction.name) for buffer in carried]
+        ties = {output: init for output, init in zip(outputs, inits) if init}
+        super().__init__(instruction, [*ties.values(), *self.invariants], outputs, ties)
         self.carried = carried
         self.test = test
         self.body = body

@@ -40,5 +40,7 @@ def _node(node: Node) -> list[Step]:
         return [Branch(node.instruction, node.selector, [_region(case, node.writes) for case in node.cases])]
     assert isinstance(node, LoopNode)
     body = [*_region(node.body, node.writes), *_copies(node.writes, node.carried)]
-    loop = Loop(node.instruction, _region(node.test, ()), node.test.results[0], body)
-    return [*_copies(starts, node.carried), loop, *_copies(node.carried, node.writes)]
+    started = [carried for carried, new in zip(node.carried, node.writes) if new in node.ties]
+    filled = [carried for carried in node.carried if carried not in started]
+    loop = Loop(node.instruction, _region(node.test, ()), node.test.results[0], body, filled)
+    return [*_copies(starts, started), loop, *_copies(node.carried, node.writes)]

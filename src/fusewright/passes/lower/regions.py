@@ -26,6 +26,7 @@ from fusewright.passes.lower.dataflow import BranchNode, CallNode, Dataflow, Ker
 from fusewright.passes.lower.elements import parts
 from fusewright.passes.lower.elementwise import storage
 from fusewright.passes.lower.multiply_adds import contractible
+from fusewright.passes.lower.overwritten import overwritten
 from fusewright.passes.lower.repeats import Kernels, Stages
 from fusewright.passes.lower.underflow import careful_ops
 
@@ -134,9 +135,10 @@ class _Lowering:
         ]
         carried = {n: Buffer(start[n].dtype, start[n].size, loop.name) for n in changing}
         state = [carried.get(n, buffer) for n, buffer in enumerate(start)]
+        filled = overwritten(loop)
         node = LoopNode(
             loop,
-            [start[n] for n in changing],
+            [None if n in filled else start[n] for n in changing],
             list(carried.values()),
             self.region(test, state, [test.root]),
             self.region(body, state, [results[n] for n in changing], list(carried.values())),

@@ -108,12 +108,14 @@ def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
         for step in body:
             start = len(seen)
             seen.append(step)
+            for buffer in step.filled if isinstance(step, Loop) else ():
+                spans.setdefault(buffer, [start, start])
             inside = [buffer for inner in nested(step) if isinstance(step, Loop) for buffer in visit(inner)]
             for buffer in own_buffers(step):
                 spans.setdefault(buffer, [start, start])[1] = start
             if isinstance(step, Loop):  # what was there before a loop is needed in every trip
                 end = len(seen) - 1
-                for buffer in (step.condition, *(buffer for buffer in inside if spans[buffer][0] < start)):
+                for buffer in (*own_buffers(step), *(buffer for buffer in inside if spans[buffer][0] < start)):
                     spans[buffer][1] = end
             else:
                 inside = [buffer for inner in nested(step) for buffer in visit(inner)]

@@ -145,7 +145,8 @@ class _Assignment:
             self._homes.update(zip(node.carried, outputs))
             test = self.region(node.test, (), ())
             body = self.region(node.body, outputs, node.carried, node)
-            steps.append(Loop(node.instruction, test, home(node.test.results[0]), body))
+            filled = [home(value) for value in node.writes if value not in node.ties]
+            steps.append(Loop(node.instruction, test, home(node.test.results[0]), body, filled))
         return steps
 
     def _launch(self, launch: Launch) -> Launch:

@@ -67,7 +67,7 @@ def _find_cut(loop: Instruction) -> _Cut | None:
             cut = {n: updates for n, updates in stacks.items() if batch.states[loop][n] is not None}
             whole = {value for updates in cut.values() for value in (*updates, updates[0].operands[0])}
             whole.update(x for x in _only_sliced(batch) if position(x) not in batch.states[loop])
-            if size := cost.rows_in_a_part(batch.rows, batch.axes, inside, whole, trips, bool(cut)):
+            if size := cost.rows_in_a_part(batch.rows, batch.axes, inside, whole, bool(cut)):
                 return _Cut(batch, size, cut)
     return None
 
