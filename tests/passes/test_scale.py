@@ -20,7 +20,9 @@ def test_stacking_a_scans_outputs_moves_no_whole_buffer():
         end = while(tuple(s32[] constant(0), x, empty)), condition=test, body=body
         r = get-tuple-element(end), index=2
     """
-    executable = checked(program(entry, counted_loop("f32[200000], f32[30,200000]", 30, body)), threads=1)
+    executable = checked(
+        program(entry, counted_loop("f32[200000], f32[30,200000]", 30, body)), threads=1, without=["cut-batches"]
+    )
     report, row = executable.explain(), 200_000 * 4
     assert report.temporary_bytes < 2 * row
     moved_in_each_trip = sum(step.bytes_moved for step in report.steps if step.scope is not None)

@@ -89,7 +89,7 @@ def test_the_parts_of_a_kernel_divide_its_work(target):
     assert last.inputs == (last.number - 1,)
 
 
-def squaring_loop(size, bound):
+def squaring_loop(size, bound, **options):
     body = "x = get-tuple-element(s), index=1\nr = tuple(next, multiply(x, x))"
     entry = f"""
         x = f32[{size}] parameter(0)
@@ -97,7 +97,7 @@ def squaring_loop(size, bound):
         end = while(tuple(first, x)), condition=test, body=body
         r = get-tuple-element(end), index=1
     """
-    return explain(program(entry, counted_loop(f"f32[{size}]", 25, body)))
+    return explain(program(entry, counted_loop(f"f32[{size}]", 25, body)), **options)
 
 
 def test_a_loop_in_one_kernel_counts_all_its_trips_if_they_are_known():
@@ -107,7 +107,7 @@ def test_a_loop_in_one_kernel_counts_all_its_trips_if_they_are_known():
 
 
 def test_a_larger_loop_is_a_scope_around_its_steps():
-    report = squaring_loop(200_000, "s32[] constant(5)")
+    report = squaring_loop(200_000, "s32[] constant(5)", without=["cut-batches"])
     (loop,) = report.scopes
     assert (loop.kind, loop.name, loop.trips) == ("loop", "end", 20)
     assert [step.scope for step in report.steps if step.flops == 200_000] == [loop.number]
