@@ -12,14 +12,17 @@ from fusewright.backends.vulkan.compilation import Compilation
 from fusewright.backends.vulkan.features import BASELINE, Features
 from fusewright.options import Options
 
-_BOTH = (32, 64)
+_WIDTHS = (16, 32, 64)
 DEVICES = {
     "lavapipe": replace(BASELINE, float32_atomic_add=True).with_driver(13),
     "most": replace(
         BASELINE,
         float32_atomic_add=True,
         float64_atomic_add=True,
-        preserves_subnormals=_BOTH,
+        float16=True,
+        preserves_specials=_WIDTHS,
+        preserves_subnormals=_WIDTHS,
+        rounds_to_even=_WIDTHS,
         shuffle_threads=64,
         fused_multiply_add=True,
     ),
