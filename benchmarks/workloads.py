@@ -83,6 +83,14 @@ def kernel_density_gradient(x, y):
     return jax.value_and_grad(lambda x: jnp.exp(-((x[:, None] - y[None]) ** 2).sum(-1)).mean(1).sum())(x)
 
 
+@workload("fusion", data(196, 196, 64))
+def fourth_order_diffusion(field):
+    def laplacian(x):
+        return x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] - 4 * x[1:-1, 1:-1]
+
+    return field[2:-2, 2:-2] - 0.02 * laplacian(laplacian(field))
+
+
 @workload("loops", data(3), data(100_000, 3), trips=100_000)
 def langevin_particle(start, kicks):
     def step(x, kick):
@@ -116,6 +124,23 @@ def wave_equation(start):
         return now, 2 * now - before + 0.1 * (around - 4 * now)
 
     return lax.fori_loop(0, 50, step, (start, start))[1]
+
+
+@workload("loops", data(400, 450), data(400, 450), data(400, 450), trips=50)
+def maxwell_in_two_dimensions(ex, ey, hz):
+    def step(_, fields):
+        ex, ey, hz = fields
+        ey = ey.at[1:].add(-0.5 * (hz[1:] - hz[:-1]))
+        ex = ex.at[:, 1:].add(-0.5 * (hz[:, 1:] - hz[:, :-1]))
+        curl = ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1]
+        return ex, ey, hz.at[:-1, :-1].add(-0.7 * curl)
+
+    return lax.fori_loop(0, 50, step, (ex, ey, hz))
+
+
+@workload("dense", weight(3000, 3000), data(3000))
+def normal_equations_product(matrix, x):
+    return (matrix @ x) @ matrix
 
 
 @workload("dense", data(512, 768), weight(768, 2048), data(2048))

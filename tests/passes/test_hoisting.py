@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from backends.gpu.targets import available
-from programs import checked, normal_form
+from programs import checked, counted_loop, normal_form, program, steps
 
 import fusewright as fw
 
@@ -95,3 +95,15 @@ def test_a_call_runs_once_or_never(loop, target):
 def test_a_loop_of_no_trips_does_not_wait_for_an_endless_one_inside():
     text = lowered(uncounted, lambda a: lax.while_loop(lambda a: a[0, 0] > 0, jnp.abs, a))
     np.testing.assert_array_equal(fw.compile(text)(A, X, np.int32(0)), X)
+
+
+@pytest.mark.parametrize(("step", "start", "loops"), [("add", "x", 1), ("multiply", "x", 2), ("add", "y", 2)])
+def test_equal_loops_run_once(step, start, loops):
+    def doubling(opcode):
+        return counted_loop("s32[9]", 5, f"v = get-tuple-element(s), index=1 w = {opcode}(v, v) r = tuple(next, w)")
+
+    other = doubling(step).replace("test {", "other_test {").replace("body {", "other_body {")
+    entry = f"""x = s32[9] parameter(0) y = s32[9] parameter(1) zero = s32[] constant(0)
+      first = tuple(zero, x) a = while(first), condition=test, body=body
+      second = tuple(zero, {start}) b = while(second), condition=other_test, body=other_body r = tuple(a, b)"""
+    assert steps(checked(program(entry, doubling("add"), other))).count("kernel") == loops

@@ -165,7 +165,10 @@ def _host() -> Processor:
     level1, level2 = caches.get(1, family.level1_bytes), caches.get(2, family.level2_bytes)
     target = family.target(1, [name for name in _EXTENSIONS if features.get(name)])
     target = replace(target, level1_bytes=level1, level2_bytes=level2)
-    return Processor(isa, triple, llvm.get_host_cpu_name(), listed, target)
+    name = llvm.get_host_cpu_name()
+    if name == "znver3":  # LLVM would load each lane on its own, which takes a third longer there
+        listed += ",+fast-gather"
+    return Processor(isa, triple, name, listed, target)
 
 
 def _cache_sizes() -> dict[int, int]:

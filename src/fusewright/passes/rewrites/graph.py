@@ -100,7 +100,8 @@ class Graph:
         if not (instruction.opcode in _STAY or has_effects(instruction)):
             region = self._regions[self._home(instruction)]
             if "cse" not in self._without:
-                key = identity(instruction, instruction.operands)
+                given = instruction.operands[0] if instruction.opcode == "while" else instruction
+                key = identity(instruction, given.operands)
                 for visible in self._regions[: region.depth + 1]:
                     if key in visible.shared:
                         return visible.shared[key]
@@ -227,7 +228,22 @@ def identity(instruction: Instruction, operands: tuple[Any, ...]) -> Any:
     attrs = instruction.attrs
     if attrs.get("to_apply"):  # a dump has a computation of its own for every sum
         attrs = {**attrs, "to_apply": structure(attrs["to_apply"])}
+    elif instruction.opcode == "while":
+        return instruction.shape, operands, *map(_Written, instruction.called())
     return instruction.opcode, instruction.shape, operands, tuple(attrs.values())
+
+
+class _Written:
+    """A computation that equals any which is written alike. They are read only if all else about two loops is equal."""
+
+    def __init__(self, computation: Computation) -> None:
+        self._computation = computation
+
+    def __hash__(self) -> int:
+        return len(self._computation.instructions)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Written) and structure(self._computation) == structure(other._computation)
 
 
 def structure(function: Computation) -> Any:
