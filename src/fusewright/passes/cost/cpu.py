@@ -30,6 +30,7 @@ def wanted_tasks(threads: int) -> int:
 
 
 # Scatters.
+TURNS = 4  # copies of a small target, so that an update need not wait for the one before
 _PARTIAL_SHARE = 8
 _PART_CYCLES = 1 << 15
 
@@ -42,6 +43,11 @@ def scatter_parts(points: int, elements: int, target_elements: int) -> int:
     cycles = points * (6 + elements / 3)
     parts = min(MANY_CORES, int(cycles / max(_PARTIAL_SHARE * target_elements, _PART_CYCLES)))
     return 1 << max(parts, 1).bit_length() - 1
+
+
+def takes_turns(points: int, target_elements: int) -> bool:
+    """Would many of these updates of one element each fall where one just before them did?"""
+    return points >= 1 << 16 and target_elements <= 256
 
 
 def prepares_updates(points: int, repeats: bool) -> bool:

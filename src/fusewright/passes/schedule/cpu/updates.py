@@ -16,7 +16,7 @@ from fusewright.ir.graph.dtypes import PRED, S32, unsigned
 from fusewright.ir.graph.tensors import index_type
 from fusewright.ir.indexing import ZERO, Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import extent, is_pure, walk, work
+from fusewright.ir.kernel.analysis import extent, flat, is_pure, walk, work
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
@@ -77,7 +77,27 @@ class _Writer(Cloner):
         if not (scatter := find_scatter(old)):
             super().map(old)
             return
-        parts, owners = 1, None
+        is_crowded = old in self._outermost and cost.takes_turns(scatter.count, scatter.target_elements)
+        if is_crowded and _is_plain(scatter) and self._lone_update(scatter):
+            self._taking_turns(scatter)
+        else:
+            self._scatter(scatter)
+
+    def _taking_turns(self, scatter: Scatter) -> None:
+        """Neighbouring updates of a few elements would often wait for each other, so they go to different copies."""
+        partials, cloner = Partials(scatter, cost.TURNS), Cloner()
+        with self.builder.map([turn := ir.axis(cost.TURNS)]):
+            partials.clear(self.builder, turn.index)
+        with cloner.builder.map(cloner.fresh(scatter.loop.axes)) as loop:
+            cloner.buffers = partials.of(cloner.index(flat(scatter.meeting)) % cost.TURNS)
+            cloner.run(scatter.loop.body)
+        self._outermost.append(loop)
+        self.run(cloner.builder.body[:-1])
+        self._scatter(Scatter(loop, slice(len(scatter.leading), len(loop.axes) - len(scatter.trailing))))
+        partials.add_up(self.builder)
+
+    def _scatter(self, scatter: Scatter) -> None:
+        old, parts, owners = scatter.loop, 1, None
         if self._threads and old in self._outermost and work([old]) >= cost.LARGE_WORK and scatter.count > RUN:
             whole = Scatter(old, slice(0, len(old.axes) - len(scatter.trailing)))
             if (offered := _parts(whole, self._threads)) > extent(scatter.leading):
@@ -201,8 +221,12 @@ class _Ahead(NamedTuple):
         return builder.load(self.row, self.first + step)
 
 
+def _is_plain(scatter: Scatter) -> bool:
+    return all(update.combiner.opcodes for update in scatter.updates)
+
+
 def _parts(scatter: Scatter, threads: int) -> int:
-    if not all(update.combiner.opcodes for update in scatter.updates):
+    if not _is_plain(scatter):
         return 1
     elements = updated_elements(scatter.loop.body) * extent(scatter.trailing)
     parts = cost.scatter_parts(scatter.count, elements, scatter.target_elements)
