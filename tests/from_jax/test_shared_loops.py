@@ -83,6 +83,10 @@ def shuffled(x):
     return lax.fori_loop(0, 4, step, x)
 
 
+def factored(x):
+    return lax.fori_loop(0, 3, lambda _, y: jnp.linalg.cholesky(y @ y.T + jnp.eye(3)), x)
+
+
 def numbered(x):
     rows = jnp.arange(len(x))[:, None] + np.linspace(0, 1, len(x), dtype="f4")[:, None]
     return lax.fori_loop(0, 9, lambda i, s: (s[0] + 2, (s[1].ravel() / 2).reshape(x.shape) + rows * s[0]), (1, x))
@@ -95,6 +99,7 @@ def numbered(x):
         (jax.vmap(recurrent, (0, 0, None)), [(67, 8), (67, 5, 8), (8, 8)], 3),  # the last part starts early
         (jax.vmap(halve_until_small, 1), [(3, 71)], 3),
         (jax.vmap(shuffled), [(48, 6)], 3),
+        (jax.vmap(factored), [(32, 3, 3)], 2),
         (numbered, [(37, 40)], 37),
     ],
 )
@@ -114,6 +119,10 @@ def test_a_batch_is_cut_once_outside_its_loop(function, shapes, parts):
 )
 def test_rows_that_depend_on_others_are_no_batch(function):
     assert loop_tasks(function, (64, 64)) <= 1
+
+
+def test_a_small_stack_needs_no_first_value_either():
+    assert loop_tasks(lambda x: lax.scan(lambda h, row: (h @ row * row, h), x[0], x), (8, 7)) == 1
 
 
 def test_shared_trips_that_never_end_can_be_interrupted():

@@ -12,7 +12,10 @@ from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import STEPS
 from fusewright.ir.graph.queries import splat
+from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.trip_counts import position
+from fusewright.ir.lapack import routine_of
+from fusewright.passes.cost.fusion import writes_out
 from fusewright.passes.rewrites.graph import identity
 from fusewright.passes.rewrites.windowing import indices_axis, operand_axes
 
@@ -96,13 +99,19 @@ class Batch:
         return True
 
     def _operand_axes(self, value: Instruction, axis: Axis) -> Sequence[Axis]:
-        if value.opcode in STEPS or value.opcode == "tuple":
+        if value.opcode in STEPS and not _is_written_out(value):
             raise Mixed
         if axis is None:
             return [None] * len(value.operands)
         if (found := _operand_axes(value, axis, self.rows)) is None:
             raise Mixed
         return found
+
+
+def _is_written_out(call: Instruction) -> bool:
+    """Is it a routine that kernels compute, for a batch of any size?"""
+    routine = routine_of(call) if call.opcode == "custom-call" else None
+    return bool(routine and writes_out(routine, [Shape(x.shape.dtype, x.shape.dims[-2:]) for x in call.operands]))
 
 
 def _numbers(computations: Iterable[Computation]) -> dict[Instruction, int]:
@@ -150,6 +159,8 @@ def _operand_axes(value: Instruction, axis: int, rows: int) -> Sequence[Axis] | 
         case "convolution":
             labels = attrs["dim_labels"]
             return first(1, axis == labels.output_batch and attrs["batch_group_count"] == 1, labels.input_batch)
+        case "custom-call":
+            return first(len(operands), axis < operands[0].shape.rank - 2)
         case "gather":
             return _gather_axes(value, axis)
         case "scatter":

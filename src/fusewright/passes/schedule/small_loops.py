@@ -53,7 +53,8 @@ def _as_launch(loop: Loop, uses: Counter[Buffer], on_cpu: bool) -> Launch:
     state = {old: Buffer(old.dtype, old.size, old.name) for old in writes if old.byte_size <= cost.STATE_BYTES}
     writer = StepWriter(Builder(), state)
     for outer, local in state.items():
-        write_copy(writer.builder, outer, local)
+        if outer not in loop.filled:
+            write_copy(writer.builder, outer, local)
     writer.write([loop])
     for outer, local in state.items():
         write_copy(writer.builder, local, outer)
