@@ -35,9 +35,9 @@ def most_tasks(executable):
 @pytest.mark.parametrize(
     ("shape", "tasks"),
     [
-        ((70_001, 50, 1, "add_f32"), 8),  # totals of their own
-        ((70_001, 50, 1, "add_s32"), 7),
-        ((70_001, 50, 1, "max_f32"), 8),
+        ((70_001, 50, 1, "add_f32"), 9),  # totals of their own, and a task that clears the copies of a small target
+        ((70_001, 500, 1, "add_s32"), 7),
+        ((70_001, 500, 1, "max_f32"), 8),
         ((40_000, 9, 3, "add_c64"), 8),
         ((9001, 20_000, 16, "add_f32"), 7),  # rows that they own
         ((9001, 50, 16, "set"), 7),
