@@ -6,9 +6,8 @@ import sys
 import threading
 from collections.abc import Collection
 
-from fusewright.backends.cpu.machine_code import Library, describe, joined, machine_for
+from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
-from fusewright.backends.llvm.compiler import ObjectFile
 from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
@@ -34,23 +33,21 @@ class Extension:
         identity = f"{sys.version} {self._names}" if imports else module_text(exports, hidden)
         self._key = f"{describe(processor)} {is_quick}\n{identity}"
         self._code = bytes((cache and cache.read(self._key)) or b"")
-        self.was_cached, self._is_generated = bool(self._code), False
+        self.was_cached = bool(self._code)
         if not self.was_cached:
-            self._file = ObjectFile(module_text(exports, hidden), machine_for(processor, is_quick))
+            self._job = module_text(exports, hidden), processor, is_quick
             self._worker = threading.Thread(target=self._generate, name="fusewright-compile")
             self._worker.start()
 
     def _generate(self) -> None:
-        self._file.generate()
-        self._is_generated = True
+        self._code = generate(*self._job)
 
     def load(self) -> Library:
         """The code is never freed."""
-        if not self._code:
+        if not self.was_cached:
             self._worker.join()
-            if not self._is_generated:  # a fork has left the thread behind
+            if not self._code:  # a fork has left the thread behind
                 self._generate()
-            self._code = joined([self._file.take()])
             if self._cache:
                 self._cache.write(self._key, self._code)
         library = Library(self._code, self._names, self._addresses)
