@@ -9,9 +9,11 @@ from pathlib import Path
 from fusewright.options import MAX_THREADS
 from fusewright.runtime.cgroups import settings
 
+_ROOT = Path("/")
+
 
 def usable_cores() -> int:
-    return min(len(allowed_cores()), cpu_quota(Path("/")))
+    return min(len(allowed_cores()), cpu_quota(_ROOT))
 
 
 def allowed_cores() -> set[int]:
