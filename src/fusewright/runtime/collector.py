@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,8 +28,9 @@ def seldom_collecting() -> Iterator[None]:
 @contextmanager
 def importing() -> Iterator[None]:
     """What imports make lasts for ever, so it joins the oldest generation without being walked in the younger ones."""
+    known = len(sys.modules)
     with seldom_collecting():
         yield
-        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # what the user has frozen stays so
+        if len(sys.modules) > known and gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # what the user has frozen stays so
             gc.freeze()
             gc.unfreeze()

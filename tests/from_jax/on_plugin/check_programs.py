@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export, lax
+from jax._src import compiler
 from jax.experimental import io_callback
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
@@ -19,6 +20,17 @@ from fusewright.jax.plugin import programs
 
 X = np.array([1, 2, 3], np.float32)
 LIKE_X = jax.ShapeDtypeStruct(X.shape, X.dtype)
+
+
+def test_jaxlib_is_shown_only_the_signature(monkeypatch):
+    def load(backend, module, *rest):
+        shown.append(str(module))
+        return original(backend, module, *rest)
+
+    shown, original = [], compiler.backend_compile_and_load
+    monkeypatch.setattr(compiler, "backend_compile_and_load", load)
+    assert jax.jit(lambda x: x * x - 1, donate_argnums=0)(X).tolist() == [0, 3, 8]
+    assert "tf.aliasing_output" in shown[-1] and "stablehlo" not in shown[-1]
 
 
 @pytest.fixture
