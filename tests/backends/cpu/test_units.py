@@ -9,6 +9,7 @@ from runtime.programs import in_new_process
 import fusewright as fw
 from fusewright.backends.cpu import compilation, units
 from fusewright.backends.cpu.device import CpuBackend
+from fusewright.backends.cpu.processors import find_deployment
 from fusewright.backends.llvm import compiler
 from fusewright.options import Options
 
@@ -68,6 +69,15 @@ ENTRY main {
 def test_only_what_runs_few_instructions_is_quick_code(modules, text, hot):
     fw.compile(text, threads=1)
     assert defined(modules, "hot") == hot
+
+
+def test_a_kernel_with_an_intrinsic_of_avx512_is_never_quick_code(modules, monkeypatch):
+    monkeypatch.setattr(compilation, "QUICK_INSTRUCTIONS", math.inf)
+    text = "d = s32[32,64] dot(s16[32,64] parameter(0), s16[64,64] parameter(1))"
+    module = fw.parse(text + ", lhs_contracting_dims={1}, rhs_contracting_dims={0}")
+    processor = find_deployment("x86-64-v4", "x86_64-linux-gnu", threads=1)
+    compilation.Compilation(module, Options(cache=False), processor, to_run=True).binary()
+    assert any("x86.avx512" in text for text in modules) and defined(modules, "hot") == 1
 
 
 @pytest.mark.parametrize("ftz", [False, True])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fusewright.backends.cpu.entry import ENTRY, attribute_group, write_module
 from fusewright.backends.cpu.kernels import KernelFunctions
-from fusewright.backends.cpu.machine_code import translate
+from fusewright.backends.cpu.machine_code import can_be_quick, translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.units import Units
 from fusewright.backends.llvm.symbols import DIGEST
@@ -42,10 +42,13 @@ class Compilation(pipeline.Compilation):
         if not self._to_run:
             return
         instructions = runs * (1 + instructions_run(kernel.body))
-        is_hot = instructions > self._spare_instructions
-        self._spare_instructions -= 0 if is_hot else instructions
-        name = f"{'hot' if is_hot else 'quick'}.{DIGEST}"
-        self._units.add([self._kernels.write(kernel, name, is_hot).symbol])
+        if instructions <= self._spare_instructions:
+            quick = self._kernels.write(kernel, f"quick.{DIGEST}", is_hot=False).symbol
+            if can_be_quick(quick.definition("")):
+                self._spare_instructions -= instructions
+                self._units.add([quick])
+                return
+        self._units.add([self._kernels.write(kernel, f"hot.{DIGEST}").symbol])
 
     def write_code(self) -> None:
         self._units.start_hot()

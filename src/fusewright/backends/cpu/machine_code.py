@@ -36,6 +36,11 @@ def machine_for(processor: Processor, is_quick: bool) -> Machine:
     return Machine(processor.triple, processor.name, processor.features)
 
 
+def can_be_quick(kernel_text: str) -> bool:
+    """An intrinsic of the processor's may need a feature that quick code lacks, and LLVM would end the process."""
+    return "@llvm.x86." not in kernel_text
+
+
 def generate(text: str, processor: Processor, is_quick: bool = False) -> bytes:
     """Code for a `Library`. Other threads can run, and generate code, meanwhile."""
     return joined([ObjectFile(text, machine_for(processor, is_quick)).generate().take()])
