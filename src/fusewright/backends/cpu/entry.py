@@ -218,9 +218,11 @@ class _Writer:
 
     def _launch(self, table: Value, launch: Launch) -> None:
         args = [self._pointer(table, buffer) for buffer in launch.args]
-        self._run(table, self._kernels.of(launch.kernel, launch.name), args, self._threads)
+        self._run(table, self._kernels.of(launch.kernel, launch.name), args, self._threads, launch.is_brief)
 
-    def _run(self, table: Value, function: KernelFunction, args: Sequence[Value], most_threads: int) -> None:
+    def _run(
+        self, table: Value, function: KernelFunction, args: Sequence[Value], most_threads: int, is_brief: bool = False
+    ) -> None:
         threads = min(most_threads, function.tasks)
         self.scratch_bytes = max(self.scratch_bytes, threads * function.scratch_bytes)
         self.polls |= function.can_stop
@@ -229,7 +231,8 @@ class _Writer:
             work = self._shared.setdefault(function.symbol.name, work_on(function, self._flush_bits))
             stop_unless_zero(share_job(work, table, args, scratch, threads))
         elif threads > 1:
-            task = self._shared.setdefault(function.symbol.name, function.shared(self._flush_bits))
+            name = f"{'brief' if is_brief else 'task'}.{function.symbol.name}"  # trials know a kernel by this function
+            task = self._shared.setdefault(name, function.shared(name, self._flush_bits))
             shared = local(SharedArguments, _POINTER_BYTES * len(args), CACHE_LINE)
             shared.scratch = scratch
             _fill(shared.params, args)

@@ -49,7 +49,7 @@ class KernelFunction:
     def __call__(self, args: Sequence[Operand], scratch: Operand, table: Operand, task: Operand) -> Value:
         return call(self.symbol, c_int, [c_void_p] * (self.params + 2) + [c_int64], [*args, scratch, table, task])
 
-    def shared(self, flush_bits: int) -> Function:
+    def shared(self, name: str, flush_bits: int) -> Function:
         """One task, on any thread."""
 
         def write(shared: Value, thread: Value, task: Value) -> None:
@@ -57,7 +57,7 @@ class KernelFunction:
             self(args, shared.scratch + thread * self.scratch_bytes, None, task)
             set_mode(mode)
 
-        return Function(f"task.{self.symbol.name}", write, None, POINTER(SharedArguments), c_int64, c_int64)
+        return Function(name, write, None, POINTER(SharedArguments), c_int64, c_int64)
 
 
 class KernelFunctions:

@@ -23,6 +23,7 @@ class Launch:
     writes: list[Buffer]
     computes: list[Instruction] = field(default_factory=list)  # the stored instructions, for reports
     copy: Copy | None = None  # that it carries out, if it computes nothing
+    is_brief: bool = False  # beside another launch of its kernel, so that its time says nothing of that one's
 
 
 @dataclass(eq=False)

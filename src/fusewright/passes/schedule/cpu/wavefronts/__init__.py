@@ -83,7 +83,7 @@ class _Former:
         for value in (False, True) if has_seams else (False,):
             flag = Buffer(PRED, 1, takes_seams.name)
             self._program.constants[flag] = np.array(value)
-            launches.append(Launch(members[-1].launch.name, kernel, [*args, flag], writes, computes))
+            launches.append(Launch(members[-1].launch.name, kernel, [*args, flag], writes, computes, is_brief=value))
         return [*launches, *(member.launch for member in series.later)]
 
 
