@@ -12,10 +12,16 @@ import fusewright as fw
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def call(routine, results, *args, target="cpu", is_written_out=True, **letters):
     t = {"f": "f32", "d": "f64"}[args[0].dtype.char]
-    config = ", ".join(f"{name} = {ord(letter)} : ui8" for name, letter in letters.items())
-    shapes = [f"{dtype or t}{[*args[0].shape[:-2], *dims]}" for dtype, *dims in results]
+    settings = {name: f"{ord(x)} : ui8" if isinstance(x, str) else str(x).lower() for name, x in letters.items()}
+    config = ", ".join(f"{name} = {setting}" for name, setting in settings.items())
+    shapes = [f"{dtype or t}{[len(args[0]), *dims]}" for dtype, *dims in results]
     text = program(
         " ".join(f"p{n} = {t}{list(x.shape)} parameter({n})" for n, x in enumerate(args))
         + f" r = ({', '.join(shapes)}) custom-call({', '.join(f'p{n}' for n in range(len(args)))}),"
@@ -75,3 +81,68 @@ def test_triangular_solves(side, uplo, trans_x, diag):
 def test_larger_matrices_need_a_batch_to_be_written_out(batch, side, is_written_out):
     a = np.tile(4 * np.eye(side, dtype="f4"), (batch, 1, 1))
     assert_close(*call("potrf", [("", side, side), ("s32",)], a, uplo="L", is_written_out=is_written_out))
+
+
+def test_lu_treats_a_pivot_that_is_not_finite_as_lapack_does():
+    a = np.array([[[np.nan, 1], [2, 3]], [[np.inf, 1], [np.inf, 3]]], "f4")
+    (factors, *_), _ = call("getrf", [("", 2, 2), ("s32", 2), ("s32",)], a)
+    np.testing.assert_array_equal(factors, [[[np.nan, 1], [2, 1]], [[np.inf, 1], [0, 3]]])
+
+
+@pytest.mark.parametrize("parameter", ["cpu", *CUDA, *VULKAN])
+def test_reflections_of_long_columns(parameter):
+    a, c, target = matrices(8, 21, 3), matrices(8, 21, 2), available(parameter)
+    got, (reflectors, scales) = call("geqrf", [("", 21, 3), ("", 3)], a, target=target)
+    assert_close(got, [reflectors, scales])
+    assert_close(*call("orgqr", [("", 21, 3)], reflectors, scales, target=target))
+    assert_close(*call("ormqr", [("", 21, 2)], reflectors, scales, c, left=True, transpose=True, target=target))
+    assert_close(*call("ormqr", [("", 21, 2)], reflectors, scales, c, left=True, transpose=False))
+
+
+@pytest.mark.parametrize(
+    ("side", "batch", "dtype", "uplo"),
+    [(1, 4, "f4", "L"), (2, 9, "f4", "U"), (3, 67, "f8", "L"), (5, 67, "f8", "U")],
+)
+def test_eigensystems_have_lapacks_signs(side, batch, dtype, uplo):
+    a = matrices(batch, side, side, dtype)
+    a[0] = np.diag(np.arange(side, 0, -1))
+    results = [("", side, side), ("", side), ("s32",)]
+    (vectors, *got), (wanted, *rest) = call("syevd", results, a, mode="V", uplo=uplo)
+    assert_close(got, rest)
+    np.testing.assert_allclose(vectors, wanted, rtol=0, atol=np.finfo(dtype).eps ** 0.7)
+
+
+@pytest.mark.parametrize("parameter", ["cpu", *CUDA, *VULKAN])
+def test_an_eigensystem_that_never_converges_leaves_its_neighbours_alone(parameter):
+    a, results = RANDOM.normal(size=(67, 3, 3)).astype("f4"), [("", 3, 3), ("", 3), ("s32",)]
+    a[0, 1, 0] = np.nan
+    (vectors, values, info), wanted = call("syevd", results, a, mode="V", uplo="L", target=available(parameter))
+    assert info[0] > 0
+    assert_close([values[1:], info[1:]], [wanted[1][1:], wanted[2][1:]])
+    whole = np.tril(a) + np.tril(a, -1).mT
+    assert_close([(whole @ vectors)[1:]], [(vectors * values[:, None])[1:]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "mode", "is_written_out"), [(3, 3, "N", True), (2, 5, "N", True), (3, 3, "S", False)]
+)
+def test_singular_values_without_vectors(rows, columns, mode, is_written_out):
+    a, short = matrices(67, rows, columns), min(rows, columns)
+    a[3], a[4], a[5, 0, 0] = 0, 1, np.inf
+    results = [("", rows, columns), ("", short), ("", rows, short), ("", short, columns), ("s32",)]
+    got, wanted = call("gesdd", results, a, mode=mode, is_written_out=is_written_out)
+    assert_close([got[1], got[4]], [wanted[1], wanted[4]])
+
+
+@pytest.mark.parametrize(
+    ("length", "sides", "is_written_out"), [(2, 1, True), (60, 2, True), (1, 1, False), (9, 5, False)]
+)
+def test_tridiagonal_solves(length, sides, is_written_out):
+    below, diagonal, above = RANDOM.normal(size=(3, 37, length))
+    b, results = RANDOM.normal(size=(37, length, sides)), [*[("", length)] * 3, ("", length, sides), ("s32",)]
+    above[:, -1] = 1e300  # which is not part of the matrix
+    diagonal[0, 0] = below[0, 1:2] = 0
+    got, wanted = call("gtsv", results, below, diagonal, above, b, is_written_out=is_written_out)
+    assert got[4][0] == wanted[4][0] == 1
+    for x, y in zip(got, wanted):
+        np.testing.assert_allclose(x[1:], y[1:], rtol=1e-7, atol=1e-9)

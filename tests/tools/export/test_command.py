@@ -137,7 +137,7 @@ def test_the_header_is_c_and_cpp_and_names_stay_text(native):
             'c = f32[4,4] custom-call(x), custom_call_target="xla_ffi_python_cpu_callback"',
             "xla_ffi_python_cpu_callback",
         ),
-        ('c = (f32[4,4], f32[4], s32[]) custom-call(x), custom_call_target="lapack_ssyevd_ffi"', "lapack_ssyevd_ffi"),
+        ('c = (f32[4,4], f32[4], s32[]) custom-call(x), custom_call_target="lapack_ssytrd_ffi"', "lapack_ssytrd_ffi"),
         ("c = (f32[4], token[]) infeed(t)", "infeed 'c'"),
         ("c = token[] outfeed(x, t), outfeed_shape=f32[4,4]", "outfeed 'c'"),
     ],

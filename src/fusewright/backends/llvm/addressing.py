@@ -82,6 +82,12 @@ class Addressing:
         bits = self.bits_for(index) if extent < 1 << 31 else 64
         return self._binary("icmp ult", self.index(index, bits), Operand(str(extent)), bits)
 
+    def in_any_lane(self, condition: Operand) -> str:
+        if not condition.lanes:
+            return condition.text
+        real = self._body.define(f"and {self._real_lanes()}, {condition.text}")
+        return self._body.define(f"call i1 @llvm.vector.reduce.or.v{self.lanes}i1(<{self.lanes} x i1> {real})")
+
     def load(self, buffer: Buffer, index: Index, guarded: bool) -> Operand:
         body, element = self._body, memory_type(buffer.dtype)
         stride = self._stride(index)

@@ -313,7 +313,8 @@ class StatementWriter:
             body.jump(top)
             body.label(top)
             self.write(loop.test)
-            body.line(f"br i1 {self._operand(loop.condition).text}, label %{inside}, label %{after}")
+            goes_on = self._memory.in_any_lane(self._operand(loop.condition))
+            body.line(f"br i1 {goes_on}, label %{inside}, label %{after}")
             body.label(inside)
             self.write(loop.body)
             if loop.may_not_end and self._poll:

@@ -77,7 +77,7 @@ class Cloner:
                     self.run(old.body)
             case ir.While():
                 with builder.repeat_while(lambda: self._test(old), old.may_not_end, old.trips):
-                    self.run(old.body)
+                    self.trip(old)
             case ir.Accumulate():
                 buffers, indices = zip(*map(self.address, old.buffers, old.indices))
                 self.accumulate(buffers, indices, self.each(old.values), old.combiner)
@@ -92,6 +92,9 @@ class Cloner:
 
     def map(self, old: ir.Map) -> None:
         self.map_over(old, self.fresh(old.axes))
+
+    def trip(self, old: ir.While) -> None:
+        self.run(old.body)
 
     def accumulate(
         self, buffers: Sequence[Buffer], indices: Sequence[Index], values: Sequence[Value], combiner: Block

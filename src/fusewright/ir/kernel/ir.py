@@ -272,7 +272,10 @@ class For:
 
 @dataclass(eq=False, slots=True)
 class While:
-    """Runs `test`, and then `body` and itself again if the condition held. Its state lives in buffers."""
+    """Runs `test`, and then `body` and itself again if the condition held. Its state lives in buffers.
+
+    In lanes it goes on while the condition holds for any, so its body must then change nothing for the others.
+    """
 
     test: list[Statement]
     condition: Value

@@ -130,11 +130,11 @@ class Variable:
 
     def __init__(self, first: Scalar) -> None:
         self._builder = first.builder
-        self._cell = Buffer(first.dtype, 1)
+        self.cell = Buffer(first.dtype, 1)
         self.set(first)
 
     def get(self) -> Scalar:
-        return Scalar(self._builder, self._builder.load(self._cell, ZERO))
+        return Scalar(self._builder, self._builder.load(self.cell, ZERO))
 
     def set(self, scalar: Scalar) -> None:
-        self._builder.store(self._cell, ZERO, scalar.value)
+        self._builder.store(self.cell, ZERO, scalar.value)

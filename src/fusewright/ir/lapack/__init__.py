@@ -3,6 +3,19 @@
 from fusewright.ir.lapack.plans import Part, Plan
 from fusewright.ir.lapack.pointers import address
 from fusewright.ir.lapack.routines import NAMES, plan_call
-from fusewright.ir.lapack.targets import PREFIX, plan_of, routine_of, run, transposed
+from fusewright.ir.lapack.targets import PREFIX, batch_of, plan_of, routine_of, run, transposed, upright_operands
 
-__all__ = ["NAMES", "PREFIX", "Part", "Plan", "address", "plan_call", "plan_of", "routine_of", "run", "transposed"]
+__all__ = [
+    "NAMES",
+    "PREFIX",
+    "Part",
+    "Plan",
+    "address",
+    "batch_of",
+    "plan_call",
+    "plan_of",
+    "routine_of",
+    "run",
+    "transposed",
+    "upright_operands",
+]

@@ -27,14 +27,22 @@ def routine_of(call: Instruction) -> str | None:
     return target.removeprefix(PREFIX) if target.startswith(PREFIX) and target.removeprefix(PREFIX) in NAMES else None
 
 
+def batch_of(call: Instruction) -> tuple[int, ...]:
+    return max((operand.shape.dims for operand in call.operands), key=len)[:-2]
+
+
+def upright_operands(call: Instruction) -> list[Shape]:
+    """With matrices as rows by columns, whether the call is one of these or jaxlib's."""
+    shapes = [operand.shape for operand in call.operands]
+    return transposed(shapes, max((shape.rank for shape in shapes), default=0)) if routine_of(call) else shapes
+
+
 def plan_of(call: Instruction) -> Plan:
-    operands = [operand.shape for operand in call.operands]
+    operands = upright_operands(call)
     rank = max((shape.rank for shape in operands), default=0)
     target = call.attrs["custom_call_target"]
     try:
-        plan = plan_call(
-            target.removeprefix(PREFIX), transposed(operands, rank), read_config(call.attrs["backend_config"])
-        )
+        plan = plan_call(target.removeprefix(PREFIX), operands, read_config(call.attrs["backend_config"]))
         if not call.shape.matches(results := Shape.tuple_of(transposed(plan.results, rank))):
             raise Error(f"gives {results}, but is declared as {call.shape.logical()}")
     except Error as error:

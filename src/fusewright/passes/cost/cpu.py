@@ -84,9 +84,13 @@ def across_lanes(is_sum: bool) -> int:
     return 12 if is_sum else 40
 
 
-def copies_locals(target: CpuTarget, work: int, copies_bytes: int) -> bool:
-    """Should each lane have its own? The rest is then mostly loaded lane by lane, which is much code."""
-    return is_hot(work, repeats=False) and copies_bytes <= target.level1_bytes // 2
+def copies_locals(target: CpuTarget, work: int, copies_bytes: int, is_serial: bool = False) -> bool:
+    """Should each lane have its own? The rest is then mostly loaded lane by lane, which is much code.
+
+    Work that `is_serial` can have no other lanes, and waits for itself longer than for the second cache.
+    """
+    room = target.level2_bytes if is_serial else target.level1_bytes
+    return is_hot(work, repeats=False) and copies_bytes <= room // 2
 
 
 def vector_registers(target: CpuTarget, code: int, accumulators: int) -> int:

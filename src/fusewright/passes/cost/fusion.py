@@ -7,10 +7,8 @@ whatever this one has, and a schedule then gives each task as many of them as su
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import CpuTarget, Target
 
 # Limits that keep compiling quick, since code generators take more than linear time.
@@ -55,23 +53,6 @@ _BLOW_UP = 4  # even a deep product is worth tiling for the memory alone, if it 
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
 _SHORTEST_BLOCK = 256
 _RECOMPUTED_DEPTH = 256
-# The code of a factorisation grows as the cube of the matrix's side, and most with exchanges of rows and reflections.
-_SMALL_SIDE, _LARGE_BATCH = 6, 64
-_LARGEST_IN_A_BATCH = {"potrf": 12, "trsm": 12, "getrf": 8, "geqrf": 8, "orgqr": 8}
-
-
-def writes_out(routine: str, operands: Sequence[Shape]) -> bool:
-    """Is a call of LAPACK so small that code of its own is quicker, and quick to compile?"""
-    if routine[0] not in "sd" or routine[1:] not in _LARGEST_IN_A_BATCH or not all(shape.size for shape in operands):
-        return False
-    dims = operands[0].dims if operands else ()
-    largest = _LARGEST_IN_A_BATCH[routine[1:]] if math.prod(dims[:-2]) >= _LARGE_BATCH else _SMALL_SIDE
-    return all(side <= largest for side in dims[-2:])
-
-
-def copies_matrices(shape: Shape) -> bool:
-    """Should such a routine take each through a local, in a loop? Lanes that are loaded apart make much code."""
-    return math.prod(shape.dims[:-2]) >= _LARGE_BATCH and math.prod(shape.dims[-2:]) > 9
 
 
 def repeats_cheaply(size: int, reads: list[float]) -> bool:

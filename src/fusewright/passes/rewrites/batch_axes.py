@@ -12,10 +12,9 @@ from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import STEPS
 from fusewright.ir.graph.queries import splat
-from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.trip_counts import position
 from fusewright.ir.lapack import routine_of
-from fusewright.passes.cost.fusion import writes_out
+from fusewright.passes.cost.routines import writes_out
 from fusewright.passes.rewrites.graph import identity
 from fusewright.passes.rewrites.windowing import indices_axis, operand_axes
 
@@ -111,7 +110,7 @@ class Batch:
 def _is_written_out(call: Instruction) -> bool:
     """Is it a routine that kernels compute, for a batch of any size?"""
     routine = routine_of(call) if call.opcode == "custom-call" else None
-    return bool(routine and writes_out(routine, [Shape(x.shape.dtype, x.shape.dims[-2:]) for x in call.operands]))
+    return bool(routine and writes_out(call, routine, is_alone=True))
 
 
 def _numbers(computations: Iterable[Computation]) -> dict[Instruction, int]:

@@ -264,7 +264,10 @@ class _Part:
             return graph.emit(op.opcode, op.shape, operands, attrs)
         each = next(iter(op.shape.leaves())).dims[axis] // self._batch.rows
         size = each * self._cut.size
-        shapes = [Shape(x.dtype, _with(x.dims, axis, size)) for x in op.shape.leaves()]
+        whole = (each * self._batch.rows,)  # which a routine's workspace lacks
+        shapes = [
+            Shape(x.dtype, _with(x.dims, axis, size)) if x.dims[axis:][:1] == whole else x for x in op.shape.leaves()
+        ]
         match op.opcode:
             case "constant":
                 return self._window(Tensor(graph, graph.constant(op.shape.dtype, attrs["value"])), axis)

@@ -9,7 +9,7 @@ from fusewright.ir.graph.devices import on_ranks
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.modules import ONE_DEVICE, Module
 from fusewright.ir.graph.ops.traits import COLLECTIVES
-from fusewright.passes.cost.fusion import writes_out
+from fusewright.passes.cost.routines import writes_out
 from fusewright.runtime import custom_calls
 
 _LISTED = 8
@@ -44,5 +44,5 @@ def _calls_host(op: Instruction, devices: int) -> bool:
         return op.opcode in ("infeed", "outfeed")
     if _kind(op) in DEFINITIONS:
         routine = _LAPACK_ROUTINES.get(_kind(op))
-        return bool(routine and not writes_out(routine, [operand.shape for operand in op.operands]))
+        return bool(routine and not writes_out(op, routine))
     return not custom_calls.is_identity(op)

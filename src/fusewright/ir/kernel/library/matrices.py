@@ -6,9 +6,12 @@ A matrix is a list of rows, and is changed in place. Pivots, signs and `info` ar
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
-from fusewright.ir.graph.dtypes import S32
+import numpy as np
+
+from fusewright.ir.graph.dtypes import F32, S32, U32, U64
 from fusewright.ir.kernel.ir import const
 from fusewright.ir.kernel.scalar import Scalar
 
@@ -31,7 +34,7 @@ def lu(a: Matrix) -> tuple[list[Scalar], Scalar]:
     """`getrf`: gives the row that each was exchanged with, and the first pivot that is zero, both counted from 1."""
     pivots, failures = [], []
     for k in range(min(len(a), len(a[0]))):
-        largest, pivot = abs(a[k][k]), _integer(a[k][k], k + 1)
+        largest, pivot = abs(a[k][k]), integer(a[k][k], k + 1)
         for n in range(k + 1, len(a)):
             is_larger = abs(a[n][k]) > largest
             largest, pivot = is_larger.select(abs(a[n][k]), largest), is_larger.select(n + 1, pivot)
@@ -41,11 +44,19 @@ def lu(a: Matrix) -> tuple[list[Scalar], Scalar]:
             a[k], a[n] = [is_pivot.select(y, x) for x, y in pairs], [is_pivot.select(x, y) for x, y in pairs]
         pivots.append(pivot)
         failures.append(a[k][k].equal(0))
-        divisor = failures[-1].select(1, a[k][k])
+        divisor = (largest > 0).select(a[k][k], 1)  # as in SciPy's, a NaN divides nothing and an infinity clears all
         for row in a[k + 1 :]:
-            row[k] /= divisor
+            row[k] = largest.equal(math.inf).select(0, row[k] / divisor)
             row[k + 1 :] = [_less_products(x, [row[k]], [y]) for x, y in zip(row[k + 1 :], a[k][k + 1 :])]
     return pivots, _first(failures)
+
+
+def eliminate(row: Sequence[Scalar], below: Sequence[Scalar]) -> tuple[list[Scalar], list[Scalar]]:
+    """A step of `gtsv`: the pivot's row, and what is left of the other after its first column."""
+    stays = abs(row[0]) >= abs(below[0])
+    pivot, other = ([stays.select(x, y) for x, y in zip(*pair)] for pair in ((row, below), (below, row)))
+    factor = other[0] / pivot[0]
+    return pivot, [_less_products(x, [factor], [y]) for x, y in zip(other[1:], pivot[1:])]
 
 
 def substitute(a: Matrix, b: Sequence[Scalar], is_lower: bool, has_unit_diagonal: bool) -> list[Scalar]:
@@ -61,22 +72,43 @@ def householder(a: Matrix) -> list[Scalar]:
     """`geqrf`: R is left on and above the diagonal, and the reflectors below it. Gives their scales."""
     scales = []
     for k in range(min(len(a), len(a[0]))):
-        top, below = a[k][k], a[k + 1 :]
-        if not below:
-            scales.append(top.like(0))
-            continue
-        largest = functools.reduce(lambda x, y: x.op("maximum", y), (abs(row[k]) for row in below))
-        is_done = largest.equal(0)
-        unit = is_done.select(1, largest.op("maximum", abs(top)))  # in which no square overflows or is lost
-        first, *others = (row[k] / unit for row in a[k:])
-        length = functools.reduce(lambda total, x: x.multiply_add(x, total), others, first * first).op("sqrt")
-        diagonal = -length.copy_sign(first)
-        scales.append(is_done.select(0, (diagonal - first) / diagonal))
-        a[k][k] = is_done.select(top, diagonal * unit)
-        for row, x in zip(below, others):
-            row[k] = is_done.select(row[k], x / (first - diagonal))
-        _reflect(a, k, scales[-1])
+        scales.append(reflector(a[k:], k))
+        if k + 1 < len(a):
+            _reflect(a, k, scales[-1])
     return scales
+
+
+def reflector(rows: Matrix, k: int) -> Scalar:
+    """`larfg`: column k becomes its length, and below that the reflector that would clear it. Gives the scale."""
+    top, below = rows[0][k], rows[1:]
+    if not below:
+        return top.like(0)
+    largest = _largest([row[k] for row in below])
+    is_done = largest.equal(0)
+    unit = is_done.select(1, largest.op("maximum", abs(top)))  # in which no square overflows or is lost
+    first, *others = (row[k] / unit for row in rows)
+    diagonal = -_length([first, *others]).copy_sign(first)
+    rows[0][k] = is_done.select(top, diagonal * unit)
+    for row, x in zip(below, others):
+        row[k] = is_done.select(row[k], x / (first - diagonal))
+    return is_done.select(0, (diagonal - first) / diagonal)
+
+
+def norm(vector: Sequence[Scalar]) -> Scalar:
+    largest = _largest(vector)
+    return largest * _length([x / largest.equal(0).select(1, largest) for x in vector])
+
+
+def unit_of(elements: Sequence[Scalar]) -> Scalar:
+    """A power of two about as large as the largest, whose reciprocal is a normal number too."""
+    dtype, limits = elements[0].dtype, np.finfo(elements[0].dtype.numpy)
+    largest = functools.reduce(Scalar.at_least, map(abs, elements), elements[0].like(limits.tiny))
+    bits = largest.at_most(1 / limits.tiny).bitcast(U32 if dtype is F32 else U64)
+    return (bits & -(1 << limits.nmant)).bitcast(dtype)
+
+
+def turned(a: Matrix) -> Matrix:
+    return [list(column) for column in zip(*a)]
 
 
 def form_q(a: Matrix, scales: Sequence[Scalar]) -> None:
@@ -103,6 +135,14 @@ def _reflect(a: Matrix, k: int, scale: Scalar) -> None:
             row[column] = _less_products(row[column], [row[k]], [share])
 
 
+def _largest(vector: Sequence[Scalar]) -> Scalar:
+    return functools.reduce(lambda x, y: x.op("maximum", y), map(abs, vector))
+
+
+def _length(vector: Sequence[Scalar]) -> Scalar:
+    return functools.reduce(lambda total, x: x.multiply_add(x, total), vector[1:], vector[0] * vector[0]).op("sqrt")
+
+
 def _less_products(total: Scalar, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
     for x, y in zip(left, right):
         total = (-x).multiply_add(y, total)
@@ -110,11 +150,11 @@ def _less_products(total: Scalar, left: Sequence[Scalar], right: Sequence[Scalar
 
 
 def _first(failures: Sequence[Scalar]) -> Scalar:
-    number = _integer(failures[0], 0)
+    number = integer(failures[0], 0)
     for n, failed in reversed(list(enumerate(failures, 1))):
         number = failed.select(n, number)
     return number
 
 
-def _integer(beside: Scalar, number: int) -> Scalar:
+def integer(beside: Scalar, number: int) -> Scalar:
     return Scalar(beside.builder, const(S32, number))

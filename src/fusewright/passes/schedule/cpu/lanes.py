@@ -8,7 +8,16 @@ from dataclasses import dataclass, replace
 
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, code_size, dependents, extent, op_cost, own_locals, work
+from fusewright.ir.kernel.analysis import (
+    bodies,
+    code_size,
+    dependents,
+    extent,
+    is_pure,
+    op_cost,
+    own_locals,
+    work,
+)
 from fusewright.ir.kernel.combiners import plain_opcode, regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
@@ -52,7 +61,8 @@ class LaneChooser:
         varying = dependents(loop.body, [dim.axis], local)
         widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
         lanes = self._target.vector_bytes // widest
-        if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local)):
+        is_serial = any(isinstance(statement, ir.For) and statement.carries for statement in loop.body)
+        if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local), is_serial):
             return Choice(dims, _NEVER)
         across = sum(across_lanes(plain_opcode(reduction.combiner) == "add") for reduction in loop.reductions)
 
@@ -89,6 +99,8 @@ class LaneChooser:
                 cost += self.choose(statement).cost
             elif isinstance(statement, ir.For):
                 cost += statement.axis.extent * (self._cost(statement.body) + LOOP_STEP)
+            elif isinstance(statement, ir.While):
+                cost += statement.trips * self._cost([*statement.test, *statement.body])
             elif isinstance(statement, ir.Op):
                 cost += op_cost(statement)
             else:
@@ -143,9 +155,16 @@ class _VectorCost:
                 if statement.through_memory or (statement.limit and self._stride(statement.limit) != 0):
                     return _NEVER
                 return statement.axis.extent * (self.cost(statement.body) + LOOP_STEP)
+            case ir.While() if not statement.may_not_end and self._only_changes_locals(statement):
+                return statement.trips * self.cost([*statement.test, *statement.body])
             case ir.If() | ir.While() | ir.Sort():
                 return _NEVER
         return 1
+
+    def _only_changes_locals(self, loop: ir.While) -> bool:
+        """Then it can go on until every lane has finished, with the stores of the others undone."""
+        stores_locals = all(is_pure(s) or (isinstance(s, ir.Store) and s.buffer in self.local) for s in loop.body)
+        return stores_locals and all(map(is_pure, loop.test))
 
     def _store(self, index: Index) -> float:
         stride = self._stride(index)

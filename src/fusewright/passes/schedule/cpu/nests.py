@@ -46,6 +46,16 @@ class NestScheduler(Scheduler):
     def map(self, old: ir.Map) -> None:
         self._nest(old, Serial(self.builder))
 
+    def trip(self, old: ir.While) -> None:
+        """In lanes, a loop goes on while any does, and those that have finished keep their locals as they are."""
+        for statement in old.body:
+            if self.lanes and isinstance(statement, ir.Store):
+                place, new = self.address(statement.buffer, statement.index), self.value(statement.value)
+                kept = self.builder.op("select", new.dtype, self.value(old.condition), new, self.builder.load(*place))
+                self.builder.store(*place, kept)
+            else:
+                self.run([statement])
+
     def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         if buffer not in self._by_lane:
             return super().address(buffer, index)
