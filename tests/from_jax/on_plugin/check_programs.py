@@ -33,6 +33,17 @@ def test_jaxlib_is_shown_only_the_signature(monkeypatch):
     assert "tf.aliasing_output" in shown[-1] and "stablehlo" not in shown[-1]
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="newer JAX shares contexts in its own way")
+@pytest.mark.parametrize("size", [3, 1 << 16])
+def test_only_small_modules_share_a_context_with_later_ones(size):
+    contexts = []
+    for n in range(4):
+        lowered = jax.jit(lambda n=n: jnp.sin(np.arange(n, n + size, dtype=np.float32))).lower()
+        contexts.append(lowered.compiler_ir().context)
+        lowered.compile()
+    assert (len(set(map(id, contexts))) <= 2) == (size == 3)
+
+
 @pytest.fixture
 def executables(monkeypatch):
     """Each that Fusewright makes, in order."""

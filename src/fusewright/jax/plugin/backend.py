@@ -26,7 +26,7 @@ from fusewright.jax.plugin.references import jax_error
 from fusewright.jax.plugin.table import capsule
 from fusewright.jax.versions import changed, leaning_on_jax
 
-_MODULES_PER_CONTEXT = 10
+_MODULES_PER_CONTEXT, _SHARED_CHARACTERS = 10, 1 << 18
 _CONTEXTS = threading.local()
 
 
@@ -94,6 +94,8 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         program = Program(platform, module, options, callbacks)
     except Error as error:
         raise jax_error(error) from error
+    if len(program.source) > _SHARED_CHARACTERS:  # later modules would keep its constants alive
+        _CONTEXTS.left = []
     with leaning_on_jax(), offered(program, options):
         return compiler.backend_compile_and_load(backend, outline(module), devices, options, [])
 

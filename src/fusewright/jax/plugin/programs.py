@@ -70,7 +70,7 @@ class Program(Loaded):
         # Without source locations, an op is found in the cache whichever line of whichever script it is on.
         self._compiler_options = _compiler_options(module, options)
         chosen = chosen_options(self._compiler_options, donate=donated)
-        self.executable, self._text = compile_module(module, callbacks or (), locations=False, **chosen)
+        self.executable, self.source = compile_module(module, callbacks or (), locations=False, **chosen)
         signature = main.attributes["function_type"].value
         parameters, results = list(map(shape_of, signature.inputs)), list(map(shape_of, signature.results))
         memories = _memory_kinds(main, "res_attrs")
@@ -119,7 +119,7 @@ class Program(Loaded):
         if self._has_callbacks:
             raise Error("a program with Python callbacks cannot be serialized")
         with mlir.make_ir_context():
-            module = ir.Module.parse(self._text)
+            module = ir.Module.parse(self.source)
             if self._ids != [0]:
                 module.operation.attributes[_DEVICE_IDS] = ir.DenseI64ArrayAttr.get(self._ids)
             if self._compiler_options:
