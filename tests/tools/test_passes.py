@@ -1,6 +1,5 @@
 """`passes` and `bisect`, on a compiler in which bugs are planted."""
 
-import dataclasses
 import pickle
 import re
 from pathlib import Path
@@ -40,7 +39,7 @@ def plant(monkeypatch):
 
     def after(name, damage):
         def damaged(row):
-            return dataclasses.replace(row, run=lambda c: (row.run(c), damage(c))) if row.name == name else row
+            return row._replace(run=lambda c: (row.run(c), damage(c))) if row.name == name else row
 
         monkeypatch.setattr(driver, "PASSES", [damaged(row) for row in driver.PASSES])
 

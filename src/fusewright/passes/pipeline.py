@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -106,8 +106,7 @@ class Level(enum.Enum):
     CODE = "code"
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """`choices` name what it does only for speed. Each can be left out, as can a whole pass that is not `required`."""
 
     name: str

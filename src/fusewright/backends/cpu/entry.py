@@ -7,7 +7,7 @@ import ctypes
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_int, c_int32, c_int64, c_uint8, c_void_p
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewright.backends.cpu import libc
 from fusewright.backends.cpu.batches import write_batch
@@ -53,8 +53,7 @@ _POINTER_BYTES = ctypes.sizeof(c_void_p)
 _native_functions = Imported(NATIVE_FUNCTIONS, c_void_p)
 
 
-@dataclass(frozen=True)
-class NativeModule:
+class NativeModule(NamedTuple):
     entry: Function
     support: list[Symbol]  # the definitions of what kernels only declare
     attributes: str  # of kernels

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from ctypes import POINTER, c_int, c_int64, c_void_p
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewright.backends.cpu.float_mode import set_mode
 from fusewright.backends.cpu.instructions import CpuWriter
@@ -36,8 +36,7 @@ _WORK_BETWEEN_POLLS = 1 << 22
 poll = External("run.poll", c_int, POINTER(Table))
 
 
-@dataclass(frozen=True)
-class KernelFunction:
+class KernelFunction(NamedTuple):
     """`i32 symbol(params..., scratch, table, task)`, which returns nonzero if it was interrupted."""
 
     symbol: Symbol

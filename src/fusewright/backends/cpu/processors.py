@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -18,8 +19,7 @@ from fusewright.options import Options
 from fusewright.runtime.cores import usable_cores
 
 
-@dataclass(frozen=True)
-class _Family:
+class _Family(NamedTuple):
     """Processors with one vector unit, the features that it takes, and the caches to assume."""
 
     isa: str

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
 
 from fusewright.errors import Error
@@ -25,10 +23,10 @@ def find_phase(opcode: str) -> tuple[Op, str]:
         return find_op(opcode), ""
     if wrapped == "async":
         calls = Attr(codecs.COMPUTATION, None, optional=phase != "start")
-        return dataclasses.replace(OPS["call"], attrs={"calls": calls}), phase
+        return OPS["call"]._replace(attrs={"calls": calls}), phase
     if wrapped not in OPS:
         return find_op(opcode), ""
-    return (OPS[wrapped] if phase == "start" else dataclasses.replace(OPS[wrapped], attrs={})), phase
+    return (OPS[wrapped] if phase == "start" else OPS[wrapped]._replace(attrs={})), phase
 
 
 def spell_out(written: Instruction, phase: str, declared: Shape | None) -> list[Instruction]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from fusewright.ir.graph.combiners import neutral
 from fusewright.ir.graph.dtypes import DType
@@ -31,8 +32,7 @@ def identity(opcode: str, dtype: DType) -> ir.Const:
     return ir.const(dtype, neutral(opcode, dtype))
 
 
-@dataclass(frozen=True)
-class Regrouping:
+class Regrouping(NamedTuple):
     """How to reduce interleaved parts of a sequence on their own, and then combine them."""
 
     combiner: Block  # for the parts' results

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
@@ -14,8 +14,7 @@ from fusewright.ir.kernel.ir import Value
 _PRODUCTS = ("multiply", "multiply_add_words")  # the second adds to zero
 
 
-@dataclass(frozen=True)
-class Contraction:
+class Contraction(NamedTuple):
     """A `Map` whose points each compute the `total` of `across * along` over the axes of `inner`.
 
     `along` varies with the columns and `across` with the rows; both or neither vary with the batch axes.

@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusewright.ir.indexing import Index
@@ -20,8 +19,7 @@ from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     """A stretch of a buffer that a loop writes evenly, from its first iteration to its last."""
 
     start: Index
@@ -110,8 +108,7 @@ def _find_blocks(loop: ir.Map) -> Blocks | None:
     return None
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """The runs lie in `matrices`, and `height` runs of one matrix make a tile. Its last tile may be a remainder."""
 
     grain: int

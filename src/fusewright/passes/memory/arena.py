@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from fusewright.runtime.binary import aligned_zeros
 ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
-class Arena:
+class Arena(NamedTuple):
     """`cuts` are offsets that no buffer reaches across, so that what lies beyond each can be allocated apart."""
 
     offsets: dict[Buffer, int]

@@ -6,7 +6,6 @@ import enum
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from fusewright.errors import Error, suggestion
@@ -48,8 +47,7 @@ class Declared(enum.Enum):
     REQUIRED = enum.auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Op:
+class Op(NamedTuple):
     name: str
     operands: tuple[str, ...]  # the names of those that it always has
     variadic: bool  # whether more may follow

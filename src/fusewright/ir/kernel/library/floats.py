@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import S32, DType, signed, unsigned
 from fusewright.ir.kernel.ir import const
@@ -14,8 +14,7 @@ from fusewright.ir.kernel.scalar import Scalar
 Table = Mapping[int, Sequence[float]]  # constants for each width of float
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
+class Format(NamedTuple):
     mantissa: int  # stored bits
     exponent: int
     bias: int

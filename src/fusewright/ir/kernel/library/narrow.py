@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from fusewright.ir.kernel.scalar import Scalar
 _POWERS_OF_TWO = BY_NAME["f8e8m0fnu"]  # only an exponent: no sign, no zero and no subnormals
 
 
-@dataclass(frozen=True, slots=True)
-class _Codes:
+class _Codes(NamedTuple):
     """Where the formats differ. Some lack infinity, some NaN too, and some use the code of -0 for NaN."""
 
     largest: int

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from fusewright.ir.kernel.scalar import Scalar
 
 Write = TypeVar("Write", bound=Callable[..., Scalar])
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     write: Callable[..., Scalar]  # takes the op's arguments, and then its detail if it has one
     cost: int
     rare: bool

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, indices
@@ -35,8 +35,7 @@ class Factor:
         return not is_indirect and all(stride in steps or stride == word > 1 for stride in strides)
 
 
-@dataclass(frozen=True)
-class Orientation:
+class Orientation(NamedTuple):
     """`along` varies with the columns, which are the lanes, and `across` with the rows."""
 
     across: Factor
