@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fusewright.backends.cpu import dispatch
+from fusewright.backends.cpu.float_mode import FLUSH_BITS
 from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
 from fusewright.backends.cpu.processors import find_processor
@@ -52,7 +53,10 @@ class CpuBackend:
         return Compilation(module, self._options, self._processor, watch, to_run)
 
     def load(self, binary: Binary, feeds: Feeds, cache: Cache | None) -> Callable[..., Any]:
-        return self._refuse if self._processor.obstacle else load(binary, Host(feeds, self._options.threads, cache))
+        if self._processor.obstacle:
+            return self._refuse
+        flush_bits = FLUSH_BITS[self._processor.isa] * self._options.ftz
+        return load(binary, Host(feeds, self._options.threads, cache), flush_bits)
 
     def _refuse(self, *args: Any) -> Any:
         raise Error(

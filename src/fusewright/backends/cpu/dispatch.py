@@ -18,7 +18,9 @@ import numpy as np
 
 from fusewright.backends.cpu import arenas, libc, marks, pool
 from fusewright.backends.cpu import cpython as py
+from fusewright.backends.cpu.entering import enter, no_mark
 from fusewright.backends.cpu.extensions import Extension
+from fusewright.backends.cpu.float_mode import set_mode_for
 from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.cpu.tasks import run_tasks
@@ -66,6 +68,7 @@ class _Leaf(Structure):
 class _Plan(Structure):
     _fields_ = (
         ("entry", Entry),
+        ("flush_bits", c_int64),
         ("callback", c_void_p),  # the Python function that makes host calls
         ("constants", c_void_p),
         ("block_bytes", c_int64),  # for the table and then the arena
@@ -106,6 +109,7 @@ def bind(
     parameters: Sequence[Leaf],
     results: Sequence[Leaf],
     *,
+    flush_bits: int,
     returns_tuple: bool,
     reused: Mapping[int, int],
     arena_bytes: int,
@@ -130,7 +134,7 @@ def bind(
     ]
     block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + _ARENA_ALIGNMENT + arena_bytes
     counts = len(parameters), len(results), returns_tuple, (_Leaf * len(records))(*records)
-    plan = _Plan(Entry(entry), id(callback), constants.ctypes.data, block_bytes, *counts)
+    plan = _Plan(Entry(entry), flush_bits, id(callback), constants.ctypes.data, block_bytes, *counts)
     holder = np.frombuffer(memoryview(plan), np.uint8)
     weakref.finalize(holder, _release, block_bytes, (leaves, constants, callback, owner)).atexit = False
     bound: Callable[..., Any] = _new_function()(_METHOD, holder, None)
@@ -154,8 +158,10 @@ def prepare(cache: Cache | None) -> None:
     with COMPILING:
         if not _RUNTIME:
             imports = [each for module in (py, marks) for each in vars(module).values() if isinstance(each, Symbol)]
-            pause = pool.pause_for(find_processor(Options()).isa)
-            _RUNTIME.append(Extension([dispatch, *_CALLED_BY_PYTHON], cache, [pause], imports))
+            isa = find_processor(Options()).isa
+            _RUNTIME.append(
+                Extension([dispatch, *_CALLED_BY_PYTHON], cache, [pool.pause_for(isa), set_mode_for(isa)], imports)
+            )
 
 
 def _load_runtime(cache: Cache | None) -> None:
@@ -243,8 +249,8 @@ def _run(plan: Value, table: Value) -> Value:
     caller.callback, caller.thread, caller.last_poll, caller.has_raised = plan.callback, libc.pthread_self(), 0, 0
     thread_state = py.PyEval_SaveThread()
     caller.log = log = marks.new_log()
-    table.mark = select(log, _mark, None)
-    status = variable(c_int, plan.entry(table))
+    table.mark = select(log, _mark, no_mark)
+    status = variable(c_int, enter(plan.entry, table, plan.flush_bits))
     with when(log):
         with unless(status.value):
             _hand_over(table, marks.LAST_PART)

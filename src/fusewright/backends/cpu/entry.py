@@ -1,4 +1,4 @@
-"""A scheduled program as LLVM functions, of which `i32 entry(table)` runs all of it."""
+"""A scheduled program as LLVM functions, of which `i32 entry(table)` runs all of it, through `enter`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,6 @@ from fusewright.backends.llvm.builder import (
     call,
     cast,
     copy_bytes,
-    function,
     leave,
     local,
     loop,
@@ -35,7 +34,7 @@ from fusewright.backends.llvm.builder import (
     unless,
     when,
 )
-from fusewright.backends.llvm.symbols import Symbol, module_text
+from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.program.calls import Call, Entropy, Exchange, Lapack
@@ -77,17 +76,12 @@ def write_module(
     program: Program, device_programs: Mapping[Step, Program], kernels: KernelFunctions, processor: Processor, ftz: bool
 ) -> NativeModule:
     writer = _Writer(program, device_programs, kernels, processor.target.threads, FLUSH_BITS[processor.isa] * ftz)
-    entry = _function(ENTRY, writer.entry)
-    support: list[Symbol] = [set_mode_for(processor.isa), *[_poll] * writer.polls]
+    entry = writer.function(program.steps, is_whole=True, name=ENTRY)
+    support: list[Symbol] = [_poll] * writer.polls
+    if set_mode.name in reachable([entry, *support]):
+        support.append(set_mode_for(processor.isa))
     arena_bytes = writer.scratch_start + writer.scratch_bytes
     return NativeModule(entry, support, kernels.attributes, arena_bytes, writer.constants, writer.host_calls)
-
-
-def _function(name: str, write: Callable[[Value], Value | int]) -> Function:
-    """It is written at once, since writing it finds out what the program needs."""
-    made = Function(name, write, c_int, POINTER(Table))
-    made.written()
-    return made
 
 
 def _in_callers_mode(table: Value, run: Callable[[], Value]) -> Value:
@@ -104,13 +98,6 @@ _call_host = Function(
     lambda table, number, buffers: _in_callers_mode(table, lambda: table.call_host(table, number, buffers)),
     *(c_int, POINTER(Table), c_int64, c_void_p),
 )
-
-
-@function(None, POINTER(Table), c_int64)
-def _begin_step(table: Value, number: Value) -> None:
-    """A call takes far less time to compile than a branch before each step would."""
-    with when(mark := table.mark):
-        mark(table, number)
 
 
 class _Writer:
@@ -146,31 +133,28 @@ class _Writer:
         self.scratch_bytes = 0
         self.polls = False
 
-    def entry(self, table: Value) -> Value:
-        table.caller_mode = mode = set_mode(self._flush_bits)
-        table.run_id = 0
-        status = self._function(self._program.steps, is_whole=True)(table)
-        set_mode(mode)
-        return status
+    def function(self, steps: Sequence[Step], is_whole: bool = False, name: str = "") -> Function:
+        """It is written at once, since writing it finds out what the program needs."""
 
-    def _function(self, steps: Sequence[Step], is_whole: bool = False) -> Function:
         def write(table: Value) -> int:
             for buffer in self._moving if is_whole else ():
                 self._place_of(table, buffer).value = table.arena + self._arena.offsets[buffer]
             self._steps(table, steps)
             return 0
 
-        return _function(f"steps.{next(self._function_numbers)}", write)
+        made = Function(name or f"steps.{next(self._function_numbers)}", write, c_int, POINTER(Table))
+        made.written()
+        return made
 
     def _steps(self, table: Value, steps: Sequence[Step]) -> None:
         if len(steps) > _STEPS_PER_FUNCTION:
             size = max(_STEPS_PER_FUNCTION, -(-len(steps) // _STEPS_PER_FUNCTION))
             for start in range(0, len(steps), size):
-                stop_unless_zero(self._function(steps[start : start + size])(table))
+                stop_unless_zero(self.function(steps[start : start + size])(table))
             return
         for step in steps:
             if step in self._numbers:
-                _begin_step(table, self._numbers[step])
+                table.mark(table, self._numbers[step])
             self._step(table, step)
 
     def _step(self, table: Value, step: Step) -> None:
@@ -244,7 +228,7 @@ class _Writer:
     def _each_device(self, table: Value, step: HostCall) -> None:
         inner, program = copy.copy(self), self._device_programs[step]
         inner._lay_out(program)
-        run = inner._function(program.steps, is_whole=True)
+        run = inner.function(program.steps, is_whole=True)
         arena_bytes = inner.scratch_start + inner.scratch_bytes
         devices = DeviceCall(step.call.operands[0].dims[0], program, run, arena_bytes, may_be_long=inner.polls)
         threads = devices.threads_to_use(self._threads)

@@ -29,11 +29,11 @@ class Table(Structure):
         ("run_tasks", RunTasks),
         ("poll", Poll),
         ("call_host", CallHost),
-        ("mark", Mark),  # null unless the run is observed
+        ("mark", Mark),  # does nothing unless the run is observed
         ("arena", c_void_p),
         ("constants", c_void_p),
-        ("caller_mode", c_int64),  # the caller's flush bits, which the entry notes here
-        ("run_id", c_int64),  # the entry clears it, and the run's first typed handler draws one
+        ("caller_mode", c_int64),  # the caller's flush bits, which `enter` notes here
+        ("run_id", c_int64),  # `enter` clears it, and the run's first typed handler draws one
         ("caller", c_void_p),  # whatever `poll` and `call_host` need
         ("buffers", c_void_p * 0),  # the parameters, and then the results
     )

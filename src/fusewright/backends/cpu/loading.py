@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fusewright.backends.cpu.exchanges import NativeExchange
 
 
-def load(binary: Binary, host: Host) -> Callable[..., Any]:
+def load(binary: Binary, host: Host, flush_bits: int) -> Callable[..., Any]:
     entry, names = binary.module.entry, binary.names
     calls = [_host_call(call, host) for call in binary.host_calls]
     addresses = [call.address for call in calls]
@@ -30,6 +30,7 @@ def load(binary: Binary, host: Host) -> Callable[..., Any]:
         library.address(binary.symbol),
         [array_type(shape) for parameter in entry.parameters for shape in parameter.shape.leaves()],
         [array_type(shape) for shape in entry.root.shape.leaves()],
+        flush_bits=flush_bits,
         returns_tuple=not entry.root.shape.is_array,
         reused=binary.reused,
         arena_bytes=binary.arena_bytes,

@@ -12,6 +12,8 @@ from ctypes import POINTER, c_int, c_void_p
 
 from fusewright.backends.cpu import pool
 from fusewright.backends.cpu.compilation import Compilation
+from fusewright.backends.cpu.entering import enter, no_mark
+from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode_for
 from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.processors import BASELINES
 from fusewright.backends.cpu.tasks import run_tasks
@@ -84,7 +86,11 @@ def object_file(compilation: Compilation, name: str) -> bytes:
     processor, native = compilation.processor, compilation.native
     constants = pack_constants(compilation.program, native.constants)
     mark = hashlib.sha512(native.text.encode()).hexdigest()[:ALIGNMENT]  # which the code cannot happen to contain
-    hidden: list[Symbol] = [*native.support, placeholder := _Constants(constants.size, mark)]
+    hidden: list[Symbol] = [
+        *native.support,
+        set_mode_for(processor.isa),
+        placeholder := _Constants(constants.size, mark),
+    ]
     parts = [f'source_filename = "{name}"']
     parts.append(native.attribute_group(f'"target-cpu"="{processor.name}" "target-features"="{processor.features}"'))
     if processor.target.threads > 1:
@@ -115,11 +121,11 @@ def _run(compilation: Compilation, name: str, constants: Symbol) -> Function:
         start = aligned_up(scratch, ALIGNMENT)
         table = cast(start, POINTER(Table))
         table.poll, table.arena = _never_stop, start + _table_bytes(compilation)
-        table.constants, table.mark = constants, None
+        table.constants, table.mark = constants, no_mark
         if compilation.processor.target.threads > 1:
             table.share, table.run_tasks = pool.share, run_tasks
         copy_bytes(table.buffers, args, _POINTER_BYTES * arg_count)
         copy_bytes(table.buffers + arg_count, results, _POINTER_BYTES * result_count)
-        return compilation.native.entry(table)
+        return enter(compilation.native.entry, table, FLUSH_BITS[compilation.processor.isa] * compilation.options.ftz)
 
     return Function(name, write, c_int, c_void_p, c_void_p, c_void_p)
