@@ -13,6 +13,8 @@ ROUTINES = {
     "cholesky": jnp.linalg.cholesky,
     "solve": lambda a: jnp.linalg.solve(a, a[..., :1] + 1),
     "qr": jnp.linalg.qr,
+    "eigh": jnp.linalg.eigvalsh,
+    "svd": lambda a: jnp.linalg.svd(a, compute_uv=False),
 }
 
 
