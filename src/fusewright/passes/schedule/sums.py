@@ -50,7 +50,7 @@ class _Separator(Cloner):
 
 
 def needs_blocks(loop: ir.Map, terms: int) -> bool:
-    return terms > _LONGEST_RUN and any(_rounded(loop))
+    return terms > _LONGEST_RUN and any(rounded(loop))
 
 
 def fold_in_blocks(
@@ -60,7 +60,7 @@ def fold_in_blocks(
 
     Sums start afresh in each block. Any other reduction runs straight on, and so may be of any kind.
     """
-    size, sums = max(1, _BLOCK // terms), _rounded(loop)
+    size, sums = max(1, _BLOCK // terms), rounded(loop)
 
     def block(number: Index, state: list[Value]) -> list[Value]:
         first = number * size
@@ -74,6 +74,6 @@ def fold_in_blocks(
     return fold(builder, blocks, state, block, 1, through_memory=through_memory)
 
 
-def _rounded(loop: ir.Map) -> Sequence[bool]:
+def rounded(loop: ir.Map) -> Sequence[bool]:
     """For each accumulator, whether it holds a floating-point sum."""
     return [x.dtype.is_float and plain_opcode(each.combiner) == "add" for each in loop.reductions for x in each.inits]

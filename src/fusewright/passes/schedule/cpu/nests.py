@@ -36,6 +36,8 @@ class NestScheduler(Scheduler):
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
+        if self._repeats:
+            self.add_alike(body)
         if in_parallel and self._makes_tasks:
             *before, last = body
             if isinstance(last, ir.Map) and not last.reductions and all(map(is_pure, before)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, extent, is_straight, walk
+from fusewright.ir.kernel.analysis import bodies, code_size, extent, is_straight, walk, work
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
@@ -14,6 +14,7 @@ from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.looping import lanes
 from fusewright.passes.schedule.dims import Dim
+from fusewright.passes.schedule.sums import rounded
 
 
 class Scheduler(Cloner):
@@ -23,6 +24,7 @@ class Scheduler(Cloner):
         self.is_hot = False
         self.lanes = 0  # of the vector being written, if any
         self._has_scalar_work = False
+        self._sum_registers: dict[int, int] = {}  # by the number of terms
 
     def set(self, dims: Sequence[Dim], position: Sequence[Index]) -> None:
         for dim, index in zip(dims, position):
@@ -40,11 +42,31 @@ class Scheduler(Cloner):
             return choice.register_lanes * choice.tile_registers
         if choice.has_scalar_work or choice.local:
             return cost.vector_width(along.extent, min(choice.register_lanes, cost.MOST_SCALAR_LANES), 1)
-        accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
-        registers = cost.vector_registers(self.target, code_size(loop.body), accumulators) if self.is_hot else 1
+        registers = self._registers(loop, self.is_hot)
+        if any(rounded(loop)):
+            registers = self._sum_registers.get(extent(loop.axes), registers)
         if registers == 4 and self._reads_down_columns(loop, along):
             return cost.strip_width(self.target, along.extent, choice.register_lanes)
         return cost.vector_width(along.extent, choice.register_lanes, registers)
+
+    def add_alike(self, body: Sequence[Statement]) -> None:
+        """Give a repeated kernel's sums of one length the same order, however much else their loops do.
+
+        A solver compares such sums, and stalls if equal terms give different totals.
+        """
+        for nest in body:
+            if not isinstance(nest, ir.Map):
+                for inner in bodies(nest):
+                    self.add_alike(inner)
+            elif sums := [loop for loop in walk([nest]) if isinstance(loop, ir.Map) and any(rounded(loop))]:
+                is_hot = cost.is_hot(work([nest]), repeats=True)
+                for loop in sums:
+                    terms, own = extent(loop.axes), self._registers(loop, is_hot)
+                    self._sum_registers[terms] = min(own, self._sum_registers.get(terms, own))
+
+    def _registers(self, loop: ir.Map, is_hot: bool) -> int:
+        accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
+        return cost.vector_registers(self.target, code_size(loop.body), accumulators) if is_hot else 1
 
     def _reads_down_columns(self, loop: ir.Map, along: Dim) -> bool:
         """Is it a light sum down the columns of one large matrix?"""
