@@ -8,6 +8,7 @@ from backends.gpu.targets import CUDA, VULKAN, available
 from programs import program
 
 import fusewright as fw
+from fusewright.ir import lapack
 
 RANDOM = np.random.default_rng(0)
 
@@ -146,3 +147,19 @@ def test_tridiagonal_solves(length, sides, is_written_out):
     assert got[4][0] == wanted[4][0] == 1
     for x, y in zip(got, wanted):
         np.testing.assert_allclose(x[1:], y[1:], rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(("side", "threads", "allowed"), [(20, 3, 1), (200, 3, 3), (200, 9, 5)])
+def test_the_library_has_no_more_threads_than_allowed(side, threads, allowed, monkeypatch):
+    counts, record = [5], lapack.record("spotrf")
+    stand_in = lapack.Routine.from_buffer_copy(record)
+    stand_in.count_threads = type(record.count_threads)(lambda: counts[-1])
+    stand_in.set_threads = type(record.set_threads)(counts.append)
+    monkeypatch.setattr(lapack, "record", lambda _: stand_in)
+    text = program(
+        f"x = f32[{side},{side}] parameter(0) r = (f32[{side},{side}], s32[]) custom-call(x),"
+        ' custom_call_target="lapack_spotrf_ffi", api_version=API_VERSION_TYPED_FFI, backend_config={uplo = 76 : ui8}'
+    )
+    factor, _ = fw.compile(text, threads=threads)(4 * np.eye(side, dtype="f4"))
+    np.testing.assert_array_equal(factor, 2 * np.eye(side))
+    assert (min(counts), counts[-1]) == (allowed, 5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 from collections.abc import Sequence
@@ -109,7 +110,7 @@ def bind(call: Call, host: Host) -> Binding:
         case Lapack(plan):
             from fusewright.ir import lapack
 
-            return Binding(functools.partial(lapack.run, plan), lapack.address(plan.routine))
+            return Binding(functools.partial(lapack.run, plan), ctypes.addressof(lapack.record(plan.routine)))
         case Infeed():
             return Binding(lambda _, results: feeds.receive_into(call, results))
         case Outfeed():

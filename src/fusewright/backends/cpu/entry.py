@@ -10,7 +10,7 @@ from ctypes import POINTER, c_int, c_int32, c_int64, c_uint8, c_void_p
 from typing import NamedTuple
 
 from fusewright.backends.cpu import libc
-from fusewright.backends.cpu.batches import write_batch
+from fusewright.backends.cpu.batches import limited_threads, write_batch
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
 from fusewright.backends.cpu.kernels import KernelFunction, KernelFunctions, poll, stop_unless_zero
 from fusewright.backends.cpu.layout import NATIVE_FUNCTIONS, ExchangeHeader, HandlerHeader, SharedArguments, Table
@@ -251,7 +251,9 @@ class _Writer:
                 stop_unless_zero(exchange.run(exchange, pointers[0], pointers[-1], _call_host, table, number))
             case Lapack(plan):
                 threads = min(self._threads, _LAPACK_THREADS)
-                self._run(table, write_batch(f"batch.{number}", plan, buffers, threads), [*pointers, function], threads)
+                batch = write_batch(f"batch.{number}", plan, buffers, threads)
+                with limited_threads(function, plan, self._threads) as routine:
+                    self._run(table, batch, [*pointers, routine], threads)
             case _:
                 _call_by_name(table, step.call, number, function, pointers)
 

@@ -1,7 +1,7 @@
 """LAPACK as data: for each routine, a plan of the calls to make, which Python or native code then follows."""
 
 from fusewright.ir.lapack.plans import Part, Plan
-from fusewright.ir.lapack.pointers import address
+from fusewright.ir.lapack.pointers import Routine, record
 from fusewright.ir.lapack.routines import NAMES, plan_call
 from fusewright.ir.lapack.targets import PREFIX, batch_of, plan_of, routine_of, run, transposed, upright_operands
 
@@ -10,10 +10,11 @@ __all__ = [
     "PREFIX",
     "Part",
     "Plan",
-    "address",
+    "Routine",
     "batch_of",
     "plan_call",
     "plan_of",
+    "record",
     "routine_of",
     "run",
     "transposed",
