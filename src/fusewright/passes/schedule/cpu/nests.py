@@ -31,6 +31,7 @@ class NestScheduler(Scheduler):
         self._makes_tasks = target.threads > 1 and "tasks" not in without
         self._makes_tiles = "register-tiles" not in without
         self._depth = 0
+        self._trips = 1  # of the loops in order around the nest, such as a scatter's
         # A buffer's interleaved copies, where in it each lane's copy begins, and the lanes.
         self._by_lane: dict[Buffer, tuple[Buffer, Index, Var]] = {}
 
@@ -58,6 +59,11 @@ class NestScheduler(Scheduler):
             else:
                 self.run([statement])
 
+    def _for(self, old: ir.For) -> None:
+        self._trips *= old.axis.extent
+        super()._for(old)
+        self._trips //= old.axis.extent
+
     def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         if buffer not in self._by_lane:
             return super().address(buffer, index)
@@ -66,7 +72,7 @@ class NestScheduler(Scheduler):
 
     def _nest(self, old: ir.Map, outer: Serial) -> None:
         if not self._depth:
-            self.is_hot = cost.is_hot(work([old]), self._repeats)
+            self.is_hot = cost.is_hot(work([old]) * self._trips, self._repeats)
         self._depth += 1
         choice = self.chooser.choose(old)
         if self.lanes:
