@@ -1,5 +1,7 @@
 """Work along a matrix's rows beside sums down its columns, and rows that are too short to be lanes."""
 
+import re
+
 import pytest
 from programs import checked, program, steps
 
@@ -32,6 +34,12 @@ def test_two_products_read_their_matrix_once(rows):
     apart = with_matrix(rows, 700, f"q = {DOWN.format('y', 'a')}", along, "r = tuple(q, p)")
     left_over = rows == 1031  # the few rows after the last whole block
     assert passes_over_matrix(chained) == passes_over_matrix(apart) == 1 + left_over
+
+
+def test_no_row_past_the_last_is_reduced():
+    text = with_matrix(739, 870, f"p = {ALONG.format('x')}", f"q = {DOWN.format('y', 'a')}", "r = tuple(q, p)")
+    stores = re.findall(r"^ *p\d+\[(\d+)\] =", fw.compile(text, **OPTIONS).emit("loops"), re.MULTILINE)
+    assert sorted(map(int, stores)) == [736, 737, 738]
 
 
 def test_a_product_that_needs_other_rows_waits_for_all():

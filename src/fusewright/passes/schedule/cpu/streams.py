@@ -34,7 +34,7 @@ def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) ->
     place = outer.body.index(inner)
     with builder.map(axes):
         streams = []
-        for number in range(cost.ROW_STREAMS):
+        for number in range(ceil_div(rows.extent, apart)):
             stream = Cloner(builder)
             stream.values, stream.variables = dict(first.values), dict(first.variables)
             row = axes[-1].index + number * apart
