@@ -78,6 +78,7 @@ def recurrent(h, xs, w):
 def shuffled(x):
     def step(i, x):
         order = jnp.argsort(x)
+        x = lax.cond(i % 2, jnp.flip, jnp.negative, x)
         return lax.fori_loop(0, 3, lambda _, y: jnp.roll(y, 1) + i, x[order].at[order[0]].add(x.argmax()))
 
     return lax.fori_loop(0, 4, step, x)

@@ -38,11 +38,13 @@ class Batch:
     axes: dict[Instruction, dict[Axis, Sequence[Axis]]] = field(default_factory=dict)  # and those of its operands
     states: dict[Instruction, dict[int, Axis]] = field(default_factory=dict)  # for this loop and those inside
     tests: dict[Instruction, tuple[Instruction, Axis]] = field(default_factory=dict)  # one for each row, or for all
-    owners: dict[Instruction, Instruction] = field(default_factory=dict)  # the loop of each parameter
+    owners: dict[Instruction, Instruction] = field(default_factory=dict)  # of a parameter: its loop, or its tuple
+    results: dict[Instruction, dict[tuple[int, Axis], None]] = field(default_factory=dict)  # of conditionals
 
     def copy(self) -> Batch:
         axes, states = {x: {**y} for x, y in self.axes.items()}, {x: {**y} for x, y in self.states.items()}
-        return Batch(self.loop, self.rows, axes, states, {**self.tests}, {**self.owners})
+        results = {x: {**y} for x, y in self.results.items()}
+        return Batch(self.loop, self.rows, axes, states, {**self.tests}, {**self.owners}, results)
 
     def cut_state(self, number: int, axis: Axis) -> None:
         """Follows what that needs, or raises `Mixed`."""
@@ -53,8 +55,12 @@ class Batch:
             if axis in known:
                 continue
             known[axis], first = (), value.operands[0] if value.operands else value
-            if (at := position(value)) is not None:
-                pending += self._state(self.owners[first], at, axis)
+            if (at := position(value)) is not None and (owner := self.owners[first]).opcode == "while":
+                pending += self._state(owner, at, axis)
+            elif at is not None:
+                pending.append((owner.operands[at], axis))
+            elif first.opcode == "conditional":
+                pending += self._case(first, value.attrs["index"], axis)
             elif first.opcode == "while":
                 pending += self._state(first, value.attrs["index"], axis)
             else:
@@ -74,6 +80,13 @@ class Batch:
                 raise Mixed
             needed.append((new, axis))
         return needed if loop is self.loop else [*needed, (loop.operands[0].operands[number], axis)]
+
+    def _case(self, choice: Instruction, number: int, axis: Axis) -> list[tuple[Instruction, Axis]]:
+        """All rows take the same one."""
+        selector, *operands = choice.operands
+        self.results.setdefault(choice, {})[number, axis] = None
+        self.owners.update((case.parameters[0], operand) for case, operand in zip(choice.called(), operands))
+        return [(selector, None), *((case.root.operands[number], axis) for case in choice.called())]
 
     def _test(self, root: Instruction) -> tuple[Instruction, Axis]:
         if root.opcode == "reduce" and plain_opcode(root.attrs["to_apply"]) == "or":

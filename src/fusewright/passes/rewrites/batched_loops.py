@@ -52,8 +52,8 @@ def _inside(loop: Instruction, runs: int = 1) -> Iterator[tuple[Instruction, int
     """Each instruction, and how often it runs in a trip."""
     for value in (value for part in loop.called() for value in part.instructions):
         yield value, runs
-        if value.opcode == "while":
-            yield from _inside(value, runs * (trip_count(value) or ASSUMED_TRIPS))
+        if value.opcode in ("while", "conditional"):
+            yield from _inside(value, runs * (trip_count(value) or ASSUMED_TRIPS) if value.opcode == "while" else runs)
 
 
 def _find_cut(loop: Instruction) -> _Cut | None:
@@ -168,7 +168,7 @@ class _Rewriter(Copier[_Cut]):
         return [x.node for x in starts]
 
 
-_Given = Callable[[int, Axis], Instruction]
+_Given = Callable[[int, Axis], Instruction]  # an element of a tuple, cut along that axis
 
 
 class _Part:
@@ -184,7 +184,8 @@ class _Part:
         def given(number: int, axis: Axis) -> Instruction:
             return results[number].node if number in self._cut.stacks else self._window(self._starts[number], axis)
 
-        return {n: Tensor(self._graph, x) for n, x in self._loop(self._batch.loop, given).items()}
+        final, axes = self._loop(self._batch.loop, given), self._batch.states[self._batch.loop]
+        return {n: Tensor(self._graph, final(n, axes[n])) for n in results}
 
     def store(self, whole: Tensor, axis: Axis, part: Tensor) -> Tensor:
         if axis is None:
@@ -199,7 +200,7 @@ class _Part:
         each = x.dims[axis] // self._batch.rows
         return x.window(axis, self._first * each, self._cut.size * each).node
 
-    def _loop(self, loop: Instruction, given: _Given) -> dict[int, Instruction]:
+    def _loop(self, loop: Instruction, given: _Given) -> _Given:
         graph, axes = self._graph, dict(sorted(self._batch.states[loop].items()))
         stacks = self._cut.stacks if loop is self._batch.loop else {}
         narrow = {
@@ -234,29 +235,42 @@ class _Part:
         test = write(loop.attrs["condition"], [self._batch.tests[loop]], Runs.SURELY)
         step = write(body, [(body.root.operands[n], axis) for n, axis in axes.items()], Runs.PERHAPS)
         graph.origin = loop
-        return dict(zip(axes, turned(closures.close_loop(graph, test, step, inits), back=True)))
+        final = dict(zip(axes, turned(closures.close_loop(graph, test, step, inits), back=True)))
+        return lambda number, axis: final.get(number) or given(number, axis)
 
     def _values(self, computation: Computation, given: _Given) -> dict[tuple[Instruction, Axis], Any]:
         new: dict[tuple[Instruction, Axis], Any] = {}
-        loops: dict[Instruction, dict[int, Instruction]] = {}
+        steps: dict[Instruction, _Given] = {}
+
+        def elements_of(whole: Instruction) -> _Given:
+            return lambda number, axis: new[whole.operands[number], axis]
+
         for old in computation.instructions:
             self._graph.origin = old
             if old in self._batch.states:
-                inits = old.operands[0].operands
-                loops[old] = self._loop(old, lambda n, axis, inits=inits: new[inits[n], axis])  # type: ignore[misc]
+                steps[old] = self._loop(old, elements_of(old.operands[0]))
+            elif old in self._batch.results:
+                steps[old] = self._choice(old, new[old.operands[0], None], [*map(elements_of, old.operands[1:])])
             for axis, operand_axes in self._batch.axes.get(old, {}).items():
-                if (number := position(old)) is not None:
-                    new[old, axis] = given(number, axis)
-                elif old.opcode != "get-tuple-element":
+                if old.opcode != "get-tuple-element":
                     new[old, axis] = self._op(
                         old, axis, operand_axes, [new[x] for x in zip(old.operands, operand_axes)]
                     )
-                elif (source := old.operands[0]) not in loops:
-                    new[old, axis] = new[source, axis][old.attrs["index"]]
+                elif (source := old.operands[0]).opcode == "parameter" or source in steps:
+                    new[old, axis] = steps.get(source, given)(old.attrs["index"], axis)
                 else:
-                    number = old.attrs["index"]
-                    new[old, axis] = loops[source].get(number) or new[source.operands[0].operands[number], axis]
+                    new[old, axis] = new[source, axis][old.attrs["index"]]
         return new
+
+    def _choice(self, choice: Instruction, selector: Instruction, operands: Sequence[_Given]) -> _Given:
+        graph, wanted, cases = self._graph, self._batch.results[choice], []
+        for case, given in zip(choice.called(), operands):
+            with graph.region(repeats=False) as region:
+                new = self._values(case, given)
+            cases.append(closures.Open(case.name, region, [], [new[case.root.operands[n], axis] for n, axis in wanted]))
+        graph.origin = choice
+        results = dict(zip(wanted, closures.close_conditional(graph, selector, cases)))
+        return lambda number, axis: results[number, axis]
 
     def _op(self, op: Instruction, axis: Axis, operand_axes: Sequence[Axis], operands: list[Instruction]) -> Any:
         graph, attrs = self._graph, dict(op.attrs)
