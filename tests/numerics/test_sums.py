@@ -158,16 +158,16 @@ def test_a_busy_element_among_many_is_accurate_on_every_target(target):
 
 def test_equal_sums_in_a_loop_agree_whatever_else_their_loops_compute():
     step = """
-    x = f32[40,400] get-tuple-element(s), index=1 zero = f32[] constant(0)
+    x = f32[40,416] get-tuple-element(s), index=1 zero = f32[] constant(0)
     light = reduce(x, zero), dimensions={1}, to_apply=add_f32
-    spread = f32[40,400] broadcast(light), dimensions={0} t = tanh(spread) y = multiply(x, t) e = exponential(y)
+    spread = f32[40,416] broadcast(light), dimensions={0} y = multiply(x, spread) e = tanh(y)
     is_finite = is-finite(e) same = select(is_finite, x, e)
     heavy = reduce(same, zero), dimensions={1}, to_apply=add_f32
     apart = subtract(heavy, light) negated = negate(x) r = tuple(next, negated, apart)
     """
     entry = """
-    x = f32[40,400] parameter(0) first = f32[40] parameter(1) i = s32[] constant(0) s = tuple(i, x, first)
+    x = f32[40,416] parameter(0) first = f32[40] parameter(1) i = s32[] constant(0) s = tuple(i, x, first)
     done = while(s), condition=test, body=body r = f32[40] get-tuple-element(done), index=2
     """
-    text = program(entry, counted_loop("f32[40,400], f32[40]", 20, step))
+    text = program(entry, counted_loop("f32[40,416], f32[40]", 20, step))
     assert not fw.compile(text)(*arguments(text)).any()

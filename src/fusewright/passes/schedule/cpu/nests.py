@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from fusewright.ir.indexing import ZERO, Index, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, is_pure, work
+from fusewright.ir.kernel.analysis import carries_memory, code_size, is_pure, walk, work
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
@@ -37,8 +37,8 @@ class NestScheduler(Scheduler):
 
     def schedule(self, body: list[Statement], in_parallel: bool) -> list[Statement]:
         self._repeats = self._repeats or any(isinstance(statement, ir.While) for statement in body)
-        if self._repeats:
-            self.add_alike(body)
+        if self._repeats or any(map(carries_memory, walk(body))):
+            self.add_alike(body, self._repeats)
         if in_parallel and self._makes_tasks:
             *before, last = body
             if isinstance(last, ir.Map) and not last.reductions and all(map(is_pure, before)):

@@ -49,17 +49,17 @@ class Scheduler(Cloner):
             return cost.strip_width(self.target, along.extent, choice.register_lanes)
         return cost.vector_width(along.extent, choice.register_lanes, registers)
 
-    def add_alike(self, body: Sequence[Statement]) -> None:
-        """Give a repeated kernel's sums of one length the same order, however much else their loops do.
+    def add_alike(self, body: Sequence[Statement], repeats: bool) -> None:
+        """Give a kernel's sums of one length the same order, however much else their loops do.
 
         A solver compares such sums, and stalls if equal terms give different totals.
         """
         for nest in body:
             if not isinstance(nest, ir.Map):
                 for inner in bodies(nest):
-                    self.add_alike(inner)
+                    self.add_alike(inner, repeats)
             elif sums := [loop for loop in walk([nest]) if isinstance(loop, ir.Map) and any(rounded(loop))]:
-                is_hot = cost.is_hot(work([nest]), repeats=True)
+                is_hot = cost.is_hot(work([nest]), repeats)
                 for loop in sums:
                     terms, own = extent(loop.axes), self._registers(loop, is_hot)
                     self._sum_registers[terms] = min(own, self._sum_registers.get(terms, own))
