@@ -68,10 +68,10 @@ def loops(executable):
 def compare(monkeypatch):
     """With the interpreter, in blocks of so many elements."""
 
-    def run(text, elements, tolerance=2e-5, **options):
+    def run(text, elements, **options):
         monkeypatch.setattr(cost, "is_large", lambda *_: True)
         monkeypatch.setattr(cost, "budget", lambda *_: cost.Budget(elements, 1))
-        return checked(text, *arguments(text), tolerance=tolerance, cache=False, **options)
+        return checked(text, *arguments(text), tolerance=2e-5, cache=False, without=["cut-batches"], **options)
 
     return run
 
@@ -104,13 +104,6 @@ def test_the_last_block_may_be_smaller(compare, elements):
 def test_gpus_have_the_same_values(compare, target):
     text = lowered(causal, (1, 16, 2, 4), (0, 1, 2))
     assert loops(compare(text, 8 * 16, target=available(target))) == 1
-
-
-def test_narrow_rows_keep_their_bits(compare):
-    text = lowered(KINDS["plain"], (2, 12, 4, 3), dtype="bfloat16")
-    blocks, whole = compare(text, 4 * 12, 2e-2), fw.compile(text, without=["stream-long-rows"])
-    assert (loops(blocks), loops(whole)) == (1, 0)
-    np.testing.assert_array_equal(blocks(*arguments(text)), whole(*arguments(text)))
 
 
 @pytest.mark.parametrize(

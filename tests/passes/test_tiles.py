@@ -7,6 +7,7 @@ from programs import arguments, checked, kernel_count, program
 import fusewright as fw
 
 MIB = 1 << 20
+UNCUT = ["cut-batches"]  # which may put a loop of its own around each of those that are counted
 
 
 def attention(batch, rows, length, depth=16, t="f32", scores="s", weights="p", result="r"):
@@ -99,11 +100,11 @@ def test_the_thread_count_changes_no_bit(rows, length):
 )
 def test_long_rows_are_taken_in_blocks_unless_they_are_needed_whole(change, count):
     tolerance = {"bf16": 2e-2, "f64": 1e-13}.get(change.get("t"), 1e-5)
-    assert loops(checked(attention(2, 700, 3001, 4, **change), tolerance=tolerance)) == count
+    assert loops(checked(attention(2, 700, 3001, 4, **change), tolerance=tolerance, without=UNCUT)) == count
 
 
 def test_narrow_rows_that_are_too_long_for_a_block_are_made_again_for_each_total():
-    assert loops(checked(attention(1, 40, 9001, 4, t="bf16"), tolerance=2e-2)) == 3
+    assert loops(checked(attention(1, 40, 9001, 4, t="bf16"), tolerance=2e-2, without=UNCUT)) == 3
 
 
 @pytest.mark.parametrize(("rows", "depth", "count"), [(128, 768, 0), (128, 64, 1), (4096, 260, 1)])
@@ -116,7 +117,7 @@ def test_a_deep_layer_is_streamed_only_if_it_dwarfs_its_factors(rows, depth, cou
         hidden = dot(x, up), {summed}
         r = dot(tanh(hidden), down), {summed}
     """)
-    assert loops(fw.compile(text)) == count
+    assert loops(fw.compile(text, without=UNCUT)) == count
 
 
 def test_rows_that_a_tile_can_hold_are_taken_whole():
