@@ -13,7 +13,11 @@ _FROZEN_BY_PYTHON = 1000  # some releases start with a few hundred, and any `gc.
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """A compilation makes many objects that live until its end, and each collection would walk them all in vain."""
+    """A compilation makes many objects that live until its end, and each collection would walk them all in vain.
+
+    What is left at the end is what cycles hold, at several times the cost of freeing it. A nested function that calls
+    itself is such a cycle, with all that it uses.
+    """
     usual, *older = gc.get_threshold()
     is_ours = 0 < usual < _NEW_OBJECTS  # and not off, nor raised by the user or by another thread
     if is_ours:

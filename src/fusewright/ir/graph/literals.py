@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,10 +88,8 @@ def _read_singly(scanner: Scanner, shape: Shape) -> np.ndarray:
     wanted = f"{'true or false' if dtype is PRED else 'an integer' if dtype.is_integer else 'a number'} for {shape}"
     numbers: list[re.Match[str]] = []
 
-    def read(axis: int) -> None:
-        if axis < shape.rank:
-            read_axis(axis)
-        elif dtype.is_complex:
+    def read_element() -> None:
+        if dtype.is_complex:
             scanner.expect("(", f"a pair (real, imaginary) for {shape}")
             numbers.append(scanner.require(pattern, wanted))
             scanner.expect(",")
@@ -100,21 +98,7 @@ def _read_singly(scanner: Scanner, shape: Shape) -> np.ndarray:
         else:
             numbers.append(scanner.require(pattern, wanted))
 
-    def read_axis(axis: int) -> None:
-        _refuse_elision(scanner)
-        start = scanner.next_start()
-        scanner.expect("{", f"'{{' to open axis {axis} of {shape}")
-        count = 0
-        while not scanner.match(_CLOSING):
-            read(axis + 1)
-            count += 1
-            if not scanner.accept(",") and not scanner.sees(_VALUE_OR_CLOSING):  # XLA does without commas
-                raise scanner.unexpected("',' or '}'", ends_line=True)
-        if count != shape.dims[axis]:
-            cause = f"axis {axis} of {shape} needs {shape.dims[axis]} values, but the literal has {count}"
-            raise Error(cause, scanner.place_from(start))
-
-    read(0)
+    _read_from_axis(scanner, shape, 0, read_element)
     words = [{"true": "1", "false": "0"}.get(number[1], number[1]) for number in numbers]
     array, fits = _convert([word.partition("(")[0] for word in words], dtype.real)
     for index, word in enumerate(words):
@@ -124,6 +108,24 @@ def _read_singly(scanner: Scanner, shape: Shape) -> np.ndarray:
         misfit = numbers[fits.argmin()]
         raise Error(f"{misfit[1][:60]} is out of range for {dtype}", scanner.place(misfit))
     return array.view(dtype.numpy)
+
+
+def _read_from_axis(scanner: Scanner, shape: Shape, axis: int, read_element: Callable[[], None]) -> None:
+    if axis == shape.rank:
+        read_element()
+        return
+    _refuse_elision(scanner)
+    start = scanner.next_start()
+    scanner.expect("{", f"'{{' to open axis {axis} of {shape}")
+    count = 0
+    while not scanner.match(_CLOSING):
+        _read_from_axis(scanner, shape, axis + 1, read_element)
+        count += 1
+        if not scanner.accept(",") and not scanner.sees(_VALUE_OR_CLOSING):  # XLA does without commas
+            raise scanner.unexpected("',' or '}'", ends_line=True)
+    if count != shape.dims[axis]:
+        cause = f"axis {axis} of {shape} needs {shape.dims[axis]} values, but the literal has {count}"
+        raise Error(cause, scanner.place_from(start))
 
 
 def _convert(words: Sequence[str], dtype: DType) -> tuple[np.ndarray, np.ndarray]:

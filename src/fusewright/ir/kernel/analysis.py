@@ -15,6 +15,7 @@ _ONE_BODY = ir.Map, ir.For, ir.If
 _NESTING = frozenset((*_ONE_BODY, ir.While))
 _INDEXED_VALUES = ir.Load, ir.IndexValue, ir.Within
 _INDEXED = *_INDEXED_VALUES, ir.Store
+_NO_AXES: frozenset[Var] = frozenset()
 _UPDATES = ir.Accumulate, ir.Sort
 _PURE = Value, ir.Bind
 _STRAIGHT = *_PURE, ir.Store, ir.Accumulate
@@ -148,24 +149,28 @@ def dependents(
     """
     found: dict[Value | Var, frozenset[Var]] = {axis: frozenset((axis,)) for axis in axes}
     everything = frozenset(axes)
-    nothing: frozenset[Var] = frozenset()
-
-    def visit(body: Iterable[Statement]) -> None:
-        for statement in body:
-            if type(statement) is ir.For:
-                found.update({carry.current: everything for carry in statement.carries})
-            if type(statement) in _NESTING:
-                for inner in bodies(statement):
-                    visit(inner)
-            varying = everything if local and type(statement) is ir.Load and statement.buffer in local else nothing
-            for used in statement.args if type(statement) is ir.Op else uses(statement):
-                if (more := found.get(used, varying)) is not varying:
-                    varying = varying | more if varying else more
-            for result in results(statement) if varying else ():
-                found[result] = varying
-
-    visit(statements)
+    _add_dependents(found, everything, local, statements)
     return found
+
+
+def _add_dependents(
+    found: dict[Value | Var, frozenset[Var]],
+    everything: frozenset[Var],
+    local: Collection[Buffer],
+    body: Iterable[Statement],
+) -> None:
+    for statement in body:
+        if type(statement) is ir.For:
+            found.update({carry.current: everything for carry in statement.carries})
+        if type(statement) in _NESTING:
+            for inner in bodies(statement):
+                _add_dependents(found, everything, local, inner)
+        varying = everything if local and type(statement) is ir.Load and statement.buffer in local else _NO_AXES
+        for used in statement.args if type(statement) is ir.Op else uses(statement):
+            if (more := found.get(used, varying)) is not varying:
+                varying = varying | more if varying else more
+        for result in results(statement) if varying else ():
+            found[result] = varying
 
 
 def own_locals(loop: ir.Map) -> list[Buffer]:

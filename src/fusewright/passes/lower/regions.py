@@ -44,13 +44,27 @@ def _new_buffer(shape: Shape, name: str) -> Buffer:
     return Buffer(storage(shape.dtype), shape.size * parts(shape.dtype), name)
 
 
+class _Tables:
+    """The constants that lowering makes itself, each once."""
+
+    def __init__(self, constants: dict[Buffer, np.ndarray[Any, Any]]) -> None:
+        self._constants = constants
+        self._buffers: dict[tuple[DType, bytes], Buffer] = {}
+
+    def buffer(self, dtype: DType, numbers: np.ndarray[Any, Any]) -> Buffer:
+        value = np.ascontiguousarray(numbers, dtype.numpy)
+        if (key := (dtype, value.tobytes())) not in self._buffers:
+            self._buffers[key] = Buffer(dtype, value.size, "table")
+            self._constants[self._buffers[key]] = value
+        return self._buffers[key]
+
+
 class _Lowering:
     def __init__(self, target: Target, contractible: set[Instruction], without: Collection[str]) -> None:
         self._target = target
         self._without = without
-        self._stages = Stages(contractible, self._table, target)
         self.constants: dict[Buffer, np.ndarray[Any, Any]] = {}
-        self._tables: dict[tuple[DType, bytes], Buffer] = {}
+        self._stages = Stages(contractible, _Tables(self.constants).buffer, target)
         self._constant_buffers: dict[
             int, Buffer
         ] = {}  # regions share a constant's array, which `constants` keeps alive
@@ -117,13 +131,6 @@ class _Lowering:
             buffer = self._constant_buffers[id(value)] = _new_buffer(constant.shape, constant.name)
             self.constants[buffer] = value
         return self._constant_buffers[id(value)]
-
-    def _table(self, dtype: DType, numbers: np.ndarray[Any, Any]) -> Buffer:
-        value = np.ascontiguousarray(numbers, dtype.numpy)
-        if (key := (dtype, value.tobytes())) not in self._tables:
-            self._tables[key] = Buffer(dtype, value.size, "table")
-            self.constants[self._tables[key]] = value
-        return self._tables[key]
 
     def _loop(self, loop: Instruction, start: Sequence[Buffer], units: list[Unit]) -> list[Buffer]:
         test, body = loop.attrs["condition"], loop.attrs["body"]

@@ -101,27 +101,7 @@ def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
     """The first and the last step at which each buffer needs its memory, counted in the order of `walk`."""
     spans: dict[Buffer, list[int]] = {}
     seen: list[Step] = []
-
-    def visit(body: list[Step]) -> list[Buffer]:
-        touched: list[Buffer] = []
-        for step in body:
-            start = len(seen)
-            seen.append(step)
-            for buffer in step.filled if isinstance(step, Loop) else ():
-                spans.setdefault(buffer, [start, start])
-            inside = [buffer for inner in nested(step) if isinstance(step, Loop) for buffer in visit(inner)]
-            for buffer in own_buffers(step):
-                spans.setdefault(buffer, [start, start])[1] = start
-            if isinstance(step, Loop):  # what was there before a loop is needed in every trip
-                end = len(seen) - 1
-                for buffer in (*own_buffers(step), *(buffer for buffer in inside if spans[buffer][0] < start)):
-                    spans[buffer][1] = end
-            else:
-                inside = [buffer for inner in nested(step) for buffer in visit(inner)]
-            touched += [*own_buffers(step), *inside]
-        return touched
-
-    visit(steps)
+    _note_spans(spans, seen, steps)
     # Buffers that exchange their memory all need it for as long as any of them does.
     families: dict[Buffer, list[Buffer]] = {}
     for step in walk(steps):
@@ -132,6 +112,28 @@ def lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
             families.update(dict.fromkeys(family, family))
             spans.update(dict.fromkeys(family, span))
     return spans
+
+
+def _note_spans(spans: dict[Buffer, list[int]], seen: list[Step], body: list[Step]) -> list[Buffer]:
+    touched: list[Buffer] = []
+    for step in body:
+        start = len(seen)
+        seen.append(step)
+        for buffer in step.filled if isinstance(step, Loop) else ():
+            spans.setdefault(buffer, [start, start])
+        inside = [
+            buffer for inner in nested(step) if isinstance(step, Loop) for buffer in _note_spans(spans, seen, inner)
+        ]
+        for buffer in own_buffers(step):
+            spans.setdefault(buffer, [start, start])[1] = start
+        if isinstance(step, Loop):  # what was there before a loop is needed in every trip
+            end = len(seen) - 1
+            for buffer in (*own_buffers(step), *(buffer for buffer in inside if spans[buffer][0] < start)):
+                spans[buffer][1] = end
+        else:
+            inside = [buffer for inner in nested(step) for buffer in _note_spans(spans, seen, inner)]
+        touched += [*own_buffers(step), *inside]
+    return touched
 
 
 class _Heap:

@@ -88,24 +88,29 @@ def _find_sorts(computation: Computation, target: Target) -> list[_Sort]:
     for user in computation.instructions if sorts else ():
         for operand in user.operands:
             users.setdefault(operand, []).append(user)
-
-    def read(value: Instruction, axis: int, length: int) -> tuple[int, int]:
-        """How many elements from the start of the axis, and from its end, hold all that is read."""
-        if value.opcode == "slice":
-            return value.attrs["slice"][axis].limit, length - value.attrs["slice"][axis].start
-        if value.opcode not in ("sort", "get-tuple-element", "reverse") or value not in users:
-            return length, length
-        each = [(length, length) if user.opcode == "sort" else read(user, axis, length) for user in users[value]]
-        first, last = (max(counts) for counts in zip(*each))
-        return (last, first) if value.opcode == "reverse" and axis in value.attrs["dimensions"] else (first, last)
-
     found = []
     for sort in sorts:
         (axis,), dims = sort.attrs["dimensions"], sort.operands[0].shape.dims
-        first, last = read(sort, axis, dims[axis])
+        first, last = _read_from_ends(users, sort, axis, dims[axis])
         if cost.selects(min(first, last), dims[axis]) and can_select(sort):
             found.append(_Sort(sort, min(first, last), last < first))
     return found
+
+
+def _read_from_ends(
+    users: dict[Instruction, list[Instruction]], value: Instruction, axis: int, length: int
+) -> tuple[int, int]:
+    """How many elements from the start of the axis, and from its end, hold all that is read."""
+    if value.opcode == "slice":
+        return value.attrs["slice"][axis].limit, length - value.attrs["slice"][axis].start
+    if value.opcode not in ("sort", "get-tuple-element", "reverse") or value not in users:
+        return length, length
+    each = [
+        (length, length) if user.opcode == "sort" else _read_from_ends(users, user, axis, length)
+        for user in users[value]
+    ]
+    first, last = (max(counts) for counts in zip(*each))
+    return (last, first) if value.opcode == "reverse" and axis in value.attrs["dimensions"] else (first, last)
 
 
 class _SortRewriter(Copier[_Sort]):

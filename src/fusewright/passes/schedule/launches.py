@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fusewright.ir.kernel.ir import Buffer, Kernel
@@ -23,15 +23,8 @@ def schedule_program(
     """
     equal: dict[tuple[str, bool], list[Launch]] = {}
     text = functools.cache(print_kernel)
-
-    def find(steps: list[Step], repeats: bool) -> None:
-        for step in steps:
-            if isinstance(step, Launch):
-                equal.setdefault((text(step.kernel), repeats), []).append(step)
-            for inner in nested(step):
-                find(inner, repeats or isinstance(step, Loop))
-
-    find(program.steps, False)
+    for launch, repeats in _launches(program.steps, False):
+        equal.setdefault((text(launch.kernel), repeats), []).append(launch)
     scheduled: dict[Step, list[Step]] = {}
     for (_, repeats), launches in sorted(equal.items(), key=lambda item: -len(item[0][0])):
         first = launches[0].kernel
@@ -41,6 +34,14 @@ def schedule_program(
         scheduled.update({launch: _in_pieces(launch, first, pieces) for launch in launches})
     for steps in step_lists(program):
         steps[:] = [new for step in steps for new in scheduled.get(step, [step])]
+
+
+def _launches(steps: list[Step], repeats: bool) -> Iterator[tuple[Launch, bool]]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step, repeats
+        for inner in nested(step):
+            yield from _launches(inner, repeats or isinstance(step, Loop))
 
 
 def _in_pieces(launch: Launch, whole: Kernel, pieces: list[Kernel]) -> list[Step]:

@@ -17,16 +17,16 @@ from fusewright.passes.schedule.inlined_steps import StepWriter, count_uses, use
 
 def fuse_small_loops(program: Program, on_cpu: bool = True) -> None:
     uses = count_uses(program)
+    _fuse_in(uses, on_cpu, program.steps)
 
-    def visit(steps: list[Step]) -> None:
-        for n, step in enumerate(steps):
-            if isinstance(step, Loop) and (on_cpu or _is_innermost(step)) and _is_small(step):
-                steps[n] = _as_launch(step, uses, on_cpu)
-            else:
-                for inner in nested(step):
-                    visit(inner)
 
-    visit(program.steps)
+def _fuse_in(uses: Counter[Buffer], on_cpu: bool, steps: list[Step]) -> None:
+    for n, step in enumerate(steps):
+        if isinstance(step, Loop) and (on_cpu or _is_innermost(step)) and _is_small(step):
+            steps[n] = _as_launch(step, uses, on_cpu)
+        else:
+            for inner in nested(step):
+                _fuse_in(uses, on_cpu, inner)
 
 
 def _is_innermost(loop: Loop) -> bool:

@@ -30,23 +30,23 @@ from fusewright.passes.schedule.scatters import accumulates
 
 def share_trips(program: Program) -> None:
     uses = count_uses(program)
+    _share_in(program, uses, program.steps)
 
-    def visit(steps: list[Step]) -> None:
-        copies: dict[Buffer, Copy] = {}  # that have put a constant into an integer
-        for step in [*steps]:
-            if isinstance(step, Loop) and (launch := _as_launch(step, uses, _constants(program, copies))):
-                steps[steps.index(step)] = launch
-                for counter in written_by(step).intersection(copies):
-                    steps.remove(copies[counter])
-            else:
-                for inner in nested(step):
-                    visit(inner)
-            for buffer in (x for each in program_steps.walk([step]) for x in own_buffers(each)) if copies else ():
-                copies.pop(buffer, None)
-            if isinstance(step, Copy) and step.source in program.constants and _is_integer(step.source):
-                copies[step.target] = step
 
-    visit(program.steps)
+def _share_in(program: Program, uses: Counter[Buffer], steps: list[Step]) -> None:
+    copies: dict[Buffer, Copy] = {}  # that have put a constant into an integer
+    for step in [*steps]:
+        if isinstance(step, Loop) and (launch := _as_launch(step, uses, _constants(program, copies))):
+            steps[steps.index(step)] = launch
+            for counter in written_by(step).intersection(copies):
+                steps.remove(copies[counter])
+        else:
+            for inner in nested(step):
+                _share_in(program, uses, inner)
+        for buffer in (x for each in program_steps.walk([step]) for x in own_buffers(each)) if copies else ():
+            copies.pop(buffer, None)
+        if isinstance(step, Copy) and step.source in program.constants and _is_integer(step.source):
+            copies[step.target] = step
 
 
 def _constants(program: Program, copies: dict[Buffer, Copy]) -> dict[Buffer, int]:
