@@ -26,7 +26,7 @@ from fusewright.jax.plugin.references import jax_error
 from fusewright.jax.plugin.table import capsule
 from fusewright.jax.versions import changed, leaning_on_jax
 
-_MODULES_PER_CONTEXT, _SHARED_CHARACTERS = 10, 1 << 18
+_MODULES_PER_CONTEXT, _SHARED_CHARACTERS = 40, 1 << 17
 _CONTEXTS = threading.local()
 
 
@@ -85,6 +85,7 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
     backend = argument(xla_client.Client)
     if (platform := platform_of(backend)) is None:
+        _CONTEXTS.left = []  # its size is not known
         return original(*args, **kwargs)
     module, options, devices = map(argument, (ir.Module, xla_client.CompileOptions, xla_client.DeviceList))
     callbacks = argument(tuple | list)
@@ -101,7 +102,7 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _shared_context(original: Callable[[], Any]) -> Any:
-    """One is slower to make than a small function is to lower, but never frees anything. Newer JAX does the same."""
+    """One is slower to make than a small function is to lower, but never frees anything. Newer JAX shares its own."""
     if not (left := getattr(_CONTEXTS, "left", None)):
         left = _CONTEXTS.left = [original()] * _MODULES_PER_CONTEXT
     return left.pop()
