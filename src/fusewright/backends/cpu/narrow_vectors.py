@@ -32,7 +32,7 @@ class NarrowAddressing(Addressing):
         text, vector = "zeroinitializer", vector_type(element, self.lanes)
         for number in range(self.lane.extent):
             own = body.define(f"getelementptr i{bits}, ptr {place}, i64 {number}")
-            offset = body.define(f"load volatile i{bits}, ptr {own}")
+            offset = body.define(f"load i{bits}, ptr {own}")
             pointer = body.define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i{bits} {offset}")
             part = body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
             text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
