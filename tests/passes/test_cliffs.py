@@ -180,6 +180,15 @@ def test_an_exponential_of_a_row_less_its_extreme_keeps_its_range(t, dtype, root
     np.testing.assert_allclose(got, wanted, rtol=16 * np.finfo(dtype).eps, atol=np.finfo(dtype).smallest_subnormal)
 
 
+def test_a_sigmoid_spares_its_exponential_the_subnormals_that_a_tiny_term_would_show():
+    def plus(term):
+        return fw.compile(after_exp(f"add(e, f32[8,512] broadcast(f32[] constant({term})))"))
+
+    x = np.full((8, 512), -95, np.float32)
+    assert "exp_or_zero" in plus(1).emit("loops") and (plus(1)(x) == 1).all()
+    assert (plus(2e-38)(x) > np.float32(2e-38)).all()
+
+
 def test_only_what_sums_and_dots_alone_read_counts_as_zero():
     x = np.full((8, 512), -95, np.float32)
     assert not fw.compile(after_exp("copy(sums)"))(x).any()

@@ -117,3 +117,14 @@ def stacking(trips, start, extra=""):
 )
 def test_an_array_that_a_loop_writes_all_over_is_not_filled_first(loop, needs_filling, without):
     assert ("= 1.0:f32" in checked(stacking(*loop), without=without).emit("loops")) == needs_filling
+
+
+def test_a_row_of_complex_numbers_is_added_to_in_place():
+    body = """x = get-tuple-element(s), index=1 zero = s32[] constant(0)
+      row = dynamic-slice(x, i, zero), dynamic_slice_sizes={1,300} twice = add(row, row)
+      y = dynamic-update-slice(x, twice, i, zero) r = tuple(next, y)"""
+    entry = "x = c64[7,300] parameter(0) s = tuple(s32[] constant(0), x) r = while(s), condition=test, body=body"
+    executable = checked(
+        program(entry, counted_loop("c64[7,300]", 7, body)), without=["fuse-small-loops", "share-trips"]
+    )
+    assert executable.explain().temporary_bytes < 8 * 300

@@ -90,3 +90,12 @@ def test_short_rows_are_transposed_into_lanes(length, pitch):
 @pytest.mark.parametrize(("rows", "length"), [(300, 200), (40, 10)])
 def test_long_rows_and_a_few_short_ones_are_not(rows, length):
     assert "shuffle" not in fw.compile(rows_less_total(rows, length, length), **OPTIONS).emit("loops")
+
+
+@pytest.mark.parametrize(
+    "move", ["reverse(a), dimensions={0}", "slice(a), slice={[1:4000:2]}", "slice(a), slice={[2:4000:3]}"]
+)
+def test_a_padded_array_that_is_read_in_steps_needs_no_gather(move):
+    text = program(f"a = s32[4000] parameter(0) b = {move} r = pad(b, s32[] constant(7)), padding=13_22")
+    checked(text)
+    assert "gather" not in fw.compile(text, **OPTIONS).emit("llvm")

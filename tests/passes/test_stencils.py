@@ -143,6 +143,16 @@ def test_trips_share_a_kernel_only_if_their_grids_come_from_memory(side, trips):
     assert trip(compiled(there_and_back(side, side, trips=8))).count("kern") == 1 + trips
 
 
+def test_a_report_counts_the_work_of_every_trip_once():
+    def flops(**options):
+        report = fw.compile(
+            there_and_back(2400, 2400, trips=11).replace("s32[2400", "f32[2400"), threads=2, **options
+        ).explain()
+        return sum(step.flops * (1 if step.scope is None else report.scopes[step.scope].trips) for step in report.steps)
+
+    assert flops() == flops(without=["wavefronts"]) > 0
+
+
 def twice_smoothed(side):
     grids = Grids(side, side, fields=0)
     x = grids.add(f"{grids.shape} parameter(0)")

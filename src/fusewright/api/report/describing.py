@@ -71,10 +71,10 @@ class _Description:
         self.sources = Sources()
         self.nodes = {node.instruction: node for node in _nodes_in(compilation.dataflow.entry)}
         self.homes: dict[Instruction, list[int]] = {}  # the steps of each stored instruction
-        self._parts: dict[Instruction, list[Launch]] = {}  # that a schedule made of one kernel
+        self._parts: dict[int, list[Launch]] = {}  # that a schedule made of one kernel, and that share its `computes`
         for step in steps.walk(compilation.program.steps):
-            if isinstance(step, Launch) and step.computes:
-                self._parts.setdefault(step.computes[-1], []).append(step)
+            if isinstance(step, Launch) and not step.is_brief:
+                self._parts.setdefault(id(step.computes), []).append(step)
         self._kernel_work = functools.cache(lambda kernel: statements_work(kernel.body))
         self._visit(compilation.program.steps, None, {})
 
@@ -88,7 +88,8 @@ class _Description:
                     self._visit(step.test, scope, writers)
                     self.steps[start:] = [replace(each, is_exact=False) for each in self.steps[start:]]
                 case Loop():
-                    inner = self._scope("loop", step.instruction, "", scope, trip_count(step.instruction))
+                    trips = trip_count(step.instruction)
+                    inner = self._scope("loop", step.instruction, "", scope, trips and trips // step.trips_together)
                     self._visit([*step.test, *step.body], inner, writers)
                 case Branch():
                     self._branch(step, scope, writers)
@@ -144,22 +145,25 @@ class _Description:
         )
 
     def _kernel(self, common: Step, launch: Launch) -> Step:
-        node, parts = self.nodes[launch.computes[-1]], self._parts[launch.computes[-1]]
-        ops = []
-        for inner in _nodes_of(node):
+        nodes, parts = [self.nodes[op] for op in launch.computes if op in self.nodes], self._parts[id(launch.computes)]
+        node, ops = nodes[-1], []
+        for inner in (inner for each in dict.fromkeys(nodes) for inner in _nodes_of(each)):
             stages = inner.launch.computes if isinstance(inner, KernelNode) else [inner.instruction]
             for stage in stages:
                 self.homes.setdefault(stage, []).append(common.number)
             for op in self._outline.members.get(inner.instruction, stages):
                 if op in stages or (op.opcode != "get-tuple-element" and splat(op) is None):
-                    is_kept = inner is node and (op in self._outline.exposed or op is node.instruction)
+                    is_kept = inner in nodes and (op in self._outline.exposed or op is inner.instruction)
                     ops.append(self._op(op, "stored" if is_kept else "local" if op in stages else "inline"))
         notes = [common.schedule]
         if isinstance(node, LoopNode):
             trips = trip_count(node.instruction)
             notes.append("a whole loop" if trips is None else f"a whole loop of {trips:,} trips")
-        work = node_work(node)
-        if len(parts) > 1:
+        work = sum(map(node_work, nodes), Work())
+        if launch.is_brief:
+            notes.append("the seams of the step before")
+            work = UNKNOWN
+        elif len(parts) > 1:
             notes.append(f"part {parts.index(launch) + 1} of {len(parts)}")
             work = _share(work, self._kernel_work(launch.kernel), [self._kernel_work(part.kernel) for part in parts])
         stages_ = tuple(stage.opcode for stage in launch.computes)

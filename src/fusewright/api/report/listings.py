@@ -33,7 +33,10 @@ def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> l
     for step in steps:
         if isinstance(step, Launch):
             listings.append(
-                Listing(_hlo(outline.made[step.computes[-1]]) if step.computes else "", *texts[step.kernel])
+                Listing(
+                    "\n".join(_hlo(outline.made[op]) for op in dict.fromkeys(step.computes) if op in outline.made),
+                    *texts[step.kernel],
+                )
             )
         else:
             listings.append(Listing(_hlo(step.instruction) if isinstance(step, HostCall) else ""))

@@ -61,6 +61,7 @@ class Loop:
     condition: Buffer
     body: list[Step]
     filled: list[Buffer] = field(default_factory=list)  # by its trips, from whatever their memory holds at its start
+    trips_together: int = 1  # of the instruction's, that the body takes
 
 
 @dataclass(eq=False)

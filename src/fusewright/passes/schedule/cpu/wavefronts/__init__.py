@@ -33,6 +33,8 @@ class _Former:
 
     def visit(self, steps: list[Step]) -> None:
         members = [Member(step) if isinstance(step, Launch) else None for step in steps]
+        if sum(member.is_large and member.is_plain for member in members if member) < 2:
+            members = [None] * len(steps)
         made: list[Step] = []
         first = 0
         while first < len(steps):
@@ -65,8 +67,9 @@ class _Former:
             series = Series(map(Member, _repeated(launches, swaps, count)), self._target)
             if series.length == count * len(launches) and series.pays():
                 private = self._private([launch for launch in launches if Member(launch).is_large])
-                left_over = [replace(step) for step in loop.body * (trips % count)]
-                loop.body = [*self._launches(series, private), *map(replace, swaps * count)]
+                left_over = [_again(step) for step in loop.body * (trips % count)]
+                loop.trips_together = count
+                loop.body = [*self._launches(series, private), *map(_again, swaps * count)]
                 return [*left_over, loop]
         return None
 
@@ -77,7 +80,7 @@ class _Former:
         body = writer.write([statement for member in members for statement in member.before], takes_seams)
         args = list(map(writer.stand_in, arguments(member.launch for member in members)))
         kernel, writes = Kernel((*args, takes_seams), body), list(map(writer.stand_in, pitches))
-        computes = list(dict.fromkeys(instruction for member in members for instruction in member.launch.computes))
+        computes = [instruction for member in members for instruction in member.launch.computes]
         launches: list[Step] = [member.launch for member in series.earlier]
         has_seams = bands > 1 and any(sweep.seam for sweep in sweeps)
         for value in (False, True) if has_seams else (False,):
@@ -87,12 +90,16 @@ class _Former:
         return [*launches, *(member.launch for member in series.later)]
 
 
+def _again(step: Step) -> Step:
+    return replace(step, computes=[*step.computes]) if isinstance(step, Launch) else replace(step)
+
+
 def _repeated(launches: Sequence[Launch], swaps: Sequence[Swap], count: int) -> list[Launch]:
     """The launches of so many trips, if the swaps of all those are put off until the end."""
     repeated: list[Launch] = []
     homes: dict[Buffer, Buffer] = {}
     for _ in range(count):
-        trip = [replace(launch) for launch in launches]
+        trip = [replace(launch, computes=[*launch.computes]) for launch in launches]
         rename(trip, homes)
         repeated += trip
         for swap in swaps:
