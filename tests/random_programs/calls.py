@@ -1,4 +1,4 @@
-"""Calls out of a program: to Python, with and without an effect, and to LAPACK."""
+"""Calls out of a program: to Python, with and without an effect, and to LAPACK. Also Fourier transforms."""
 
 import numpy as np
 
@@ -19,6 +19,16 @@ class Calls(ArrayOps):
         y = self.random.choice(self.values)
         text = f'custom-call({x.name}, {y.name}), custom_call_target="random.swap"'
         return self.unpack(self.line(tuple_shape([y.shape, x.shape]), text), [y, x])
+
+    def fourier(self, x):
+        """Of two or four points along each axis, which takes no rounding."""
+        lengths = [self.random.choice([2, 4]) for _ in range(self.random.randint(1, 2))]
+        self.dtype, kind = self.random.choice([("c64", "FFT"), ("f32", "RFFT")])
+        batch = x.dims[: self.random.randint(0, 2)]
+        x = self.fit(self.small(self.convert(x)), (*batch, *lengths))
+        dims = (*x.dims[:-1], lengths[-1] // 2 + 1) if kind == "RFFT" else x.dims
+        self.dtype = "c64"
+        return self.small(self.emit(dims, f"fft({x.name}), fft_type={kind}, fft_length={listed(lengths)}"))
 
     def lapack(self, x):
         """On triangles with a diagonal of ones, for which no routine has to round."""

@@ -61,15 +61,15 @@ def _price(order: tuple[int, ...], is_real: bool, is_convolution: bool) -> float
     """The time for each point, and a charge for code, which takes time to compile. Equal passes share theirs."""
     first, *rest = order
     own, share = (0.5, (first // 2 + 1) / first) if is_real else (1, 1)
-    time = own * (_arithmetic(first) + 1.5) + share * sum(_arithmetic(radix) + 2 for radix in rest)
+    time = own * (_arithmetic(first) + 2.5) + share * sum(_arithmetic(radix) + 3 + (radix > 10) for radix in rest)
     bodies = [(first, own * (_arithmetic(first) + 4)), *((radix, _arithmetic(radix) + 7) for radix in set(rest))]
     code = sum(radix * each for radix, each in bodies if radix <= LARGEST_BUTTERFLY)
-    return time + code / (20 if is_convolution else 50)  # which writes each pass twice, or more
+    return time + code / (20 if is_convolution else 40)  # which writes each pass twice, or more
 
 
 def padded_length(least: int) -> int:
     """A length that is quick to transform."""
-    lengths = (odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15, 25, 27))
+    lengths = (odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15, 25, 27, 45, 75, 135))
     return min(lengths, key=lambda length: length * _price(radices(length, False, True), False, True))
 
 
@@ -116,6 +116,11 @@ def first_factor(target: Target, length: int, count: int, itemsize: int) -> int 
     factor = next(factor for factor in range(math.isqrt(length), 0, -1) if not length % factor)
     wants_lanes = isinstance(target, CpuTarget) and count < 4 and factor >= FEW_ABREAST
     return length // factor if wants_lanes or not _fits(target, length, count, itemsize) else length
+
+
+def wants_a_twin(target: Target, length: int, count: int) -> bool:
+    """Alone it would take its lanes across the butterflies, which is more code and more time than doing it twice."""
+    return isinstance(target, CpuTarget) and count == 1 and length > LARGEST_BUTTERFLY
 
 
 def stores_whole_table(length: int, count: int) -> bool:

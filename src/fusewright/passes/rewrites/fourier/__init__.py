@@ -32,10 +32,12 @@ def split_long_transform(graph: Graph, fft: Instruction) -> Tree | None:
     x, kind, (length,) = Tensor(graph, fft.operands[0]), fft.attrs["fft_type"], fft.attrs["fft_length"]
     count, itemsize = math.prod(x.dims[:-1]), x.dtype.real.itemsize
     rows = cost.first_factor(graph.target, length, count, itemsize)
-    if rows == length:
+    if rows == length and not cost.wants_a_twin(graph.target, length, count):
         return None
     x = x.reshape(count, -1)
-    if rows is None:
+    if rows == length:
+        found = _transform(x.reshape(-1).spread((2, x.dims[1]), [1]), kind, length).slice(0, 0, 1)
+    elif rows is None:
         found = transform_by_convolution(graph, x, kind, length)
     elif kind == "IRFFT":
         columns = _transform(_first_columns(x, rows, length).transposed_matrices(), "IFFT", length // rows)
@@ -81,7 +83,9 @@ def _first_half(x: Tensor, width: int) -> Tensor:
     count, rows, _ = x.dims
     mirrored = x.slice(2, 1, (width + 1) // 2).reverse(1).reverse(2).conjugate()
     first, second = (each.slice(1, 0, rows // 2 + 1) for each in (x, mirrored))
-    return first.join(2, second).reshape(count, -1).slice(1, 0, rows * width // 2 + 1)
+    whole, end = first.join(2, second).reshape(count, -1), rows // 2 * width
+    # With two readers the rows are stored, and are not picked out element by element in a loop that knows no rows.
+    return whole.slice(1, 0, end).join(1, whole.slice(1, end, rows * width // 2 + 1))
 
 
 def _first_columns(x: Tensor, width: int, length: int) -> Tensor:
