@@ -175,8 +175,9 @@ class Addressing:
     def _stride(self, index: Index) -> int | None:
         if self.lane is None:
             return 0
-        if any(var is not self.lane and self._variables[var][0].lanes for var in index.vars):
-            return None
+        for var in index.vars:
+            if var is not self.lane and self._variables[var][0].lanes:
+                return None
         return index.stride(self.lane)
 
     def _at_lane(self, index: Index, number: int) -> Index:
@@ -196,6 +197,8 @@ class Addressing:
 
     def _binary(self, opcode: str, first: Operand, second: Operand, bits: int) -> Operand:
         lanes, depth, element = first.lanes or second.lanes, max(first.depth, second.depth), f"i{bits}"
+        if not lanes:
+            return Operand(self._body.once(f"{opcode} {element} {first.text}, {second.text}", depth), 0, depth)
         args = f"{self.splat(first, element, lanes)}, {self.splat(second, element, lanes)}"
         return Operand(self._body.once(f"{opcode} {vector_type(element, lanes)} {args}", depth), lanes, depth)
 
@@ -211,15 +214,16 @@ class Addressing:
     def _pointer(self, buffer: Buffer, index: Index) -> str:
         """The constant comes last, where it becomes part of the instruction that uses the address."""
         element, pointer, depth = memory_type(buffer.dtype), self._pointers[buffer], 0
-        terms = sorted(
-            ((self._atom(atom, 64), factor) for atom, factor in index.terms.items()), key=lambda t: t[0].depth
-        )
+        terms = [(self._atom(atom, 64), factor) for atom, factor in index.terms.items()]
+        terms.sort(key=lambda term: term[0].depth)
         for n, (operand, factor) in enumerate(terms):
             if n and depth < operand.depth == terms[-1][0].depth:
                 # Or LLVM analyses the outer loops' part again for each access: half of a convolution's compilation.
                 pointer = self._body.once(f"freeze ptr {pointer}", depth)
-            offset, depth = self._sum([(operand, factor)], 0, 64), operand.depth
-            pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset.text}", depth)
+            offset, _, depth = operand
+            if factor != 1:
+                offset = self._body.once(f"mul i64 {offset}, {factor}", depth)
+            pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset}", depth)
         if index.const:
             return self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {index.const}", self._body.depth)
         return pointer

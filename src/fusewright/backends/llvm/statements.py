@@ -104,7 +104,8 @@ class StatementWriter:
             if isinstance(statement, ir.Op):
                 self._values[statement] = self._op(statement)
             elif isinstance(statement, ir.Load):
-                self._store(waiting.pop(statement.buffer, []))
+                if statement.buffer in waiting:
+                    self._store(waiting.pop(statement.buffer))
                 self._values[statement] = self._memory.load(statement.buffer, statement.index, statement.guarded)
             elif isinstance(statement, ir.Store):
                 earlier = waiting.pop(statement.buffer, [])

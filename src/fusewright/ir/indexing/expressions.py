@@ -58,7 +58,7 @@ Atom = Var | Div | Mod
 class Index:
     """An immutable sum of multiples of atoms. Its value lies in [lo, hi]."""
 
-    __slots__ = ("_hash", "const", "hi", "is_linear", "lo", "terms", "vars")
+    __slots__ = ("const", "hi", "is_linear", "lo", "terms", "vars")
 
     def __init__(self, terms: dict[Atom, int], const: int) -> None:
         self.terms = terms
@@ -79,15 +79,13 @@ class Index:
         self.is_linear = is_linear  # it has no quotient or remainder
         variables = terms if is_linear else [var for atom in terms for var in atom.vars]
         self.vars: frozenset[Var] = frozenset(variables)  # type: ignore[arg-type]
-        self._hash = 0
 
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is Index and self.const == other.const and self.terms == other.terms)
 
     def __hash__(self) -> int:
-        if not self._hash:  # most are never asked
-            self._hash = hash((frozenset(self.terms.items()), self.const))
-        return self._hash
+        atoms = self.vars if self.is_linear else frozenset(self.terms)  # a frozenset keeps its own hash
+        return hash((atoms, self.const, self.lo, self.hi))
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):

@@ -68,6 +68,14 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
     return ()
 
 
+def all_uses(statements: Iterable[Statement]) -> set[Value | Var]:
+    """What they read, at any depth."""
+    used: set[Value | Var] = set()
+    for statement in walk(statements):
+        used.update(statement.args if type(statement) is ir.Op else uses(statement))
+    return used
+
+
 def results(statement: Statement) -> Sequence[Value | Var]:
     """What the statement defines for those after it."""
     if isinstance(statement, Value):
@@ -189,8 +197,7 @@ def backward_slice(statements: Sequence[Statement], wanted: Iterable[Value | Var
     for statement in reversed(statements):
         if not needed.isdisjoint(results(statement)):
             kept.append(statement)
-            for inner in walk([statement]):
-                needed.update(uses(inner))
+            needed |= all_uses([statement])
     return kept[::-1]
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from fusewright.ir.indexing import Index, Var, delinearize
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent, flat, results, uses, walk
+from fusewright.ir.kernel.analysis import all_uses, effects, extent, flat, results, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.passes.fusion.legality import Nest, Tiling
@@ -194,7 +194,7 @@ class _Plan:
         done = effects([statement])
         earliest = max(
             [
-                *(self._defined.get(used, 0) for inner in walk([statement]) for used in uses(inner)),
+                *(self._defined[used] for used in all_uses([statement]) if used in self._defined),
                 *(self._written.get(buffer, 0) for buffer in done.reads),
                 *(max(self._touched.get(buffer, {0})) for buffer in done.writes),
             ],

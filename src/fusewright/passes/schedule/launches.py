@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from fusewright.ir.kernel.analysis import walk
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.printer import print_kernel
 from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested, step_lists
@@ -21,12 +22,15 @@ def schedule_program(
 
     `tell` hears of each, and of how often it runs. The longest come first, since their code takes longest to generate.
     """
-    equal: dict[tuple[str, bool], list[Launch]] = {}
-    text = functools.cache(print_kernel)
-    for launch, repeats in _launches(program.steps, False):
-        equal.setdefault((text(launch.kernel), repeats), []).append(launch)
+    found = list(_launches(program.steps, False))
+    sizes = {kernel: len(walk(kernel.body)) for kernel in dict.fromkeys(launch.kernel for launch, _ in found)}
+    counts = Counter(sizes.values())
+    identities = {kernel: print_kernel(kernel) if counts[size] > 1 else kernel for kernel, size in sizes.items()}
+    equal: dict[tuple[object, bool], list[Launch]] = {}
+    for launch, repeats in sorted(found, key=lambda each: -sizes[each[0].kernel]):
+        equal.setdefault((identities[launch.kernel], repeats), []).append(launch)
     scheduled: dict[Step, list[Step]] = {}
-    for (_, repeats), launches in sorted(equal.items(), key=lambda item: -len(item[0][0])):
+    for (_, repeats), launches in equal.items():
         first = launches[0].kernel
         pieces = schedule(first, repeats)
         for piece in pieces:

@@ -121,16 +121,19 @@ class _VectorCost:
 
     def cost(self, statements: Sequence[Statement]) -> float:
         """Stores that fill the gaps between each other's lanes, as the parts of a complex number do, become one."""
-        places = {s: (s.buffer, s.index - s.index.const) for s in statements if isinstance(s, ir.Store)}
+        stores = [s for s in statements if isinstance(s, ir.Store) and self._stride(s.index) in _INTERLEAVED]
+        if not stores:
+            return sum(map(self._statement, statements))
+        places = {s: (s.buffer, s.index - s.index.const) for s in stores}
         counts = Counter(places.values())
-        joined = {
-            s for s, place in places.items() if counts[place] in _INTERLEAVED and counts[place] == self._stride(s.index)
-        }
+        joined = {s for s, place in places.items() if counts[place] == self._stride(s.index)}
         return sum(3 if statement in joined else self._statement(statement) for statement in statements)
 
     def _stride(self, index: Index) -> int | None:
-        is_indirect = any(var in self.varying and var is not self.axis for var in index.vars)
-        return None if is_indirect else index.stride(self.axis)
+        for var in index.vars:
+            if var in self.varying and var is not self.axis:
+                return None
+        return index.stride(self.axis)
 
     def _statement(self, statement: Statement) -> float:
         match statement:
