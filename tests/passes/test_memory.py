@@ -121,10 +121,10 @@ def test_an_array_that_a_loop_writes_all_over_is_not_filled_first(loop, needs_fi
 
 def test_a_row_of_complex_numbers_is_added_to_in_place():
     body = """x = get-tuple-element(s), index=1 zero = s32[] constant(0)
-      row = dynamic-slice(x, i, zero), dynamic_slice_sizes={1,300} twice = add(row, row)
-      y = dynamic-update-slice(x, twice, i, zero) r = tuple(next, y)"""
-    entry = "x = c64[7,300] parameter(0) s = tuple(s32[] constant(0), x) r = while(s), condition=test, body=body"
+      row = dynamic-slice(x, zero, i, zero), dynamic_slice_sizes={4,1,300} twice = add(row, row)
+      y = dynamic-update-slice(x, twice, zero, i, zero) r = tuple(next, y)"""
+    entry = "x = c64[4,7,300] parameter(0) s = tuple(s32[] constant(0), x) r = while(s), condition=test, body=body"
     executable = checked(
-        program(entry, counted_loop("c64[7,300]", 7, body)), without=["fuse-small-loops", "share-trips"]
+        program(entry, counted_loop("c64[4,7,300]", 7, body)), without=["fuse-small-loops", "share-trips"]
     )
     assert executable.explain().temporary_bytes < 8 * 300
