@@ -25,7 +25,7 @@ def modules(monkeypatch, tmp_path):
     fw.compile("x = f32[] parameter(0)", cache=False)
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     texts, parse = [], compiler._parse
-    monkeypatch.setattr(compiler, "_parse", lambda text, machine: texts.append(text) or parse(text, machine))
+    monkeypatch.setattr(compiler, "_parse", lambda text, *rest: texts.append(text) or parse(text, *rest))
     return texts
 
 

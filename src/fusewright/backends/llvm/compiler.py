@@ -76,11 +76,11 @@ def _borrowed(machine: Machine) -> Iterator[Any]:
         idle.append(made)
 
 
-def _parse(text: str, machine: Machine) -> Any:
+def _parse(text: str, machine: Machine, context: Any) -> Any:
     """The text has its vectors and hoisting already, so one pass is left to do: small locals become registers."""
     with _borrowed(machine) as target_machine:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module._owned = True  # by its context, which it keeps alive: as garbage, the two may go in either order
+        module = llvm.parse_assembly(text, context)
+        module._owned = True  # by its context, since as garbage the two may go in either order
         module.triple, module.data_layout = machine.triple, target_machine.layout
         module.verify()
         if PROMOTED in text:  # llvmlite leaks a little with every pass builder
@@ -96,9 +96,10 @@ def _parse(text: str, machine: Machine) -> Any:
 def optimised(text: str, triple: str, processor: str, features: str) -> Iterator[tuple[Any, Any]]:
     """The module, and the target machine that generates its code."""
     machine = Machine(triple, processor, features)
-    module = _parse(text, machine)
-    with _borrowed(machine) as target_machine:
-        yield module, target_machine
+    with llvm.create_context() as context:
+        module = _parse(text, machine, context)
+        with _borrowed(machine) as target_machine:
+            yield module, target_machine
 
 
 class ObjectFile:
@@ -109,7 +110,8 @@ class ObjectFile:
     """
 
     def __init__(self, text: str, machine: Machine) -> None:
-        self._machine, self._module = machine, _parse(text, machine)
+        self._machine, self._context = machine, llvm.create_context()
+        self._module = _parse(text, machine, self._context)
 
     def generate(self) -> ObjectFile:
         """LLVM allows that at once for modules in different contexts, but llvmlite takes one lock around every call."""
@@ -123,7 +125,7 @@ class ObjectFile:
         library, buffer = llvm.ffi.lib, self._buffer
         code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
         library.LLVMPY_DisposeMemoryBuffer(buffer)
-        del self._module, self._buffer
+        self._context.close()  # a finalizer would swallow a Ctrl-C that came meanwhile
         return code
 
 
