@@ -55,6 +55,16 @@ def test_tasks_share_a_scatter_and_change_no_bit(shape, tasks):
     assert shared(*args).tobytes() == fw.compile(text, threads=1)(*args).tobytes()
 
 
+def test_tasks_share_the_columns_of_a_scatter_that_has_an_index_for_each_element():
+    text = program("""x = f32[900,128] parameter(0) at = s32[700,128] parameter(1) terms = f32[700,128] parameter(2)
+      r = scatter(x, at, terms), inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=2,
+        update_window_dims={}, input_batching_dims={1}, scatter_indices_batching_dims={1}, to_apply=add_f32""")
+    shared = checked(text, *arguments(text, lambda random, dims: random.integers(-3, 4, dims)), threads=3)
+    assert most_tasks(shared) == 4
+    args = arguments(text, lambda random, dims: random.normal(size=dims))
+    assert shared(*args).tobytes() == fw.compile(text, threads=1)(*args).tobytes()
+
+
 def test_sums_that_are_set_aside_keep_infinities_and_the_sign_of_zero():
     at = (np.arange(3000, dtype="i4") % 3).reshape(1, -1, 1)
     terms = np.float32([-0.0, np.inf, 1])[at]

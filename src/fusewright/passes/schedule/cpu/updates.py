@@ -1,7 +1,7 @@
 """Writes a scatter as loads and stores in order, and shares a large one among tasks in one of three ways.
 
-Rows of a batch are apart already. Otherwise each task takes a part of the updates into totals of its own, if those are
-small beside its work. Failing that, each owns some rows of the target, and goes through all the updates for its own.
+Rows or columns of a batch are apart already. Otherwise each task takes a part of the updates into totals of its own,
+if those are small beside its work. Failing that, each owns some rows of the target, and picks out its own updates.
 Floats are cut into parts by shape alone, and owners keep the order, so the number of threads changes no bit.
 """
 
@@ -102,7 +102,9 @@ class _Writer(Cloner):
             whole = Scatter(old, slice(0, len(old.axes) - len(scatter.trailing)))
             if (offered := _parts(whole, self._threads)) > extent(scatter.leading):
                 scatter, parts = whole, offered
-            elif not scatter.leading and not scatter.trailing:
+            elif scatter.trailing and not scatter.leading:
+                scatter = _in_strips(scatter, self._threads)
+            elif not scatter.leading:
                 owners = _owners(scatter, self._threads)
         aside = Aside(scatter) if scatter.drifts(ceil_div(scatter.count, parts)) else None
         if parts > 1:
@@ -232,6 +234,17 @@ def _parts(scatter: Scatter, threads: int) -> int:
     parts = cost.scatter_parts(scatter.count, elements, scatter.target_elements)
     has_floats = any(x.dtype.is_float for update in scatter.updates for x in update.buffers)
     return parts if has_floats else min(parts, threads)
+
+
+def _in_strips(scatter: Scatter, threads: int) -> Scatter:
+    """Columns that each have indices of their own are apart too."""
+    columns, *rest = scatter.trailing
+    if (count := cost.strips(columns.extent, threads)) == 1:
+        return scatter
+    strip, column, cloner = ir.axis(count), ir.axis(columns.extent // count), Cloner()
+    cloner.variables[columns] = flat([strip, column])
+    axes = (strip, *scatter.meeting, column, *rest)
+    return Scatter(ir.Map(axes, cloner.run(scatter.loop.body)), slice(1, 1 + len(scatter.meeting)))
 
 
 def _owners(scatter: Scatter, threads: int) -> _Owners | None:
