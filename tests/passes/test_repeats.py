@@ -34,6 +34,15 @@ def test_more_equal_layers_need_no_more_lowering(monkeypatch):
     assert counts[0] == counts[1]
 
 
+def test_layers_that_differ_in_their_constant_weights_are_lowered_once(monkeypatch):
+    lowered, lines = counted(monkeypatch, "lower_stage"), ["x = f32[40] parameter(0)"]
+    for n in range(3):
+        weights = f"f32[40] constant({{{', '.join(str(n + k / 8) for k in range(40))}}})"
+        lines += [f"w{n} = {weights}", f"y{n} = multiply(x, w{n})"]
+    agrees("\n".join([*lines, "ROOT t = tuple(y0, y1, y2)"]))
+    assert len(lowered) == 1
+
+
 def table(first):
     return f"f32[4] constant({{{first}, 2, 3, 4}})"
 

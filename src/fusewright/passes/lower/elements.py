@@ -19,6 +19,8 @@ from fusewright.ir.kernel.ir import Block, Buffer, Value
 from fusewright.passes.lower.elementwise import Element, apply, literal, storage
 from fusewright.passes.lower.underflow import Careful
 
+_MOST_LITERALS = 16  # more than any vector of start indices
+
 Position = tuple[Index, ...]
 # A rule yields the elements that it needs and is sent their values, so that a deep graph needs no deep stack.
 Request = tuple[Instruction, Position]
@@ -28,6 +30,11 @@ Steps = Generator[Request, Element, Element]
 def parts(dtype: DType) -> int:
     """How many scalars make an element. Those of a complex number lie side by side in memory."""
     return 2 if dtype.is_complex else 1
+
+
+def gives_literals(value: Instruction, buffers: Mapping[Instruction, Buffer]) -> bool:
+    """Where a position is known. Weights never do, so that layers which differ only in those are lowered once."""
+    return value.opcode == "constant" and (value.shape.size <= _MOST_LITERALS or value not in buffers)
 
 
 class Elements:
@@ -78,7 +85,7 @@ class Elements:
         if known and all(map(self.builder.is_visible, known)):
             return known
         dtype = instruction.shape.dtype
-        if instruction.opcode == "constant" and not any(index.terms for index in position):
+        if gives_literals(instruction, self._buffers) and not any(index.terms for index in position):
             value = instruction.attrs["value"]
             at = tuple(index.const % size for index, size in zip(position, value.shape))
             return literal(dtype, np.asarray(value[(*at, ...)]))

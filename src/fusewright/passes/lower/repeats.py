@@ -14,7 +14,7 @@ from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.stages import Stage, pattern
 from fusewright.passes.lower.borders import follows_product
-from fusewright.passes.lower.elements import Elements
+from fusewright.passes.lower.elements import Elements, gives_literals
 from fusewright.passes.lower.fourier.blocks import lower_transform
 from fusewright.passes.lower.fourier.passes import Constants
 from fusewright.passes.lower.nests import lower_stage
@@ -57,8 +57,7 @@ class Stages:
         parts: list[Hashable] = [follows_product(op, buffers)]
         for each in waiting:
             if buffer := buffers.get(each):
-                # Elements of a constant that has a buffer may still become literals.
-                contents = each.opcode == "constant" and id(each.attrs["value"])
+                contents = gives_literals(each, buffers) and identity(each, ())
                 parts.append((inputs.setdefault(buffer, len(inputs)), each.shape, contents))
                 continue
             for operand in each.operands:
