@@ -51,6 +51,19 @@ def test_the_bits_are_those_of_a_call_from_python(native, name, threads):
         assert got.tobytes() == want.tobytes()
 
 
+def test_transforms_and_small_eigensystems_need_no_library(machine):
+    module = fw.parse("""
+    ENTRY main {
+      x = f32[9,3,3] parameter(0)
+      e = (f32[9,3,3], f32[9,3], s32[9]) custom-call(x), custom_call_target="lapack_ssyevd_ffi",
+        api_version=API_VERSION_TYPED_FFI, backend_config={mode = 86 : ui8, uplo = 76 : ui8}
+      values = f32[9,3] get-tuple-element(e), index=1
+      ROOT spectrum = fft(values), fft_type=RFFT, fft_length={9,3}
+    }""")
+    args = random_floats(module)
+    np.testing.assert_allclose(machine.run(module, args)[0], interpret(module, *args)[0], atol=2e-5)
+
+
 def test_every_type_converts_with_no_help_from_a_compilers_runtime(machine):
     b, dtypes = fw.Builder("types"), [dtype.name for dtype in BY_NAME.values() if dtype is not TOKEN]
     x, n = b.parameter("f64[19]"), b.parameter("u64[19]")

@@ -182,7 +182,7 @@ class Store:
 
 @dataclass(eq=False, slots=True)
 class Prefetch:
-    """Asks that an element be brought near, from a buffer that the kernel reads. It may lie outside that buffer."""
+    """Asks that an element be brought near, from a buffer that the kernel uses. It may lie outside that buffer."""
 
     buffer: Buffer
     index: Index

@@ -13,6 +13,7 @@ LARGEST_BUTTERFLY = 16  # a larger prime takes loops, and time in proportion to 
 _LARGEST_PRIME = 127  # beyond it, a convolution takes less than a pass of that radix
 FEW_ABREAST = 16  # neighbouring transforms that would leave too many lanes idle
 TILE_LENGTH = 128  # of the part of each row that is transposed at a time, in the first cache
+MOST_PREFETCHES = 4  # for each array, in one butterfly
 _BLOCK_BYTES = 1 << 18  # stays in the second cache
 _SPILLED_BLOCK_BYTES = 1 << 21
 _WHOLE_TABLE = 1 << 16
@@ -61,7 +62,8 @@ def _price(order: tuple[int, ...], is_real: bool, is_convolution: bool) -> float
     """The time for each point, and a charge for code, which takes time to compile. Equal passes share theirs."""
     first, *rest = order
     own, share = (0.5, (first // 2 + 1) / first) if is_real else (1, 1)
-    time = own * (_arithmetic(first) + 2.5) + share * sum(_arithmetic(radix) + 3 + (radix > 10) for radix in rest)
+    traffic = 3 if math.prod(rest) <= 256 else 3.5  # what the first pass leaves may fit the first cache
+    time = own * (_arithmetic(first) + 2.5) + share * sum(_arithmetic(radix) + traffic + (radix > 10) for radix in rest)
     bodies = [(first, own * (_arithmetic(first) + 4)), *((radix, _arithmetic(radix) + 7) for radix in set(rest))]
     code = sum(radix * each for radix, each in bodies if radix <= LARGEST_BUTTERFLY)
     return time + code / (20 if is_convolution else 40)  # which writes each pass twice, or more
@@ -76,6 +78,11 @@ def padded_length(least: int) -> int:
 def points_between_gaps(strides: Iterable[int]) -> int | None:
     """If passes would have all the points of a butterfly in one set of the cache: how often to leave a place empty."""
     return min((stride for stride in strides if not stride % 16), default=None)
+
+
+def prefetches(target: Target, array_bytes: int) -> bool:
+    """From any cache, rows come as fast as they can be copied."""
+    return isinstance(target, CpuTarget) and array_bytes >= 1 << 23
 
 
 def goes_in_parts(target: Target, block_bytes: int) -> bool:

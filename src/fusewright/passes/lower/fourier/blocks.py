@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
 
 from fusewright.ir.graph.dtypes import PRED, S64
 from fusewright.ir.graph.instructions import Instruction
@@ -33,6 +36,15 @@ def lower_transform(
     return Stage(chain[-1], prune(elements.builder.body, [output]), [output], {}, writer.block.locals)
 
 
+class _Rows(NamedTuple):
+    """The largest array from which a block's operand is computed."""
+
+    buffer: Buffer
+    start: Index
+    apart: int  # from one row to the next, or 0 if they are not plain stretches of it
+    is_operand: bool  # as it lies, so that no tile is needed
+
+
 class _Writer:
     """The last block of a batch is moved back so as to be whole, and writes only the lanes that no other has."""
 
@@ -45,7 +57,7 @@ class _Writer:
         self._plan = plan(fft.attrs["fft_type"], *fft.attrs["fft_length"])
         *self._outer_dims, self._count, _ = fft.shape.dims
         self._width = cost.abreast(target, self._count, self._plan.size // 2, dtype.itemsize)
-        self._is_cpu = isinstance(target, CpuTarget)
+        self._target, self._is_cpu = target, isinstance(target, CpuTarget)
         self.block = Block(self._builder, constants, dtype, self._plan.size, self._width)
         self._in_parts = cost.goes_in_parts(target, self.block.buffer.byte_size)
         self._outer: list[Index] = []
@@ -60,6 +72,9 @@ class _Writer:
                 with block.over(zeros, width) as (n, lane):
                     block.store(block.look_up(self._plan.zeros, n), lane, Point())
             self._read_block()
+            if self._writes_along_rows():
+                row = self._output.size // math.prod(self._chain[0].shape.dims[:-1])
+                self._need_soon(self._output, self._row() * row, row)
             if self._plan.source.mix:
                 write_mix(block, self._plan.source.mix)
             write_passes(block, self._plan, self._in_parts)
@@ -68,49 +83,76 @@ class _Writer:
             self._write_block()
 
     def _read_block(self) -> None:
-        block, end = self.block, self._plan.source
-        is_real = not self._operand.shape.dtype.is_complex
-        along_rows = self._reads_along_rows()
-        if not (along_rows and self._is_cpu and 1 < self._width <= end.length):
-            with self._each_element(end, self._width, along_rows) as (lane, k):
+        block, builder, end, width = self.block, self._builder, self._plan.source, self._width
+        is_real, rows = not self._operand.shape.dtype.is_complex, self._find_rows()
+        if rows and rows.apart:
+            self._need_soon(rows.buffer, rows.start + width * rows.apart, min(rows.apart, 2 * end.length))
+        if not (rows and self._is_cpu and 1 < width <= end.length):
+            with self._each_element(end, width, bool(rows)) as (lane, k):
                 block.store(self._place(end, k), lane, self._source(lane, k), is_real)
-            return
-        with self._tiles(end, is_real) as (tile, left, length):
-            with Serial(self._builder).counting(self._width) as lane, block.over(length) as (k,):
-                for part, value in enumerate(block.values(self._source(lane, left + k), is_real)):
-                    self._builder.store(tile, (lane + part * self._width) * length + k, value)
-            with self._squares(end, is_real, left, length) as (in_tile, in_block):
-                self._builder.store(block.buffer, in_block, self._builder.load(tile, in_tile))
+        elif rows.is_operand:
+            places = np.add.outer(end.places, np.arange(2 - is_real))
+            with self._squares(1, places.size) as (_, k, lane):
+                number = builder.load(rows.buffer, rows.start + lane * rows.apart + k)
+                builder.store(block.buffer, block.offset(block.look_up(places, k), 0, lane), number)
+        else:
+            with self._tiles(end, is_real) as (tile, left, length):
+                with Serial(builder).counting(width) as lane, block.over(length) as (k,):
+                    for n, value in enumerate(block.values(self._source(lane, left + k), is_real)):
+                        builder.store(tile, (lane + n * width) * length + k, value)
+                with self._squares(2 - is_real, length) as (part, k, lane):
+                    number = builder.load(tile, (lane + part * width) * length + k)
+                    builder.store(block.buffer, block.offset(self._place(end, left + k), part, lane), number)
 
     def _write_block(self) -> None:
         block, builder, end, width = self.block, self._builder, self._plan.result, self._width
         is_real = not self._chain[0].shape.dtype.is_complex
-        orders = [each.attrs["dimensions"] for each in self._chain if each.opcode == "transpose"]
-        along_rows = all(order[-1] == max(order) for order in orders)
+        along_rows = self._writes_along_rows()
         if not (along_rows and self._is_cpu and 1 < width <= end.length):
             for lanes in self._own_lanes():
                 with self._each_element(end, lanes, along_rows) as (lane, k):
                     lane += width - lanes
                     self._finish(lane, k, block.load(self._place(end, k), lane, is_real))
             return
+        if len(self._chain) == 1 and end.weights is None and end.scale == 1 and not self._count % width:
+            places = np.add.outer(end.places, np.arange(2 - is_real))
+            with self._squares(1, places.size) as (_, k, lane):
+                number = builder.load(block.buffer, block.offset(block.look_up(places, k), 0, lane))
+                builder.store(self._output, (self._row() + lane) * places.size + k, number)
+            return
         with self._tiles(end, is_real) as (tile, left, length):
-            with self._squares(end, is_real, left, length) as (in_tile, in_block):
-                builder.store(tile, in_tile, builder.load(block.buffer, in_block))
+            with self._squares(2 - is_real, length) as (part, k, lane):
+                number = builder.load(block.buffer, block.offset(self._place(end, left + k), part, lane))
+                builder.store(tile, (lane + part * width) * length + k, number)
             with Serial(builder).counting(width, self._count - self._first) as row, block.over(length) as (k,):
                 lane = width - 1 - row if self._count % width else row
                 parts = (builder.load(tile, (lane + part * width) * length + k) for part in range(2 - is_real))
                 self._finish(lane, left + k, Point(*(Scalar(builder, part) for part in parts)))
 
-    def _reads_along_rows(self) -> bool:
-        """Do the elements of one transform lie closer in memory than the transforms do? The trial loop is pruned."""
+    def _writes_along_rows(self) -> bool:
+        orders = [each.attrs["dimensions"] for each in self._chain if each.opcode == "transpose"]
+        return all(order[-1] == max(order) for order in orders)
+
+    def _need_soon(self, buffer: Buffer, start: Index, row: int) -> None:
+        if cost.prefetches(self._target, buffer.byte_size):
+            self.block.needed_soon.append((buffer, start, row * self._width))
+
+    def _find_rows(self) -> _Rows | None:
+        """If the elements of one transform lie closer in memory than the transforms do. The trial loop is pruned."""
         lane, k = ir.axis(self._width), ir.axis(self._plan.source.length)
         with self._builder.map([lane, k]) as trial:
-            self._source(lane.index, k.index)
+            parts = [part.value for part in self._source(lane.index, k.index) if part]
         loads = [load for load in trial.body if isinstance(load, ir.Load) and {lane, k} <= load.index.vars]
-        if not loads:
-            return False
-        index = max(loads, key=lambda load: load.buffer.size).index
-        return abs(index.stride(k) or 1) <= abs(index.stride(lane) or math.inf)
+        if not (main := max(loads, key=lambda load: load.buffer.size, default=None)):
+            return None
+        step, apart = main.index.stride(k), main.index.stride(lane)
+        if abs(step or 1) > abs(apart or math.inf):
+            return None
+        if step not in (1, 2) or not apart or apart < 0 or any(isinstance(each, ir.Bind) for each in trial.body):
+            return _Rows(main.buffer, ZERO, 0, False)
+        places = [(x.buffer, x.index) for x in loads if x in parts and not x.guarded]
+        is_operand = places == [(main.buffer, main.index + n) for n in range(step)] and parts == loads
+        return _Rows(main.buffer, main.index.substitute({lane: ZERO, k: ZERO}), apart, is_operand)
 
     @contextmanager
     def _each_element(self, end: End, lanes: int, along_rows: bool) -> Iterator[Sequence[Index]]:
@@ -138,14 +180,17 @@ class _Writer:
             yield tile, self.block.at_most(number * length, end.length - length), length
 
     @contextmanager
-    def _squares(self, end: End, is_real: bool, left: Index, length: int) -> Iterator[tuple[Index, Index]]:
-        """A loop over a tile, in squares that a schedule transposes in registers. Gives offsets in it and the block."""
+    def _squares(self, parts: int, length: int) -> Iterator[tuple[Index, Index, Index]]:
+        """A loop over [part, element, lane], in squares that a schedule transposes in registers."""
         block, width = self.block, self._width
         with Serial(self._builder).counting(ceil_div(length, width)) as number:
             corner = block.at_most(number * width, length - width)
-            with block.over(2 - is_real, width, width) as (part, k, lane):
-                place = self._place(end, left + corner + k)
-                yield (lane + part * width) * length + corner + k, block.offset(place, part, lane)
+            with block.over(parts, width, width) as (part, k, lane):
+                yield part, corner + k, lane
+
+    def _row(self) -> Index:
+        """The number of the block's first transform in the whole batch."""
+        return linearize([*self._outer, self._start], [*self._outer_dims, self._count])
 
     def _place(self, end: End, k: Index) -> Index:
         return self.block.look_up(end.places, k)

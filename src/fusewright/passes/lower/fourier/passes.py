@@ -16,8 +16,10 @@ from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.kernel.library.butterflies import Point, butterfly, mirrored_pair, turns
 from fusewright.ir.kernel.scalar import Scalar
+from fusewright.ir.targets import CACHE_LINE
 from fusewright.passes.cost import fourier as cost
 from fusewright.passes.lower.fourier.plans import Mix, Passes, Plan
+from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import Serial
 
 Constants = Callable[[DType, np.ndarray], Buffer]  # the buffer that holds a flat array
@@ -30,6 +32,7 @@ class Block:
         self.builder, self._constants = builder, constants
         self.dtype, self.width = dtype, width
         self.locals: list[Buffer] = []
+        self.needed_soon: list[tuple[Buffer, Index, int]] = []  # stretches of memory, each a start and a length
         self.buffer = self.new_local(size * width)
 
     def new_local(self, size: int) -> Buffer:
@@ -78,6 +81,14 @@ class Block:
         """A row of a table whose columns are stored apart, so that lanes can go down them."""
         return [Scalar(self.builder, self.builder.load(self._constants(self.dtype, each), row)) for each in columns]
 
+    def prefetch(self, step: Index, steps: int) -> None:
+        """A share of what is needed soon, so that it arrives while there is arithmetic to do."""
+        for buffer, start, length in self.needed_soon:
+            line = CACHE_LINE // buffer.dtype.itemsize
+            share = ceil_div(length, steps)
+            for offset in range(0, share, line)[: cost.MOST_PREFETCHES]:
+                self.builder.prefetch(buffer, start + step * share + offset)
+
     def at_most(self, index: Index, bound: int) -> Index:
         if index.hi <= bound:
             return index
@@ -99,18 +110,19 @@ def write_mix(block: Block, mix: Mix) -> None:
 
 def write_passes(block: Block, plan: Plan, in_parts: bool) -> None:
     """The widest passes leave `plan.parts` transforms of their own, each of which may go through all the others."""
+    busiest = max(plan.passes, key=lambda passes: passes.starts.size * passes.radix)
     for is_widest, run in itertools.groupby(plan.passes, lambda passes: passes.is_widest):
         parts = plan.parts if in_parts and not is_widest else 1
         with Serial(block.builder).counting(parts) as part:
             for passes in run:
                 with Serial(block.builder, through_memory=True).counting(len(passes.strides)) as number:
-                    one = _Pass(block, passes, number, part, parts)
+                    one = _Pass(block, passes, number, part, parts, passes is busiest)
                     (one.by_sums if passes.radix > cost.LARGEST_BUTTERFLY else one.written_out)()
 
 
 class _Pass:
-    def __init__(self, block: Block, passes: Passes, number: Index, part: Index, parts: int) -> None:
-        self._block, self._passes = block, passes
+    def __init__(self, block: Block, passes: Passes, number: Index, part: Index, parts: int, prefetches: bool) -> None:
+        self._block, self._passes, self._prefetches = block, passes, prefetches
         self._count = passes.starts.shape[1] // parts
         self._first, self._stride = (number * parts + part) * self._count, block.look_up(passes.strides, number)
         self._sign = -1 if passes.is_forward else 1
@@ -122,6 +134,8 @@ class _Pass:
         radix = self._passes.radix
         half = radix // 2 + 1
         with self._block.over(self._count, self._block.width) as (number, lane):
+            if self._prefetches:
+                self._block.prefetch(self._first + number, self._passes.starts.size)
 
             def read(n: int) -> Point:
                 return Point() if self._writes_real and n >= half else self._read(number, ZERO + n, lane)

@@ -81,6 +81,7 @@ def plan(kind: str, length: int) -> Plan:
         end._replace(places=spaced(end.places), mix=end.mix and end.mix._replace(places=spaced(end.mix.places)))
         for end in (dense.source, dense.result)
     )
+    result = result._replace(scale=1 / length if kind == "IFFT" else 1)
     passes = [each._replace(strides=spaced(each.strides), starts=spaced(each.starts)) for each in dense.passes]
     return Plan(int(spaced(np.array(dense.size))), source, spaced(dense.zeros), passes, result)
 
@@ -88,7 +89,7 @@ def plan(kind: str, length: int) -> Plan:
 def _spectrum(length: int, is_real: bool, is_forward: bool) -> End:
     """In order. A real signal's frequency and its missing conjugate add up to twice the real part of either."""
     if not is_real:
-        return End(2 * np.arange(length), scale=1 if is_forward else 1 / length)
+        return End(2 * np.arange(length))
     places = 2 * np.arange(length // 2 + 1)
     weights = np.stack([np.ones(len(places)), places % length > 0], 1)
     return End(places, weights if is_forward else weights * (1 + weights[:, 1:]) / length)

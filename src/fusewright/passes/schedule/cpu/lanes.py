@@ -160,6 +160,8 @@ class _VectorCost:
                 return statement.axis.extent * (self.cost(statement.body) + LOOP_STEP)
             case ir.While() if not statement.may_not_end and self._only_changes_locals(statement):
                 return statement.trips * self.cost([*statement.test, *statement.body])
+            case ir.Prefetch() if self._stride(statement.index) != 0:
+                return _NEVER
             case ir.If() | ir.While() | ir.Sort():
                 return _NEVER
         return 1
