@@ -122,7 +122,7 @@ def test_a_given_fusion_is_fused_again_and_keeps_its_name():
     assert [kernel.name for kernel in checked(text, tolerance=1e-6).explain().kernels] == ["mine"]
 
 
-def halving_loop(size, trips=20):
+def halving_loop(size, trips=20, **options):
     body = f"""
         x = get-tuple-element(s), index=1
         half = f32[{size}] broadcast(f32[] constant(0.5)), dimensions={{}}
@@ -133,7 +133,7 @@ def halving_loop(size, trips=20):
         end = while(tuple(s32[] constant(0), x)), condition=test, body=body
         r = get-tuple-element(end), index=1
     """
-    return checked(program(entry, counted_loop(f"f32[{size}]", trips, body)), tolerance=1e-5)
+    return checked(program(entry, counted_loop(f"f32[{size}]", trips, body)), tolerance=1e-5, **options)
 
 
 def test_a_loop_over_small_arrays_is_one_kernel():
@@ -141,7 +141,7 @@ def test_a_loop_over_small_arrays_is_one_kernel():
 
 
 def test_a_loop_over_large_arrays_is_a_step_of_the_program():
-    assert "repeat:" in halving_loop(100_000).emit("loops").rpartition("program:")[2]
+    assert "repeat:" in halving_loop(100_000, without=["cut-batches"]).emit("loops").rpartition("program:")[2]
 
 
 def test_a_few_elementwise_trips_over_large_arrays_become_one_pass():

@@ -16,6 +16,7 @@ DETAILED = {
     "saturate": (S32, F32),
     "reduce_precision": ((F32, 5, 10), F32),
     "of_huge_angle": ("sin", PRED, F32, F32),
+    "of_small_angle": ("sin", F32),
     "long_fmod": (None, PRED, F32, F32, F32),
     "integer_power": (None, S32, S32),
     "long_integer_power": (None, PRED, S32, S32, S32),
