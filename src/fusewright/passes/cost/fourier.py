@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from fusewright.ir.targets import CpuTarget, Target
 
 LARGEST_BUTTERFLY = 16  # a larger prime takes loops, and time in proportion to itself for each point
-_LARGEST_PRIME = 127  # beyond it, a convolution takes less than a pass of that radix
+# Beyond these a convolution takes less than a pass of that radix, and it takes less still if its length can be halved.
+_LARGEST_PRIME, _LARGEST_PRIME_IF_HALVED = 127, 107
 FEW_ABREAST = 16  # neighbouring transforms that would leave too many lanes idle
 TILE_LENGTH = 128  # of the part of each row that is transposed at a time, in the first cache
 MOST_PREFETCHES = 4  # for each array, in one butterfly
@@ -31,8 +32,8 @@ def prime_factors(length: int) -> list[int]:
     return [*primes, length]
 
 
-def convolves(length: int) -> bool:
-    return prime_factors(length)[-1] > _LARGEST_PRIME
+def convolves(length: int, is_real: bool = False) -> bool:
+    return prime_factors(length)[-1] > (_LARGEST_PRIME_IF_HALVED if is_real and not length % 2 else _LARGEST_PRIME)
 
 
 @functools.lru_cache(maxsize=256)

@@ -71,7 +71,8 @@ class Plan(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def plan(kind: str, length: int) -> Plan:
     """Spaced out, where that suits the cache."""
-    dense = (_by_convolution if cost.convolves(length) else _by_factors)(length, "R" in kind, kind[0] != "I")
+    is_real, is_forward = kind.endswith("RFFT"), not kind.startswith("I")
+    dense = (_by_convolution if cost.convolves(length, is_real) else _by_factors)(length, is_real, is_forward)
     run = cost.points_between_gaps(int(stride) // 2 for passes in dense.passes for stride in passes.strides)
 
     def spaced(places: np.ndarray) -> np.ndarray:
