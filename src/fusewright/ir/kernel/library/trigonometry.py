@@ -29,7 +29,7 @@ def tan(x: Scalar) -> Scalar:
     return _of_angle(x, "tan")
 
 
-@function(cost=10)
+@function(cost=17)
 def of_small_angle(x: Scalar, name: str) -> Scalar:
     """The same bits as the whole function gives up to `SMALL_ANGLE`, where its reduction changes nothing."""
     return _of_reduced(name, x, x * x, bits_of(x.like(0)))
