@@ -14,6 +14,7 @@ import numpy as np
 from fusewright.backends.cpu.extensions import Extension
 from fusewright.backends.cpu.ffi import abi
 from fusewright.backends.cpu.ffi.frames import Frame
+from fusewright.backends.cpu.ffi.openmp import share_cores_with
 from fusewright.backends.cpu.ffi.services import SERVICES, Context, Failure, Site, drop_failure, invoke
 from fusewright.backends.cpu.ffi.tasks import reset_queue
 from fusewright.backends.cpu.layout import Invoke
@@ -50,6 +51,7 @@ def bind_handler(
     with COMPILING:
         if not _NATIVE:
             _NATIVE.append(_Native(host.cache))
+    share_cores_with(stages["execute"])
     bound = _Bound(_NATIVE[0], stages["execute"], owner, call, host)
     if "instantiate" in stages:
         bound.instantiate(stages["instantiate"], deleters)
