@@ -16,6 +16,7 @@ _FOR_A_GPU_THREAD = 16  # a block's kernels then outlast their launch, and it ma
 _SMALL_MATRIX = 1 << 18  # a CPU's thread can hold it whole, so fusion gives it to one
 _MATRICES_IN_A_BLOCK = 16  # of that size, and more if they are smaller
 _LARGE_BLOCK = 1 << 20  # enough for many cores
+_KEPT_SCORES = 1 << 24  # to make them again costs a gradient a fifth of its time, which only much memory is worth
 _SMALL_BLOCK = 1 << 17  # however few the queries
 _BYTES_FOR_AN_ELEMENT = 4  # of the queries, so that a block's arrays take two or three times as much as those
 # Each block reads all the keys and values, and adds to their gradients.
@@ -46,9 +47,9 @@ def budget(target: Target, attention: Attention) -> Budget | None:
     blows_up, is_small = length >= _BLOW_UP * depth, rows * length <= _SMALL_MATRIX
     if isinstance(target, GpuTarget):
         return Budget(_gpu_block(target), _GOOD_HEIGHT) if blows_up else None
-    if is_backward:  # making the scores again takes longer than reading them, unless they are far beyond any cache
+    if is_backward:
         elements = _MATRICES_IN_A_BLOCK * _SMALL_MATRIX if is_small else _LARGE_BLOCK
-        is_worth_it = length >= (2 * _BLOW_UP if is_small else _BLOW_UP) * depth and size > 2 * elements
+        is_worth_it = length >= (2 * _BLOW_UP if is_small else _BLOW_UP) * depth and size > _KEPT_SCORES
         return Budget(elements, _GOOD_HEIGHT) if is_worth_it else None
     # Fusion's tiles hold shallow products' short rows, and long rows of a wide type are rescaled as they stream.
     is_tiled = not fusion.overflows_tile(rows, length, 4) or queries.dtype.bits >= 32

@@ -111,7 +111,10 @@ class Sizes:
         room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
         blocks = 4 if self.fetches_panels else 1  # small ones, since a task's first is not fetched ahead
         widest = _even(self.panels, room // (blocks * self._terms * panel_bytes))
-        narrowest = min(widest, _PANELS_PER_PACKING if self.packs_rows else 2)
+        is_tall = (
+            self.tiles * self.height >= 2 * self.panels * self.width
+        )  # so each block's copy of the rows costs most
+        narrowest = min(widest, (widest if is_tall else _PANELS_PER_PACKING) if self.packs_rows else 2)
         block = _even(self.panels, max(narrowest, min(widest, self.panels // wanted)))
         band = math.ceil(self.tiles / math.ceil(wanted / math.ceil(self.panels / block)))
         if self.slab:
