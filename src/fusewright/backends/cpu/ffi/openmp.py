@@ -1,7 +1,7 @@
 """Keeps the idle OpenMP threads of a handler's library from holding the cores.
 
 libgomp's threads spin for milliseconds after each parallel region, unless it knows of more threads than cores. It
-cannot see those of our pool, or any that the library starts in another way. A team of two that sleeps for ever tells it.
+cannot see those of our pool, or any that the library starts in another way. A spare team that sleeps tells it.
 """
 
 from __future__ import annotations
