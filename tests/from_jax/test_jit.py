@@ -231,6 +231,13 @@ def test_other_targets(target):
     assert target in repr(function.compile(X, jax.random.key(1)))
 
 
+def test_a_gpu_takes_the_algorithm_that_attention_in_f16_asks_for():
+    q = np.random.default_rng(0).normal(size=(1, 5, 2, 4)).astype(np.float16)
+    attend = fw.jit(jax.nn.dot_product_attention, target="cuda-sim")
+    np.testing.assert_allclose(attend(q, q, q), jax.nn.dot_product_attention(*[q.astype(np.float32)] * 3), atol=4e-3)
+    assert "algorithm" in attend.lower(q, q, q).as_text()
+
+
 def test_arrays_on_a_gpu_stay_there():
     resident = fw.Client.default("cuda-sim").put(X)
     double = fw.jit(lambda tree: {"x": tree["x"] * 2}, target="cuda-sim")

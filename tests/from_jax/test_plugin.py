@@ -58,6 +58,20 @@ def test_on_the_second_gpu_of_a_mock_driver():
     check("check_gpu.py", FUSEWRIGHT_TARGET="cuda", FUSEWRIGHT_DEVICE="1", MOCK_DRIVER="1")
 
 
+GPU_BESIDE_XLA = """
+import jax, numpy as np, pytest
+
+x, dot = np.float32([1, 2, 3, 4]), jax.jit(lambda x: jax.numpy.dot(x, x, precision="F16_F16_F32"))
+assert dot(x) == 30
+with pytest.raises(ValueError, match="not supported by dot_general on CPU"):
+    dot(jax.device_put(x, jax.devices("cpu")[0]))
+"""
+
+
+def test_beside_xla_only_the_gpu_takes_a_gpus_algorithms():
+    python("-c", GPU_BESIDE_XLA, platforms="fusewright,cpu", FUSEWRIGHT_TARGET="cuda-sim")
+
+
 NO_SUCH_GPU = """
 import os, jax, jax.extend.backend, pytest
 

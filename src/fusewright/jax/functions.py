@@ -32,7 +32,7 @@ from fusewright.jax.internals import (
     pytrees,
     tracing_config,
 )
-from fusewright.jax.lowering import PLATFORMS, lower
+from fusewright.jax.lowering import lower, settings_for
 from fusewright.jax.settings import chosen_options, option_named
 from fusewright.options import Options
 
@@ -144,7 +144,7 @@ class Jitted:
         return _Stage(self._trace(args, kwargs), compile)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
-        return self.trace(*args, **kwargs).lower(lowering_platforms=PLATFORMS)
+        return self.trace(*args, **kwargs).lower(**settings_for(self._options))
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._left_to_jax().eval_shape(*args, **kwargs)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax._src import array, config, core, mesh, sharding_impls, tree_util, util
-from jax._src.interpreters import pxla
+from jax._src.interpreters import mlir, pxla
+from jax._src.lax import lax
 from jax._src.lib import jax_jit
 from jax._src.random import prng
 from jaxlib import _jax
@@ -79,6 +81,14 @@ def convention(lowered: Any) -> Convention:
         tuple(lowered._lowering._device_list or ()),
         [each for each in meshes if isinstance(each, mesh.Mesh) and not each.empty],
     )
+
+
+@leaning_on_jax()
+def with_gpu_dots(parameters: Any = None) -> Any:
+    """A lowering's parameters. The CPU's rule refuses a GPU's algorithms, one of which attention in f16 asks for."""
+    parameters = parameters or mlir.LoweringParameters()
+    rules = *(parameters.override_lowering_rules or ()), (lax.dot_general_p, lax._dot_general_lower)
+    return dataclasses.replace(parameters, override_lowering_rules=rules)
 
 
 @leaning_on_jax()

@@ -12,8 +12,6 @@ from fusewright.errors import Error
 from fusewright.jax import internals
 from fusewright.jax.modules import donors
 
-PLATFORMS = ("cpu",)  # on every target, because the custom calls that we have are the CPU's
-
 _LARGE_BYTES = 1 << 20
 
 
@@ -26,13 +24,19 @@ class Lowering(NamedTuple):
     out_tree: Any
 
 
+def settings_for(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of JAX's `lower`. Every target's platform is the CPU, because the custom calls that we have are its."""
+    is_gpu = options.get("target", "cpu") not in ("cpu", "interpreter")
+    return {"lowering_platforms": ("cpu",), "_private_parameters": internals.with_gpu_dots() if is_gpu else None}
+
+
 def lower(traced: Any, options: Mapping[str, Any]) -> Lowering:
     if internals.captured_tracers(traced):
         raise Error(f"{traced.fun_name} closes over a value that JAX is tracing, so it cannot be compiled alone")
     # A GPU would be sent such arguments at each call, and ranks would want them sharded.
     hoists = options.get("target", "cpu") == "cpu" and options.get("comm") is None
     opened, hoisted = _hoist_constants(traced) if hoists else (traced, [])
-    lowered = opened.lower(lowering_platforms=PLATFORMS)
+    lowered = opened.lower(**settings_for(options))
     module, convention = lowered.compiler_ir(), internals.convention(lowered)
     offered = [n - convention.tokens for n in donors(module)]
     donated = [n for n in offered if n not in convention.written_refs.values()]

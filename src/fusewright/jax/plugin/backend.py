@@ -11,7 +11,6 @@ import jax
 from jax._src import array, compiler, core, custom_partitioning, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
-from jax._src.lax import lax
 from jax._src.typing import DLDeviceType
 from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
@@ -42,8 +41,6 @@ def start() -> Any:
         from fusewright.jax.plugin import resident
 
         resident.install(client, platform.gpu, _wrap)
-        if not is_beside_xla():  # the CPU's rule refuses a GPU's algorithms, one of which attention in f16 asks for
-            mlir.register_lowering(lax.dot_general_p, lax._dot_general_lower, platform="cpu")
     return client
 
 
@@ -52,6 +49,7 @@ def _install() -> None:
     for utility in (source_info_util, traceback_util):  # or they would take our wrappers for the user's code
         utility.register_exclusion(__file__)
     _wrap(compiler, "compile_or_get_cached", _compile)
+    _wrap(mlir, "lower_jaxpr_to_module", _lower)
     _wrap(_jax, "dlpack_managed_tensor_to_buffer", _import_from_dlpack)
     if jax.__version_info__ < (0, 11):
         _wrap(mlir, "make_ir_context", _shared_context)
@@ -61,7 +59,6 @@ def _install() -> None:
 @functools.cache
 def _install_for_another_name() -> None:
     """Beside XLA's CPU platform ours cannot be called "cpu", but it should be treated like one."""
-    _wrap(mlir, "lower_jaxpr_to_module", _lower_as_for_cpu)
     _wrap(_export, "default_export_platform", lambda original: _lent(original()))
     _wrap(array.ArrayImpl, "__dlpack__", _export_through_cpu)
     _wrap(array.ArrayImpl, "__dlpack_device__", _dlpack_device)
@@ -130,12 +127,17 @@ def _lent(platform: str) -> str:
     return "cpu" if platform == NAME else platform
 
 
-def _lower_as_for_cpu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Copying the CPU's rules would not do: donation, callbacks and `platform_dependent` test the platform's name."""
+def _lower(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """As for the CPU. Copying its rules would not do: donation, callbacks and `platform_dependent` test the name."""
     with leaning_on_jax():
         platforms: Sequence[str] = kwargs["platforms"]
-        if kwargs["backend"] is not None and kwargs["backend"].platform == NAME:
-            kwargs["backend"] = xla_bridge.get_backend("cpu")
+        if (backend := kwargs["backend"]) is not None and (platform := platform_of(backend)):
+            if platform.gpu:
+                from fusewright.jax.internals import with_gpu_dots
+
+                kwargs["lowering_parameters"] = with_gpu_dots(kwargs["lowering_parameters"])
+            if backend.platform == NAME:
+                kwargs["backend"] = xla_bridge.get_backend("cpu")
     return original(*args, **kwargs | {"platforms": tuple(map(_lent, platforms))})
 
 
