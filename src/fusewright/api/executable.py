@@ -22,7 +22,7 @@ from fusewright.runtime.cache import Cache
 from fusewright.runtime.collector import seldom_collecting
 from fusewright.runtime.donation import Donation, donated_leaves
 from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.memory import check_fits, memory_limit
+from fusewright.runtime.memory import memory_limit
 
 if TYPE_CHECKING:
     from fusewright.api.report.report import Report
@@ -171,8 +171,8 @@ class Native(Executable):
         return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
 
     def _through_cache(self, cache: Cache, options: Options) -> Binary:
-        # NumPy folds constants, and the limit on memory decides what is refused.
-        surroundings = sys.version, np.__version__, memory_limit()
+        # NumPy folds constants, and the limits on memory decide what is refused.
+        surroundings = sys.version, np.__version__, memory_limit(), self._backend.capacity
         key = f"{self._given.digest()} {options} {self._backend.identity} {surroundings}"
         if stored := cache.read(key):
             binary = decode(stored, self._given.source)
@@ -188,9 +188,11 @@ class Native(Executable):
         module = self._given.module
         self._given.forget_module()
         compilation = self._backend.compile(module, to_run=True)
-        shapes = [module.entry.root.shape, *(parameter.shape for parameter in module.entry.parameters)]
-        needed = compilation.arena_bytes + sum(shape.byte_size for shape in shapes)
-        check_fits(needed, f"'{module.name}'", _largest(module).place)
+        if capacity := self._backend.capacity:
+            program = compilation.program
+            held = {*program.parameters, *program.results}  # a donated parameter is a result too
+            needed = compilation.arena_bytes + sum(buffer.byte_size for buffer in held)
+            capacity.check(needed, f"'{module.name}'", _largest(module).place)
         return compilation.binary()
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fusewright.passes.pipeline import Compilation
     from fusewright.runtime.binary import Binary
     from fusewright.runtime.cache import Cache
+    from fusewright.runtime.memory import Capacity
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Backend(Protocol):
 
     stages: tuple[str, ...]  # those after "hlo" and "loops"
     identity: str  # all that the code depends on, beside the program, the options and our own source
+    capacity: Capacity | None  # of the device's memory; None if code is made for a device that may be elsewhere
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         """`to_run` says that its `binary` is wanted next, so that work on that can begin before the passes end."""

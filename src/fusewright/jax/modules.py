@@ -45,7 +45,7 @@ def compile_module(
             return Client.default(target)._compile(text, options, fixed), text
     except Error as error:
         if error.place and (origin := _python_line(module, text, error.place.line)):
-            raise Error(f"{error.cause} (from {origin})", error.place) from error.__cause__
+            raise type(error)(f"{error.cause} (from {origin})", error.place) from error.__cause__
         raise
 
 

@@ -1,18 +1,28 @@
-"""How much memory this process may have."""
+"""How much memory this process, or a device, may have."""
 
 from __future__ import annotations
 
 import functools
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from fusewright.errors import OutOfMemory, Place
 from fusewright.runtime.cgroups import settings
 
 
-def check_fits(byte_count: int, what: str, place: Place | None = None) -> None:
-    if byte_count > (limit := memory_limit()):
-        raise OutOfMemory(f"{what} needs {_spell(byte_count)} of memory, but this machine has {_spell(limit)}", place)
+class Capacity(NamedTuple):
+    owner: str
+    byte_count: int
+
+    def check(self, needed: int, what: str, place: Place | None = None) -> None:
+        if needed > self.byte_count:
+            cause = f"{what} needs {_spell(needed)} of memory, but {self.owner} has {_spell(self.byte_count)}"
+            raise OutOfMemory(cause, place)
+
+
+def host_capacity() -> Capacity:
+    return Capacity("this machine", memory_limit())
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from fusewright.backends.cuda.chunks import Chunks
 from fusewright.backends.gpu import dlpack
 from fusewright.backends.gpu.interface import free_dropped
 from fusewright.errors import OutOfMemory
+from fusewright.runtime import memory
 
 X = np.float32([1, 2, 3, 4])
 DOT = "a = {t}[3,4] parameter(0)\nb = {t}[4,5] parameter(1)\n"
@@ -55,6 +56,15 @@ def test_a_command_list_becomes_a_graph_once_its_addresses_recur(mock):
     gc.collect()
     free_dropped()
     assert mock.count("cuGraphExecDestroy") == 1
+
+
+def test_a_program_must_fit_the_gpu_and_not_the_host(mock, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1 << 20)
+    filled = "x = f32[] parameter(0)\nr = f32[{},1024] broadcast(x), dimensions={{}}".format
+    fw.compile(program(filled(1 << 10)), target="cuda", cache=False)
+    with pytest.raises(OutOfMemory, match=r":3:.* needs 1\.0 TiB of memory, but cuda:0 has"):
+        fw.compile(program(filled(1 << 28)), target="cuda", cache=False)
+    fw.compile(program(filled(1 << 28)), target="cuda", arch="sm_90", cache=False)
 
 
 def test_results_that_are_all_kept_make_no_graph(mock):

@@ -103,8 +103,7 @@ def test_a_product_with_one_use_contracts_unless_forbidden():
     assert "fma" not in emitted(text, "ptx", contract=False)
 
 
-def test_indices_are_narrow_where_sizes_allow(monkeypatch):
-    monkeypatch.setattr("fusewright.api.executable.check_fits", lambda *_: None)
+def test_indices_are_narrow_where_sizes_allow():
     assert not re.search(r"(add|mul|shl|icmp \w+) i64", emitted(binary("add", "s8[1000,1001]"), "llvm"))
     assert re.search(r"(add|mul|shl|icmp \w+) i64", emitted(binary("add", "s8[50000,50001]"), "llvm"))
 

@@ -62,6 +62,11 @@ def test_the_algorithms_of_a_gpus_dots_are_taken():
     assert jnp.dot(X, X, precision=jax.lax.DotAlgorithmPreset.F16_F16_F32) == 30
 
 
+def test_a_program_that_cannot_fit_exhausts_resources_and_names_its_line():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"RESOURCE_EXHAUSTED: .* 4\.0 TiB .*check_gpu\.py:\d+"):
+        jax.jit(lambda: jnp.zeros((1 << 20, 1 << 20), "float32"))()
+
+
 def test_calls_neither_copy_nor_wait_and_donation_keeps_the_memory(asked):
     step, count = jax.jit(lambda x, y: (x + y, -y), donate_argnums=0), jax.jit(lambda: jnp.arange(4.0))
     x, y = step(jax.device_put(X), count())

@@ -18,6 +18,7 @@ from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.custom_calls import Host
 from fusewright.runtime.feeds import Feeds
+from fusewright.runtime.memory import Capacity, host_capacity
 
 if TYPE_CHECKING:
     from fusewright.backends.cpu.compilation import Compilation
@@ -44,6 +45,7 @@ class CpuBackend:
         self._options = options
         self._processor = find_processor(options)
         self.identity = describe(self._processor)
+        self.capacity: Capacity | None = host_capacity()
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         if to_run and not self._processor.obstacle:

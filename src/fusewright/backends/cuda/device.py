@@ -12,6 +12,7 @@ from fusewright.backends.gpu.device import GpuBackend, GpuDevice
 from fusewright.backends.gpu.interface import Gpu
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
+from fusewright.runtime.memory import Capacity, host_capacity
 
 if TYPE_CHECKING:
     from fusewright.backends.cuda.compilation import Compilation
@@ -46,11 +47,15 @@ class CudaBackend(GpuBackend):
 
     def __init__(self, device: Cuda, options: Options) -> None:
         super().__init__(device, options)
+        self.capacity: Capacity | None = None if options.target == "cuda" else host_capacity()
         if options.arch is not None:
             self._arch = check_arch(options.arch)
+        elif options.target == "cuda" and (capability := find_capability(device.number)):
+            driver, self._arch = Driver(), arch_for(capability)
+            byte_count = driver.call("cuDeviceTotalMem", driver.device(device.number))
+            self.capacity = Capacity(f"cuda:{device.number}", byte_count)
         else:
-            capability = find_capability(options.device or 0) if options.target == "cuda" else None
-            self._arch = arch_for(capability) if capability else BASELINE
+            self._arch = BASELINE
         self.identity = f"{self._arch} llvmlite {llvmlite.__version__}"
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from fusewright.backends.gpu.device import GpuBackend, GpuDevice
 from fusewright.backends.gpu.interface import Gpu
-from fusewright.backends.vulkan.api import MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 from fusewright.backends.vulkan.discovery import physical_device, physical_devices
 from fusewright.backends.vulkan.driver import open_gpu
 from fusewright.backends.vulkan.features import BASELINE, Features
 from fusewright.errors import Error
 from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
+from fusewright.runtime.memory import Capacity, host_capacity
 
 if TYPE_CHECKING:
     from fusewright.backends.vulkan.compilation import Compilation
@@ -30,8 +30,12 @@ class Vulkan(GpuDevice):
             if device.obstacle:
                 lines.append(f"{device.name}, which cannot be used: {device.obstacle}")
             else:
-                memory = max(size for flags, size in device.memory_types if flags & MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
-                details = device.kind, f"{memory / 2**30:,.1f} GiB", f"Vulkan {device.version}", device.driver
+                details = (
+                    device.kind,
+                    f"{device.memory_bytes / 2**30:,.1f} GiB",
+                    f"Vulkan {device.version}",
+                    device.driver,
+                )
                 lines.append(f"{device.name}: {', '.join(details)}")
         return lines
 
@@ -47,6 +51,16 @@ def find_features(options: Options) -> Features:
         return BASELINE
 
 
+def _find_capacity(number: int) -> Capacity | None:
+    """Any but a discrete GPU may take more of the host's memory than its largest heap shows."""
+    try:
+        device = physical_device(number)
+    except Error:
+        return None
+    own = Capacity(f"vulkan:{number}", device.memory_bytes)
+    return own if device.kind == "discrete GPU" or own.byte_count > host_capacity().byte_count else host_capacity()
+
+
 class VulkanBackend(GpuBackend):
     stages: tuple[str, ...] = ("spirv",)
 
@@ -56,6 +70,7 @@ class VulkanBackend(GpuBackend):
         super().__init__(device, options)
         self._features = find_features(options)
         self.identity = repr(self._features)
+        self.capacity = _find_capacity(device.number)
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         from fusewright.backends.vulkan.compilation import Compilation  # code from the cache needs none of the passes

@@ -75,6 +75,7 @@ class PhysicalDevice:
             (kind.propertyFlags, memory.memoryHeaps[kind.heapIndex].size)
             for kind in memory.memoryTypes[: memory.memoryTypeCount]
         ]
+        self.memory_bytes = max(n for flags, n in self.memory_types if flags & api.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
 
         first, eleven = vk.PhysicalDeviceFeatures2(), vk.PhysicalDeviceVulkan11Features()
         twelve, atomics = vk.PhysicalDeviceVulkan12Features(), vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT()

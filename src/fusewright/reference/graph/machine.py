@@ -32,7 +32,7 @@ from fusewright.reference.graph.rules import RULES, Value
 from fusewright.runtime import custom_calls, host_calls
 from fusewright.runtime.arguments import leaves_of, nest
 from fusewright.runtime.feeds import Feeds
-from fusewright.runtime.memory import check_fits
+from fusewright.runtime.memory import host_capacity
 
 CALLS = {"call": "to_apply", "fusion": "calls"}  # run on the machine's own stack, as they nest to any depth
 _TAKES_NO_MEMORY = ("parameter", "tuple", "get-tuple-element", "opt-barrier", "copy", "reshape")
@@ -71,7 +71,7 @@ class Interpreter:
             self._plans[computation] = self._plan(computation)
         plan = self._plans[self._entry]
         byte_count = plan.peak_bytes + sum(parameter.shape.byte_size for parameter in self._entry.parameters)
-        check_fits(byte_count, f"at {plan.peak.opcode} '{plan.peak.name}', the program", plan.peak.place)
+        host_capacity().check(byte_count, f"at {plan.peak.opcode} '{plan.peak.name}', the program", plan.peak.place)
 
     def run(self, leaves: list[np.ndarray]) -> list[np.ndarray]:
         """From the arguments' leaves to the result's, each of which has memory of its own."""

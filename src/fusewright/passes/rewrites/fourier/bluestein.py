@@ -17,14 +17,14 @@ from fusewright.ir.kernel.library.butterflies import turns
 from fusewright.passes.cost import fourier as cost
 from fusewright.passes.rewrites.graph import Graph
 from fusewright.passes.rewrites.repetition import repeat
-from fusewright.runtime.memory import check_fits
+from fusewright.runtime.memory import host_capacity
 
 _TABLE_BYTES_PER_POINT = 256  # while the kernel's spectrum is being found, at worst
 
 
 def transform_by_convolution(graph: Graph, x: Tensor, kind: str, length: int) -> Tensor:
     """With any shift s, 2 j k = j (j - 2 s) + (k + s)^2 - (k + s - j)^2. Signals lie as rows of `width`."""
-    check_fits(_TABLE_BYTES_PER_POINT * length, f"compiling fft '{graph.origin.name}'", graph.origin.place)
+    host_capacity().check(_TABLE_BYTES_PER_POINT * length, f"compiling fft '{graph.origin.name}'", graph.origin.place)
     (count, given), kept = x.dims, length // 2 + 1 if kind == "RFFT" else length
     sign, dtype = 1 if kind.startswith("I") else -1, C64 if x.dtype.real is F32 else C128
     trips = 16 if count == 1 and "R" in kind else 4  # the tables weigh most beside one real signal
