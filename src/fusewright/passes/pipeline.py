@@ -227,7 +227,7 @@ PASSES = (
         _normalize,
         Level.GRAPH,
         required=True,
-        choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side"),
+        choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side", "sparse-rows"),
     ),
     # After the rules, since only the whole graph tells who else needs a value.
     Pass("rebuild-updates", _rebuild_large_updates, Level.GRAPH),

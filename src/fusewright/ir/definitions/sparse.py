@@ -9,10 +9,35 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.ir.graph.attributes import WindowDim
-from fusewright.ir.graph.dtypes import C64, C128, F32, F64, S64
+from fusewright.ir.graph.dtypes import C64, C128, F32, F64, S32, S64
 from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.queries import has_effects
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, Tensor, constant, tensors
+
+CSR_PRODUCT = "cpu_csr_sparse_dense_ffi"
+
+
+def is_csr_product(op: Instruction) -> bool:
+    return op.opcode == "custom-call" and op.attrs["custom_call_target"] == CSR_PRODUCT
+
+
+def is_plain_csr_product(call: Instruction) -> bool:
+    """Is it valid, not empty, and of the types for which JAX makes it?"""
+    shapes = [x.shape for x in call.operands]
+    if not is_csr_product(call) or has_effects(call) or len(shapes) != 4:
+        return False
+    if not all(shape.is_array and shape.size for shape in (*shapes, call.shape)):
+        return False
+    values, starts, columns, dense = shapes
+    return (
+        (values.rank, starts.rank, dense.rank) in ((1, 1, 1), (1, 1, 2))
+        and columns.dims == values.dims
+        and {starts.dtype, columns.dtype} <= {S32, S64}
+        and values.dtype in (F32, F64, C64, C128)
+        and values.dtype is dense.dtype
+        and call.shape.matches(Shape(dense.dtype, (starts.size - 1, *dense.dims[1:])))
+    )
 
 
 def csr_product(composer: Composer, call: Instruction, operands: list[Tensor]) -> list[Tensor]:

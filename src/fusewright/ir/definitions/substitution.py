@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fusewright.errors import Error
@@ -14,8 +14,10 @@ from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Composer, tensors
 from fusewright.ir.graph.verifier import in_instruction
 
+Kept = Callable[[Instruction], bool]
 
-def define(module: Module, seed: int | None = None, kept: Collection[str] = ()) -> Module:
+
+def define(module: Module, seed: int | None = None, kept: Kept = lambda call: False) -> Module:
     """A module with nothing to define is returned as it is.
 
     With no `seed`, each run takes a new one. The `kept` custom calls are left for the back end.
@@ -36,9 +38,9 @@ def with_fixed_draws(module: Module) -> Module:
     return define(module, seed=0) if draws else module
 
 
-def _is_defined(instruction: Instruction, kept: Collection[str]) -> bool:
+def _is_defined(instruction: Instruction, kept: Kept) -> bool:
     if instruction.opcode == "custom-call":
-        return (target := instruction.attrs["custom_call_target"]) in DEFINITIONS and target not in kept
+        return instruction.attrs["custom_call_target"] in DEFINITIONS and not kept(instruction)
     return instruction.opcode in random.OPCODES or running.is_running_sum(instruction)
 
 
@@ -48,7 +50,7 @@ def _copy(
     keyed: set[Computation],
     is_entry: bool,
     seed: int | None,
-    kept: Collection[str],
+    kept: Kept,
 ) -> Computation:
     composer = Composer(old.root)
     values: dict[Instruction, Instruction] = {}

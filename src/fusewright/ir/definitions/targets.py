@@ -37,6 +37,6 @@ DEFINITIONS: dict[str, Definition] = {
     "ApproxTopK": selection.approximate_top_k,
     EACH_DEVICE: each_device.one_after_another,
     "TopK": selection.top_k,
-    "cpu_csr_sparse_dense_ffi": sparse.csr_product,
+    sparse.CSR_PRODUCT: sparse.csr_product,
     "tridiagonal_solve_perturbed_ffi": sparse.perturbed_tridiagonal_solve,
 } | {f"lapack_{routine}_ffi": linear_algebra.call_lapack for routine in lapack.NAMES}

@@ -237,7 +237,7 @@ def work(statements: Iterable[Statement]) -> int:
             each = work(statement.body) + len(statement.reductions)
             total += extent(statement.axes) * (each - _reused_loads(statement))
         elif isinstance(statement, ir.For):
-            total += statement.axis.extent * work(statement.body)
+            total += statement.trips * work(statement.body)
         elif isinstance(statement, ir.While):
             total += statement.trips * work([*statement.test, *statement.body])
         elif isinstance(statement, ir.If):

@@ -142,12 +142,17 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, axis: Var, inits: Sequence[Value] = (), limit: Index | None = None, through_memory: bool = False
+        self,
+        axis: Var,
+        inits: Sequence[Value] = (),
+        limit: Index | None = None,
+        through_memory: bool = False,
+        usual_trips: int | None = None,
     ) -> Iterator[ir.For]:
         """A `For`. The body sets each carry's `next`."""
         if limit is not None and limit.lo >= axis.extent:
             limit = None
-        loop = ir.For(axis, limit, through_memory)
+        loop = ir.For(axis, limit, through_memory, usual_trips=usual_trips)
         loop.carries = [ir.Carry(init, Value(init.dtype), init, Value(init.dtype)) for init in inits]
         self._enter(loop.body, [axis, *(carry.current for carry in loop.carries)], through_memory=through_memory)
         yield loop

@@ -134,7 +134,7 @@ class Cloner:
     def _for(self, old: ir.For) -> None:
         inits = self.each(carry.init for carry in old.carries)
         limit = old.limit and self.index(old.limit)
-        with self.builder.loop(self.fresh([old.axis])[0], inits, limit, old.through_memory) as new:
+        with self.builder.loop(self.fresh([old.axis])[0], inits, limit, old.through_memory, old.usual_trips) as new:
             self.values.update((before.current, after.current) for before, after in zip(old.carries, new.carries))
             self.run(old.body)
             for before, after in zip(old.carries, new.carries):

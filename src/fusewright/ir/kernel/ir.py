@@ -268,6 +268,12 @@ class For:
     through_memory: bool = False
     body: list[Statement] = field(default_factory=list)
     carries: list[Carry] = field(default_factory=list)
+    usual_trips: int | None = None  # if the limit comes from data, and is mostly far short of the axis
+
+    @property
+    def trips(self) -> int:
+        """About how many it takes."""
+        return self.usual_trips or self.axis.extent
 
 
 @dataclass(eq=False, slots=True)

@@ -20,7 +20,7 @@ def instructions_run(statements: Iterable[ir.Statement]) -> float:
         if isinstance(statement, ir.Op):
             total += op_cost(statement)
         elif isinstance(statement, ir.For):
-            total += statement.axis.extent * (instructions_run(statement.body) + _LOOP_STEP)
+            total += statement.trips * (instructions_run(statement.body) + _LOOP_STEP)
         elif isinstance(statement, ir.While) or (
             isinstance(statement, ir.Map) and statement.binding is ir.Binding.TASKS
         ):

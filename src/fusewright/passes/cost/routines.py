@@ -1,4 +1,4 @@
-"""Which calls of LAPACK are better as code of our own."""
+"""Which calls of LAPACK, and which sparse products, are better as loops of our own."""
 
 from __future__ import annotations
 
@@ -52,3 +52,8 @@ def _setting(call: Instruction, name: str) -> object:
 def copies_matrices(shape: Shape) -> bool:
     """Should such a routine take each through a local, in a loop? Lanes that are loaded apart make much code."""
     return math.prod(shape.dims[:-2]) >= _LARGE_BATCH and math.prod(shape.dims[-2:]) > 9
+
+
+def goes_by_rows(csr_product: Instruction) -> bool:
+    """The end of a row is a branch that is hard to predict, and costs as much as to scatter two or three entries."""
+    return 2 * csr_product.operands[0].shape.size >= 5 * csr_product.shape.dims[0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusewright.ir import lapack
+from fusewright.ir.definitions.sparse import is_csr_product
 from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.ops.traits import (
@@ -35,7 +36,7 @@ def is_step(instruction: Instruction) -> bool:
     """Is it one that no kernel computes?"""
     if instruction.opcode == "custom-call" and (routine := lapack.routine_of(instruction)):
         return not writes_out(instruction, routine)
-    return instruction.opcode in STEPS
+    return instruction.opcode in STEPS and not is_csr_product(instruction)
 
 
 def is_stage(instruction: Instruction) -> bool:
@@ -160,6 +161,10 @@ class _Placement:
         reader = _Reader([0], in_contraction=opcode in ("dot", "convolution", "reduce-window"))
         if can_inline(stage):
             self._pass_on(stage, reader, stage.shape.size)
+            return
+        if is_csr_product(stage):
+            for operand in operands:
+                self._require(operand, f"{stage.name} reads it an entry at a time")
             return
         if opcode in UPDATES:
             targets = operands[: len(operands) // 2 if opcode == "scatter" else 1]

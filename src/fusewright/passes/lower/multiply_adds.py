@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from fusewright.ir.definitions.sparse import is_csr_product
 from fusewright.ir.graph.combiners import plain_opcode
 from fusewright.ir.graph.dtypes import F32, F64
 from fusewright.ir.graph.instructions import Computation, Instruction
@@ -60,7 +61,7 @@ def _visit(computation: Computation, given: Sequence[bool], states: _States, fou
             continue  # as the start of a slice, it would pass for what is sliced
         elif opcode == "multiply" or (opcode in _KEEP_DIGITS and not products.isdisjoint(operands)):
             products.add(op)
-        elif opcode in _CONTRACTIONS:
+        elif opcode in _CONTRACTIONS or is_csr_product(op):
             products.add(op)
             found.add(op)
         if op.shape.dtype in (F32, F64) and _adds(op) and not products.issuperset(operands):

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
+from fusewright.ir.definitions.sparse import is_csr_product
 from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.dtypes import F32, F64, PRED, S32, DType
 from fusewright.ir.graph.instructions import Instruction
@@ -29,6 +30,7 @@ from fusewright.passes.lower.combiners import lower_combiner, lower_comparator, 
 from fusewright.passes.lower.elements import Elements, index_vector_position, part_offsets, parts
 from fusewright.passes.lower.elementwise import apply, literal, storage
 from fusewright.passes.lower.routines import write_routine
+from fusewright.passes.lower.sparse import write_csr_product
 from fusewright.passes.lower.tidying import tidy
 from fusewright.passes.lower.underflow import Careful
 
@@ -348,13 +350,16 @@ def _top_k(writer: _Writer, op: Instruction) -> None:
     _sort_rows(writer, x.shape.rank - 1, x.shape.dims[-1], comparator, row_at)
 
 
-def _routine(writer: _Writer, op: Instruction) -> None:
-    writer.locals = write_routine(op, writer.elements, writer.outputs, writer.over)
+def _custom_call(writer: _Writer, op: Instruction) -> None:
+    if is_csr_product(op):
+        write_csr_product(op, writer.elements, writer.over, writer.store, writer.contracts)
+    else:
+        writer.locals = write_routine(op, writer.elements, writer.outputs, writer.over)
 
 
 _RULES: dict[str, Callable[[_Writer, Instruction], None]] = {
     "concatenate": _concatenate,
-    "custom-call": _routine,
+    "custom-call": _custom_call,
     "reduce": _reduce,
     "reduce-window": _reduce_window,
     "dot": _dot,

@@ -9,6 +9,7 @@ from typing import Any
 from fusewright.errors import Error
 from fusewright.ir.definitions import define
 from fusewright.ir.definitions.each_device import function_of
+from fusewright.ir.definitions.sparse import CSR_PRODUCT, is_csr_product, is_plain_csr_product
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.metadata import Metadata, called_from
@@ -17,6 +18,7 @@ from fusewright.ir.graph.queries import has_effects, splat
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.program.calls import EACH_DEVICE
 from fusewright.ir.targets import CpuTarget, Target
+from fusewright.passes.cost.routines import goes_by_rows
 from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.barriers import pass_barrier
 from fusewright.passes.rewrites.batching import join_all_reduces
@@ -36,7 +38,7 @@ _IDENTITIES = frozenset({"copy", "add-dependency", "domain"})
 def normalize(module: Module, target: Target, without: Collection[str] = ()) -> Module:
     """The same program in normal form. Its entry takes the parameters' leaves and returns a tuple of the result's."""
     devices = module.devices or ONE_DEVICE
-    module = define(module, kept=[EACH_DEVICE] * (isinstance(target, CpuTarget) and "side-by-side" not in without))
+    module = define(module, kept=lambda call: isinstance(target, CpuTarget) and _cpu_takes_whole(call, without))
     rules = rules_without(without)
     walk = _Walk(rules, target, devices, without)
     entry = walk.function(module.entry, is_entry=True)
@@ -49,6 +51,12 @@ def normalize(module: Module, target: Target, without: Collection[str] = ()) -> 
     if "sink-totals" not in without and (sunk := sink_totals(entry)) is not entry:
         entry = _Walk(rules, target, ranks, without).function(sunk, is_entry=True)
     return Module(module.name, entry, ranks if ranks.size > 1 else None)
+
+
+def _cpu_takes_whole(call: Instruction, without: Collection[str]) -> bool:
+    if call.attrs["custom_call_target"] == EACH_DEVICE:
+        return "side-by-side" not in without
+    return "sparse-rows" not in without and is_plain_csr_product(call) and goes_by_rows(call)
 
 
 @dataclass
@@ -142,6 +150,8 @@ class _Walk:
         elif attrs.get("custom_call_target") == EACH_DEVICE:
             function = self.function(function_of(instruction), is_entry=True)
             result = graph.emit(opcode, instruction.shape, operands, {**attrs, "called_computations": (function,)})
+        elif is_csr_product(instruction):
+            result = graph.op(opcode, *operands, shape=instruction.shape.logical(), custom_call_target=CSR_PRODUCT)
         elif opcode == "custom-call" and (call := host_calls.describe(instruction)).is_typed:
             result = lay_out_call(graph, instruction, leaves(tuple(operands)), call.aliases)
         elif opcode == "constant":

@@ -17,7 +17,7 @@ from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import Step, fold
 
 # The error of a sum grows with the terms that one accumulator takes in a row. More than this are cut into blocks.
-_LONGEST_RUN = 128
+LONGEST_RUN = 128
 _BLOCK = 64
 
 
@@ -50,7 +50,7 @@ class _Separator(Cloner):
 
 
 def needs_blocks(loop: ir.Map, terms: int) -> bool:
-    return terms > _LONGEST_RUN and any(rounded(loop))
+    return terms > LONGEST_RUN and any(rounded(loop))
 
 
 def fold_in_blocks(
@@ -69,7 +69,7 @@ def fold_in_blocks(
         return [builder.op("add", x.dtype, x, end) if is_sum else end for x, end, is_sum in zip(state, ends, sums)]
 
     blocks = ceil_div(count, size)
-    if blocks > _LONGEST_RUN:
+    if blocks > LONGEST_RUN:
         return fold_in_blocks(builder, loop, blocks, 1, state, block, through_memory)
     return fold(builder, blocks, state, block, 1, through_memory=through_memory)
 

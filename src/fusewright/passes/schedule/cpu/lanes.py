@@ -98,7 +98,7 @@ class LaneChooser:
             if isinstance(statement, ir.Map):
                 cost += self.choose(statement).cost
             elif isinstance(statement, ir.For):
-                cost += statement.axis.extent * (self._cost(statement.body) + LOOP_STEP)
+                cost += statement.trips * (self._cost(statement.body) + LOOP_STEP)
             elif isinstance(statement, ir.While):
                 cost += statement.trips * self._cost([*statement.test, *statement.body])
             elif isinstance(statement, ir.Op):
@@ -157,7 +157,7 @@ class _VectorCost:
             case ir.For():
                 if statement.through_memory or (statement.limit and self._stride(statement.limit) != 0):
                     return _NEVER
-                return statement.axis.extent * (self.cost(statement.body) + LOOP_STEP)
+                return statement.trips * (self.cost(statement.body) + LOOP_STEP)
             case ir.While() if not statement.may_not_end and self._only_changes_locals(statement):
                 return statement.trips * self.cost([*statement.test, *statement.body])
             case ir.Prefetch() if self._stride(statement.index) != 0:
