@@ -71,6 +71,19 @@ def test_trips_that_meet_stay_in_order(function):
     assert loop_tasks(function, (24, 40)) <= 1
 
 
+@pytest.mark.parametrize("start", [lambda row: 3, lambda row: (row[0] > 0) * 4 + 3])
+def test_updates_that_overlap_leave_the_rest_of_a_short_row_alone(start):
+    def update(x, y):
+        def step(i, y):
+            y = lax.dynamic_update_slice(y, jnp.exp(x[i, None, :6]), (i, 0))
+            y = lax.dynamic_update_slice(y, jnp.tanh(x[i, None, :1] * x[i].sum()), (i, start(x[i])))
+            return lax.dynamic_update_slice(y, jnp.exp(x[i].max())[None, None], (i, 7))
+
+        return lax.fori_loop(0, len(x), step, y)
+
+    assert loop_tasks(update, (512, 7), (512, 8)) > 1
+
+
 def recurrent(h, xs, w):
     return lax.scan(lambda h, x: (jnp.tanh(w @ h + x), h.max()), h, xs)
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from fusewright.ir.indexing import Index, Var
+from fusewright.ir.indexing.expressions import Atom
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent
+from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.passes.cost import cpu as cost
 
@@ -44,11 +48,8 @@ def find_short_rows(loop: ir.Map, axis: Var, lanes: int) -> list[ShortRows]:
             continue
         # A guarded load may fall outside the buffer, and a row is written back whole.
         origin = start + first
-        if (
-            origin.lo >= 0
-            and origin.hi + length <= buffer.size
-            and (not stores or _stored(loop.body, buffer) == length)
-        ):
+        is_inside = origin.lo >= 0 and origin.hi + length <= buffer.size
+        if is_inside and (not stores or _fills(loop.body, buffer, origin, length)):
             found.append(ShortRows(buffer, origin, length, side, bool(loads), bool(stores)))
     return found
 
@@ -59,14 +60,22 @@ def _without(index: Index, inner: set[Var]) -> Index | None:
     return Index(terms, 0) if all(inner.isdisjoint(atom.vars) for atom in terms) else None
 
 
-def _stored(body: Sequence[Statement], buffer: Buffer, axes: Sequence[Var] = ()) -> int:
-    """How many elements it is sure to write, inside loops over these axes. No two stores share one."""
-    count = 0
+def _fills(body: Sequence[Statement], buffer: Buffer, origin: Index, length: int) -> bool:
+    """Is it sure to write the whole row? Stores may overlap, as the updates in one trip of a loop do."""
+    is_written = np.zeros(length, bool)
+    for store, axes in _sure_stores(body, {}):
+        if store.buffer is buffer and (offset := store.index - origin).terms.keys() <= axes.keys():
+            steps = (factor * np.arange(axes[axis]) for axis, factor in offset.terms.items())
+            is_written[reduce(np.add.outer, steps, np.array(offset.const))] = True
+    return bool(is_written.all())
+
+
+def _sure_stores(body: Sequence[Statement], axes: dict[Atom, int]) -> Iterator[tuple[ir.Store, dict[Atom, int]]]:
+    """Those that always run, each with the extents of the loops around it."""
     for statement in body:
         if isinstance(statement, ir.Store):
-            count += extent(axes) if statement.buffer is buffer and statement.index.vars.issuperset(axes) else 0
+            yield statement, axes
         elif isinstance(statement, ir.Map):
-            count += _stored(statement.body, buffer, [*axes, *statement.axes])
+            yield from _sure_stores(statement.body, axes | {axis: axis.extent for axis in statement.axes})
         elif isinstance(statement, ir.For) and not statement.limit and not statement.through_memory:
-            count += _stored(statement.body, buffer, [*axes, statement.axis])
-    return count
+            yield from _sure_stores(statement.body, axes | {statement.axis: statement.axis.extent})
