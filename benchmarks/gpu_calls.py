@@ -30,6 +30,7 @@ def idle_driver(calls=None):
     special = {
         "cuDeviceGetName": lambda *_: (0, b"an idle driver"),
         "cuDeviceGetAttribute": lambda *_: (0, 9),
+        "cuDeviceTotalMem": lambda *_: (0, 1 << 36),
         "cuMemAllocFromPoolAsync": lambda *_: (0, next(addresses)),
         "cuMemHostAlloc": host_alloc,
     }
