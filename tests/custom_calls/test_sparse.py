@@ -152,3 +152,10 @@ def test_layouts_change_no_value():
 def test_a_wrong_result_shape_is_refused():
     with pytest.raises(fw.Error, match=r"gives f32\[3\], but is declared as f32\[4\]"):
         fw.compile(product(operands([5, 0, 4])).replace("y = f32[3]", "y = f32[4]"))
+
+
+def test_the_report_counts_stored_entries_and_not_the_longest_rows_that_could_be():
+    args = operands([50] * 400, [8])
+    (step,) = fw.compile(product(args), threads=1).explain().steps
+    assert step.flops == pytest.approx(2 * 50 * 400 * 8, rel=0.1)
+    assert not step.is_exact

@@ -65,7 +65,7 @@ def statements_work(statements: Iterable[ir.Statement]) -> Work:
             combining = [inner for reduction in statement.reductions for inner in reduction.combiner.body]
             nested += statements_work([*statement.body, *combining]) * extent(statement.axes)
         elif isinstance(statement, ir.For):
-            nested += statements_work(statement.body) * statement.axis.extent
+            nested += statements_work(statement.body) * statement.trips + Work(is_exact=statement.usual_trips is None)
         elif isinstance(statement, ir.Accumulate):
             nested += statements_work(statement.combiner.body)
         else:
