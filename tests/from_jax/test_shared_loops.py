@@ -135,6 +135,14 @@ def test_rows_that_depend_on_others_are_no_batch(function):
     assert loop_tasks(function, (64, 64)) <= 1
 
 
+@pytest.mark.parametrize("new", [lambda x, row: x, lambda x, row: jnp.full_like(x, row.sum())])
+def test_rows_on_which_nothing_is_computed_are_no_batch(new):
+    def loop(x, y):
+        return lax.fori_loop(0, 9, lambda _, s: (new(y, s[1]), jnp.sin(s[1])), (x, x[0, :7]))
+
+    assert loop_tasks(loop, (64, 64), (64, 64)) <= 1
+
+
 def test_a_small_stack_needs_no_first_value_either():
     assert loop_tasks(lambda x: lax.scan(lambda h, row: (h @ row * row, h), x[0], x), (8, 7)) == 1
 

@@ -42,6 +42,8 @@ def rows_in_a_part(
     """`axes` has the ways in which each value is cut. Those `in_place` stay in the whole arrays."""
     cut = [value for value, ways in axes.items() if set(ways) != {None}]
     held = [x for value in cut if value not in in_place and value.opcode != "broadcast" for x in value.shape.leaves()]
+    if not any(x.size for x in held):  # the rows are only copied, or all alike
+        return None
     weights = {x for value in cut if value.opcode in ("dot", "convolution") for x in value.operands if None in axes[x]}
     row_work = max(1, sum(inside[value] * _work(value) for value in cut) / rows)
     row_bytes, largest = max(x.byte_size for x in held) / rows, max(x.size for x in held)
