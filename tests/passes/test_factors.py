@@ -4,18 +4,19 @@ import re
 
 import numpy as np
 import pytest
-from programs import arguments, checked, counted_loop, kernel_count, normal_form, program
+from programs import arguments, checked, counted_loop, kernel_count, program
 
 import fusewright as fw
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost.contractions import Factor, Sizes
+from fusewright.passes.rewrites import normalize
 
 MATRICES = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 AVX2 = CpuTarget(vector_bytes=32, vector_registers=16, level1_bytes=32 << 10, level2_bytes=512 << 10, threads=2)
 
 
 def factors(module):
-    (dot,) = (op for part in normal_form(module).computations() for op in part.instructions if op.opcode == "dot")
+    (dot,) = (op for part in normalize(module, AVX2).computations() for op in part.instructions if op.opcode == "dot")
     return [x.shape for x in dot.operands]
 
 
