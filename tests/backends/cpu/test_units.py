@@ -1,6 +1,7 @@
 """How a program's code is dealt into modules, generated on other threads, and shared with other programs."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -110,5 +111,29 @@ def test_a_function_that_runs_at_exit_can_compile():
         import atexit, sys
         import numpy as np, fusewright as fw
         atexit.register(lambda: print(fw.compile(sys.argv[1], cache=False)(np.zeros(4096, np.float32)).sum()))
+    """
+    assert in_new_process(script, long_kernel()) == "0.0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mmap")
+def test_code_loads_where_the_free_pages_lie_far_apart():
+    script = """
+        import ctypes, mmap, sys
+        import numpy as np, fusewright as fw
+
+        libc, apart, page = ctypes.CDLL(None), 3 << 30, mmap.PAGESIZE
+        libc.mmap.restype = ctypes.c_ssize_t
+
+        def reserve(size):
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            return libc.mmap(None, ctypes.c_size_t(size), 0, flags, -1, ctypes.c_long(0))
+
+        first = fw.compile(sys.argv[1])
+        start = reserve(40 * apart)
+        holes = range(start + apart, start + 40 * apart, apart) if start != -1 else ()
+        for hole in holes:
+            libc.munmap(ctypes.c_void_p(hole), ctypes.c_size_t(page))
+        any(reserve(page) in holes for _ in range(1 << 17))  # uses up the pages that would be taken first
+        print(fw.compile(sys.argv[1])(np.zeros(4096, np.float32)).sum())
     """
     assert in_new_process(script, long_kernel()) == "0.0\n"

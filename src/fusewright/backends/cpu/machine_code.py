@@ -67,7 +67,8 @@ def _place_for_library() -> tuple[Any, str]:
     except IndexError:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        linker = llvm.create_lljit_compiler()
+        # The older linker maps code and constants apart, and ends the process if they land over 2 GiB from each other.
+        linker = llvm.create_lljit_compiler(use_jit_link=True)
         _places.extend([(linker, f"fusewright{n}") for n in range(1, _LIBRARIES_PER_LINKER)])
         return linker, "fusewright"
 
