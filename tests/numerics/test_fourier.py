@@ -81,3 +81,16 @@ def test_a_real_signal_has_real_ends_to_its_spectrum():
         assert not spectrum.imag[:, [0, -1]].any()
         spectrum.imag[:, [0, -1]] = np.nan
         np.testing.assert_allclose(fw.compile(transform("IRFFT", [9], [length])[0])(spectrum), x, atol=1e-5)
+
+
+def test_short_transforms_of_a_large_array_fetch_no_lanes_own_copy_ahead():
+    """The second reads what the first has left in a local, of which each lane would have one."""
+    text = """
+    x = c64[8,1030,128] broadcast(complex(f32[1030,128] parameter(0), f32[1030,128] parameter(1))), dimensions={1,2}
+    y = fft(c64[1030,128,2,4] reshape(x)), fft_type=FFT, fft_length={2,4}
+    seven = f32[1030,128,2,4] broadcast(f32[] constant(7)), dimensions={}
+    re = remainder(real(y), seven)
+    im = remainder(imag(y), seven)
+    ROOT r = tuple(re, im, complex(re, im))"""
+    assert "fmod" in fw.compile(text, arch="haswell", threads=2, cache=False).emit("loops")
+    checked(text, cache=False)

@@ -160,8 +160,9 @@ class _VectorCost:
                 return statement.trips * (self.cost(statement.body) + LOOP_STEP)
             case ir.While() if not statement.may_not_end and self._only_changes_locals(statement):
                 return statement.trips * self.cost([*statement.test, *statement.body])
-            case ir.Prefetch() if self._stride(statement.index) != 0:
-                return _NEVER
+            case ir.Prefetch():  # it takes one address, and a lane's copy of a buffer has its own
+                is_copied = statement.buffer in self.local or statement.buffer in self.tiled
+                return _NEVER if is_copied or self._stride(statement.index) != 0 else 1
             case ir.If() | ir.While() | ir.Sort():
                 return _NEVER
         return 1
