@@ -28,6 +28,7 @@ def run_passes(compilation: Compilation, watch: Watch | None = None) -> None:
 
 
 def _run(compilation: Compilation, watch: Watch | None, verifies: bool) -> None:
+    compilation.begin()
     for row in passes_for(compilation):
         if row.name in compilation.without:
             continue

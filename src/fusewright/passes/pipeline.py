@@ -60,6 +60,9 @@ class Compilation(ABC):
         self.layouts: dict[int, list[Move]] = {}  # what makes each fixed parameter from the array that it stands for
         self.trip_counts: dict[Loop, int | None] = {}
 
+    def begin(self) -> None:  # noqa: B027
+        """Before the first pass. They all run again after an error, so this drops whatever they have gathered."""
+
     def call_libraries(self) -> None:  # noqa: B027
         """Put custom calls into `normalized`, in the place of what a library on the device does better."""
 

@@ -106,6 +106,15 @@ def test_the_code_is_the_same_on_any_number_of_cores(monkeypatch):
     assert len(codes) == 1
 
 
+def test_a_kernel_that_llvm_refuses_is_an_internal_error(modules, monkeypatch):
+    """Without verification the passes run a second time, to find the one at fault."""
+    parse = compiler._parse
+    monkeypatch.delenv("FUSEWRIGHT_VERIFY")
+    monkeypatch.setattr(compiler, "_parse", lambda text, *rest: parse(text.replace("fmul", "fmull"), *rest))
+    with pytest.raises(fw.Error, match="LLVM IR parsing error"):
+        fw.compile(long_kernel(), cache=False)
+
+
 def test_a_function_that_runs_at_exit_can_compile():
     script = """
         import atexit, sys

@@ -32,11 +32,13 @@ class Compilation(pipeline.Compilation):
     ) -> None:
         super().__init__(module, options, processor.target)
         self.processor, self._to_run = processor, to_run
-        self._kernels = KernelFunctions(processor.target, options.ftz)
-        cache = Cache() if options.cache and to_run else None
-        self._units = Units(processor, attribute_group(self._kernels.attributes), cache)
-        self._spare_instructions: float = QUICK_INSTRUCTIONS
         run_passes(self, watch)
+
+    def begin(self) -> None:
+        self._kernels = KernelFunctions(self.processor.target, self.options.ftz)
+        cache = Cache() if self.options.cache and self._to_run else None
+        self._units = Units(self.processor, attribute_group(self._kernels.attributes), cache)
+        self._spare_instructions: float = QUICK_INSTRUCTIONS
 
     def scheduled(self, kernel: Kernel, runs: float) -> None:
         if not self._to_run:
