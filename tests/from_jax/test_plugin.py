@@ -61,7 +61,7 @@ def test_on_the_second_gpu_of_a_mock_driver():
 GPU_BESIDE_XLA = """
 import jax, numpy as np, pytest
 
-x, dot = np.float32([1, 2, 3, 4]), jax.jit(lambda x: jax.numpy.dot(x, x, precision="F16_F16_F32"))
+x, dot = np.float32([1, 2, 3, 4]), jax.jit(lambda x: jax.numpy.dot(x, x, precision="TF32_TF32_F32"))
 assert dot(x) == 30
 with pytest.raises(ValueError, match="not supported by dot_general on CPU"):
     dot(jax.device_put(x, jax.devices("cpu")[0]))
