@@ -135,8 +135,7 @@ def prepare() -> tuple[Extension, dict[str, Function]]:
 
     functions = dict.fromkeys(("create", "destroy"), Function("profiler.succeed", lambda _: None, c_void_p, c_void_p))
     functions |= {name: calling(name, getattr(trace, name)) for name in ("start", "stop", "collect")}
-    exports = dict.fromkeys(functions.values())
-    return Extension(exports, Cache(), quick=exports).start(), functions
+    return Extension(dict.fromkeys(functions.values()), Cache(), is_quick=True).start(), functions
 
 
 @functools.cache

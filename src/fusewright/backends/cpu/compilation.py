@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from fusewright.backends.cpu import own_pool
 from fusewright.backends.cpu.entry import ENTRY, attribute_group, write_module
 from fusewright.backends.cpu.kernels import KernelFunctions
 from fusewright.backends.cpu.machine_code import can_be_quick, translate
@@ -52,10 +51,7 @@ class Compilation(pipeline.Compilation):
                 self._spare_instructions -= instructions
                 self._units.add([quick])
                 return
-        hot = self._kernels.write(kernel, f"hot.{DIGEST}")
-        self._units.add([hot.symbol])
-        if hot.tasks > 1 and not self.processor.obstacle:
-            own_pool.prepare(self._cache)
+        self._units.add([self._kernels.write(kernel, f"hot.{DIGEST}").symbol])
 
     def write_code(self) -> None:
         self.device_programs: dict[Step, Program] = {}

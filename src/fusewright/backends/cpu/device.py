@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from fusewright.backends.cpu import dispatch
+from fusewright.backends.cpu import dispatch, own_pool
 from fusewright.backends.cpu.float_mode import FLUSH_BITS
 from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
@@ -23,6 +23,8 @@ from fusewright.runtime.memory import Capacity, host_capacity
 if TYPE_CHECKING:
     from fusewright.backends.cpu.compilation import Compilation
     from fusewright.passes.driver import Watch
+
+_LARGE_BYTES = 1 << 16  # a program with such an array is likely to have tasks
 
 
 class Cpu(Device):
@@ -49,7 +51,9 @@ class CpuBackend:
 
     def compile(self, module: Module, watch: Watch | None = None, to_run: bool = False) -> Compilation:
         if to_run and not self._processor.obstacle:
-            dispatch.prepare(Cache() if self._options.cache else None)
+            dispatch.prepare(cache := Cache() if self._options.cache else None)
+            if self._processor.target.threads > 1 and _has_large_array(module):
+                own_pool.prepare(cache)
         from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
 
         return Compilation(module, self._options, self._processor, watch, to_run)
@@ -64,3 +68,10 @@ class CpuBackend:
         raise Error(
             f"code for arch {self._options.arch!r} cannot run on this machine, which {self._processor.obstacle}"
         )
+
+
+def _has_large_array(module: Module) -> bool:
+    computations = module.computations()
+    return any(
+        each.shape.byte_size >= _LARGE_BYTES for computation in computations for each in computation.instructions
+    )

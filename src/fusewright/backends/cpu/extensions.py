@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from types import ModuleType
 
 from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
-from fusewright.backends.llvm.symbols import Symbol, module_text, reachable, unit_text
+from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 
@@ -18,9 +18,8 @@ from fusewright.runtime.cache import Cache
 class Extension:
     """These functions and all that they use.
 
-    The `quick` exports, and what they alone use, get quick code. Writing the functions takes milliseconds. To spare
-    that when they are in the cache, list all the `imports` that have an address. Their text must then depend on nothing
-    but our source and Python's build.
+    Writing the functions takes milliseconds. To spare that when they are in the cache, list all the `imports` that have
+    an address. Their text must then depend on nothing but our source and Python's build.
     """
 
     _last_worker: threading.Thread | None = None
@@ -31,15 +30,15 @@ class Extension:
         cache: Cache | None,
         hidden: Collection[Symbol] = (),
         imports: Collection[Symbol] = (),
-        quick: Collection[Symbol] = (),
+        is_quick: bool = False,
     ) -> None:
         self._processor, self._cache, self._names = find_processor(Options()), cache, [each.name for each in exports]
         self._addresses = {each.name: each.address for each in imports or reachable(exports).values() if each.address}
-        identity = f"{sys.version} {self._names}" if imports else list(_modules(exports, hidden, quick))
+        identity = f"{sys.version} {self._names}" if imports else module_text(exports, hidden)
         self._key = f"{describe(self._processor)}\n{identity}"
         self._code = bytes((cache and cache.read(self._key)) or b"")
         self.was_cached = bool(self._code)
-        self._modules = [] if self.was_cached else list(_modules(exports, hidden, quick))
+        self._text, self._is_quick = "" if self.was_cached else module_text(exports, hidden), is_quick
         self._worker: threading.Thread | None = None
         self._library: Library | None = None
 
@@ -57,7 +56,7 @@ class Extension:
         if after:
             after.join()
         if not self.was_cached:
-            self._code = b"".join([generate(text, self._processor, is_quick) for text, is_quick in self._modules])
+            self._code = generate(self._text, self._processor, self._is_quick)
         library = Library(self._code, self._names, self._addresses)
         library.keep_forever()
         self._library = library
@@ -75,15 +74,3 @@ class Extension:
 
 def symbols_in(*modules: ModuleType) -> list[Symbol]:
     return [each for module in modules for each in vars(module).values() if isinstance(each, Symbol)]
-
-
-def _modules(
-    exports: Collection[Symbol], hidden: Collection[Symbol], quick: Collection[Symbol]
-) -> Iterator[tuple[str, bool]]:
-    """Their texts, and whether each is to be quick code."""
-    best = [each for each in exports if each not in quick]
-    in_best, in_quick = reachable([*best, *hidden]), [each for each in reachable(quick).values() if each.is_defined]
-    if best:
-        yield module_text(dict.fromkeys([*best, *(each for each in in_quick if each.name in in_best)]), hidden), False
-    if quick:
-        yield unit_text([each for each in in_quick if each.name not in in_best]), True

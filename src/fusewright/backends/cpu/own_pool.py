@@ -1,4 +1,4 @@
-"""This process's pool of threads, whose code is not generated before a program has tasks."""
+"""This process's pool of threads, whose code is not generated before a program is likely to have tasks."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ def prepare(cache: Cache | None) -> None:
     """Lets another core start on the code that `ways_in` would wait for."""
     with COMPILING:
         if not _CODE:
-            seldom, pause = [pool.allow_cores, pool.reset_pool], pool.pause_for(find_processor(Options()).isa)
-            _CODE.append(Extension([pool.share, run_tasks, *seldom], cache, [pause], symbols_in(libc), seldom).start())
+            exports = [pool.share, run_tasks, pool.allow_cores, pool.reset_pool]
+            pause = pool.pause_for(find_processor(Options()).isa)
+            _CODE.append(Extension(exports, cache, [pause], symbols_in(libc)).start())
 
 
 def ways_in(cache: Cache | None) -> tuple[Any, Any]:

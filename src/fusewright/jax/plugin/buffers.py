@@ -38,7 +38,7 @@ from fusewright.backends.llvm.builder import (
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.jax.plugin import usage
-from fusewright.jax.plugin.entries import answer_always, answer_with_field, native, seldom
+from fusewright.jax.plugin.entries import answer_always, answer_with_field, native
 from fusewright.jax.plugin.events import READY
 from fusewright.jax.plugin.layouts import row_major
 from fusewright.jax.plugin.records import (
@@ -187,7 +187,6 @@ def _take_back(args: Value) -> None:
     give_back(args.buffer)
 
 
-@seldom
 @native("Buffer_OpaqueDeviceMemoryDataPointer Buffer_UnsafePointer", buffer=_Buffer, data=c_void_p)
 def _address(args: Value) -> Operand:
     """A buffer on a GPU has none on the host. It shows `resident.py`, which alone asks, what it holds instead."""
@@ -319,7 +318,6 @@ def _view_of(address: int) -> Any:
 _VIEW_OF = lasting("view_of", _view_of)
 
 
-@seldom
 @native(
     "Client_CreateViewOfDeviceBuffer",
     client=c_void_p,

@@ -16,7 +16,7 @@ from fusewright.api.targets import find_device
 from fusewright.backends import device as model
 from fusewright.backends.llvm.builder import Operand, Value, cast, ret, select, when
 from fusewright.errors import Error
-from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always, seldom
+from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always
 from fusewright.jax.plugin.records import Client, Code, Device, Memory, Span, failure, handles, lent, text
 from fusewright.jax.plugin.references import lasting
 from fusewright.jax.settings import chosen_options
@@ -95,13 +95,11 @@ def _look_up(args: Value, number: Value) -> Operand:
     return None
 
 
-@seldom
 @native("Client_LookupDevice", client=POINTER(Client), id=c_int, device=c_void_p)
 def _by_id(args: Value) -> Operand:
     return _look_up(args, args.id)
 
 
-@seldom
 @native("Client_LookupAddressableDevice", client=POINTER(Client), id=c_int, device=c_void_p)
 def _by_hardware_id(args: Value) -> Operand:
     """DLPack finds a tensor's device by the number of its GPU."""

@@ -16,7 +16,6 @@ from fusewright.jax.plugin.records import Failure
 from fusewright.jax.plugin.references import call_python, lasting
 
 ENTRIES: dict[str, Function] = {}
-QUICK: dict[Function, None] = {}  # those that run seldom, or in which LLVM finds nothing to improve
 
 
 def _arguments(fields: dict[str, Any]) -> Any:
@@ -44,30 +43,21 @@ def in_python(names: str, /, **fields: Any) -> Callable[[Callable[[Any], None]],
     def define(function: Callable[[Any], None]) -> Function:
         arguments = _arguments(fields)
         callee = lasting(f"{names.split()[0]}.python", lambda address: function(arguments.from_address(address)))
-        return _quick(names, lambda args: call_python(callee, args))
+        return _define(names, lambda args: call_python(callee, args))
 
     return define
 
 
-def seldom(entry: Function) -> Function:
-    QUICK[entry] = None
-    return entry
-
-
-def _quick(names: str, write: Callable[[Value], Operand]) -> Function:
-    return seldom(_define(names, write))
-
-
 def answer_with_field(names: str, field: Any) -> None:
     """The answer is that field of the handle's record."""
-    _quick(names, lambda args: copy_bytes(at(args).answer, cast(args.handle, c_void_p) + field.offset, field.size))
+    _define(names, lambda args: copy_bytes(at(args).answer, cast(args.handle, c_void_p) + field.offset, field.size))
 
 
 def answer_always(names: str, value: Any) -> None:
     answer = lasting(f"{names.split()[0]}.answer", value)
-    _quick(names, lambda args: copy_bytes(at(args).answer, answer, ctypes.sizeof(value)))
+    _define(names, lambda args: copy_bytes(at(args).answer, answer, ctypes.sizeof(value)))
 
 
 def return_always(names: str, error: Failure | None = None) -> Function:
     returned = None if error is None else lasting(f"{names.split()[0]}.error", error)
-    return _quick(names, lambda args: returned)
+    return _define(names, lambda args: returned)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_int, c_void_p
 
 from fusewright.backends.llvm.builder import Value, when
-from fusewright.jax.plugin.entries import answer_always, answer_with_field, native, return_always, seldom
+from fusewright.jax.plugin.entries import answer_always, answer_with_field, native, return_always
 from fusewright.jax.plugin.records import Failure
 from fusewright.jax.plugin.references import drop, lasting
 
 READY = lasting("ready", c_int())
 
 
-@seldom
 @native("Error_Destroy", error=POINTER(Failure))
 def _destroy(args: Value) -> None:
     with when(args.error):

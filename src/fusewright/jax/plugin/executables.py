@@ -13,7 +13,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from fusewright.backends.llvm.builder import Value, when
 from fusewright.errors import Error
-from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always, seldom
+from fusewright.jax.plugin.entries import answer_always, answer_with_field, in_python, native, return_always
 from fusewright.jax.plugin.handover import OPTION, offered
 from fusewright.jax.plugin.programs import Program
 from fusewright.jax.plugin.records import Client, Deletable, Loaded, Span, lent, text
@@ -77,13 +77,11 @@ def _memory_stats(args: Any) -> None:
     args.peak = memory.argument_bytes + memory.result_bytes - memory.donated_bytes + temporary
 
 
-@seldom
 @native("LoadedExecutable_GetExecutable", loaded=_Loaded, executable=_Loaded)
 def _executable(args: Value) -> None:
     args.executable = args.loaded
 
 
-@seldom
 @native("LoadedExecutable_Destroy", loaded=_Loaded)
 def _destroy(args: Value) -> None:
     with when(args.loaded):

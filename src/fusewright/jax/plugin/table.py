@@ -15,7 +15,7 @@ from fusewright.backends.llvm.builder import Function, Value
 from fusewright.deferring import import_late
 from fusewright.ir.capsules import capsule_of
 from fusewright.jax.plugin import buffers, devices, events, executables, execution, references  # noqa: F401 (they define entries)
-from fusewright.jax.plugin.entries import ENTRIES, QUICK, native, return_always, seldom
+from fusewright.jax.plugin.entries import ENTRIES, native, return_always
 from fusewright.jax.plugin.records import Code, NamedValue, Span, failure, keep, named_value, span
 from fusewright.jax.plugin.references import LASTING, collect, lasting
 from fusewright.runtime.cache import Cache
@@ -80,7 +80,6 @@ _STABLEHLO = named_value("stablehlo_current_version", list(map(int, stablehlo.ge
 _ATTRIBUTES = lasting("attributes", span(NamedValue, [keep(_STABLEHLO)]))
 
 
-@seldom
 @native("Plugin_Attributes", attributes=Span)
 def _attributes(args: Value) -> None:
     args.attributes = _ATTRIBUTES()
@@ -105,8 +104,8 @@ def _entries(listing: str) -> list[Function]:
 def _load() -> dict[Function, int]:
     """A cache that lacks these lacks all else too. So the compiler is imported while another core generates them."""
     cache, entries = Cache(), dict.fromkeys([*ENTRIES.values(), collect])
-    code = Extension(entries, cache, imports=[*LASTING, *symbols_in(cpython, references, execution)], quick=QUICK)
-    code.start()
+    imports = [*LASTING, *symbols_in(cpython, references, execution)]
+    code = Extension(entries, cache, imports=imports, is_quick=True).start()  # jaxlib takes nearly all of a call's time
     dispatch.prepare(cache)
     if not code.was_cached:
         for name in _COMPILER:
