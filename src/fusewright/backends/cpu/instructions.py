@@ -14,6 +14,7 @@ from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.library import trigonometry
 from fusewright.ir.targets import CpuTarget
+from fusewright.passes.cost import code
 
 _FROM_SINGLE, _TO_SINGLE = ("fptrunc", "float", "half"), ("fpext", "half", "float")
 _HALF_CASTS = {  # F16C, or AArch64's
@@ -38,7 +39,7 @@ class CpuWriter(StatementWriter):
         pointers: dict[ir.Buffer, str],
         slow_paths: SlowPaths,
         ftz: bool,
-        poll: Callable[[ir.While], None],
+        poll: Callable[[ir.While], None] | None = None,
     ) -> None:
         addressing = Addressing if target.vector_bytes > 32 else NarrowAddressing
         super().__init__(body, pointers, slow_paths, ftz, poll, addressing)
@@ -82,6 +83,13 @@ class CpuWriter(StatementWriter):
             self._call(statement)
         else:
             super()._other(statement)
+
+    def _following(self, loop: ir.For, counter: str, bits: int) -> str:
+        """`expect` is no instruction, but hides a counter from LLVM's strength reduction, which takes long."""
+        following = super()._following(loop, counter, bits)
+        if loop.trips > code.SHORT_LOOP:
+            return following
+        return self._body.define(f"call i64 @llvm.expect.i64(i64 {following}, i64 0)")
 
     def _call(self, statement: ir.Call) -> None:
         args = [f"ptr {self._memory.start_of(stretch)}" for stretch in statement.stretches]

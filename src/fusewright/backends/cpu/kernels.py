@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fusewright.backends.cpu.float_mode import set_mode
 from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.cpu.layout import SharedArguments, Table
+from fusewright.backends.cpu.library_calls import CallingWriter
 from fusewright.backends.llvm.builder import (
     External,
     Function,
@@ -74,12 +75,13 @@ class KernelFunctions:
         return self._written.get(kernel) or self.write(kernel, f"kernel{len(self._written)}.{symbol(label)}")
 
     def write(self, kernel: ir.Kernel, name: str, is_hot: bool = True) -> KernelFunction:
-        self._written[kernel] = function = _write(name, kernel, self._target, self._slow_paths, self._ftz)
-        function.symbol.is_hot = is_hot
+        self._written[kernel] = function = _write(name, kernel, self._target, self._slow_paths, self._ftz, is_hot)
         return function
 
 
-def _write(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool) -> KernelFunction:
+def _write(
+    name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPaths, ftz: bool, is_hot: bool
+) -> KernelFunction:
     body = Body()
     pointers = {buffer: f"%p{n}" for n, buffer in enumerate(kernel.params)}
     done = effects(kernel.body)
@@ -98,11 +100,12 @@ def _write(name: str, kernel: ir.Kernel, target: CpuTarget, slow_paths: SlowPath
     )
 
     polls = _Polls(body)
-    CpuWriter(target, body, pointers, slow_paths, ftz, polls.write).write_kernel(kernel)
+    (CallingWriter if is_hot else CpuWriter)(target, body, pointers, slow_paths, ftz, polls.write).write_kernel(kernel)
     body.line("ret i32 0")
     params = "".join(f"ptr noalias %p{n}, " for n in range(len(kernel.params)))
     # Left alone, LLVM spills vectors to places that straddle cache lines, from which stores are not forwarded.
     function = body.finish(name, f"i32 @{name}({params}ptr noalias %scratch, ptr %table, i64 %task) alignstack(64) #0")
+    function.is_hot = is_hot
     return KernelFunction(function, len(kernel.params), task_count(kernel), scratch.size, polls.countdown is not None)
 
 

@@ -304,7 +304,7 @@ class StatementWriter:
             )
             self.write(loop.body)
             nexts = [self._spread(carry.next, lanes) for carry in loop.carries]
-            following = body.define(f"add nuw nsw i{bits} {counter}, 1")
+            following = self._following(loop, counter, bits)
             body.line(f"br i1 {body.define(f'icmp slt i{bits} {following}, {count}')}, label %{top}, label %{after}")
             types = [f"i{bits}", *(vector_type(scalar_type(carry.init.dtype), lanes) for carry in loop.carries)]
             scope.lines[2:2] = [
@@ -315,6 +315,9 @@ class StatementWriter:
         self._values.update(
             {carry.result: Operand(text, lanes, body.depth) for carry, text in zip(loop.carries, nexts)}
         )
+
+    def _following(self, loop: ir.For, counter: str, bits: int) -> str:
+        return self._body.define(f"add nuw nsw i{bits} {counter}, 1")
 
     def _while(self, loop: ir.While) -> None:
         body = self._body

@@ -1,16 +1,24 @@
-"""Which of a CPU's kernels are worth LLVM's best code."""
+"""Which parts of a CPU's kernels are worth LLVM's best code."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import op_cost
+from fusewright.ir.kernel.analysis import code_size, op_cost
 
 # All that a call of a program may run as quick code. That loses it tens of nanoseconds at the most.
 QUICK_INSTRUCTIONS = 400
 _LOOP_STEP = 4
+
+SHORT_LOOP = 8  # trips, which do not repay the setting up of a pointer for each array
+
+# A long kernel calls a long function of the library, and does not spell it out, where it runs only a few times.
+_CALLING_CODE = 200
+_CALLED_CODE = 22
+_CALLED_CODE_IN_WHILE = 100  # each trip may wait for the last, whose state a call would send through memory
+_CALLS = 7
 
 
 def instructions_run(statements: Iterable[ir.Statement]) -> float:
@@ -30,3 +38,28 @@ def instructions_run(statements: Iterable[ir.Statement]) -> float:
         else:
             total += 1
     return total
+
+
+def ops_to_call(body: list[ir.Statement]) -> list[ir.Op]:
+    """Of a scheduled kernel."""
+    return list(_seldom_run(body, 1, _CALLED_CODE)) if code_size(body) >= _CALLING_CODE else []
+
+
+def _seldom_run(statements: list[ir.Statement], runs: int, least_code: int) -> Iterator[ir.Op]:
+    for statement in statements if runs <= _CALLS else ():
+        if isinstance(statement, ir.Op):
+            if op_cost(statement) >= least_code and not any(map(_is_float_literal, statement.args)):
+                yield statement
+        elif isinstance(statement, ir.For):
+            yield from _seldom_run(statement.body, runs * statement.trips, least_code)
+        elif isinstance(statement, ir.While):
+            yield from _seldom_run([*statement.test, *statement.body], runs, _CALLED_CODE_IN_WHILE)
+        elif isinstance(statement, ir.Map) and statement.binding is ir.Binding.TASKS:
+            yield from _seldom_run(statement.body, runs * statement.axes[0].extent, least_code)
+        elif isinstance(statement, ir.Map | ir.If):
+            yield from _seldom_run(statement.body, runs, least_code)
+
+
+def _is_float_literal(value: ir.Value) -> bool:
+    """LLVM does much of a function's work on one beforehand."""
+    return isinstance(value, ir.Const) and value.dtype.is_float
