@@ -8,7 +8,7 @@ import pytest
 from programs import checked, program
 
 from fusewright.backends.cpu import processors
-from fusewright.passes.cost import contractions, fusion
+from fusewright.passes.cost import contractions
 
 TYPES = [("f32", "f32")] * 3 + [("f64", "f64"), ("bf16", "f32"), ("s8", "s32"), ("s16", "s32")]
 
@@ -43,7 +43,7 @@ def symmetric(choices, dtype, total):
 
 
 def convolution(choices, dtype, total):
-    side, inputs, outputs = choices.choice([1, 2, 3]), choices.choice([3, 8, 20]), choices.choice([7, 64, 70, 128])
+    side, inputs, outputs = choices.choice([1, 2, 3]), choices.choice([3, 8, 20, 32]), choices.choice([7, 64, 70, 128])
     images, height, width, stride = (
         choices.randint(1, 2),
         choices.randint(3, 9),
@@ -66,7 +66,6 @@ def check(seed, patch):
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
     for name, value in {"_SHORTEST_RUN": 256, "_PACKED_SLAB": 16, "_UNPACKED_ROWS": 9}.items():
         patch.setattr(contractions, name, value)
-    patch.setattr(fusion, "fills_border_apart", lambda *_: True)
     dtype, total = choices.choice(TYPES)
     dims, lines = choices.choice([dot, dot, symmetric, convolution, convolution])(choices, dtype, total)
     padding = "x".join(f"{choices.choice([0, 0, 1])}_{choices.choice([0, 0, 2])}" for _ in dims)

@@ -140,26 +140,6 @@ def test_packed_weights_are_fetched_ahead_for_few_rows(rows, fetches):
     assert ("prefetch" in executable.emit("loops")) == fetches
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
-@pytest.mark.parametrize(
-    ("images", "padding", "is_direct"),
-    [
-        (1, "0_0x1_2x0_1x0_0", True),
-        (2, "1_0x0_0x3_0x1_2", True),
-        (1, "0_0x1_2x-1_1x0_0", False),
-        (1, "0_0x1_1_1x0_1x0_0", False),
-    ],
-)
-def test_a_product_writes_into_the_middle_of_a_padded_array(images, padding, is_direct, target):
-    text = program(f"""
-        x = f32[{images},23,19,17] parameter(0) w = f32[17,40] parameter(1)
-        y = dot(x, w), lhs_contracting_dims={{3}}, rhs_contracting_dims={{0}}
-        r = pad(abs(y), f32[] constant(-7)), padding={padding}
-    """)
-    executable = checked(text, target=target, tolerance=1e-5)
-    assert (executable.explain().temporary_bytes < 23 * 19 * 40 * 4) == is_direct or target != "cpu"
-
-
 @pytest.mark.parametrize(("columns", "is_copied"), [(3, True), (5, False)])
 def test_a_factor_of_few_columns_is_laid_along_the_terms(columns, is_copied):
     text = program(f"x = f32[700,101] parameter(0) y = f32[101,{columns}] parameter(1) r = dot(x, y), {MATRICES}")

@@ -64,7 +64,7 @@ def test_with_other_processors_instructions_spelt_plainly(monkeypatch, instructi
     host = processors._host()
     other = dataclasses.replace(host, target=dataclasses.replace(host.target, word_products=(instruction,)))
     monkeypatch.setattr(processors, "_host", lambda: other)
-    monkeypatch.setattr(CpuWriter, "_op", StatementWriter._op)
+    monkeypatch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: StatementWriter._op(writer, op))
     assert takes_words(op, types) == is_taken
 
 

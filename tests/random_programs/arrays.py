@@ -271,6 +271,8 @@ class ArrayOps:
             return None
         spatial = "01"[: x.rank - 2]
         given, weights, made = ("".join(self.random.sample(labels + spatial, x.rank)) for labels in ("bf", "io", "bf"))
+        if self.random.random() < 0.4:  # with the features last, a CPU reads through the padding
+            given, weights, made = f"b{spatial}f", f"{spatial}io", f"b{spatial}f"
         sizes = dict(zip(given, x.dims))
         window, taps, counts = self.windows([sizes[label] for label in spatial])
         groups = self.random.choice([1, 1, sizes["f"], math.gcd(2, sizes["f"])])

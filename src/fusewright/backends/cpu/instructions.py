@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from fusewright.backends.cpu import routines
@@ -12,6 +13,7 @@ from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, scalar_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8
 from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import is_pure, padded_load, uses, walk
 from fusewright.ir.kernel.library import trigonometry
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import code
@@ -45,14 +47,33 @@ class CpuWriter(StatementWriter):
         super().__init__(body, pointers, slow_paths, ftz, poll, addressing)
         self._target = target
         self._runs = LongRuns()
+        self._statements: list[ir.Statement] = []
 
     def write_kernel(self, kernel: ir.Kernel) -> None:
         self._runs = find_long_runs(kernel) if self._target.hints_pay else LongRuns()
+        self._statements = kernel.body
         self.write(kernel.body)
         if self._runs.bypassing:
             self._body.line("call void @llvm.x86.sse.sfence()")
 
+    @functools.cached_property
+    def _left_to_selects(self) -> set[ir.Load]:
+        """The loads that only pads use, and before anything is stored. Those may read from another address instead."""
+        statements = walk(self._statements)
+        found = {load for statement in statements if (load := padded_load(statement))}
+        recent: set[ir.Statement] = set()
+        for statement in statements if found else ():
+            if padded_load(statement) not in recent:
+                found.difference_update(uses(statement))
+            if isinstance(statement, ir.Load):
+                recent.add(statement)
+            elif not is_pure(statement):
+                recent.clear()
+        return found
+
     def _load(self, load: ir.Load) -> Operand:
+        if load.guarded and load in self._left_to_selects:
+            return Operand("poison")  # its mask would take long to compile
         if load in self._runs.fetched:
             self._memory.fetch_ahead(load.buffer, load.index)
         return super()._load(load)
@@ -66,6 +87,8 @@ class CpuWriter(StatementWriter):
             super()._store(stores)
 
     def _op(self, op: ir.Op) -> Operand:
+        if op.detail is ir.PADDING and (load := padded_load(op)) and load in self._left_to_selects:
+            return self._load_padded(op, load)
         is_half = op.opcode in _HALF_CASTS and op.detail is F16
         if is_half and self._target.converts_f16 and op.args[0].dtype is not F64:  # which would call a library
             return self._cast_half(op)
@@ -96,6 +119,15 @@ class CpuWriter(StatementWriter):
         args += [f"i64 {self._memory.index(number).text}" for number in statement.numbers]
         function = self._body.use(routines.function_of(statement.routine, self._ftz))
         self._body.line(f"call void {function}({', '.join(args)}, i64 {statement.trips})")
+
+    def _load_padded(self, select: ir.Op, load: ir.Load) -> Operand:
+        condition, _, fill = select.args
+        assert isinstance(fill, ir.Const)
+        if loaded := self._memory.load_or(load.buffer, load.index, self._operand(condition), fill):
+            return loaded
+        if load.guarded:
+            self._values[load] = super()._load(load)
+        return super()._op(select)
 
     def _of_one_angle(self, op: ir.Op) -> Operand:
         """A loop that steps an angle waits for its reduction, unless a branch that is predicted goes round that."""

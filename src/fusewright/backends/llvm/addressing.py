@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.backends.llvm.operations import overload
-from fusewright.backends.llvm.text import Body, integers, memory_type, shuffle_mask, vector_type
+from fusewright.backends.llvm.text import Body, Copies, integers, memory_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import PRED, U8
 from fusewright.ir.indexing import Div, Index, Mod, Var, constant
-from fusewright.ir.kernel.ir import Buffer, For, Stretch
+from fusewright.ir.kernel.ir import Buffer, Const, For, Stretch
 from fusewright.ir.targets import CACHE_LINE
 
 _BYTES_AHEAD = 1024
+_MOST_COPIES = 2048
+_SHARING_A_CHOICE = 128  # elements, so that the steps of a loop that is written out do
 _WIDEST_SHUFFLED_STRIDE = 4
 
 
@@ -107,6 +109,30 @@ class Addressing:
             test = f"icmp ne {vector_type('i8', loaded.lanes)} {loaded.text}, zeroinitializer"
             return Operand(body.define(test), loaded.lanes, loaded.depth)
         return loaded
+
+    def load_or(self, buffer: Buffer, index: Index, is_inside: Operand, fill: Const) -> Operand | None:
+        """Reads either the buffer or copies of the constant, with no choice left to the loops inside the condition.
+
+        None if the lanes do not read one stretch.
+        """
+        if is_inside.lanes or self._stride(index) not in (0, 1):
+            return None
+        inner = Index({atom: 1 for atom in index.terms if atom is self.lane}, index.const % _SHARING_A_CHOICE)
+        depths = {atom: self._atom(atom, 64).depth for atom in index.terms if atom is not self.lane}
+        depth = is_inside.depth
+        for atom in sorted(depths, key=lambda atom: -depths[atom]):
+            wider = inner + Index({atom: index.terms[atom]}, 0)
+            if depths[atom] > depth and wider.lo >= 0 and wider.hi < _MOST_COPIES:
+                inner = wider
+            else:
+                depth = max(depth, depths[atom])
+        start = index - inner
+        pointer = self._pointer(buffer, start - start.const)
+        pointer = self._body.once(f"getelementptr {memory_type(buffer.dtype)}, ptr {pointer}, i64 {start.const}", depth)
+        chosen = Buffer(buffer.dtype, 1 << inner.hi.bit_length())
+        copies = self._body.use(Copies(fill, chosen.size))
+        self._pointers[chosen] = self._body.once(f"select i1 {is_inside.text}, ptr {pointer}, ptr {copies}", depth)
+        return self.load(chosen, inner, guarded=False)
 
     def start_of(self, stretch: Stretch) -> str:
         return self._pointer(stretch.buffer, stretch.start)

@@ -76,6 +76,21 @@ class Bytes(Symbol):
         return f'@{self.name} = {linkage}constant [{len(self._data)} x i8] c"{escaped}", align 8'
 
 
+class Copies(Symbol):
+    """A constant array of equal elements."""
+
+    is_defined = is_interchangeable = is_private = True
+
+    def __init__(self, value: Const, count: int) -> None:
+        self.name, element = f"copies.{count}x{value.dtype}.{value.bits:x}", scalar_type(value.dtype)
+        self.declaration = f"@{self.name} = external constant i8"
+        whole = vector_type(element, count)  # in a packed struct, or LLVM would align it to its own size
+        self._text = f"constant <{{ {whole} }}> <{{ {whole} splat ({element} {literal(value)}) }}>, align 64"
+
+    def definition(self, linkage: str) -> str:
+        return f"@{self.name} = {linkage}{self._text}"
+
+
 class Scope:
     def __init__(self) -> None:
         self.lines: list[str] = []

@@ -240,6 +240,12 @@ def is_pure(statement: Statement) -> bool:
     return isinstance(statement, _PURE)
 
 
+def padded_load(statement: Statement | Value) -> ir.Load | None:
+    """The load, if this chooses between one and a constant as a pad does. A CPU can choose between their addresses."""
+    load = statement.args[1] if isinstance(statement, ir.Op) and statement.detail is ir.PADDING else None
+    return load if isinstance(load, ir.Load) else None
+
+
 def is_straight(statements: Iterable[Statement]) -> bool:
     return all(isinstance(statement, _STRAIGHT) for statement in statements)
 

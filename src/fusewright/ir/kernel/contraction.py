@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import dependents, effects, extent, is_pure
+from fusewright.ir.kernel.analysis import dependents, effects, extent, is_pure, padded_load
 from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.ir.kernel.ir import Value
 
@@ -64,13 +64,16 @@ class Contraction(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        return isinstance(self.across, ir.Load) and isinstance(self.along, ir.Load)
+        return len(self._loads) == 2
 
     @property
     def terms_are_near(self) -> bool:
         """Do those of each sum lie side by side, in both factors?"""
-        loads = [factor for factor in (self.across, self.along) if isinstance(factor, ir.Load)]
-        return all(load.index.stride(self.inner.axes[-1]) == 1 for load in loads)
+        return all(load.index.stride(self.inner.axes[-1]) == 1 for load in self._loads)
+
+    @property
+    def _loads(self) -> list[ir.Load]:
+        return [load for x in (self.across, self.along) if isinstance(load := padded_load(x) or x, ir.Load)]
 
 
 def find_contraction(loop: ir.Map) -> Contraction | None:

@@ -39,6 +39,8 @@ ASSUMED_TRIPS = 16
 
 # The detail of a multiply that may round once with the add or subtract that uses it.
 CONTRACTIBLE = "contractible"
+# The detail of a select between a load and a constant, if that load is inside its buffer whenever it is chosen.
+PADDING = "padding"
 
 
 class Buffer:

@@ -161,6 +161,13 @@ def rows_at_once(target: CpuTarget, sums: int) -> int:
     return max(2, min(ROW_STREAMS, (target.vector_registers - 1) // max(sums, 1) - 1))
 
 
+def neighbours_at_once(target: CpuTarget, pixels: int, features: int, lanes: int, code: int) -> int:
+    """Their sums take half of the registers. What they share costs about as much as two of them."""
+    registers = math.ceil(vector_width(features, lanes, 2) / lanes)
+    most = min(pixels, ROW_STREAMS, target.vector_registers // 2 // registers) if code <= 64 else 1
+    return min(range(most, 0, -1), key=lambda count: math.ceil(pixels / count) * (count + 2))
+
+
 def interleaves_rows(target: CpuTarget, rows: int, matrix_bytes: int, code: int, epilogue_code: int) -> bool:
     """Should a matrix that comes from memory have several distant rows reduced at once?"""
     return rows >= 64 and matrix_bytes > target.level2_bytes and code <= _LIGHT_CODE and epilogue_code <= 64

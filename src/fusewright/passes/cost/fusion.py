@@ -81,9 +81,12 @@ def streams_past(size: int, reads: list[float]) -> bool:
     return size >= 1 << 18 and sum(reads) <= 64 * size
 
 
-def fills_border_apart(matrices: int, elements: int) -> bool:
-    """With more matrices, a padded one stays in cache between the products before and after it."""
-    return matrices < FEWEST_RUNS and elements >= 1 << 13
+def pads_by_address(features: int, is_grouped: bool, is_given: bool) -> bool:
+    """Is it quicker to choose at each tap between a pixel and one of padding, than to copy the input?
+
+    The copy is a larger share of a grouped convolution, and of one whose input has to be computed and stored anyway.
+    """
+    return features >= (16 if is_given and not is_grouped else 8)
 
 
 def runs_pay(target: Target, runs: int, run_bytes: int) -> bool:

@@ -28,6 +28,7 @@ from fusewright.passes.cost import routines as routine_cost
 from fusewright.passes.fusion.epilogues import transform_chains
 from fusewright.passes.fusion.inlining import can_inline, under_reshapes
 from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
+from fusewright.passes.fusion.pads import pads_of_pixels
 
 _Sources = dict[Instruction, frozenset[Instruction]]  # for each value, those from which it would be computed again
 
@@ -44,9 +45,9 @@ def is_stage(instruction: Instruction) -> bool:
     return not is_step(instruction) and instruction.opcode not in ("constant", *GIVEN)
 
 
-def place(computation: Computation, inline: bool) -> dict[Instruction, str]:
+def place(computation: Computation, inline: bool, is_for_cpu: bool) -> dict[Instruction, str]:
     """The instructions that have a buffer, each with the reason."""
-    return _Placement(computation, inline).stored
+    return _Placement(computation, inline, is_for_cpu).stored
 
 
 @dataclass(eq=False, repr=False)
@@ -68,7 +69,7 @@ class _Reader:
 class _Placement:
     """Goes from results to operands, so that all the readers of a value are known when it is decided."""
 
-    def __init__(self, computation: Computation, inline: bool) -> None:
+    def __init__(self, computation: Computation, inline: bool, is_for_cpu: bool) -> None:
         self._inline = inline
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
@@ -80,6 +81,9 @@ class _Placement:
             self._require(read, f"it reads what {update.name} overwrites")
         for joined in _slid_across(computation):
             self._require(joined, "a slice starts anywhere among its parts")
+        self._unstored_pads = pads_of_pixels(computation, self._uses) if inline and is_for_cpu else {}
+        for pad in self._unstored_pads:
+            self._require(pad.operands[0], f"windows read it through {pad.name}")
         for fft, chain in transform_chains(computation).items():
             self._require(chain[-1] if inline else fft, f"it ends the transform {fft.name}")
         for instruction in reversed(computation.instructions):
@@ -103,6 +107,8 @@ class _Placement:
     def _obstacle(self, value: Instruction, readers: dict[_Reader, float]) -> str | None:
         opcode, size = value.opcode, value.shape.size
         if opcode == "fft":  # the first value of its epilogue that is stored takes its loops
+            return None
+        if opcode == "pad" and value in self._unstored_pads:
             return None
         if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > cost.INLINE_CONCATENATE):
             return f"a {opcode} has loops of its own"

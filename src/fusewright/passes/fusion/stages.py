@@ -33,7 +33,6 @@ class Stage(Unit):
         writes: Sequence[Buffer],
         updates: dict[Buffer, Buffer],
         local: Sequence[Buffer],
-        border: Sequence[Statement] = (),
     ) -> None:
         done = effects(statements)
         reads = [buffer for buffer in done.loads if buffer not in local]
@@ -41,7 +40,6 @@ class Stage(Unit):
         self.kind = object()  # which its repeats have too
         self._renamed: Mapping[Buffer, Buffer] = {}
         self._statements = statements
-        self._border = border  # stores of a constant, which need nothing and are merged with nothing
         self.updates = updates
         self.overwrites = list(updates.values())
         self.work = work(statements)
@@ -66,12 +64,11 @@ class Stage(Unit):
         new.reads_before_loop = [renamed.get(x, x) for x in self.reads_before_loop]
         return new
 
-    def statements(self) -> tuple[Sequence[Statement], Sequence[Statement]]:
-        """Those of the border, and the rest."""
+    def statements(self) -> list[Statement]:
         if not self.is_repeat:
-            return self._border, self._statements
+            return self._statements
         local = {x: Buffer(x.dtype, x.size, x.name) for x in effects(self._statements).writes}
-        return rebind(self._border, self._renamed), rebind(self._statements, {**local, **self._renamed})
+        return rebind(self._statements, {**local, **self._renamed})
 
 
 def pattern(stages: Sequence[Stage]) -> tuple[Hashable, dict[Buffer, int]]:

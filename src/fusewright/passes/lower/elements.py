@@ -128,8 +128,9 @@ class Elements:
             return (self.builder.index_value(index, instruction.shape.dtype),)
         return element
 
-    def choose(self, condition: Value, on_true: Element, on_false: Element) -> Element:
-        return tuple(self.builder.op("select", a.dtype, condition, a, b) for a, b in zip(on_true, on_false))
+    def choose(self, condition: Value, on_true: Element, on_false: Element, detail: str | None = None) -> Element:
+        pairs = zip(on_true, on_false)
+        return tuple(self.builder.op("select", a.dtype, condition, a, b, detail=detail) for a, b in pairs)
 
     def integer(self, element: Element, dtype: DType, largest: int) -> Value:
         """A start index as a signed integer that can hold `largest` + 1. Huge ones stay beyond `largest`."""
@@ -233,7 +234,10 @@ def _pad(elements: Elements, op: Instruction, position: Position) -> Steps:
         source.append(spread // step)
     if isinstance(inside, ir.Const):
         return (yield (x, tuple(source)) if inside.bits else (filler, ()))
-    return elements.choose(inside, (yield x, tuple(source)), (yield filler, ()))
+    element, fill = (yield x, tuple(source)), (yield filler, ())
+    is_in_pad = all(index.lo >= 0 and index.hi < size for index, size in zip(position, op.shape.dims))
+    is_plain = is_in_pad and isinstance(element[0], ir.Load) and all(isinstance(part, ir.Const) for part in fill)
+    return elements.choose(inside, element, fill, ir.PADDING if is_plain and fill[0].dtype is not PRED else None)
 
 
 def _concatenate(elements: Elements, op: Instruction, position: Position) -> Steps:

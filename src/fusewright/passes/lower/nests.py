@@ -19,13 +19,12 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
 from fusewright.ir.kernel.combiners import identity, plain_combiner
-from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
+from fusewright.ir.kernel.ir import Block, Buffer, Value
 from fusewright.ir.kernel.library import long_floats
 from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.passes.fusion.stages import Stage
 from fusewright.passes.lower import routines, sparse
-from fusewright.passes.lower.borders import border_boxes, follows_product
 from fusewright.passes.lower.combiners import lower_combiner, lower_comparator, lower_sum
 from fusewright.passes.lower.elements import Elements, Position, index_vector_position, part_offsets, parts
 from fusewright.passes.lower.elementwise import apply, literal, storage
@@ -46,10 +45,6 @@ def lower_stage(
 ) -> Stage:
     elements = Elements(Builder(), buffers, contractible, careful)
     writer = _Writer(instruction, outputs, elements, instruction in contractible)
-    if follows_product(instruction, buffers):
-        _inside_border(writer, instruction)
-        inside = prune(tidy(writer.builder.body), outputs)
-        return Stage(instruction, inside, outputs, {}, (), border=_border(instruction, outputs))
     _RULES.get(instruction.opcode, _elementwise)(writer, instruction)
     updated = instruction.operands if instruction.opcode in UPDATES else ()
     updates = {output: buffers[old] for output, old in zip(outputs, updated)}
@@ -116,21 +111,6 @@ class _Writer:
 def _elementwise(writer: _Writer, op: Instruction) -> None:
     with writer.over(writer.dims) as position:
         writer.store(position, writer.elements.compute(op, position))
-
-
-def _inside_border(writer: _Writer, pad: Instruction) -> None:
-    x = pad.operands[0]
-    with writer.over(x.shape.dims) as position:
-        moved = [index + dim.low for index, dim in zip(position, pad.attrs["padding"])]
-        writer.store(moved, writer.elements.at(x, position))
-
-
-def _border(pad: Instruction, outputs: Sequence[Buffer]) -> list[Statement]:
-    writer = _Writer(pad, outputs, Elements(Builder(), {}), contracts=False)
-    for box in border_boxes(pad):
-        with writer.over([len(side) for side in box]) as position:
-            writer.store([index + side.start for index, side in zip(position, box)], writer.gather(pad.operands[1:]))
-    return writer.builder.body
 
 
 def _concatenate(writer: _Writer, op: Instruction) -> None:

@@ -13,7 +13,6 @@ from fusewright.ir.targets import Target
 from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.stages import Stage, pattern
-from fusewright.passes.lower.borders import follows_product
 from fusewright.passes.lower.elements import Elements, gives_literals
 from fusewright.passes.lower.fourier import blocks
 from fusewright.passes.lower.fourier import passes as fourier_passes
@@ -56,7 +55,7 @@ class Stages:
         """All that the stage computes, down to the buffers that it reads, and those in order."""
         inputs: dict[Buffer, int] = {}
         numbers, waiting = {op: 0}, [op]
-        parts: list[Hashable] = [follows_product(op, buffers)]
+        parts: list[Hashable] = []
         for each in waiting:
             if buffer := buffers.get(each):
                 contents = gives_literals(each, buffers) and identity(each, ())
@@ -92,8 +91,7 @@ class Kernels:
 
 def _merge(stages: Sequence[Stage], outputs: Sequence[Buffer], tiling: Tiling | None) -> Kernel:
     written = {buffer for stage in stages for buffer in stage.writes}
-    borders, insides = zip(*(stage.statements() for stage in stages))
-    merged = merge([statement for inside in insides for statement in inside], written.difference(outputs), tiling)
-    body = prune([*(statement for border in borders for statement in border), *merged], outputs)
+    statements = [statement for stage in stages for statement in stage.statements()]
+    body = prune(merge(statements, written.difference(outputs), tiling), outputs)
     outside = {buffer for stage in stages for buffer in stage.reads} - written
     return Kernel((*(buffer for buffer in effects(body).loads if buffer in outside), *outputs), body)

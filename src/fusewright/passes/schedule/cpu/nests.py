@@ -12,14 +12,14 @@ from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
-from fusewright.passes.schedule.cpu import contractions, reductions
+from fusewright.passes.schedule.cpu import contractions, reductions, streams
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.short_rows import ShortRows
 from fusewright.passes.schedule.cpu.squares import find_square
 from fusewright.passes.schedule.cpu.transposes import find_crossing, move_rows, moved_back
-from fusewright.passes.schedule.dims import Dim, ceil_div, even_block, volume
+from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, even_block, volume
 from fusewright.passes.schedule.serial import Serial, fold
 
 
@@ -84,6 +84,9 @@ class NestScheduler(Scheduler):
             contractions.write(self, old, found, outer)
         elif not self.lanes and (square := find_square(old, self.target.vector_bytes)):
             square.write(self, outer)
+        elif choice.along and self.is_hot and (joined := streams.join_neighbours(old, choice, self.target)):
+            choice = self.chooser.along(joined, dims := dims_of(joined), dims[-1])
+            self._vectors(joined, choice, dims[-1], outer)
         elif choice.along:
             self._vectors(old, choice, choice.along, outer)
         else:

@@ -1,4 +1,4 @@
-"""Reduces several distant rows at once, in a matrix that comes from memory.
+"""Runs several of a loop's reductions at once: distant rows of a matrix from memory, or neighbouring pixels.
 
 A prefetcher stops at the end of each page, so one stream of reads leaves a core waiting and several keep it busy.
 The rows of a matrix-vector product also share their loads of the vector.
@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
-from fusewright.ir.graph.dtypes import S64
+from fusewright.ir.graph.dtypes import PRED, S64
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, dependents, extent, is_pure, is_straight
+from fusewright.ir.kernel.analysis import code_size, dependents, effects, extent, is_pure, is_straight, padded_load
+from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import find_contraction
-from fusewright.ir.kernel.ir import Statement
+from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
-from fusewright.passes.schedule.cpu.lanes import LaneChooser
+from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
+from fusewright.passes.schedule.cpu.transposes import moved_back
 from fusewright.passes.schedule.dims import ceil_div, dims_of
 
 
@@ -31,7 +33,6 @@ def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) ->
     builder = first.builder
     first.run(before)
     axes = [*(ir.axis(dim.extent) for dim in others), ir.axis(apart)]
-    place = outer.body.index(inner)
     with builder.map(axes):
         streams = []
         for number in range(ceil_div(rows.extent, apart)):
@@ -44,32 +45,73 @@ def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) ->
                 row = builder.bind(builder.op("minimum", S64, builder.index_value(row, S64), last), row.lo, last.number)
             for dim, index in zip([*others, rows], [*(axis.index for axis in axes[:-1]), row]):
                 stream.variables.update(dim.at(index))
-            stream.run(outer.body[:place])
             streams.append((stream, exists))
-        along = [ir.axis(axis.extent) for axis in inner.axes]
-        with builder.map(along) as joined:
-            for stream, _ in streams:
-                stream.variables.update(zip(inner.axes, (axis.index for axis in along)))
-                stream.run(inner.body)
-                stream.add_reductions(inner, joined)
-        for stream, exists in streams:
-            with nullcontext() if isinstance(exists, ir.Const) else builder.when(exists):
-                stream.run(outer.body[place + 1 :])
+        _reduce_together(outer, inner, streams)
     return builder.body
 
 
-def _row_reduction(outer: ir.Map, target: CpuTarget, parts: int) -> ir.Map | None:
-    """The loop's one inner loop, if that does little but read a row of one large matrix."""
+def join_neighbours(outer: ir.Map, choice: Choice, target: CpuTarget) -> ir.Map | None:
+    """A convolution of padded pixels whose features are the lanes, as one that takes a few neighbours in each step.
+
+    They share their loads of the weights and of each other's pixels. The last few step back, and sum as they did.
+    """
+    inner = _only_reduction(outer) if choice.along is choice.dims[-1] and len(choice.dims) > 1 else None
+    if not inner or len(inner.reductions) > 1 or not any(map(padded_load, inner.body)):
+        return None
+    *others, pixels, along = choice.dims
+    has_weights = any(isinstance(load, ir.Load) and pixels.axis not in load.index.vars for load in inner.body)
+    done = effects(outer.body)
+    count = cost.neighbours_at_once(target, pixels.extent, along.extent, choice.register_lanes, code_size(outer.body))
+    if count == 1 or not has_weights or not set(done.reads).isdisjoint(done.writes):
+        return None
+    builder = Builder()
+    axes = [ir.axis(size) for size in (*(dim.extent for dim in others), ceil_div(pixels.extent, count), along.extent)]
+    with builder.map(axes) as joined:
+        *position, group, feature = (axis.index for axis in axes)
+        first, streams = moved_back(builder, group * count, count, pixels.extent), []
+        for number in range(count):
+            streams.append(stream := Cloner(builder))
+            for dim, index in zip(choice.dims, [*position, first + number, feature]):
+                stream.variables.update(dim.at(index))
+        _reduce_together(outer, inner, [(stream, ir.const(PRED, True)) for stream in streams])
+    return joined if len(builder.body) == 1 else None
+
+
+def _reduce_together(outer: ir.Map, inner: ir.Map, streams: list[tuple[Cloner, Value]]) -> None:
+    """The body for each stream, with one inner loop for all. One that does not exist stores nothing."""
+    builder, place = streams[0][0].builder, outer.body.index(inner)
+    for stream, _ in streams:
+        stream.run(outer.body[:place])
+    along = [ir.axis(axis.extent) for axis in inner.axes]
+    with builder.map(along) as joined:
+        for stream, _ in streams:
+            stream.variables.update(zip(inner.axes, (axis.index for axis in along)))
+            stream.run(inner.body)
+            stream.add_reductions(inner, joined)
+    for stream, exists in streams:
+        with nullcontext() if isinstance(exists, ir.Const) else builder.when(exists):
+            stream.run(outer.body[place + 1 :])
+
+
+def _only_reduction(outer: ir.Map) -> ir.Map | None:
     inner = next((statement for statement in outer.body if not is_pure(statement)), None)
     if outer.reductions or not isinstance(inner, ir.Map) or not all(map(is_pure, inner.body)):
         return None
     around = [statement for statement in outer.body if statement is not inner]
-    if not is_straight(around) or find_contraction(outer):
+    return inner if is_straight(around) and not find_contraction(outer) else None
+
+
+def _row_reduction(outer: ir.Map, target: CpuTarget, parts: int) -> ir.Map | None:
+    """The loop's one inner loop, if that does little but read a row of one large matrix."""
+    if not (inner := _only_reduction(outer)):
         return None
     rows = dims_of(outer)[-1]
     streamed = [load for load in inner.body if isinstance(load, ir.Load) and rows.axis in load.index.vars]
-    own = dependents(outer.body, [rows.axis])
-    codes = code_size(statement for statement in inner.body if statement in own), code_size(around)
+    own = dependents(outer.body, [rows.axis]).keys() & dependents(inner.body, inner.axes[-1:]).keys()
+    codes = (
+        code_size(statement for statement in inner.body if statement in own),
+        code_size(x for x in outer.body if x is not inner),
+    )
     count = extent(outer.axes) * parts if rows.extent >= 4 * cost.ROW_STREAMS else rows.extent * parts
     if len(streamed) != 1 or not cost.interleaves_rows(target, count, streamed[0].buffer.byte_size, *codes):
         return None

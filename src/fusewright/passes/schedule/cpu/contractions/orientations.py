@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, indices
+from fusewright.ir.kernel.analysis import backward_slice, code_size, extent, indices, padded_load
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
@@ -21,7 +21,7 @@ class Factor:
         self.value, self._word = value, word  # of so many neighbouring terms
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
-        self.is_load = isinstance(value, ir.Load)
+        self.is_load = isinstance(padded_load(value) or value, ir.Load)
 
     def facts(self, is_near: bool, is_packed: bool = False) -> cost.Factor:
         source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
@@ -30,7 +30,8 @@ class Factor:
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
         is_indirect = any(isinstance(s, ir.Bind) for s in self.statements) and not self.is_load
-        strides = (index.stride(dim.axis) for index in indices(self.statements))
+        load = padded_load(self.value)
+        strides = (index.stride(dim.axis) for index in indices([load] if load else self.statements))
         word = self._word if dim.axis is self.depth[-1].axis else 1
         return not is_indirect and all(stride in steps or stride == word > 1 for stride in strides)
 
