@@ -158,7 +158,8 @@ class Parser(ValueReader):
         operands = self._operands_like(model, uses) if model else None
         if model is None or operands is None:
             first_symbol, op = len(self.symbols), self._operation(_OP_OR_END)
-            if self.position == line.end() and not op.regions and self._operands_like(op, uses) == op.operands:
+            is_closed = not any(region.captures for region in op.regions)
+            if self.position == line.end() and is_closed and self._operands_like(op, uses) == op.operands:
                 self._models[key] = op, self.symbols[first_symbol:]
             return op
         self.position = line.end()

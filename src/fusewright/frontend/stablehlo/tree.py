@@ -66,7 +66,7 @@ class Operation:
         self.place = place
         self.operands: list[Value] = []
         self.attributes: Attributes = model.attributes if model else Attributes()
-        self.regions: list[Region] = []
+        self.regions: list[Region] = model.regions if model else []
         self.results: list[Value] = []
         self.location = ""
         self.symbols: Sequence[Symbol] = ()  # named anywhere inside a function

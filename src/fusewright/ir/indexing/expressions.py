@@ -17,8 +17,8 @@ class Var:
         self.hi = hi
         self.extent = hi - lo + 1
         self.name = name
-        self.vars = frozenset((self,))
         self.index = constant(lo) if lo == hi else Index({self: 1}, 0)
+        self.vars = self.index.vars or frozenset((self,))
 
     def __repr__(self) -> str:
         return self.name or f"<{self.lo}..{self.hi}>"

@@ -46,7 +46,7 @@ class Builder:
             known = fold(self.op, opcode, dtype, args, detail)
         if known is None:
             known = ir.Op(opcode, dtype, args, detail)
-            self._place(known, known, key, self._depth_for(args, self._scopes[-1].floor))
+            self._place(known, known, key, args)
         return known
 
     def index_value(self, index: Index, dtype: DType) -> Value:
@@ -71,7 +71,7 @@ class Builder:
         var: Var | None = self._shared.get(key)
         if var is None:
             var = Var(lo, hi)
-            self._place(ir.Bind(var, value), var, key, self._depth_for([value], self._scopes[-1].floor))
+            self._place(ir.Bind(var, value), var, key, [value])
         return var.index
 
     def load(self, buffer: Buffer, index: Index, guarded: bool = False) -> Value:
@@ -84,11 +84,9 @@ class Builder:
             value, depth, scope = found
             if floor <= depth < len(scopes) and scopes[depth] is scope:
                 return value
-        depth = self._depth_for(index.vars, floor)
-        for deeper in range(len(scopes) - 1, depth, -1):
-            if buffer in scopes[deeper].stored:
-                depth = deeper
-                break
+        depth = len(scopes) - 1
+        while depth > floor and buffer not in scopes[depth].stored and depth not in map(self._depths.get, index.vars):
+            depth -= 1
         load = ir.Load(buffer, index, guarded and (index.lo < 0 or index.hi >= buffer.size))
         self._depths[load] = depth
         scopes[depth].statements.append(load)
@@ -99,7 +97,7 @@ class Builder:
         self._scopes[-1].statements.append(ir.Store(buffer, index, value))
         contents = self._memory.get(buffer, {})
         self._overwrite(buffer)
-        for other in [other for other in contents if other.terms != index.terms]:
+        for other in [other for other in contents if other.terms != index.terms] if contents else ():
             del contents[other]
         contents[index] = value, len(self._scopes) - 1, self._scopes[-1]
         self._memory[buffer] = contents
@@ -202,22 +200,19 @@ class Builder:
         known: Value | None = self._shared.get(key)
         if known is not None:
             return known
-        self._place(value, value, key, self._depth_for(value.index.vars, self._scopes[-1].floor))
+        self._place(value, value, key, value.index.vars)
         return value
 
-    def _depth_for(self, used: Iterable[Value | Var], floor: int) -> int:
-        depths = self._depths
+    def _place(self, statement: Statement, defined: Value | Var, key: Any, used: Iterable[Value | Var]) -> None:
+        depths, depth = self._depths, self._scopes[-1].floor
         for each in used:
-            if (depth := depths.get(each, 0)) > floor:
-                floor = depth
-        return floor
-
-    def _place(self, statement: Statement, defined: Value | Var, key: Any, depth: int) -> None:
+            if each in depths and depths[each] > depth:
+                depth = depths[each]
         scope = self._scopes[depth]
         scope.statements.append(statement)
         scope.keys.append(key)
         self._shared[key] = defined
-        self._depths[defined] = depth
+        depths[defined] = depth
 
     def _overwrite(self, buffer: Buffer) -> None:
         self._memory.pop(buffer, None)

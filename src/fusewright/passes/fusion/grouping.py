@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -18,10 +19,11 @@ from fusewright.passes.cost import fusion as cost
 from fusewright.passes.fusion.legality import Footprint, Nest, Tiling
 from fusewright.passes.fusion.merging import between_matrices
 from fusewright.passes.fusion.refusals import Obstacle, Refusal
-from fusewright.passes.fusion.stages import Stage, Unit, pattern
+from fusewright.passes.fusion.stages import Repeat, Stage, Unit, pattern
 
 _Why = tuple[Obstacle, Instruction | None]
 _Verdict = tuple[int, Tiling | None] | Obstacle
+_POSITION = operator.attrgetter("position")
 
 
 @dataclass(eq=False, repr=False)
@@ -46,7 +48,7 @@ def group(units: Sequence[Unit], target: Target, fuse: bool) -> list[Group]:
     for (writer, reader), why in grouping.apart.items():
         if grouping.groups[writer] is not grouping.groups[reader]:  # a later stage may have joined the two
             grouping.groups[reader].refusals.append(Refusal(writer.instruction, reader.instruction, *why))
-    return sorted(set(grouping.groups.values()), key=lambda found: found.position)
+    return sorted(set(grouping.groups.values()), key=_POSITION)
 
 
 class _Grouping:
@@ -75,7 +77,7 @@ class _Grouping:
         refused: dict[Group, _Why] = {}
         if isinstance(unit, Stage) and not unit.updates:
             new.stages = [unit]
-            new.grain = unit.nest.finest_grain if unit.nest else 1
+            new.grain = unit.finest_grain
             siblings = [self._readers[buffer][-1] for buffer in unit.reads if buffer in self._readers]
             refused = self._absorb(new, producers, self._groups_of([*siblings, *self._last_small]), needed)
             if unit.work <= cost.SMALL_WORK:
@@ -91,13 +93,13 @@ class _Grouping:
             self._readers.setdefault(buffer, []).append(unit)
 
     def _groups_of(self, units: Sequence[Unit]) -> list[Group]:
-        return sorted({self.groups[unit] for unit in units}, key=lambda found: -found.position)
+        return sorted(set(map(self.groups.__getitem__, units)), key=_POSITION, reverse=True)
 
     def _absorb(
         self, new: Group, producers: list[Group], siblings: list[Group], needed: list[Group]
     ) -> dict[Group, _Why]:
         """Gives the reason for each group that was tried in vain."""
-        latest = max(needed, key=lambda found: found.position, default=new)
+        latest = max(needed, key=_POSITION, default=new)
         refused: dict[Group, _Why] = {}
         for other in dict.fromkeys([*producers, *siblings]):
             alone = len(new.units) == 1
@@ -120,7 +122,7 @@ class _Grouping:
 
     def _verdict(self, first: Group, second: Group) -> _Verdict:
         """Equal layers ask the same questions."""
-        if not second.stages[-1].is_repeat:
+        if not isinstance(second.stages[-1], Repeat):
             return _join(first, second, self._target)
         key = pattern([*first.stages, *second.stages])[0], len(first.stages), first.grain, second.grain
         if key not in self._verdicts:
@@ -160,7 +162,7 @@ def _legal_grain(first: Group, second: Group) -> int | Obstacle:
     if grain < cost.FEWEST_RUNS:
         return _without_rows(first, second)
     writers = {buffer: stage.nest for stage in first.stages for buffer in stage.writes if stage.nest}
-    if any(buffer in writers for stage in second.stages for buffer in stage.reads_before_loop):
+    if any(buffer in writers for stage in second.stages for buffer in stage.reads_before_loop()):
         return Obstacle.ACROSS
     if not any(buffer in writers for stage in second.stages for buffer in stage.reads):
         grain = math.gcd(grain, _sibling_grain(first, second))

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from fusewright.ir import lapack
@@ -50,20 +50,14 @@ def place(computation: Computation, inline: bool, is_for_cpu: bool) -> dict[Inst
     return _Placement(computation, inline, is_for_cpu).stored
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class _Reader:
     """One way in which a stage reads a value. Equal paths of reindexing ops give the same reader."""
 
     stage: list[int]  # how many instructions the stage has taken in
     tangles: int = 0
     in_contraction: bool = False
-    paths: dict[Any, _Reader] = field(default_factory=dict)
     head: _Reader | None = None
-
-    def through(self, step: Any, tangles: bool = False) -> _Reader:
-        if step not in self.paths:
-            self.paths[step] = _Reader(self.stage, self.tangles + tangles, self.in_contraction, head=self.head or self)
-        return self.paths[step]
 
 
 class _Placement:
@@ -73,6 +67,7 @@ class _Placement:
         self._inline = inline
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
+        self._paths: dict[tuple[_Reader, Any], _Reader] = {}
         self._cheap = _worth_recomputing(computation)
         self._uses = count_uses(computation)
         if computation.root.opcode != "tuple":
@@ -188,7 +183,7 @@ class _Placement:
                     self._require(operand, f"it reads what {stage.name} overwrites")
         for n, operand in enumerate(operands):
             same_index = opcode in ("reduce", "reduce-window", "sort")
-            self._read(operand, reader if same_index else reader.through(n), _elements_read(stage, operand))
+            self._read(operand, reader if same_index else self._through(reader, n), _elements_read(stage, operand))
 
     def _pass_on(self, value: Instruction, reader: _Reader, count: float) -> None:
         opcode = value.opcode
@@ -201,7 +196,11 @@ class _Placement:
             tangles = opcode == "reshape" and _long(operand) != _long(value)
             whole = opcode in ("pad", "concatenate") or (opcode == "gather" and n == 1)
             share = min(1.0, operand.shape.size / value.shape.size) if whole else 1.0
-            self._read(operand, reader.through(step, tangles), count * share)
+            self._read(operand, self._through(reader, step, tangles), count * share)
+
+    def _through(self, reader: _Reader, step: Any, tangles: bool = False) -> _Reader:
+        further = _Reader(reader.stage, reader.tangles + tangles, reader.in_contraction, reader.head or reader)
+        return self._paths.setdefault((reader, step), further)
 
     def _read(self, value: Instruction, reader: _Reader, count: float) -> None:
         if value.shape.size == 1:  # one element has one index, and is computed outside the stage's loops

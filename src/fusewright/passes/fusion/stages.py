@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel import ir
@@ -16,7 +16,7 @@ from fusewright.passes.fusion.legality import Nest
 class Unit:
     """Reads some buffers and defines others."""
 
-    def __init__(self, instruction: Instruction, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
+    def __init__(self, instruction: Instruction, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         self.instruction = instruction
         self.reads = list(reads)
         self.writes = list(writes)
@@ -38,7 +38,6 @@ class Stage(Unit):
         reads = [buffer for buffer in done.loads if buffer not in local]
         super().__init__(instruction, [*reads, *(old for old in updates.values() if old not in reads)], writes)
         self.kind = object()  # which its repeats have too
-        self._renamed: Mapping[Buffer, Buffer] = {}
         self._statements = statements
         self.updates = updates
         self.overwrites = list(updates.values())
@@ -47,28 +46,38 @@ class Stage(Unit):
         loops = [statement for statement in statements if not is_pure(statement)]
         only = loops[0] if len(loops) == 1 else None
         self.nest = Nest(only) if isinstance(only, ir.Map) else None
-        self.reads_before_loop = [statement.buffer for statement in statements if isinstance(statement, ir.Load)]
+        self.finest_grain = self.nest.finest_grain if self.nest else 1
 
-    @property
-    def is_repeat(self) -> bool:
-        return bool(self._renamed)
-
-    def repeated(self, instruction: Instruction, renamed: Mapping[Buffer, Buffer]) -> Stage:
-        """The same work on other buffers. Its statements are written only if they are asked for."""
-        new = copy.copy(self)
-        new.instruction, new._renamed = instruction, renamed
-        new.reads, new.writes = [renamed.get(x, x) for x in self.reads], [renamed[x] for x in self.writes]
-        new.updates = {renamed[result]: renamed[old] for result, old in self.updates.items()}
-        new.overwrites = list(new.updates.values())
-        new.nest = self.nest and self.nest.over(renamed)
-        new.reads_before_loop = [renamed.get(x, x) for x in self.reads_before_loop]
-        return new
+    def reads_before_loop(self) -> list[Buffer]:
+        return [statement.buffer for statement in self._statements if isinstance(statement, ir.Load)]
 
     def statements(self) -> list[Statement]:
-        if not self.is_repeat:
-            return self._statements
-        local = {x: Buffer(x.dtype, x.size, x.name) for x in effects(self._statements).writes}
-        return rebind(self._statements, {**local, **self._renamed})
+        return self._statements
+
+
+class Repeat(Stage):
+    """Another stage's work on other buffers. Its loops are written only if they are asked for."""
+
+    def __init__(self, model: Stage, instruction: Instruction, renamed: Mapping[Buffer, Buffer]) -> None:
+        Unit.__init__(
+            self, instruction, map(renamed.get, model.reads, model.reads), map(renamed.__getitem__, model.writes)
+        )
+        self._model, self._renamed = model, renamed
+        self.kind, self.work, self.code_size = model.kind, model.work, model.code_size
+        self.finest_grain = model.finest_grain
+        self.updates = {renamed[result]: renamed[old] for result, old in model.updates.items()}
+        self.overwrites = list(self.updates.values())
+
+    @functools.cached_property
+    def nest(self) -> Nest | None:  # type: ignore[override]
+        return self._model.nest and self._model.nest.over(self._renamed)
+
+    def reads_before_loop(self) -> list[Buffer]:
+        return [self._renamed.get(x, x) for x in self._model.reads_before_loop()]
+
+    def statements(self) -> list[Statement]:
+        local = {x: Buffer(x.dtype, x.size, x.name) for x in effects(self._model.statements()).writes}
+        return rebind(self._model.statements(), {**local, **self._renamed})
 
 
 def pattern(stages: Sequence[Stage]) -> tuple[Hashable, dict[Buffer, int]]:

@@ -12,7 +12,7 @@ from fusewright.ir.kernel.pruning import prune
 from fusewright.ir.targets import Target
 from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
-from fusewright.passes.fusion.stages import Stage, pattern
+from fusewright.passes.fusion.stages import Repeat, Stage, pattern
 from fusewright.passes.lower.elements import Elements, gives_literals
 from fusewright.passes.lower.fourier import blocks
 from fusewright.passes.lower.fourier import passes as fourier_passes
@@ -40,7 +40,7 @@ class Stages:
         key, inputs = self._describe(op, buffers, careful)
         own = [*inputs, *outputs]
         if known := self._lowered.get(key):
-            return known[0].repeated(op, dict(zip(known[1], own)))
+            return Repeat(known[0], op, dict(zip(known[1], own)))
         if transform:
             elements = Elements(Builder(), buffers, self._contractible, careful)
             stage = blocks.lower_transform(transform, outputs[0], elements, self._constants, self._target)

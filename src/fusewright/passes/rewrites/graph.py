@@ -75,7 +75,7 @@ class Graph:
         for rule in self.rules[opcode]:
             if (simpler := rule(self, candidate)) is not None:
                 return simpler
-        return self.results(self.add(candidate))
+        return self.results(self.add(candidate)) if shape.is_tuple else self.add(candidate)
 
     def make(self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any) -> Any:
         """Like `emit`, with the shape inferred and the attributes' defaults filled in."""
@@ -159,7 +159,7 @@ class Graph:
         return self.op("transpose", x, dimensions=tuple(order))
 
     def convert(self, x: Instruction, dtype: DType) -> Instruction:
-        return self.op("convert", x, shape=Shape(dtype, x.shape.dims))
+        return x if x.shape.dtype is dtype else self.op("convert", x, shape=Shape(dtype, x.shape.dims))
 
     def iota(self, dtype: DType, dims: Sequence[int], dimension: int) -> Instruction:
         return self.op("iota", shape=Shape(dtype, dims), iota_dimension=dimension)
