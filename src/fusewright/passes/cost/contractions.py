@@ -35,6 +35,7 @@ _PAGE = 4096
 _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
 _PANELS_PER_PACKING = 4  # and its rows so often
+_PACKING_ROWS = 16  # whose arithmetic takes as long as fetching and packing their panel
 _TILES_PER_FETCH = 40  # with more, the wait for a panel from memory is too small a share to hide
 _PANELS_PER_FETCH = 4  # and for a tile's rows
 _LONGEST_SLAB = 256  # terms
@@ -102,6 +103,8 @@ class Sizes:
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
         self._sharing = _PANELS_PER_PACKING * (1 if across.is_near else 3)  # rows with distant terms pack slowly
+        # In panels of arithmetic, for each block. A stream is as slow to start as rows are to pack.
+        self._to_read_rows = 1 if self._streams else self._sharing / 16 if self.packs_rows else 0.04
         if self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
             self.slab = _PACKED_SLAB if self.packs_columns else min(_STREAMS, target.level1_bytes // _PAGE)
         elif self.packs_columns and fitting < min(self.panels, self._sharing if self.packs_rows else 1):
@@ -118,7 +121,8 @@ class Sizes:
         panel_bytes = self.width * self._itemsize
         if self._streams:
             narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
-            return _even(self.panels, max(narrowest, min(widest, self.panels // wanted))), self.tiles
+            block = _even(self.panels, max(narrowest, min(widest, math.ceil(self.panels / wanted))))
+            return self._balanced(tasks, block, self.tiles)
         room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
         blocks = 4 if self.fetches_panels else 1  # small ones, since a task's first is not fetched ahead
         fitting = room // (blocks * self._terms * panel_bytes)
@@ -132,7 +136,27 @@ class Sizes:
         if self.slab:
             band = min(band, room // (self.height * max(block * panel_bytes, self._terms * self._itemsize)))
         for_each_core = self._batch * math.ceil(self.panels / block) * self.tiles // self._target.threads
-        return block, _even(self.tiles, max(min(_TILES_PER_PACKING, for_each_core) if self.packs_columns else 1, band))
+        band = _even(self.tiles, max(min(_TILES_PER_PACKING, for_each_core) if self.packs_columns else 1, band))
+        return self._balanced(tasks, block, band)
+
+    def _balanced(self, tasks: int, block: int, band: int) -> tuple[int, int]:
+        """A task of that size or somewhat less, with which the last thread finishes soonest."""
+        if self._batch >= tasks:
+            return block, band
+        columns, bands = self.panels + self.rest / self.width, math.ceil(self.tiles / band)
+        to_pack = _PACKING_ROWS / self.height
+
+        def time(size: tuple[int, int]) -> float:
+            blocks, bands = math.ceil(self.panels / size[0]), math.ceil(self.tiles / size[1])
+            joined = max(1, self._batch * blocks * bands // tasks)
+            one = (size[0] + self._to_read_rows) * (size[1] + to_pack) * joined
+            whole = self._batch * (columns + blocks * self._to_read_rows) * (self.tiles + bands * to_pack)
+            rounds, left = divmod(whole / one, self._target.threads)
+            return (rounds + min(left, 1)) * one * (1 if size == (block, band) else 1.02)
+
+        widths = range(block, max(min(block, 2), block // 2) - 1, -1)
+        heights = band, *(math.ceil(self.tiles / (bands + more)) for more in (1, 2, 3))
+        return min(((width, height) for height in heights for width in widths), key=time)
 
 
 def is_tall(found: Contraction) -> bool:
@@ -233,7 +257,8 @@ def widens_first(target: Target, factor: NarrowFactor) -> bool:
         return False
     dtype = factor.dtype
     is_quick = dtype is BF16 or (dtype is F16 and target.converts_f16) or (dtype.is_integer and dtype.bits >= 8)
-    is_packed_often = factor.is_across and not is_quick and factor.uses > 128
+    is_large = factor.uses > 512 and factor.other_uses > 128
+    is_packed_often = factor.is_across and (is_large if is_quick else factor.uses > 128)
     return factor.other_uses == 1 or factor.is_windowed or is_packed_often
 
 
