@@ -66,6 +66,8 @@ def check(seed, patch):
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
     for name, value in {"_SHORTEST_RUN": 256, "_PACKED_SLAB": 16, "_UNPACKED_ROWS": 9}.items():
         patch.setattr(contractions, name, value)
+    if seed % 2:
+        patch.setattr(contractions, "transposes_first", lambda dot: True)
     dtype, total = choices.choice(TYPES)
     dims, lines = choices.choice([dot, dot, symmetric, convolution, convolution])(choices, dtype, total)
     padding = "x".join(f"{choices.choice([0, 0, 1])}_{choices.choice([0, 0, 2])}" for _ in dims)

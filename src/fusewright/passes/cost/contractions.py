@@ -6,6 +6,8 @@ import math
 from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import BF16, F16, DType
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.queries import depth_of
 from fusewright.ir.kernel.analysis import extent
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.targets import CACHE_LINE, CpuTarget, Target
@@ -103,8 +105,6 @@ class Sizes:
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
         self._sharing = _PANELS_PER_PACKING * (1 if across.is_near else 3)  # rows with distant terms pack slowly
-        # In panels of arithmetic, for each block. A stream is as slow to start as rows are to pack.
-        self._to_read_rows = 1 if self._streams else self._sharing / 16 if self.packs_rows else 0.04
         if self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
             self.slab = _PACKED_SLAB if self.packs_columns else min(_STREAMS, target.level1_bytes // _PAGE)
         elif self.packs_columns and fitting < min(self.panels, self._sharing if self.packs_rows else 1):
@@ -140,17 +140,18 @@ class Sizes:
         return self._balanced(tasks, block, band)
 
     def _balanced(self, tasks: int, block: int, band: int) -> tuple[int, int]:
-        """A task of that size or somewhat less, with which the last thread finishes soonest."""
+        """A task of that size or somewhat less, if the last thread would then finish 2% sooner."""
         if self._batch >= tasks:
             return block, band
         columns, bands = self.panels + self.rest / self.width, math.ceil(self.tiles / band)
-        to_pack = _PACKING_ROWS / self.height
+        to_pack = _PACKING_ROWS / self.height  # in tiles, for each band
+        to_start = 1 if self._streams else self._sharing / 16 if self.packs_rows else 0.04  # in panels, for each block
 
         def time(size: tuple[int, int]) -> float:
             blocks, bands = math.ceil(self.panels / size[0]), math.ceil(self.tiles / size[1])
             joined = max(1, self._batch * blocks * bands // tasks)
-            one = (size[0] + self._to_read_rows) * (size[1] + to_pack) * joined
-            whole = self._batch * (columns + blocks * self._to_read_rows) * (self.tiles + bands * to_pack)
+            one = (size[0] + to_start) * (size[1] + to_pack) * joined
+            whole = self._batch * (columns + blocks * to_start) * (self.tiles + bands * to_pack)
             rounds, left = divmod(whole / one, self._target.threads)
             return (rounds + min(left, 1)) * one * (1 if size == (block, band) else 1.02)
 
@@ -175,6 +176,17 @@ def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
 def sums_along_lanes(rows: int, depth: int, columns: int) -> bool:
     """Is it worth copying a factor of so few columns, so that the terms of each lie side by side?"""
     return 1 < columns <= _FEW_COLUMNS and min(rows, depth) >= 16 and rows * depth * columns >= 1 << 16
+
+
+def transposes_first(dot: Instruction) -> bool:
+    """If the left factor's terms lie apart: is one copy quicker than packing its rows for each block of columns?
+
+    A product that may be symmetric has to be seen as that.
+    """
+    (x, y), depth = dot.operands, depth_of(dot)
+    is_large = min(depth, y.shape.size // max(depth, 1)) >= 384 and 256 * depth <= x.shape.size <= _LARGEST_COPY
+    is_plain = not dot.attrs["lhs_batch_dims"] and y.shape.dtype is dot.shape.dtype
+    return is_large and is_plain and y not in (x, *x.operands) and x not in y.operands
 
 
 def sums_row_by_row(depth: int, last_columns: int) -> bool:
@@ -236,6 +248,7 @@ def panel_width(
 
 class NarrowFactor(NamedTuple):
     size: int
+    depth: int
     uses: int  # of each element
     other_uses: int  # of each element of the other factor
     is_invariant: bool  # in the loop around it
@@ -257,8 +270,8 @@ def widens_first(target: Target, factor: NarrowFactor) -> bool:
         return False
     dtype = factor.dtype
     is_quick = dtype is BF16 or (dtype is F16 and target.converts_f16) or (dtype.is_integer and dtype.bits >= 8)
-    is_large = factor.uses > 512 and factor.other_uses > 128
-    is_packed_often = factor.is_across and (is_large if is_quick else factor.uses > 128)
+    is_repaid = min(factor.uses, factor.depth) > 512 and factor.other_uses > 128 and factor.size <= 4 * _SMALL_WEIGHTS
+    is_packed_often = factor.is_across and (is_repaid if is_quick else factor.uses > 128)
     return factor.other_uses == 1 or factor.is_windowed or is_packed_often
 
 

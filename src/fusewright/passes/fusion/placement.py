@@ -79,6 +79,8 @@ class _Placement:
         self._unstored_pads = pads_of_pixels(computation, self._uses) if inline and is_for_cpu else {}
         for pad in self._unstored_pads:
             self._require(pad.operands[0], f"windows read it through {pad.name}")
+        for turned in _turned_factors(computation) if is_for_cpu else ():
+            self._require(turned, "its terms are read side by side")
         for fft, chain in transform_chains(computation).items():
             self._require(chain[-1] if inline else fft, f"it ends the transform {fft.name}")
         for instruction in reversed(computation.instructions):
@@ -218,6 +220,17 @@ def _slid_across(computation: Computation) -> list[Instruction]:
         if (x := op.operands[0]).opcode == "concatenate"
         and tuple(x.attrs["dimensions"]) == (x.shape.rank - 1,)
         and cost.joins_before_slicing(op.attrs.get("slice_sizes", op.shape.dims)[-1], op.shape.size, x.shape)
+    ]
+
+
+def _turned_factors(computation: Computation) -> list[Instruction]:
+    """Left factors of large products, whose terms lie side by side only once they are transposed."""
+    return [
+        x
+        for dot in computation.instructions
+        if dot.opcode == "dot" and (x := dot.operands[0]).opcode == "transpose"
+        if x.shape.rank - 1 not in (x.attrs["dimensions"][axis] for axis in dot.attrs["lhs_contracting_dims"])
+        and product_cost.transposes_first(dot)
     ]
 
 

@@ -45,6 +45,7 @@ def _factor(graph: Graph, op: Instruction, n: int, working: DType) -> Instructio
     given = [_narrowest(each).shape.dtype for each in op.operands]
     factor = cost.NarrowFactor(
         size=x.shape.size,
+        depth=depth_of(op),
         uses=products // x.shape.size,
         other_uses=products // op.operands[1 - n].shape.size,
         is_invariant=graph.is_invariant(narrow),

@@ -30,6 +30,19 @@ def lay_few_columns_along(graph: Graph, dot: Instruction) -> Tree | None:
     return x.apply("dot", y.transposed_matrices(), shape=dot.shape, **{**attrs, "rhs_contracting_dims": (1,)}).node
 
 
+@rule("dot", optional=True)
+def lay_terms_along(graph: Graph, dot: Instruction) -> Tree | None:
+    """As in the gradient of a large weight. Placement stores this transpose too."""
+    (x, y), summed = tensors(graph, dot.operands), dot.attrs["lhs_contracting_dims"]
+    if x.rank - 1 in summed or dot.attrs["lhs_batch_dims"] or not isinstance(graph.target, CpuTarget):
+        return None
+    if not summed or not cost.transposes_first(dot):
+        return None
+    turned = x.transpose(*(axis for axis in range(x.rank) if axis not in summed), *summed)
+    attrs = {**dot.attrs, "lhs_contracting_dims": tuple(range(x.rank - len(summed), x.rank))}
+    return turned.apply("dot", y, shape=dot.shape, **attrs).node
+
+
 @rule("convolution", optional=True)
 def lay_few_features_along(graph: Graph, convolution: Instruction) -> Tree | None:
     """The same for the last layer of a network, which makes an image."""

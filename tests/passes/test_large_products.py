@@ -1,0 +1,38 @@
+"""What a large product does beforehand, and how its tasks are cut."""
+
+import re
+
+import pytest
+from programs import checked, kernel_count, program
+
+import fusewright as fw
+
+
+def product(rows, depth, columns, t="f32", left="x", summed=1):
+    dims = [rows, depth] if summed and left == "x" else [depth, rows]
+    return program(f"""x = {t}{dims} parameter(0) y = {t}[{depth},{columns}] parameter(1)
+        turned = transpose(x), dimensions={{1,0}}
+        r = f32[{rows},{columns}] dot({left}, y), lhs_contracting_dims={{{summed}}}, rhs_contracting_dims={{0}}""")
+
+
+@pytest.mark.parametrize("spelling", [{"left": "turned"}, {"summed": 0}])
+@pytest.mark.parametrize(("columns", "is_copied"), [(390, True), (380, False)])
+def test_a_factor_whose_terms_lie_apart_is_transposed_once_for_many_columns(spelling, columns, is_copied):
+    assert kernel_count(checked(product(259, 385, columns, **spelling), threads=1)) == 1 + is_copied
+
+
+def test_a_symmetric_product_is_not():
+    text = program("""x = f32[400,390] parameter(0) t = transpose(x), dimensions={1,0}
+        r = dot(t, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}""")
+    assert kernel_count(checked(text, threads=1)) == 1
+
+
+@pytest.mark.parametrize(("rows", "is_copied"), [(131, True), (120, False)])
+def test_many_narrow_rows_are_widened_once(rows, is_copied):
+    assert kernel_count(checked(product(rows, 515, 520, "bf16"), threads=1)) == 1 + is_copied
+
+
+@pytest.mark.parametrize("sizes", [(643, 885, 826), (28, 3031, 2264), (22, 2563, 1752), (738, 489, 671)])
+def test_two_threads_get_as_many_tasks_each(sizes):
+    loops = fw.compile(product(*sizes), threads=2, arch="znver3").emit("loops")
+    assert int(re.search(r"tasks \w+ < (\d+)", loops)[1]) % 2 == 0
