@@ -43,17 +43,25 @@ class NarrowAddressing(Addressing):
         return self._pick(picked, body.define(f"freeze {whole} {loaded}"), whole, span)
 
     def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
-        """The offsets go through memory, since loading one takes much less than extracting it from a vector."""
+        """Taking a word out of a vector is slow, and through memory slower. So each word holds several offsets."""
         assert self.lane
-        body, element, bits = self._body, memory_type(buffer.dtype), self.bits_for(index)
-        offsets, place = self._offsets(buffer, index, guarded), body.name()
-        body.scopes[0].lines.append(f"{place} = alloca {vector_type(f'i{bits}', self.lanes)}, align 32")
-        body.line(f"store volatile {offsets}, ptr {place}, align 32")
-        text, vector = "zeroinitializer", vector_type(element, self.lanes)
+        define, element = self._body.define, memory_type(buffer.dtype)
+        bits = min(self.bits_for(index), next(bits for bits in (8, 16, 32, 64) if buffer.size <= 1 << bits))
+        offsets = self._offsets(buffer, index, guarded)
+        if bits < self.bits_for(index):
+            offsets = f"{vector_type(f'i{bits}', self.lanes)} " + define(f"trunc {offsets} to <{self.lanes} x i{bits}>")
+        each = min(self.lanes, 64 // bits)
+        word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
+        packed, text, vector = (
+            define(f"bitcast {offsets} to {words}"),
+            "zeroinitializer",
+            vector_type(element, self.lanes),
+        )
         for number in range(self.lane.extent):
-            own = body.define(f"getelementptr i{bits}, ptr {place}, i64 {number}")
-            offset = body.define(f"load i{bits}, ptr {own}")
-            pointer = body.define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i{bits} {offset}")
-            part = body.define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
-            text = body.define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
+            if not number % each:
+                several = define(f"extractelement {words} {packed}, i64 {number // each}")
+            offset = define(f"and {word} {define(f'lshr {word} {several}, {number % each * bits}')}, {(1 << bits) - 1}")
+            pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, {word} {offset}")
+            part = define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
+            text = define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
         return text
