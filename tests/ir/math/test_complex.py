@@ -233,6 +233,33 @@ def test_division_by_zero_and_infinity(run):
 
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_a_quotient_does_not_depend_on_its_neighbours(run, assert_same, dtype):
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    x, y = (directions(random, 403).astype(dtype) for _ in range(2))
+    y[1::8] = 0
+    (alone,) = run([(dtype, "divide(x, y)")], x, y)
+    x[::4], y[2::4] = info.max, info.smallest_subnormal
+    (mixed,) = run([(dtype, "divide(x, y)")], x, y)
+    assert_same(mixed[1::2].copy().view(info.dtype), alone[1::2].copy().view(info.dtype))
+    assert_close("divide", mixed[::2], widened(x[::2]) / widened(y[::2]), x[::2], y[::2])
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_a_real_divisor_divides_each_part(run, dtype):
+    x = directions(np.random.default_rng(0), 64).astype(dtype) + 0.5
+    y = np.resize([3, -7, 0.0, -0.0], 64).astype(dtype)
+    (got,) = run([(dtype, "divide(x, y)")], x, y)
+    np.testing.assert_array_equal([got.real, got.imag], [x.real / y.real, x.imag / y.real])
+
+
+def test_an_infinite_part_beats_a_nan(run):
+    x = np.array([complex(np.nan, np.inf), complex(-np.inf, np.nan), 2, complex(np.nan, 1)], "c8")
+    y = np.array([1 + 1j, 1 + 1j, complex(np.nan, np.inf), 1], "c8")
+    size, quotient = run([("f4", "abs(x)"), ("c8", "divide(x, y)")], x, y)
+    np.testing.assert_array_equal([size, abs(quotient)], [[np.inf, np.inf, 2, np.nan], [np.inf, np.inf, 0, np.nan]])
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_exp2(run, options, dtype):
     z = sample(dtype)
     z = z[(abs(z.imag) < 1000) & (z.real < np.finfo(dtype).maxexp - 1)]

@@ -6,7 +6,7 @@ import pytest
 from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, PRED, S16, S32, U16, U32, U64
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.builder import build_block
-from fusewright.ir.kernel.library import functions
+from fusewright.ir.kernel.library import complex_numbers, functions
 from fusewright.passes.lower import elementwise
 
 DETAILED = {
@@ -25,6 +25,7 @@ DETAILED = {
     "multiply_add_words": ((S16, S16), S32, S32, S32),
     "refined_divide": (True, F32, F32),
     "scaled_divide": (True, PRED, F32, F32, F32),
+    complex_numbers.extreme_quotient.__name__: (None, PRED, F32, F32, F32, F32, F32, PRED),
     "emulated_fma": (None, F32, F32, F32),
     "refined_sqrt": (True, F32),
     "exp_or_zero": ((np.log(2), False), F32),

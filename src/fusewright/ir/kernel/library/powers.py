@@ -58,13 +58,12 @@ def cbrt(x: Scalar) -> Scalar:
     return ((size > 0) & (size < math.inf)).select(root, x + x)  # the sum flushes a subnormal that compared as zero
 
 
-@function(cost=18)
+@function(cost=16)
 def hypot(x: Scalar, y: Scalar) -> Scalar:
-    """sqrt(x^2 + y^2), scaled so that the squares stay in range. An infinity beats a NaN."""
-    bias = format_of(x.dtype).bias
-    x, y = abs(x), abs(y)
-    larger, edge, step = x.at_least(y), 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
-    is_huge, is_tiny = larger > edge, larger < 1 / edge
-    scale, back = (is_huge.select(1 / by, is_tiny.select(by, x.like(1))) for by in (step, 1 / step))
+    """sqrt(x^2 + y^2), in units of a power of two near the larger. An infinity beats a NaN."""
+    form = format_of(x.dtype)
+    larger = x.like(form.smallest_normal).at_least(abs(x)).at_least(abs(y))
+    unit = bits_of(larger.at_most(1 / form.smallest_normal)) & form.exponent_mask
+    scale = ((2 * form.bias << form.mantissa) - unit).bitcast(x.dtype)
     a, b = x * scale, y * scale
-    return (x.equal(math.inf) | y.equal(math.inf)).select(math.inf, a.multiply_add(a, b * b).op("sqrt") * back)
+    return larger.equal(math.inf).select(larger, a.multiply_add(a, b * b).op("sqrt") * unit.bitcast(x.dtype))

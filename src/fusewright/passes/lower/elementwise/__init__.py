@@ -64,8 +64,7 @@ def _apply(opcode: str, attrs: Mapping[str, Any], dtype: DType, result: DType, e
             low, x, high = elements
             return _apply("minimum", attrs, dtype, result, [_apply("maximum", attrs, dtype, result, [x, low]), high])
     if dtype.is_complex:
-        answer = complexes.RULES[opcode](*(complexes.Complex(*element) for element in elements))
-        return (answer.real, answer.imag) if isinstance(answer, complexes.Complex) else (answer,)
+        return complexes.apply(opcode, elements)
     stored = [element[0] for element in elements]
     if dtype.is_float:
         return (floats.apply(opcode, attrs, dtype, stored),)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from fusewright.ir.graph.dtypes import C64, C128, F32
+from fusewright.ir.kernel.library.complex_numbers import INF, Complex, choose, huge_size, in_range
 from fusewright.ir.kernel.library.long_floats import (
     Long,
     eighth_turns,
@@ -20,124 +20,32 @@ from fusewright.ir.kernel.library.long_floats import (
     long_sum,
     sum_of_products,
 )
-from fusewright.ir.kernel.scalar import Operand, Scalar
+from fusewright.ir.kernel.scalar import Scalar
 from fusewright.passes.lower.elementwise.comparison import compare
-
-INF = math.inf
-
-
-@dataclass(frozen=True, slots=True)
-class Complex:
-    real: Scalar
-    imag: Scalar
-
-    def like(self, real: float, imag: float = 0.0) -> Complex:
-        return Complex(self.real.like(real), self.real.like(imag))
-
-    def scaled(self, factor: Operand) -> Complex:
-        return Complex(self.real * factor, self.imag * factor)
-
-    def over(self, divisor: Scalar) -> Complex:
-        return Complex(self.real / divisor, self.imag / divisor)
-
-    def dot(self, other: Complex) -> Scalar:
-        return self.real * other.real + self.imag * other.imag
-
-    def shifted(self, offset: float) -> Complex:
-        return Complex(self.real + offset, self.imag)
-
-    def times_i(self) -> Complex:
-        return Complex(-self.imag, self.real)
-
-    def over_i(self) -> Complex:
-        return Complex(self.imag, -self.real)
-
-    def is_zero(self) -> Scalar:
-        return self.real.equal(0) & self.imag.equal(0)
-
-    def is_finite(self) -> Scalar:
-        return (abs(self.real) < INF) & (abs(self.imag) < INF)
-
-    def is_infinite(self) -> Scalar:
-        return abs(self.real).equal(INF) | abs(self.imag).equal(INF)
-
-    def larger_part(self) -> Scalar:
-        return abs(self.real).at_least(abs(self.imag))
-
-    def __add__(self, other: Complex) -> Complex:
-        return Complex(self.real + other.real, self.imag + other.imag)
-
-    def __sub__(self, other: Complex) -> Complex:
-        return Complex(self.real - other.real, self.imag - other.imag)
-
-    def __neg__(self) -> Complex:
-        return Complex(-self.real, -self.imag)
-
-    def __mul__(self, other: Complex) -> Complex:
-        a, b, c, d = self.real, self.imag, other.real, other.imag
-        return Complex(a * c - b * d, a * d + b * c)
-
-    def __abs__(self) -> Scalar:
-        return self.real.op("hypot", self.imag)
+from fusewright.passes.lower.elementwise.elements import Parts
 
 
-def _select(condition: Scalar, on_true: Complex, on_false: Complex) -> Complex:
-    return Complex(condition.select(on_true.real, on_false.real), condition.select(on_true.imag, on_false.imag))
-
-
-def _huge(z: Complex) -> float:
-    """Beside a number of this size, 1 is lost; yet its square is finite."""
-    return 2.0**30 if z.real.dtype is F32 else 2.0**60
-
-
-def _in_range(z: Complex, degree: int = 2) -> tuple[Complex, Scalar]:
-    """z * s^degree, whose modulus neither overflows nor is subnormal, and s."""
-    size, huge = z.larger_part(), _huge(z)
-    scale = (size > huge).select(0.5, (size < 1 / huge).select(huge, size.like(1)))
-    return z.scaled(math.prod([scale] * (degree - 1), start=scale)), scale
-
-
-def _divide(x: Complex, y: Complex) -> Complex:
-    """Smith's method, and then C's rules for the infinities and zeros that it turns into NaN."""
-    steep = abs(y.real) < abs(y.imag)
-    (top, top_scale), (bottom, bottom_scale) = (_in_range(_select(steep, z.over_i(), z)) for z in (x, y))
-    ratio, scale = bottom.imag / bottom.real, bottom_scale / top_scale
-    norm = bottom.imag * ratio + bottom.real
-    plain = Complex(top.imag * ratio + top.real, top.imag - top.real * ratio).over(norm).scaled(scale * scale)
-
-    overflowed = x.is_infinite() & y.is_finite()
-    vanished = y.is_infinite() & x.is_finite()
-    limit = _select(overflowed, _direction(x), x) * _select(vanished, _direction(_conjugate(y)), _conjugate(y))
-    special = _select(overflowed | vanished, limit.scaled(overflowed.select(INF, ratio.like(0))), plain)
-    special = _select(y.is_zero(), x.scaled(ratio.like(INF).copy_sign(y.real)), special)
-    return _select(plain.real.is_nan() & plain.imag.is_nan(), special, plain)
-
-
-def _conjugate(z: Complex) -> Complex:
-    return Complex(z.real, -z.imag)
-
-
-def _direction(z: Complex) -> Complex:
-    """Of an infinite number: 1 for each infinite part and 0 for any other, with their signs."""
-    return Complex(*(abs(part).equal(INF).convert(part.dtype).copy_sign(part) for part in (z.real, z.imag)))
+def apply(opcode: str, elements: list[Parts]) -> Parts:
+    answer = RULES[opcode](*(Complex(*element) for element in elements))
+    return (answer.real, answer.imag) if isinstance(answer, Complex) else (answer,)
 
 
 def _sign(z: Complex) -> Complex:
-    scaled, _ = _in_range(z)
-    return _select(z.is_zero(), z, scaled.over(abs(scaled)))
+    scaled, _ = in_range(z)
+    return choose(z.is_zero(), z, scaled.over(abs(scaled)))
 
 
 def _extremum(direction: str) -> Callable[[Complex, Complex], Complex]:
     def rule(x: Complex, y: Complex) -> Complex:
         dtype = C64 if x.real.dtype is F32 else C128
         first = compare((x.real, x.imag), (y.real, y.imag), dtype, direction)
-        return _select((first & ~y.imag.is_nan()) | x.real.is_nan() | x.imag.is_nan(), x, y)
+        return choose((first & ~y.imag.is_nan()) | x.real.is_nan() | x.imag.is_nan(), x, y)
 
     return rule
 
 
 def _sqrt(z: Complex) -> Complex:
-    scaled, scale = _in_range(z)
+    scaled, scale = in_range(z)
     larger = ((abs(scaled.real) + abs(scaled)) * 0.5).op("sqrt") / scale
     infinite = abs(z.imag).equal(INF)
     smaller = infinite.select(INF, z.is_zero().select(0, abs(z.imag) / (larger + larger)))
@@ -147,14 +55,14 @@ def _sqrt(z: Complex) -> Complex:
 
 
 def _rsqrt(z: Complex) -> Complex:
-    root = _conjugate(_sqrt(z))
+    root = _sqrt(z).conjugate()
     size = abs(root)
     plain = root.over(size).over(size)
-    return _select(z.is_zero(), z.like(INF, math.nan), _select(z.is_infinite(), _direction(root).scaled(0), plain))
+    return choose(z.is_zero(), z.like(INF, math.nan), choose(z.is_infinite(), root.direction().scaled(0), plain))
 
 
 def _cbrt(z: Complex) -> Complex:
-    scaled, scale = _in_range(z, 3)
+    scaled, scale = in_range(z, 3)
     size, angle = abs(scaled).op("cbrt") / scale, z.imag.op("atan2", z.real) / 3
     return Complex(size * angle.op("cos"), _times(size, angle.op("sin")))
 
@@ -194,7 +102,7 @@ def _expm1(z: Complex) -> Complex:
 
 def _log_modulus(z: Complex, excess: Scalar) -> Scalar:
     """log |z|, given |z|^2 - 1 for use near the unit circle."""
-    scaled, scale = _in_range(z)
+    scaled, scale = in_range(z)
     far = abs(scaled).op("log") - scale.op("log") * 2
     return (abs(excess) < 0.75).select(excess.op("log1p") * 0.5, far)
 
@@ -217,7 +125,7 @@ def _log1p(z: Complex) -> Complex:
 
 def _long_log(z: Complex) -> tuple[Long, Long]:
     """The parts of log z, for a finite z that is not zero."""
-    run, rise, huge = z.larger_part(), abs(z.imag).at_most(abs(z.real)), _huge(z)
+    run, rise, huge = z.larger_part(), abs(z.imag).at_most(abs(z.real)), huge_size(z)
     scale = (run > huge**2).select(huge**-2, (run < 1 / huge).select(huge**2, run.like(1)))
     slope = long_quotient(long_sum(rise * scale), long_sum(run * scale))
     is_steep, is_left = abs(z.real) < abs(z.imag), z.real < 0
@@ -249,9 +157,9 @@ def _power(x: Complex, y: Complex) -> Complex:
     length = is_real.select(abs(x.real).op("power", y.real), growth.op("exp"))
     rough = _polar(length.equal(0).select(-INF, growth), length, turn)
     rest = Complex(is_real.select(0, rest.real), rest.imag)
-    plain = _select(rough.is_finite() & ~rest.is_zero(), rough + rough * rest, rough)
-    plain = _select(x.is_zero() & (y.real > 0), x.like(0), plain)
-    return _select(y.is_zero() | x.shifted(-1).is_zero(), x.like(1), plain)
+    plain = choose(rough.is_finite() & ~rest.is_zero(), rough + rough * rest, rough)
+    plain = choose(x.is_zero() & (y.real > 0), x.like(0), plain)
+    return choose(y.is_zero() | x.shifted(-1).is_zero(), x.like(1), plain)
 
 
 def _hyperbolic(z: Complex, along: str, across: str) -> Complex:
@@ -276,9 +184,9 @@ def _tanh(z: Complex) -> Complex:
     near = Complex(sinh * z.real.op("cosh") / norm, z.imag.equal(0).select(z.imag, sin * cos / norm))
     decay = (-abs(z.real)).op("exp")
     far = Complex(norm.like(1).copy_sign(z.real), _times(sin * cos * 4, decay) * decay)
-    far = _select(abs(z.imag) < INF, far, Complex(far.real, norm.like(0).copy_sign(z.imag)))
+    far = choose(abs(z.imag) < INF, far, Complex(far.real, norm.like(0).copy_sign(z.imag)))
     near = Complex(z.real.equal(0).select(z.real, near.real), near.imag)
-    return _select((abs(sinh) > _huge(z)) & ((abs(z.imag) < INF) | abs(z.real).equal(INF)), far, near)
+    return choose((abs(sinh) > huge_size(z)) & ((abs(z.imag) < INF) | abs(z.real).equal(INF)), far, near)
 
 
 def _logistic(z: Complex) -> Complex:
@@ -295,7 +203,7 @@ def _logistic(z: Complex) -> Complex:
 def _factored_sum(a: Complex, b: Complex) -> tuple[Complex, Scalar, Scalar]:
     """a + b as a product: a number whose larger part is 1, a size, and 2 if the size alone would overflow or else 1."""
     fits = (a + b).is_finite()
-    total = _select(fits, a + b, a.scaled(0.5) + b.scaled(0.5))
+    total = choose(fits, a + b, a.scaled(0.5) + b.scaled(0.5))
     return total.over(total.larger_part()), total.larger_part(), fits.select(1, a.real.like(2))
 
 
@@ -307,12 +215,12 @@ def _atan2(y: Complex, x: Complex) -> Complex:
     (p, p_size, p_factor), (q, q_size, q_factor) = _factored_sum(x, y.times_i()), _factored_sum(x, y.over_i())
     q_leads = p_size * (p_factor / q_factor) < q_size
     size, factor = q_leads.select(q_size, p_size), q_leads.select(q_factor, p_factor)
-    least, least_size = _select(q_leads, p, q), q_leads.select(p_size, q_size)
+    least, least_size = choose(q_leads, p, q), q_leads.select(p_size, q_size)
     x, y = (z.over(size).scaled(1 / factor) for z in (x, y))
 
     doubled = Complex(p.dot(q), least.dot(y) * 2)
     angle = doubled.imag.op("atan2", doubled.real) * 0.5
-    root = p * _conjugate(_sqrt(doubled))  # a multiple of sqrt(p q), which is negative if the angle is the wrong one
+    root = p * _sqrt(doubled).conjugate()  # a multiple of sqrt(p q), which is negative if the angle is the wrong one
     side = root.real.like(1).copy_sign(x.real * x.imag + y.real * y.imag)  # of the square root's cut
     on_cut = abs(root.real) < 4 * float(size.dtype.limits.eps)
     opposite = on_cut.select(root.imag * side, root.real) < 0
@@ -323,7 +231,7 @@ def _atan2(y: Complex, x: Complex) -> Complex:
     factor /= q_leads.select(p_factor, q_factor)
     ratio = size / least_size * factor
     log_ratio = (ratio < INF).select(ratio.op("log"), size.op("log") - least_size.op("log") + factor.op("log"))
-    growth = (ratio < _huge(x)).select((excess * ratio * ratio).op("log1p"), excess.op("log") + log_ratio * 2)
+    growth = (ratio < huge_size(x)).select((excess * ratio * ratio).op("log1p"), excess.op("log") + log_ratio * 2)
     return Complex(real, growth * sign * 0.25)
 
 
@@ -332,12 +240,12 @@ def _arc_parts(z: Complex) -> tuple[Complex, Complex, Scalar]:
     below, above = _sqrt((-z).shifted(1)), _sqrt(z.shifted(1))
     near = (below.real * above.imag - below.imag * above.real).op("asinh")
     far = (abs(z.scaled(0.5)).op("log") + math.log(4)).copy_sign(z.imag)
-    return below, above, (z.larger_part() > _huge(z)).select(far, near)
+    return below, above, (z.larger_part() > huge_size(z)).select(far, near)
 
 
 def _asin(z: Complex) -> Complex:
     below, above, imag = _arc_parts(z)
-    run = (z.larger_part() > _huge(z)).select(abs(z.imag), below.real * above.real - below.imag * above.imag)
+    run = (z.larger_part() > huge_size(z)).select(abs(z.imag), below.real * above.real - below.imag * above.imag)
     return Complex(z.real.equal(0).select(z.real, z.real.op("atan2", run)), imag)
 
 
@@ -359,7 +267,7 @@ def _atanh(z: Complex) -> Complex:
     beside_pole = ((1 + x).op("hypot", y).op("log") - gap.op("log")) * 0.5
     real = (gap < 0.25).select(beside_pole, (x / gap / gap * 4).op("log1p") * 0.25)
     imag = (y + y).op("atan2", (1 - x) * (1 + x) - y * y) * 0.5
-    far = ((z.larger_part() > _huge(z)) | z.is_infinite()) & ~y.is_nan()
+    far = ((z.larger_part() > huge_size(z)) | z.is_infinite()) & ~y.is_nan()
     real = (z.is_infinite() | x.equal(0)).select(0, real)
     return Complex(real.copy_sign(z.real), far.select(y.like(math.pi / 2).copy_sign(y), imag))
 
@@ -376,7 +284,7 @@ RULES: dict[str, Callable[..., Complex | Scalar]] = {
     "cbrt": _cbrt,
     "cosh": _cosh,
     "cosine": lambda z: _cosh(z.times_i()),
-    "divide": _divide,
+    "divide": Complex.__truediv__,
     "exp2": lambda z: _polar(z.real * math.log(2), z.real.op("exp2"), z.imag * math.log(2)),
     "exponential": _exp,
     "exponential-minus-one": _expm1,
