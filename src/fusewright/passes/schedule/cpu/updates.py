@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import PRED, S32, unsigned
 from fusewright.ir.graph.tensors import index_type
@@ -164,8 +163,10 @@ class _Writer(Cloner):
         update, *others = (s for s in walk(scatter.loop.body) if not is_pure(s) and not isinstance(s, ir.If))
         return update if not others and isinstance(update, ir.Accumulate) and len(update.buffers) == 1 else None
 
-    def _ahead(self, scatter: Scatter, run: Index, statements: list[Statement], wanted: list[Value]) -> list[_Ahead]:
-        """Compute values for a whole run in vectors. The last run starts early, if it is short."""
+    def _ahead(
+        self, scatter: Scatter, run: Index, statements: list[Statement], wanted: list[Value]
+    ) -> tuple[Index, list[Buffer]]:
+        """Compute values for a whole run in vectors, and say where it starts: early, if it is the last and short."""
         builder, first = self.builder, run * RUN
         if first.hi > (last := scatter.count - RUN):
             start = Scalar(builder, builder.index_value(first, index_type(first.hi))).op("minimum", last)
@@ -176,24 +177,36 @@ class _Writer(Cloner):
             self.run(statements)
             for row, value in zip(rows, self.each(wanted)):
                 builder.store(row, step.index, value)
-        return [_Ahead(row, run * RUN - first) for row in rows]
+        return first, rows
 
     def _prepared_updates(self, scatter: Scatter, update: ir.Accumulate, run: Index) -> None:
-        """Only the update itself has to go one at a time. One that is dropped has the place -1."""
+        """Only the update itself has to go one at a time. One that is dropped, or is done, has the place -1.
+
+        Neighbours often meet, as sorted indices do. So where order is free, a few stretches of the run take turns.
+        """
         builder, template, (target,) = self.builder, Builder(), update.buffers
         inside = walk(scatter.loop.body)
+        tests = [statement.condition for statement in inside if isinstance(statement, ir.If)]
+        if scatter.count % RUN:
+            tests.append(template.within(flat(scatter.meeting) - run * RUN, RUN))
         place = Scalar(template, template.index_value(update.indices[0], index_type(target.size)))
-        for test in (statement for statement in inside if isinstance(statement, ir.If)):
-            place = Scalar(template, test.condition).select(place, -1)
-        varying = [value for value in update.values if not isinstance(value, ir.Const)]
-        places, *terms = self._ahead(scatter, run, [*filter(is_pure, inside), *template.body], [place.value, *varying])
-        with self._in_order.counting(RUN, scatter.count - run * RUN) as step:
-            place = Scalar(builder, places.at(builder, step))
-            with builder.when((place >= 0).value):
-                self.values.update((value, term.at(builder, step)) for value, term in zip(varying, terms))
-                buffer, start = self.address(target, ZERO)
-                index = start + builder.bind(place.value, 0, target.size - 1)
-                self.accumulate([buffer], [index], self.each(update.values), update.combiner)
+        for test in tests:
+            place = Scalar(template, test).select(place, -1)
+        loads = [x for x in update.values if isinstance(x, ir.Load) and x.index.terms == flat(scatter.meeting).terms]
+        computed = [x for x in update.values if not isinstance(x, ir.Const) and x not in loads]
+        statements = [*filter(is_pure, inside), *template.body]
+        first, (places, *terms) = self._ahead(scatter, run, statements, [place.value, *computed])
+        length = RUN // cost.TURNS if update.combiner.opcodes else RUN
+        with self._in_order.counting(length) as number:
+            for step in (number + start for start in range(0, RUN, length)):
+                place = Scalar(builder, builder.load(places, step))
+                with builder.when((place >= 0).value):
+                    self.variables.update(scatter.at(first + step))
+                    self.run(loads)
+                    self.values.update((value, builder.load(term, step)) for value, term in zip(computed, terms))
+                    buffer, start = self.address(target, ZERO)
+                    index = start + builder.bind(place.value, 0, target.size - 1)
+                    self.accumulate([buffer], [index], self.each(update.values), update.combiner)
 
     def _own_updates(self, scatter: Scatter, body: list[Statement], run: Index) -> None:
         """They are listed first, with no branch, which would be mispredicted."""
@@ -201,25 +214,17 @@ class _Writer(Cloner):
         *first, test = body
         assert isinstance(test, ir.If)
         flag = ir.Op("convert", S32, (test.condition,))
-        (flags,) = self._ahead(scatter, run, [*first, flag], [flag])
+        start, (flags,) = self._ahead(scatter, run, [*first, flag], [flag])
 
         def add_to_list(step: Index, state: list[Value]) -> list[Value]:
             builder.store(own, builder.bind(state[0], 0, RUN - 1), builder.index_value(step, S32))
-            return [builder.op("add", S32, state[0], flags.at(builder, step))]
+            return [builder.op("add", S32, state[0], builder.load(flags, run * RUN - start + step))]
 
         (count,) = fold(builder, RUN, [ir.const(S32, 0)], add_to_list, 1, scatter.count - run * RUN, True)
         has_some = (Scalar(builder, count) > 0).value
         with builder.when(has_some), self._in_order.counting(RUN, builder.bind(count, 1, RUN)) as number:
             self.variables.update(scatter.at(run * RUN + builder.bind(builder.load(own, number), 0, RUN - 1)))
             self.run([*first, *test.body])
-
-
-class _Ahead(NamedTuple):
-    row: Buffer
-    first: Index
-
-    def at(self, builder: Builder, step: Index) -> Value:
-        return builder.load(self.row, self.first + step)
 
 
 def _is_plain(scatter: Scatter) -> bool:
