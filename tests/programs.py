@@ -41,6 +41,16 @@ def counted_loop(state, trips, body):
     )
 
 
+def arg_extremum(t, direction="GT", index="s32", name="pick"):
+    return f"""{name} {{
+      a = {t}[] parameter(0) at = {index}[] parameter(1) b = {t}[] parameter(2) bt = {index}[] parameter(3)
+      better = compare(a, b), direction={direction}  nan = compare(a, a), direction=NE
+      same = compare(a, b), direction=EQ  lower = compare(at, bt), direction=LT
+      keep = or(better, nan)
+      r = tuple(select(keep, a, b), select(or(keep, and(same, lower)), at, bt))
+    }}"""
+
+
 def arguments(text, whole=False):
     """Seeded arguments. Sums of `whole` numbers are exact in any order."""
     random = np.random.default_rng(0)

@@ -1,18 +1,8 @@
 import numpy as np
 import pytest
-from programs import arguments, counted_loop, program
+from programs import arg_extremum, arguments, counted_loop, program
 
 import fusewright as fw
-
-
-def arg_extremum(t, direction="GT"):
-    return f"""pick {{
-      a = {t}[] parameter(0) at = s32[] parameter(1) b = {t}[] parameter(2) bt = s32[] parameter(3)
-      better = compare(a, b), direction={direction}  nan = compare(a, a), direction=NE
-      same = compare(a, b), direction=EQ  lower = compare(at, bt), direction=LT
-      keep = or(better, nan)
-      r = tuple(select(keep, a, b), select(or(keep, and(same, lower)), at, bt))
-    }}"""
 
 
 def neighbour(kind, dims, axes):

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from programs import arg_extremum
 
 from fusewright.ir.graph.dtypes import BY_NAME
 from random_programs.control import Body
@@ -43,6 +44,11 @@ class Program:
         name, root = f"{opcode}_{dtype}", _SCALAR_FUNCTIONS.get(opcode, f"{{t}}[] {opcode}(a, b)").format(t=dtype)
         parameters = f"a = {dtype}[] parameter(0)\n  b = {dtype}[] parameter(1)"
         self.computations.setdefault(name, f"{name} {{\n  {parameters}\n  ROOT r = {root}\n}}")
+        return name
+
+    def arg_extremum(self, dtype, index, direction):
+        name = f"pick_{dtype}_{index}_{direction}"
+        self.computations.setdefault(name, arg_extremum(dtype, direction, index, name))
         return name
 
     def size(self, room=MOST_ELEMENTS):

@@ -232,6 +232,26 @@ class ArrayOps:
         dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
         return self.small(self.emit(dims, f"reduce({x.name}, {init}), dimensions={listed(axes)}, to_apply={opcode}"))
 
+    def count(self, x):
+        """A sum in more bits than its terms have."""
+        axes, terms = self.some_axes(x), self.convert(self.convert(x, self.random.choice(["pred", "u8", "s16"])), "s64")
+        dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
+        attrs = f"dimensions={listed(axes)}, to_apply={self.program.scalar_function('add', 's64')}"
+        return self.convert(
+            self.small(self.emit(dims, f"reduce({terms.name}, {self.scalar(0, 's64').name}), {attrs}", "s64"))
+        )
+
+    def position_of_best(self, x):
+        if not x.rank or x.dtype in COMPLEX:
+            return None
+        axis, index = self.random.randrange(x.rank), self.random.choice(["s32", "s64"])
+        dims, positions = x.dims[:axis] + x.dims[axis + 1 :], self.emit(x.dims, f"iota(), iota_dimension={axis}", index)
+        combiner = self.program.arg_extremum(x.dtype, index, self.random.choice(["LT", "GT"]))
+        operands = ", ".join(each.name for each in (x, positions, self.scalar(1), self.scalar(0, index)))
+        shapes = tuple_shape([shape_of(dims, x.dtype), shape_of(dims, index)])
+        both = self.line(shapes, f"reduce({operands}), dimensions={{{axis}}}, to_apply={combiner}")
+        return self.convert(self.small(self.emit(dims, f"get-tuple-element({both}), index=1", index)))
+
     def normalize(self, x):
         axes = [x.rank - 1] if x.rank and self.random.random() < 0.7 else self.some_axes(x)
         self.values.append(total := self.reduce(x, axes))

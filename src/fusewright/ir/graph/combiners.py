@@ -56,10 +56,11 @@ def picks_a_term(combiner: Computation) -> bool:
     )
 
 
-def is_arg_extremum(combiner: Computation) -> bool:
-    """Is it JAX's argmin or argmax: the best value, the lowest position among equals, and the first NaN?"""
-    if len(combiner.parameters) != 4 or not combiner.parameters[1].shape.dtype.is_integer:
-        return False
+def arg_extremum(combiner: Computation) -> str | None:
+    """LT for JAX's argmin and GT for its argmax: the best value, the lowest position among equals, the first NaN."""
+    dtypes = [parameter.shape.dtype for parameter in combiner.parameters]
+    if len(dtypes) != 4 or dtypes[0].is_complex or not dtypes[1].is_integer:
+        return None
     numbers: dict[Any, int] = {}  # one for all equal expressions
 
     def number(opcode: str, *operands: int) -> int:
@@ -72,16 +73,17 @@ def is_arg_extremum(combiner: Computation) -> bool:
     a, a_at, b, b_at = given.values()
     for op in combiner.instructions:
         if op.operands and is_total_order(op.attrs, op.operands[0].shape.dtype):
-            return False
+            return None
         given.setdefault(op, number(op.attrs.get("direction", op.opcode), *(given[x] for x in op.operands)))
     tie = number("and", number("EQ", a, b), number("LT", a_at, b_at))
-    keeps = [number("LT", a, b), number("GT", a, b)]
-    with_nans = [number("or", keep, number("NE", a, a)) for keep in keeps]
-    return any(
-        given[combiner.root]
-        == number("tuple", number("select", keep, a, b), number("select", number("or", keep, tie), a_at, b_at))
-        for keep in (with_nans if combiner.parameters[0].shape.dtype.is_float else with_nans + keeps)
-    )
+    for direction in ("LT", "GT"):
+        is_better = number(direction, a, b)
+        with_nans = number("or", is_better, number("NE", a, a))
+        for keep in [with_nans] if dtypes[0].is_float else [with_nans, is_better]:
+            results = number("select", keep, a, b), number("select", number("or", keep, tie), a_at, b_at)
+            if given[combiner.root] == number("tuple", *results):
+                return direction
+    return None
 
 
 def scan_axis(window_op: Instruction) -> tuple[int, bool] | None:

@@ -48,6 +48,17 @@ def regrouping(combiner: Block) -> Regrouping | None:
     return Regrouping(combiner.order_free, None) if combiner.order_free else None
 
 
+def in_order(loop: ir.Map, reduction: ir.Reduction) -> Block:
+    """The combiner for whatever takes the loop's terms, or some of them, in their order."""
+    combiner, start, position = reduction.combiner, reduction.inits[-1], reduction.values[-1]
+    if not (combiner.ascending and isinstance(start, ir.Const) and isinstance(position, ir.IndexValue)):
+        return combiner
+    index, is_bound = position.index, any(isinstance(s, ir.Bind) and s.var in position.index.vars for s in loop.body)
+    counts = len(loop.axes) == 1 and index.stride(loop.axes[0]) == 1 and not is_bound
+    fits = start.number <= index.lo and index.hi < 1 << start.dtype.bits - 1
+    return combiner.ascending if counts and fits else combiner
+
+
 def sort_key(comparator: Block) -> tuple[Block, bool] | None:
     """If the comparator is key(a) < key(b) or the reverse: the key, and whether the order is descending."""
     (result,) = comparator.results

@@ -213,6 +213,7 @@ class Block:
     results: tuple[Value, ...]
     opcodes: tuple[str, ...] = ()  # if each result is a commutative core op on its own pair of parameters
     order_free: Block | None = None  # if it picks one of its terms: a way to pick among terms in any order
+    ascending: Block | None = None  # if it picks a term and its position: a shorter way, while positions never fall
     moves: bool = False  # it gives the first element the first value, and the second what the first held
 
 

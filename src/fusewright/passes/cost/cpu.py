@@ -42,7 +42,7 @@ def wanted_tasks(threads: int) -> int:
 
 
 # Scatters.
-TURNS = 4  # copies of a small target, so that an update need not wait for the one before
+TURNS = 4  # copies of a small target, or stretches of updates, so that an update need not wait for the one before
 _PARTIAL_SHARE = 8
 _PART_CYCLES = 1 << 15
 
@@ -215,12 +215,14 @@ def strips(columns: int, wanted: int) -> int:
 FEW_RESULTS = 8  # too few to share
 _BLOCK_ELEMENTS = 8192
 _BLOCK_WORK = LARGE_WORK // 4
+_SMALL_MATRIX_BYTES = 1 << 15
 _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
 
 
-def goes_down_columns(row_bytes: int, matrices: int) -> bool:
-    """Would lanes along the rows leave each row before its end, or make few tasks?"""
-    return row_bytes > 4 * CACHE_LINE or matrices < FEW_RESULTS
+def goes_down_columns(row_bytes: int, rows: int, matrices: int) -> bool:
+    """Would lanes along the rows leave each row before its end, for longer than a cache keeps it, or make few tasks?"""
+    is_small = matrices >= MANY_CORES and row_bytes * rows <= _SMALL_MATRIX_BYTES
+    return (row_bytes > 4 * CACHE_LINE and not is_small) or matrices < FEW_RESULTS
 
 
 Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]
@@ -248,6 +250,7 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int, work: int
 
 # Transposes in registers.
 TILE_RUN_BYTES = 2 * CACHE_LINE  # that a tile takes from each distant place
+PAIRED_RUN = 256  # elements that are stored in a row, if a tile needs no room of its own
 TRANSPOSED_LOADS = 4  # each has a tile of its own in the first cache
 
 
@@ -262,9 +265,9 @@ def square_side(*extents: int) -> int:
     return side if side >= 4 else 0
 
 
-def is_short_row(pitch: int, length: int) -> bool:
+def is_short_row(pitch: int, length: int, itemsize: int) -> bool:
     """Rows of up to four elements are sorted out as they are loaded, and no two may share an element."""
-    return pitch > 4 and length <= pitch
+    return pitch > 4 and length <= pitch and (itemsize >= 4 or length <= 16)
 
 
 def is_far(step_bytes: int, array_bytes: int) -> bool:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fusewright.ir.graph.combiners import is_arg_extremum, part_opcodes
+from fusewright.ir.graph.combiners import arg_extremum, part_opcodes
 from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.graph.instructions import Computation
 from fusewright.ir.kernel.builder import Builder, build_block
 from fusewright.ir.kernel.cloning import inline
 from fusewright.ir.kernel.ir import Block, Value
+from fusewright.ir.kernel.scalar import Scalar
 from fusewright.passes.lower.elements import parts, scalar_function
 from fusewright.passes.lower.elementwise import apply, storage
+from fusewright.passes.lower.elementwise.comparison import compare
 from fusewright.passes.lower.elementwise.elements import is_narrow
 from fusewright.passes.lower.elementwise.integers import PRED_OPS
 
@@ -21,7 +23,8 @@ def lower_combiner(combiner: Computation) -> Block:
     dtypes = [parameter.shape.dtype for parameter in combiner.parameters]
     if opcodes := part_opcodes(combiner):
         return _with_opcodes(block, [_core_opcodes(*pair) for pair in zip(opcodes, dtypes)])
-    if is_arg_extremum(combiner) and not dtypes[0].is_complex:
+    if direction := arg_extremum(combiner):
+        block.ascending = _first_of_equals(block, direction, dtypes[0])
         block.order_free = _lowest_among_nans(block, *dtypes[:2])
     return block
 
@@ -49,6 +52,15 @@ def _core_opcodes(opcode: str, dtype: DType) -> list[str]:
 
 def _with_opcodes(block: Block, each: list[list[str]]) -> Block:
     return replace(block, opcodes=tuple(opcode for opcodes in each for opcode in opcodes)) if all(each) else block
+
+
+def _first_of_equals(arg_extremum: Block, direction: str, dtype: DType) -> Block:
+    def write(builder: Builder, params: tuple[Value, ...]) -> list[Value]:
+        a, a_at, b, b_at = (Scalar(builder, param) for param in params)
+        keep = compare((a,), (b,), dtype, f"{direction[0]}E") | compare((a,), (a,), dtype, "NE")
+        return [keep.select(a, b).value, keep.select(a_at, b_at).value]
+
+    return build_block([param.dtype for param in arg_extremum.params], write)
 
 
 def _lowest_among_nans(arg_extremum: Block, dtype: DType, position_type: DType) -> Block:

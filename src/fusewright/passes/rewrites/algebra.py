@@ -34,6 +34,15 @@ def convert_to_same_type(graph: Graph, convert: Instruction) -> Tree | None:
 
 
 @rule("convert", optional=True)
+def skip_wider_integer(graph: Graph, convert: Instruction) -> Tree | None:
+    """Between integers, a conversion keeps the low bits, whatever wider type it goes through."""
+    (x,), dtype = convert.operands, convert.shape.dtype
+    is_between = x.opcode == "convert" and x.operands[0].shape.dtype.is_integer and x.shape.dtype.is_integer
+    is_narrowed = dtype.is_integer and dtype.bits <= x.shape.dtype.bits
+    return graph.convert(x.operands[0], dtype) if is_between and is_narrowed else None
+
+
+@rule("convert", optional=True)
 def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
     """Where that is exact: a narrow float, or a small integer such as the 0 that JAX pads with."""
     (x,), dtype = convert.operands, convert.shape.dtype

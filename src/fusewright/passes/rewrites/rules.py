@@ -21,6 +21,7 @@ _MODULES = {
     "dilations": "convolution",
     "factors": "dot convolution",
     "contractions": "dot convolution transpose reduce reduce-window",
+    "widths": "reduce",
     "packing": "dot convolution",
     "sliding": "reduce-window",
     "windows": "reduce-window select-and-scatter",

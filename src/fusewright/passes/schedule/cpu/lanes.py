@@ -14,6 +14,7 @@ from fusewright.ir.kernel.analysis import (
     dependents,
     extent,
     is_pure,
+    is_straight,
     op_cost,
     own_locals,
     work,
@@ -59,8 +60,7 @@ class LaneChooser:
     def along(self, loop: ir.Map, dims: list[Dim], dim: Dim) -> Choice:
         local = [] if loop.reductions else own_locals(loop)
         varying = dependents(loop.body, [dim.axis], local)
-        widest = max((value.dtype.itemsize for value in varying if isinstance(value, Value)), default=4)
-        lanes = self._target.vector_bytes // widest
+        lanes = self._target.vector_bytes // _widest(loop, varying)
         is_serial = any(isinstance(statement, ir.For) and statement.carries for statement in loop.body)
         if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local), is_serial):
             return Choice(dims, _NEVER)
@@ -87,6 +87,7 @@ class LaneChooser:
             len(each.inits) > 1 for inner in loop.body if isinstance(inner, ir.Map) for each in inner.reductions
         )
         has_room = copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes)
+        has_room = has_room and not any(each.is_narrow for each in rows)
         tiled = with_tiles(rows)
         if has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE:
             tiled = replace(tiled, tile_registers=2)
@@ -106,6 +107,13 @@ class LaneChooser:
             else:
                 cost += 1 + sum(map(self._cost, bodies(statement)))
         return cost
+
+
+def _widest(loop: ir.Map, varying: Collection[Value | Var]) -> int:
+    """The bytes of a lane. A result that is widened only to be stored is too little of the work to count."""
+    stored = {s.value for s in loop.body if isinstance(s, ir.Store)} if not is_straight(loop.body) else set()
+    widened = {value for value in stored if isinstance(value, ir.Op) and value.opcode == "convert"}
+    return max((x.dtype.itemsize for x in varying if isinstance(x, Value) and x not in widened), default=4)
 
 
 @dataclass(eq=False, repr=False)

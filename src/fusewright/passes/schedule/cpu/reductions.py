@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.cloning import inline
-from fusewright.ir.kernel.combiners import Regrouping, regrouping
+from fusewright.ir.kernel.combiners import Regrouping, in_order, regrouping
 from fusewright.ir.kernel.ir import Block, Value
 from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -76,7 +76,7 @@ class _Sums:
             place(outer)
             self._scheduler.run(old.body)
             values = self._scheduler.each(value for reduction in old.reductions for value in reduction.values)
-            return self._combine([reduction.combiner for reduction in old.reductions], state, values)
+            return self._combine([in_order(old, reduction) for reduction in old.reductions], state, values)
         count, *inner = extents
         inside = math.prod(inner)
         unrolled = self._scheduler.unrolled_steps(old.body) // inside

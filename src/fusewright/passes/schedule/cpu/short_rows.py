@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.indexing.expressions import Atom
 from fusewright.ir.kernel import ir
@@ -27,10 +28,15 @@ class ShortRows(NamedTuple):
     is_read: bool
     is_written: bool
 
+    @property
+    def is_narrow(self) -> bool:
+        """Its squares then fill only part of a register, and a load of two would wait long for their stores."""
+        return self.buffer.dtype.itemsize < 4
+
     def cost(self, lanes: int) -> float:
         """The instructions that move so many rows into their tile, or out, or both."""
         vectors = math.ceil(self.length / self.side) * lanes
-        return vectors * (1 + self.side.bit_length()) * (self.is_read + self.is_written)
+        return vectors * (self.side.bit_length() + self.is_narrow) * (self.is_read + self.is_written)
 
 
 def find_short_rows(loop: ir.Map, axis: Var, lanes: int) -> list[ShortRows]:
@@ -38,13 +44,14 @@ def find_short_rows(loop: ir.Map, axis: Var, lanes: int) -> list[ShortRows]:
     for buffer in dict.fromkeys([*done.loads, *done.stores]):
         loads, stores = done.loads.get(buffer, []), done.stores.get(buffer, [])
         outside = {_without(index, done.variables) for index in (*loads, *stores)}
-        if len(outside) > 1 or (start := outside.pop()) is None or buffer in done.updated:
+        if len(outside) > 1 or (start := outside.pop()) is None or buffer in done.updated or buffer.dtype is PRED:
             continue
         offsets = [index - start for index in (*loads, *stores)]
         first = min(offset.lo for offset in offsets)
         length = max(offset.hi for offset in offsets) + 1 - first
-        side = cost.square_side(length, lanes)
-        if not side or not cost.is_short_row(start.stride(axis) or 0, length) or buffer.dtype.itemsize < 4:
+        reads_past = not stores and length > 4 and buffer.dtype.itemsize < 4  # or a square would be too few bytes
+        side = cost.square_side(max(length, 8) if reads_past else length, lanes)
+        if not side or not cost.is_short_row(start.stride(axis) or 0, length, buffer.dtype.itemsize):
             continue
         # A guarded load may fall outside the buffer, and a row is written back whole.
         origin = start + first

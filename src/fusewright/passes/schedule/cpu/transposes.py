@@ -12,9 +12,10 @@ from typing import NamedTuple
 from fusewright.ir.graph.dtypes import S64
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, is_pure
+from fusewright.ir.kernel.analysis import code_size, effects, is_pure
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.ir.targets import CACHE_LINE
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.looping import in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -75,10 +76,11 @@ def move_rows(scheduler: Scheduler, rows: ShortRows, tile: Buffer, along: Dim, f
             in_buffer.append(scheduler.address(rows.buffer, rows.origin + row + lane))
         in_tile = [(tile, (row + number) * width + column + lane) for number in range(side)]
         sources, targets = (in_buffer, in_tile) if is_inward else (in_tile, in_buffer)
-        for target, vector in zip(targets, transposed(builder, [builder.load(*source) for source in sources])):
+        vectors = transposed(builder, [builder.load(*source, guarded=side > rows.length) for source in sources])
+        for target, vector in zip(targets[: rows.length], vectors):
             builder.store(*target, vector)
 
-    with covering(builder, side, width) as column, covering(builder, side, rows.length) as row:
+    with covering(builder, side, width) as column, covering(builder, min(side, rows.length), rows.length) as row:
         scheduler.in_lanes(side, square)
 
 
@@ -94,9 +96,11 @@ class Crossing(NamedTuple):
     side: int
     loads: list[ir.Load]
     height: int
+    in_pairs: bool = False  # the elements are so wide that two at a time are put in place with no shuffle
 
     def write(self, scheduler: Scheduler, others: Sequence[Dim], width: int, outer: Serial) -> None:
         along, down, builder = self.along, self.down, scheduler.builder
+        width = min(along.extent, cost.PAIRED_RUN) if self.in_pairs else width
         done = effects(self.loop.body)
         overlaps = cost.overlaps_tiles(along.extent, width) and set(done.reads).isdisjoint(done.writes)
         steps, rest = (ceil_div(along.extent, width), 0) if overlaps else divmod(along.extent, width)
@@ -114,6 +118,7 @@ class Crossing(NamedTuple):
 
     def _tile(self, scheduler: Scheduler, top: Index, left: Index, width: int) -> None:
         builder, dims = scheduler.builder, [self.down, self.along]
+        lanes, serial = math.gcd(width, 2) if self.in_pairs else width, Serial(builder)
         start = moved_back(builder, top, self.height, self.down.extent)
         tiles = {load: Buffer(load.dtype, self.height * width, "tile") for load in self.loads if width >= self.side}
 
@@ -128,8 +133,8 @@ class Crossing(NamedTuple):
                     builder.store(tile, (row + number) * width + column + lane, vector)
 
         def rows(loop: ir.Map) -> None:
-            lane = loop.axes[0].index
-            with Serial(builder).counting(self.height, self.down.extent - top) as number:
+            with serial.counting(self.height, self.down.extent - top) as number, serial.counting(width // lanes) as n:
+                lane = n * lanes + loop.axes[0].index
                 scheduler.set(dims, [top + number, left + lane])
                 for load, tile in tiles.items():
                     scheduler.values[load] = builder.load(tile, (top - start + number) * width + lane)
@@ -138,7 +143,7 @@ class Crossing(NamedTuple):
         if tiles:
             with covering(builder, self.side, width) as column, covering(builder, self.side, self.height) as row:
                 scheduler.in_lanes(self.side, square)
-        scheduler.in_lanes(width, rows, has_scalar_work=not tiles)
+        scheduler.in_lanes(lanes, rows, has_scalar_work=not tiles)
 
     @property
     def is_whole(self) -> bool:
@@ -158,6 +163,9 @@ def find_crossing(loop: ir.Map, along: Dim, others: Sequence[Dim], vector_bytes:
             loads = [s for s in far if isinstance(s, ir.Load) and not s.guarded and s.buffer not in written]
             loads = [s for s in loads if s.index.stride(down.axis) in _CLOSE_STEPS and unknown.isdisjoint(s.index.vars)]
             itemsize = access.buffer.dtype.itemsize
+            step_bytes = itemsize * (access.index.stride(down.axis) or 0)
+            if loads and step_bytes == _GROUP_BYTES and cost.waits_for_memory(code_size(loop.body)):
+                return Crossing(loop, along, down, 0, [], min(down.extent, CACHE_LINE // step_bytes), in_pairs=True)
             side = cost.square_side(along.extent, down.extent, vector_bytes // itemsize)
             height = min(down.extent, cost.TILE_RUN_BYTES // itemsize)
             return Crossing(loop, along, down, side, loads[: cost.TRANSPOSED_LOADS] if side else [], height)
