@@ -112,3 +112,9 @@ def test_positions_that_may_fall_are_compared(options):
     text = best_of("f32", [3001, 10], 1, **options)
     checked(text, np.random.default_rng(0).choice(np.float32([0, np.inf]), [3001, 10], p=[0.2, 0.8]))
     assert "less_equal" not in loops(text)
+
+
+@pytest.mark.parametrize(("divisor", "divides"), [(1, False), (8, False), (0.5, True), (3, True)])
+def test_a_remainder_by_a_power_of_two_needs_no_division(divisor, divides):
+    splat = f"c = f32[99] broadcast(f32[] constant({divisor})), dimensions={{}}"
+    assert ("fmod" in loops(program(f"x = f32[99] parameter(0) {splat} r = remainder(x, c)"))) == divides

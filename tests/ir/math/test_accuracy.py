@@ -130,6 +130,16 @@ def test_binary_function(run, arch, name, dtype):
     assert_within(BOUNDS[name][dtype], name, got, BINARY[name](widened(x), widened(y)), x, y)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_remainders_by_constants_are_exact(run, arch, assert_same, dtype):
+    """The first three divisors take a shorter way, which would be wrong for the others."""
+    x, t, divisors = sample(dtype, 500), {"f4": "f32", "f8": "f64"}[dtype], [1, 2, 1024, 0.5, 3]
+    prelude = " ".join(f"c{n} = {t}[N] broadcast({t}[] constant({c})), dimensions={{}}" for n, c in enumerate(divisors))
+    calls = [(dtype, f"remainder(x, c{n})") for n in range(len(divisors))]
+    for divisor, got in zip(divisors, run(calls, x, prelude=prelude, arch=arch)):
+        assert_same(got, np.fmod(x, divisor), x)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_every_16_bit_value(run, arch, dtype):
     x = np.arange(1 << 16, dtype="u2").view(dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
@@ -60,6 +61,15 @@ def _contract(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], 
     return None
 
 
+def _fraction(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """The quotient by 1, or by a larger power of two, is exact and never overflows."""
+    x, divisor = args
+    if not isinstance(divisor, Const) or not 1 <= divisor.number <= 2.0**64 or math.frexp(divisor.number)[0] != 0.5:
+        return None
+    quotient = make("truncate", dtype, make("multiply", dtype, x, const(dtype, 1 / divisor.number)))
+    return make("copy_sign", dtype, make("multiply_add", dtype, quotient, const(dtype, -divisor.number), x), x)
+
+
 def _widen(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
     """A narrow float that passes from one op to the next is rounded where it lies, and never packed."""
     (code,) = args
@@ -95,6 +105,7 @@ FOLDS = {
     "maximum": _extremum,
     "add": _contract,
     "subtract": _contract,
+    "fmod": _fraction,
     "widen": _widen,
     "narrow": _narrow,
 }
