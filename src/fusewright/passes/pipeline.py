@@ -125,7 +125,7 @@ class Pass(NamedTuple):
 
 
 def _any_of(*opcodes: str) -> Callable[[Compilation], bool]:
-    return lambda c: any(op.opcode in opcodes for part in c.normalized.computations() for op in part.instructions)
+    return lambda c: any(part.opcodes.intersection(opcodes) for part in c.normalized.computations())
 
 
 def _a_loop(c: Compilation) -> bool:

@@ -19,10 +19,12 @@ if TYPE_CHECKING:  # a program from the cache needs no kernels
 PROMOTED = "%local"  # how the names start of the locals that should become registers
 
 
+@functools.cache
 def scalar_type(dtype: DType) -> str:
     return "float" if dtype is F32 else "double" if dtype is F64 else f"i{dtype.bits}"
 
 
+@functools.cache
 def memory_type(dtype: DType) -> str:
     return "i8" if dtype is PRED else scalar_type(dtype)
 

@@ -15,6 +15,8 @@ from fusewright.ir.graph.verifier import in_instruction
 
 Kept = Callable[[Instruction], bool]
 
+_OPCODES = random.OPCODES | {"custom-call", "scan"}  # that may have a definition
+
 
 def define(module: Module, seed: int | None = None, kept: Kept = lambda call: False) -> Module:
     """A module with nothing to define is returned as it is.
@@ -24,16 +26,15 @@ def define(module: Module, seed: int | None = None, kept: Kept = lambda call: Fa
     new: dict[Computation, Computation] = {}
     keyed: set[Computation] = set()  # the new computations that take a random key as their last parameter
     for old in module.computations():
-        if any(
-            _is_defined(each, kept) or (new and any(map(new.__contains__, each.called()))) for each in old.instructions
-        ):
+        has_any = old.opcodes & _OPCODES and any(_is_defined(each, kept) for each in old.instructions)
+        if has_any or not new.keys().isdisjoint(old.callees):
             new[old] = _copy(old, new, keyed, old is module.entry, seed, kept)
     return Module(module.name, new[module.entry], module.devices) if new else module
 
 
 def with_fixed_draws(module: Module) -> Module:
     """A module whose every run, on every target, draws the same random numbers, so that two can be compared."""
-    draws = any(op.opcode in random.OPCODES for part in module.computations() for op in part.instructions)
+    draws = any(part.opcodes.intersection(random.OPCODES) for part in module.computations())
     return define(module, seed=0) if draws else module
 
 

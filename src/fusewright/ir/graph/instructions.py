@@ -55,12 +55,13 @@ class Instruction:
 class Computation:
     """Instructions, each after its operands, of which one gives the result."""
 
-    __slots__ = ("callees", "instructions", "name", "parameters", "root")
+    __slots__ = ("callees", "instructions", "name", "opcodes", "parameters", "root")
 
     def __init__(self, name: str, instructions: Sequence[Instruction], root: Instruction) -> None:
         self.name = name
         self.instructions = tuple(instructions)
         self.root = root
+        self.opcodes = {instruction.opcode for instruction in instructions}  # so that a pass need not search for one
         parameters = (instruction for instruction in instructions if instruction.opcode == "parameter")
         self.parameters = tuple(sorted(parameters, key=lambda parameter: parameter.attrs["number"]))
         self.callees = tuple(callee for each in instructions if each.attrs for callee in each.called())

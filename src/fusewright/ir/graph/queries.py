@@ -18,7 +18,7 @@ from fusewright.ir.graph.ops.traits import (
 def has_effects(instruction: Instruction) -> bool:
     """Must it run once, in its turn, whether or not its result is used?"""
     if instruction.opcode in ("while", "conditional"):
-        return any(has_effects(inner) for called in instruction.called() for inner in called.instructions)
+        return any(any(map(has_effects, called.instructions)) for called in instruction.called())
     if instruction.opcode == "custom-call":
         return bool(instruction.attrs.get("custom_call_has_side_effect"))
     return instruction.opcode in EFFECTFUL

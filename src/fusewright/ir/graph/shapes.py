@@ -13,6 +13,7 @@ class Shape:
 
     __slots__ = (
         "_hash",
+        "byte_size",
         "depth",
         "dims",
         "dtype",
@@ -22,6 +23,7 @@ class Shape:
         "is_tuple",
         "layout",
         "parts",
+        "rank",
         "size",
     )
 
@@ -34,16 +36,19 @@ class Shape:
     ) -> None:
         self.dtype = dtype
         self.dims = tuple(dims)
-        row_major = tuple(range(len(self.dims) - 1, -1, -1))
+        self.rank = len(self.dims)
+        row_major = tuple(range(self.rank - 1, -1, -1))
         self.layout = row_major if layout is None else tuple(layout)  # minor to major
         self.is_row_major = self.layout == row_major
         self.is_tuple = dtype is TUPLE
         self.is_array = dtype is not TUPLE and dtype is not TOKEN
         self.elements = tuple(elements)
         self.size: int = math.prod(self.dims)
+        self.byte_size: int = self.size * dtype.itemsize
         self.depth: int = 0  # how deep tuples nest inside
         self.parts: int = 0  # the tuples and leaves inside, at any depth
         if self.elements:
+            self.byte_size = sum(element.byte_size for element in self.elements)
             self.depth = 1 + max(element.depth for element in self.elements)
             self.parts = sum(1 + element.parts for element in self.elements)
         self._hash = hash((dtype.name, self.dims, self.layout, self.elements))
@@ -51,16 +56,6 @@ class Shape:
     @staticmethod
     def tuple_of(elements: Iterable[Shape]) -> Shape:
         return Shape(TUPLE, elements=elements)
-
-    @property
-    def rank(self) -> int:
-        return len(self.dims)
-
-    @property
-    def byte_size(self) -> int:
-        if self.is_tuple:
-            return sum(element.byte_size for element in self.elements)
-        return self.size * self.dtype.itemsize
 
     def leaves(self) -> Iterator[Shape]:
         """The arrays and tokens inside, depth first."""

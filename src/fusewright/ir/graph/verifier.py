@@ -63,7 +63,7 @@ def check_nesting(module: Module) -> None:
     for computation in module.computations():
         depth, size = 0, len(computation.instructions)
         for instruction in computation.instructions if computation.callees else ():
-            for callee in instruction.called():
+            for callee in instruction.called() if instruction.attrs else ():
                 depth = max(depth, depths[callee] + (instruction.opcode not in ("call", "fusion")))
                 size += sizes[callee]
                 if depth > limits.MAX_NESTING:

@@ -141,7 +141,7 @@ def _stands_alone(*units: Unit) -> _Why:
 def _join(first: Group, second: Group, target: Target) -> _Verdict:
     """The grain and the tiling of one kernel made of both, or why there should be none."""
     stages = [*first.stages, *second.stages]
-    if sum(stage.code_size for stage in stages) > cost.KERNEL_CODE:
+    if sum([stage.code_size for stage in stages]) > cost.KERNEL_CODE:
         return Obstacle.LENGTH
     written = {buffer for stage in stages for buffer in stage.writes}
     if len({buffer for stage in stages for buffer in stage.reads} - written) > cost.KERNEL_BUFFERS:

@@ -27,7 +27,7 @@ def stale_reads(computation: Computation) -> Iterator[tuple[Instruction, Instruc
     """Small reads that would follow an update and force a copy, each with it. Once stored, one can go before it."""
     overwriters: dict[Instruction, tuple[int, Instruction]] = {}  # the last of an array, or of one that it is made from
     for position, op in enumerate(computation.instructions):
-        for array in filter(cost.is_large, _overwritten(op)):
+        for array in filter(cost.is_large, _overwritten(op)) if op.shape.is_tuple or op.opcode in UPDATES else ():
             while array.opcode == "reshape":
                 (array,) = array.operands
             overwriters[array] = position, op

@@ -16,7 +16,7 @@ def between_barriers(computation: Computation, units: Sequence[Unit]) -> list[li
     HLO text is in the order of its results, and so leaves each layer's weight gradient to the end, which would keep
     all that was recomputed for it. So what only uses up the values after a barrier runs before the next one.
     """
-    if all(instruction.opcode != "opt-barrier" for instruction in computation.instructions):
+    if "opt-barrier" not in computation.opcodes:
         return [list(units)]
     barriers = 0
     written_in: dict[Instruction, int] = {}

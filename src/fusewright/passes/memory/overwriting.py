@@ -10,6 +10,8 @@ from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.program.steps import Launch
 from fusewright.passes.fusion.legality import Nest
 
+_ACCESSES = ir.Load, ir.Store
+
 
 def can_overwrite(launch: Launch, operand: Buffer, result: Buffer) -> bool:
     if operand.dtype is not result.dtype or operand.size != result.size:
@@ -28,7 +30,7 @@ def can_overwrite(launch: Launch, operand: Buffer, result: Buffer) -> bool:
 def _reads_come_first(body: Sequence[Statement], old: Buffer, new: Buffer) -> bool:
     has_written = False
     for statement in body:
-        if isinstance(statement, ir.Op):
+        if isinstance(statement, ir.Op) or (isinstance(statement, _ACCESSES) and statement.buffer not in (old, new)):
             continue
         done = effects([statement])
         reads, writes = old in done.loads, new in done.writes

@@ -28,7 +28,7 @@ def find_mask(loop: Instruction, read: Collection[int]) -> Mask | None:
     condition, body = loop.attrs["condition"], loop.attrs["body"]
     tests, results = _conjuncts(condition.root), body.root.operands
     some = next(filter(any_of, tests), None)
-    if not some or not (each := any_of(some)) or any(x.opcode in STEPS for x in condition.instructions):
+    if not some or not (each := any_of(some)) or condition.opcodes & STEPS:
         return None
     for value in condition.instructions:
         place = position(value)

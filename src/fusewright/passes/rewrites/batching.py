@@ -17,7 +17,7 @@ def join_all_reduces(module: Module) -> Computation:
     """The new entry of a module in normal form."""
     new: dict[Computation, Computation] = {}
     for old in module.computations():
-        if any(op.opcode == "all-reduce" or not new.keys().isdisjoint(op.called()) for op in old.instructions):
+        if "all-reduce" in old.opcodes or not new.keys().isdisjoint(old.callees):
             new[old] = _Batcher(new).computation(old)
     return new.get(module.entry, module.entry)
 

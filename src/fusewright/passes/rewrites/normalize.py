@@ -127,7 +127,7 @@ class _Walk:
                     stack.append(_Frame(instruction.attrs[attribute], operands, site, instruction, label))
                     break
                 else:
-                    graph.origin = _origin(instruction, frame)
+                    graph.origin = _origin(instruction, frame) if frame.site or frame.label else instruction
                     values[instruction] = self._rewrite(graph, instruction, operands)
             else:
                 stack.pop()

@@ -37,7 +37,11 @@ class Scores:
 def find_scores(computation: Computation, target: Target) -> list[Scores]:
     derived: dict[Instruction, None] = {}
     for value in computation.instructions:
-        if cost.is_large(target, value.shape.size) if value.opcode == "dot" else _carries_on(value, derived):
+        if (
+            cost.is_large(target, value.shape.size)
+            if value.opcode == "dot"
+            else derived and _carries_on(value, derived)
+        ):
             derived[value] = None
     users = users_of(computation) if derived else {}
     found = []
@@ -54,7 +58,7 @@ def _carries_on(value: Instruction, earlier: Mapping[Instruction, None]) -> bool
     """JAX sums over axes of one element, in the gradient of a broadcast."""
     is_idle = value.opcode == "reduce" and value.shape.is_array and value.shape.size == value.operands[0].shape.size
     keeps_elements = is_idle or value.opcode in POINTWISE or value.opcode in ("reshape", "transpose")
-    return keeps_elements and any(operand in earlier for operand in value.operands)
+    return keeps_elements and not earlier.keys().isdisjoint(value.operands)
 
 
 def _connected(product: Instruction, derived: dict[Instruction, None], users: Users) -> list[Instruction]:
