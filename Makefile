@@ -24,6 +24,7 @@ bench: $(VENV)/.reference
 	$(BIN)/python benchmarks/first_result.py
 	$(BIN)/python benchmarks/gpu_calls.py
 	$(BIN)/python benchmarks/jax_calls.py
+	$(BIN)/python benchmarks/jax_calls.py --training
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python examples/gpt2.py
 

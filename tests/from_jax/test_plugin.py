@@ -26,7 +26,9 @@ def python(*arguments, platforms="fusewright", flags="", **variables):
     return done
 
 
-@pytest.mark.parametrize("trap", ["pending_exception", "exiting", "interrupts", "deadlock", "wrong_data"])
+@pytest.mark.parametrize(
+    "trap", ["pending_exception", "exiting", "interrupts", "deadlock", "wrong_data", "leaving_work"]
+)
 def test_trap(trap):
     done = python(CHECKS / "traps.py", trap)
     assert (done.stdout, done.stderr) == ("ok\nok\n" if trap == "exiting" else "ok\n", "")
@@ -42,6 +44,10 @@ def check(*files, **settings):
 
 def test_arrays_and_programs():
     check("check_arrays.py", "check_programs.py", "check_tools.py")
+
+
+def test_queued_calls():
+    check("check_queue.py")
 
 
 def test_several_devices():
@@ -152,7 +158,7 @@ NOT_FOR_A_FIRST_OP = """
     ir.kernel.library.trigonometry passes.rewrites.fourier passes.rewrites.sliding passes.rewrites.streaming
     passes.rewrites.collectives passes.rewrites.batched_loops passes.lower.routines passes.lower.fourier.blocks
     passes.schedule.gpu passes.schedule.cpu.contractions passes.schedule.cpu.sorting passes.schedule.cpu.wavefronts
-    backends.gpu backends.cuda backends.vulkan backends.cpu.ffi backends.cpu.pool
+    backends.gpu backends.cuda backends.vulkan backends.cpu.ffi backends.cpu.pool jax.plugin.queued_calls
 """
 
 

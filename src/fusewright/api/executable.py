@@ -107,7 +107,7 @@ class Native(Executable):
         super().__init__(binary.module, options)
         entry = binary.module.entry
         self._call, self._names = backend.load(binary, feeds, cache), binary.names
-        self._layouts = binary.layouts
+        self._layouts, self._always_ends_well = binary.layouts, binary.always_ends_well
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         self._quick = self._call if self._signature.takes_arrays and not self._donation else _decline
@@ -130,9 +130,9 @@ class Native(Executable):
         leaves = self._signature.flatten(args)
         if not self._donation:
             return self._call(*leaves)
-        self._donation.make_safe(leaves)
-        result = self._call(*leaves)
-        return self._donation.recast(result) if type(result) is tuple else self._donation.recast([result])[0]
+        for n in self._donation.unsafe(leaves):
+            leaves[n] = leaves[n].copy()
+        return self._donation.recast(self._call(*leaves))
 
     def explain(self) -> Report:
         return self._describe(self._backend.compile(self._given.module))

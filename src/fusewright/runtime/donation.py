@@ -33,19 +33,17 @@ class Donation:
             n: results[n] for n, source in reused.items() if not results[n].matches(given[source])
         }
 
-    def make_safe(self, leaves: list[np.ndarray]) -> None:
-        """Put a copy in the place of each donated leaf that is read-only, or shares memory with another leaf."""
+    def unsafe(self, leaves: Sequence[np.ndarray]) -> list[int]:
+        """The donated leaves that are read-only, or share memory with another leaf."""
         shared = _overlapping(leaves) if any(leaves[n].flags.writeable for n in self._donated) else ()
-        for n in self._donated:
-            if n in shared or not leaves[n].flags.writeable:
-                leaves[n] = leaves[n].copy()
+        return [n for n in self._donated if n in shared or not leaves[n].flags.writeable]
 
-    def recast(self, results: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def recast(self, returned: np.ndarray | tuple[np.ndarray, ...]) -> np.ndarray | tuple[np.ndarray, ...]:
         """An argument comes back as it went in, which need not be the shape of the result that it now holds."""
-        shaped = list(results)
+        results = list(returned) if isinstance(returned, tuple) else [returned]
         for n, shape in self._recast.items():
-            shaped[n] = results[n].reshape(-1).view(shape.dtype.numpy).reshape(shape.dims)
-        return tuple(shaped)
+            results[n] = results[n].reshape(-1).view(shape.dtype.numpy).reshape(shape.dims)
+        return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
 def _overlapping(leaves: Sequence[np.ndarray]) -> set[int]:

@@ -115,6 +115,15 @@ def wrong_data():
         assert results == [x.tobytes() for x in given]
 
 
+def leaving_work():
+    """The process ends while calls are in the queue."""
+    step, x = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: jax.numpy.sin(x), x)), LARGE
+    for _ in range(8):
+        time.sleep(0.001)
+        x = step(x)
+    atexit.register(lambda: [step(x) for _ in range(3)])
+
+
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(240, exit=True)
     assert jax.devices()[0].device_kind == "fusewright"

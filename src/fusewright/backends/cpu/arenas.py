@@ -13,9 +13,9 @@ from ctypes import POINTER, Structure, c_char, c_int64
 
 from fusewright.backends.cpu import libc
 from fusewright.backends.llvm.builder import (
-    Global,
     Value,
     atomic_swap,
+    bound,
     cast,
     compare_and_swap,
     each,
@@ -34,7 +34,9 @@ class Block(Structure):
     _fields_ = (("size", c_int64), ("memory", c_char * 0))
 
 
-_spare = Global("spare.blocks", POINTER(Block) * (_SMALL_BLOCKS + 1))  # the large one is last
+_PLACES = (POINTER(Block) * (_SMALL_BLOCKS + 1))()  # the large one is last
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_PLACES))  # calls may outlast this module
+_spare = bound("spare.blocks", _PLACES)
 
 
 @contextmanager

@@ -7,10 +7,9 @@ nothing that two calls share, so it needs no GIL for itself either.
 from __future__ import annotations
 
 import ctypes
-import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_int, c_int64, c_ssize_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,18 @@ from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.entering import enter, no_mark
 from fusewright.backends.cpu.extensions import Extension, symbols_in
 from fusewright.backends.cpu.float_mode import set_mode_for
-from fusewright.backends.cpu.layout import LENT, Entry, RunTasks, Share, Table
+from fusewright.backends.cpu.layout import LENT, Entry, Table
+from fusewright.backends.cpu.plans import (
+    ARENA_ALIGNMENT,
+    CONTIGUOUS_AND_ALIGNED,
+    Arrays,
+    Leaf,
+    Method,
+    Plan,
+    all_fit,
+    decline,
+    make_results,
+)
 from fusewright.backends.cpu.processors import find_processor
 from fusewright.backends.llvm.builder import (
     Function,
@@ -44,37 +54,9 @@ from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 
-Leaf = tuple[np.dtype[Any], tuple[int, ...]]
+ArrayType = tuple[np.dtype[Any], tuple[int, ...]]
 
-_CONTIGUOUS_AND_ALIGNED = 0x101
-_METH_FASTCALL = 0x80
-_ARENA_ALIGNMENT = 64
 _POLL_NANOSECONDS = 50_000_000
-
-
-class _Leaf(Structure):
-    _fields_ = (
-        ("dtype", c_void_p),
-        ("rank", c_int),
-        ("dims", POINTER(c_int64)),
-        ("donor", c_int64),  # for a result: the parameter whose array it is, or -1
-    )
-
-
-class _Plan(Structure):
-    _fields_ = (
-        ("entry", Entry),
-        ("flush_bits", c_int64),
-        ("callback", c_void_p),  # the Python function that makes host calls
-        ("constants", c_void_p),
-        ("block_bytes", c_int64),  # for the table and then the arena
-        ("parameters", c_int64),
-        ("results", c_int64),
-        ("returns_tuple", c_bool),
-        ("leaves", POINTER(_Leaf)),  # the parameters, and then the results
-        ("share", Share),  # these two are null for a program that has no tasks
-        ("run_tasks", RunTasks),
-    )
 
 
 class _Caller(Structure):
@@ -90,21 +72,15 @@ class _Caller(Structure):
     )
 
 
-class _MethodDef(Structure):
-    _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
-
-
-_Arrays = POINTER(POINTER(py.Array))
-_METHOD = _MethodDef(b"program", None, _METH_FASTCALL, None)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHOD))  # functions made from it may outlive this module
+_METHOD = Method()
 _RUNTIME: list[Extension] = []
 _FOR_PYTHON: dict[Function, Callable[..., None]] = {}
 
 
 def bind(
     entry: int,
-    parameters: Sequence[Leaf],
-    results: Sequence[Leaf],
+    parameters: Sequence[ArrayType],
+    results: Sequence[ArrayType],
     *,
     flush_bits: int,
     returns_tuple: bool,
@@ -126,18 +102,17 @@ def bind(
             _load_runtime(cache)
     leaves = [*parameters, *results]
     records = [
-        _Leaf(id(dtype), len(dims), (c_int64 * len(dims))(*dims), reused.get(n - len(parameters), -1))
+        Leaf(id(dtype), len(dims), (c_int64 * len(dims))(*dims), reused.get(n - len(parameters), -1))
         for n, (dtype, dims) in enumerate(leaves)
     ]
-    block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + _ARENA_ALIGNMENT + arena_bytes
-    counts = len(parameters), len(results), returns_tuple, (_Leaf * len(records))(*records)
-    plan = _Plan(Entry(entry), flush_bits, id(callback), constants.ctypes.data, block_bytes, *counts)
+    block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + ARENA_ALIGNMENT + arena_bytes
+    counts = len(parameters), len(results), returns_tuple, (Leaf * len(records))(*records)
+    plan = Plan(Entry(entry), flush_bits, id(callback), constants.ctypes.data, block_bytes, *counts)
     if has_tasks:
         plan.share, plan.run_tasks = own_pool.ways_in(cache)
     holder = np.frombuffer(memoryview(plan), np.uint8)
     weakref.finalize(holder, _release, block_bytes, (leaves, constants, callback, owner)).atexit = False
-    bound: Callable[..., Any] = _new_function()(_METHOD, holder, None)
-    return bound
+    return _METHOD.of(holder)
 
 
 def _release(block_bytes: int, kept_alive: object) -> None:
@@ -146,18 +121,12 @@ def _release(block_bytes: int, kept_alive: object) -> None:
         _FOR_PYTHON[arenas.free_large_block]()
 
 
-@functools.cache
-def _new_function() -> Any:
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER(_MethodDef), ctypes.py_object, c_void_p)
-    return signature(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
 def prepare(cache: Cache | None) -> None:
     """Lets another core start on the code that the first `bind` would wait for."""
     with COMPILING:
         if not _RUNTIME:
             exports, mode = [dispatch, arenas.free_large_block], set_mode_for(find_processor(Options()).isa)
-            _RUNTIME.append(Extension(exports, cache, [mode], symbols_in(py, marks)).start())
+            _RUNTIME.append(Extension(exports, cache, [mode], symbols_in(py, marks, arenas)).start())
 
 
 def _load_runtime(cache: Cache | None) -> None:
@@ -167,18 +136,15 @@ def _load_runtime(cache: Cache | None) -> None:
     _METHOD.code = library.address(dispatch.name)
 
 
-@function(c_void_p, POINTER(py.Array), _Arrays, c_ssize_t)
+@function(c_void_p, POINTER(py.Array), Arrays, c_ssize_t)
 def dispatch(holder: Value, args: Value, count: Value) -> Value:
-    plan = cast(holder.data, POINTER(_Plan))
-    with unless(_all_fit(plan, args, count)):
-        py.Py_IncRef(py.Py_NotImplemented)
-        ret(py.Py_NotImplemented)
+    plan = cast(holder.data, POINTER(Plan))
+    with unless(all_fit(plan, args, count, CONTIGUOUS_AND_ALIGNED)):
+        decline()
     with unless(block := arenas.borrow(plan.block_bytes)):
         ret(py.PyErr_NoMemory())
     table = cast(block.memory, POINTER(Table))
-    with each(count) as n:
-        table.buffers[n] = args[n].data
-    with unless(returned := _make_results(plan, args, table.buffers + count)):
+    with unless(returned := make_results(plan, args, table.buffers)):
         arenas.give_back(block)
         ret(None)
     status = _run(plan, table)
@@ -194,52 +160,10 @@ def dispatch(holder: Value, args: Value, count: Value) -> Value:
     return returned
 
 
-@function(c_bool, POINTER(_Plan), _Arrays, c_ssize_t)
-def _all_fit(plan: Value, args: Value, count: Value) -> bool:
-    def require(condition: Value) -> None:
-        with unless(condition):
-            ret(False)
-
-    require(count == plan.parameters)
-    with each(count) as n:
-        array, leaf = args[n], plan.leaves[n]
-        require(array.type == py.PyArray_Type)
-        require((array.dtype == leaf.dtype) & (array.rank == leaf.rank))
-        require(array.flags & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED)
-        with each(leaf.rank) as axis:
-            require(array.dims[axis] == leaf.dims[axis])
-    return True
-
-
-@function(c_void_p, POINTER(_Plan), _Arrays, POINTER(c_void_p))
-def _make_results(plan: Value, args: Value, pointers: Value) -> Value:
-    """Returns a tuple or the one array; or null, with an exception."""
-    results = variable(c_void_p, None)
-    with when(plan.returns_tuple):
-        results.value = py.PyTuple_New(plan.results)
-        with unless(results.value):
-            ret(None)
-    with each(plan.results) as n:
-        leaf, array = plan.leaves[plan.parameters + n], variable(POINTER(py.Array), None)
-        with when(leaf.donor >= 0):
-            array.value = args[leaf.donor]
-            py.Py_IncRef(array.value)
-        with otherwise():
-            array.value = py.new_array(leaf.dtype, leaf.rank, leaf.dims)
-        with unless(array.value):
-            py.Py_DecRef(results.value)
-            ret(None)
-        pointers[n] = array.value.data
-        with unless(plan.returns_tuple):
-            ret(array.value)
-        py.PyTuple_SetItem(results.value, n, array.value)
-    return results.value
-
-
 def _run(plan: Value, table: Value) -> Value:
     caller = local(_Caller)
     table.share, table.run_tasks, table.poll, table.call_host = plan.share, plan.run_tasks, _poll, _call_host
-    table.arena = aligned_up(table.buffers + plan.parameters + plan.results, _ARENA_ALIGNMENT)
+    table.arena = aligned_up(table.buffers + plan.parameters + plan.results, ARENA_ALIGNMENT)
     table.constants, table.caller = plan.constants, caller
     caller.callback, caller.thread, caller.last_poll, caller.has_raised = plan.callback, libc.pthread_self(), 0, 0
     thread_state = py.PyEval_SaveThread()

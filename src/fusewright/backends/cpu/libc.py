@@ -30,6 +30,7 @@ pthread_mutex_lock = External("pthread_mutex_lock", c_int, c_void_p)
 pthread_mutex_unlock = External("pthread_mutex_unlock", c_int, c_void_p)
 pthread_cond_init = External("pthread_cond_init", c_int, c_void_p, c_void_p)
 pthread_cond_wait = External("pthread_cond_wait", c_int, c_void_p, c_void_p)
+pthread_cond_broadcast = External("pthread_cond_broadcast", c_int, c_void_p)
 pthread_cond_signal = External("pthread_cond_signal", c_int, c_void_p)
 
 

@@ -37,9 +37,9 @@ from fusewright.backends.llvm.builder import (
 )
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
-from fusewright.jax.plugin import usage
+from fusewright.jax.plugin import pacing, queue, usage
 from fusewright.jax.plugin.entries import answer_always, answer_with_field, native
-from fusewright.jax.plugin.events import READY
+from fusewright.jax.plugin.events import READY, Event
 from fusewright.jax.plugin.layouts import row_major
 from fusewright.jax.plugin.records import (
     TYPES,
@@ -89,7 +89,7 @@ def new_buffer(kind: Value, dims: Value, memory: Value, layout: Value, array: Va
     with each(dims.count) as axis:
         buffer.bytes *= dims.items[axis]
     buffer.array, buffer.host, buffer.holds = array, None, select(array, LIVE, 0)
-    buffer.layout = layout
+    buffer.layout, buffer.ticket, buffer.long_calls = layout, 0, 0
     with unless(array):
         ret(buffer)
     usage.note_made(buffer)
@@ -140,7 +140,9 @@ def _borrow_on_host(buffer: Value) -> Value:
     error = variable(POINTER(Failure), None)
     with unless(borrow(buffer)):
         error.value = DELETED
-    with otherwise(), unless(atomic_load(at(buffer).host)):
+    pacing.note_wanted(buffer)
+    queue.wait_for(buffer.ticket)
+    with unless(error.value), unless(atomic_load(at(buffer).host)):
         state = enter_python()
         host = cast(py.PyObject_CallFunction(buffer.layout.in_order, b"O", buffer.array), _Array)
         with _making(error, host), unless(compare_and_swap(at(buffer).host, None, host)):
@@ -208,7 +210,7 @@ def _is_on_cpu(args: Value) -> None:
     args.is_on_cpu = args.buffer.memory.is_on_host
 
 
-@native("Buffer_ToHostBuffer", buffer=_Buffer, layout=c_void_p, target=c_void_p, bytes=c_size_t, event=c_void_p)
+@native("Buffer_ToHostBuffer", buffer=_Buffer, layout=c_void_p, target=c_void_p, bytes=c_size_t, event=Event)
 def _to_host(args: Value) -> None:
     """jaxlib's other threads misread the array if this lets go of the GIL. The layout is always the buffer's own."""
     args.bytes, args.event = args.buffer.bytes, READY
@@ -228,6 +230,7 @@ def _copy(args: Value) -> Value:
     buffer, state, error = args.buffer, enter_python(), variable(POINTER(Failure), DELETED)
     with when(borrow(buffer)):
         error.value = None
+        queue.wait_for(buffer.ticket)
         _put(error, at(args).made, buffer.type, buffer.dims, args.memory, buffer.layout, buffer.array)
     give_back(buffer)
     leave_python(state)
@@ -251,7 +254,7 @@ def _dtype(kind: Value) -> Value:
     device=POINTER(Device),
     memory=POINTER(Memory),
     layout=c_void_p,
-    event=c_void_p,
+    event=Event,
     made=_Buffer,
 )
 def _from_host(args: Value) -> Value:

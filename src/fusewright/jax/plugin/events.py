@@ -1,15 +1,20 @@
-"""Errors and events. One ready event serves for all: a CPU's calls wait, and `resident.py` waits for a GPU."""
+"""Errors and events. An event is a ticket of the queue, plus one, so that it is never null. None fails.
+
+For a GPU all are ready, and `resident.py` waits.
+"""
 
 from __future__ import annotations
 
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_int, c_void_p
+from ctypes import POINTER, c_bool, c_int64, c_void_p
 
 from fusewright.backends.llvm.builder import Value, when
-from fusewright.jax.plugin.entries import answer_always, answer_with_field, native, return_always
-from fusewright.jax.plugin.records import Failure
-from fusewright.jax.plugin.references import drop, lasting
+from fusewright.jax.plugin import pacing, queue
+from fusewright.jax.plugin.entries import answer_with_field, native, return_always
+from fusewright.jax.plugin.records import Buffer, Failure
+from fusewright.jax.plugin.references import drop
 
-READY = lasting("ready", c_int())
+Event = c_int64
+READY = 1
 
 
 @native("Error_Destroy", error=POINTER(Failure))
@@ -18,13 +23,27 @@ def _destroy(args: Value) -> None:
         drop(args.error.object, False)
 
 
-@native("Event_OnReady", event=c_void_p, callback=CFUNCTYPE(None, c_void_p, c_void_p), argument=c_void_p)
+@native("Buffer_ReadyEvent", buffer=POINTER(Buffer), event=Event)
+def _of_buffer(args: Value) -> None:
+    pacing.note_wanted(args.buffer)
+    args.event = READY + args.buffer.ticket
+
+
+@native("Event_IsReady", event=Event, is_ready=c_bool)
+def _is_ready(args: Value) -> None:
+    args.is_ready = queue.is_done(args.event - READY)
+
+
+@native("Event_Await Event_Error", event=Event)
+def _await(args: Value) -> None:
+    queue.wait_for(args.event - READY)
+
+
+@native("Event_OnReady", event=Event, callback=queue.Callback, argument=c_void_p)
 def _on_ready(args: Value) -> None:
-    args.callback(None, args.argument)
+    queue.call_after(args.event - READY, args.callback, args.argument)
 
 
-return_always("Error_ForEachPayload Event_Await Event_Destroy Event_Error")
-answer_always("Event_IsReady", c_bool(True))
-answer_always("Buffer_ReadyEvent", c_void_p(READY.address))
+return_always("Error_ForEachPayload Event_Destroy")
 answer_with_field("Error_Message", Failure.message)
 answer_with_field("Error_GetCode", Failure.code)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 
 from fusewright.backends.cpu import cpython as py
+from fusewright.backends.cpu import libc
 from fusewright.backends.llvm.builder import (
     Value,
     at,
@@ -19,9 +20,10 @@ from fusewright.backends.llvm.builder import (
     variable,
     when,
 )
+from fusewright.jax.plugin import pacing, queue
 from fusewright.jax.plugin.buffers import BORROWED, DELETED, LIVE, borrow, give_back, new_buffer
 from fusewright.jax.plugin.entries import native
-from fusewright.jax.plugin.events import READY
+from fusewright.jax.plugin.events import READY, Event
 from fusewright.jax.plugin.records import Buffer, Failure, Integers, Loaded
 from fusewright.jax.plugin.references import INTERRUPTED, enter_python, lasting, leave_python, take_exception
 
@@ -51,7 +53,7 @@ def _each_buffer(args: Value, arrays: Value) -> Iterator[tuple[Value, Value, Val
     device_count=c_size_t,
     count=c_size_t,
     results=_Lists,
-    events=POINTER(c_void_p),
+    events=POINTER(Event),
 )
 def _execute(args: Value) -> Value:
     state, error = enter_python(), variable(POINTER(Failure), None)
@@ -82,8 +84,23 @@ def _run(args: Value) -> Value:
             py.Py_DecRef(arrays)
             ret(None)
         py.PyTuple_SetItem(arrays, place, array)
-    results = _PyObject_CallObject(args.loaded.function, arrays)
+    results = _call(args.loaded, arrays)
     py.Py_DecRef(arrays)
+    return results
+
+
+@function(_Object, POINTER(Loaded), c_void_p)
+def _call(loaded: Value, arrays: Value) -> Value:
+    """What is not queued waits for all that is, which may be writing its arguments, or reading what it overwrites."""
+    with when(pacing.begin_call(loaded.pace)), when(loaded.queueing):
+        pacing.make_room(loaded.pace)
+        with when((queued := _PyObject_CallObject(loaded.queueing, arrays)) != py.Py_NotImplemented):
+            ret(queued)
+        py.Py_DecRef(queued)
+    queue.wait_without_gil(queue.latest_ticket())
+    start = libc.nanoseconds()
+    results = _PyObject_CallObject(loaded.function, arrays)
+    pacing.note_run(loaded.pace, libc.nanoseconds() - start)
     return results
 
 
@@ -101,6 +118,7 @@ def _argument(loaded: Value, options: Value, buffer: Value, n: Value) -> Value:
         with when(is_taken.value):
             is_taken.value = compare_and_swap(at(buffer).holds, LIVE + BORROWED, BORROWED)
         with unless(is_taken.value):
+            queue.wait_without_gil(buffer.ticket)
             ret(_PyObject_CallMethod(buffer.array, b"copy", None))
     py.Py_IncRef(buffer.array)
     return buffer.array
@@ -108,11 +126,13 @@ def _argument(loaded: Value, options: Value, buffer: Value, n: Value) -> Value:
 
 def _deliver(args: Value, results: Value) -> None:
     """Makes a buffer of each result, or deleted ones if `results` is null."""
+    ticket, long_calls = queue.latest_ticket(), pacing.end_call(args.loaded.pace)
     with when(args.events), each(args.device_count) as device:
-        args.events[device] = READY
+        args.events[device] = READY  # JAX waits for these only for the sake of effects, which are never queued
     with _each_buffer(args, args.loaded.result_count) as (n, device, place):
         array, known = variable(_Object, results), args.loaded.results[place]
         with when(results), when(results.type == _TUPLE):
             array.value = _PyTuple_GetItem(results, place)
         py.Py_IncRef(array.value)
-        args.results[device][n] = new_buffer(known.type, known.dims, known.memory, known.layout, array.value)
+        args.results[device][n] = made = new_buffer(known.type, known.dims, known.memory, known.layout, array.value)
+        made.ticket, made.long_calls = ticket, long_calls

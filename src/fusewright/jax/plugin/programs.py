@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+import jax
 import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from fusewright.api.executable import Executable
+from fusewright.api.executable import Executable, Native
 from fusewright.api.offloaded import Offloaded
+from fusewright.deferring import import_late
 from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
@@ -24,6 +27,7 @@ from fusewright.jax.plugin.interfaces import interface_of
 from fusewright.jax.plugin.records import (
     Loaded,
     NamedValue,
+    Pace,
     Span,
     named_value,
     text,
@@ -64,7 +68,9 @@ class Program(Loaded):
             ins, outs = ([each.ours for each in side] for side in interface.shardings)
             function = sharding.over_shards(function, ins, outs, donated, platform.device.put)
         name = text(attributes["sym_name"].value if "sym_name" in attributes else "")
-        super().__init__(function=function, name=name, **interface.answers)
+        super().__init__(function=function, pace=ctypes.pointer(pace := Pace()), name=name, **interface.answers)
+        if _may_be_queued(self.executable) and not (interface.has_tokens or interface.shardings):
+            self.queueing = _queueing(self.executable, pace)
 
     @functools.cached_property
     def serialized(self) -> Span:
@@ -136,6 +142,16 @@ def _keeping_results(executable: Executable, platform: Platform, memories: Seque
         return tuple(x if x is None or kind == MEMORY_KINDS[0] else np.asarray(x) for x, kind in results)
 
     return call
+
+
+def _may_be_queued(executable: Executable) -> TypeGuard[Native]:
+    is_wanted = jax.config.read("jax_cpu_enable_async_dispatch")  # type: ignore[no-untyped-call]
+    return is_wanted and isinstance(executable, Native) and executable._always_ends_well
+
+
+def _queueing(executable: Native, pace: Pace) -> Callable[..., Any]:
+    submitter = functools.cache(lambda: import_late("fusewright.jax.plugin.queued_calls").submitter(executable, pace))
+    return lambda *arrays: submitter()(*arrays)
 
 
 def _taking_tokens(function: Callable[..., Any], parameters: Sequence[Shape]) -> Callable[..., Any]:

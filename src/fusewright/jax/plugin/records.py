@@ -210,6 +210,8 @@ class Buffer(Structure):
         ("array", POINTER(cpython.Object)),  # one of the device's buffers, or a shard
         ("host", POINTER(cpython.Array)),  # the same as a NumPy array in that layout, once someone has asked for that
         ("holds", c_size_t),  # on both: 1 until the buffer is deleted, and 2 for each borrower
+        ("ticket", c_int64),  # the array has its values once the queue has come so far
+        ("long_calls", c_int64),  # how many there had been when a call gave it, or 0
     )
 
 
@@ -219,11 +221,23 @@ class Result(Structure):
     _fields_ = (("type", c_int), ("dims", Integers), ("memory", POINTER(Memory)), ("layout", POINTER(Layout)))
 
 
+class Pace(Structure):
+    """What `pacing.py` has measured of a program."""
+
+    _fields_ = (
+        ("took", c_int64),  # in its latest run, or 0
+        ("took_before", c_int64),
+        ("elsewhere", c_int64),  # the script's total at its latest call
+    )
+
+
 class Loaded(Owned):
     """Serves as both an executable and a loaded executable."""
 
     _fields_ = (
         ("function", py_object),  # from and to the buffers of each array in turn, one for each device
+        ("queueing", py_object),  # null, or the like, which leaves the work to the queue or else gives NotImplemented
+        ("pace", POINTER(Pace)),
         ("parameter_count", c_size_t),
         ("is_donated", POINTER(ctypes.c_bool)),
         ("results", POINTER(Result)),  # in the same order

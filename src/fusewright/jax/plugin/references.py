@@ -17,7 +17,6 @@ from jax.errors import JaxRuntimeError
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu import libc
 from fusewright.backends.llvm.builder import (
-    Global,
     Imported,
     Value,
     at,
@@ -92,8 +91,8 @@ class _Raised(Structure):
 
 INTERRUPTED = lasting("interrupted", failure(Code.CANCELLED, "Fusewright was interrupted"))
 _REPORT = lasting("report", _report)
-_DROPPED = Global("dropped", POINTER(_Dropped))
-_IS_SCHEDULED = Global("is_scheduled", c_uint8)  # whether Python has been asked to empty that list
+_DROPPED = lasting("dropped", (POINTER(_Dropped) * 1)())
+_IS_SCHEDULED = lasting("is_scheduled", c_uint8())  # whether Python has been asked to empty that list
 
 
 @function(None, c_void_p, c_bool)
