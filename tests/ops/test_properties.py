@@ -7,6 +7,7 @@ import pytest
 from ops.cases import agreed, any_bits, braces, epsilon, normal, pick, shape, sizes, whole
 
 from fusewright.ir.graph.dtypes import BY_NAME
+from fusewright.passes.cost import contractions
 
 INEXACT = ["f32", "f64", "c64", "c128", "f16", "bf16"]
 
@@ -80,8 +81,10 @@ def test_scan(for_seeds):
     for_seeds(check, 8)
 
 
-def test_ragged_dot(for_seeds):
+def test_ragged_dot(for_seeds, monkeypatch):
     def check(random):
+        height = int(random.integers(1, 4))
+        monkeypatch.setattr(contractions, "ragged_piece", lambda target, rows, groups: min(rows, height))
         extent = dict(zip("bmpkqng", sizes(random, 7, 1, 4)))
         ragged = pick(random, "mpkqmpkqb")
         left, right = ("".join(random.permutation(list(axes))) for axes in ("bmpkq", "bkqn" + "g" * (ragged in "mp")))

@@ -15,6 +15,7 @@ from jax._src.lib import jax_jit
 from jax._src.random import prng
 from jaxlib import _jax
 
+from fusewright.jax import ragged_dots
 from fusewright.jax.versions import changed, leaning_on_jax
 from fusewright.runtime.custom_calls import Callback
 
@@ -84,10 +85,11 @@ def convention(lowered: Any) -> Convention:
 
 
 @leaning_on_jax()
-def with_gpu_dots(parameters: Any = None) -> Any:
+def with_our_dots(is_gpu: bool, parameters: Any = None) -> Any:
     """A lowering's parameters. The CPU's rule refuses a GPU's algorithms, one of which attention in f16 asks for."""
     parameters = parameters or mlir.LoweringParameters()
-    rules = *(parameters.override_lowering_rules or ()), (lax.dot_general_p, lax._dot_general_lower)
+    gpu_rules = [(lax.dot_general_p, lax._dot_general_lower)] * is_gpu
+    rules = *(parameters.override_lowering_rules or ()), ragged_dots.RULE, *gpu_rules
     return dataclasses.replace(parameters, override_lowering_rules=rules)
 
 

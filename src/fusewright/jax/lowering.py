@@ -27,7 +27,7 @@ class Lowering(NamedTuple):
 def settings_for(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of JAX's `lower`. Every target's platform is the CPU, because the custom calls that we have are its."""
     is_gpu = options.get("target", "cpu") not in ("cpu", "interpreter")
-    return {"lowering_platforms": ("cpu",), "_private_parameters": internals.with_gpu_dots() if is_gpu else None}
+    return {"lowering_platforms": ("cpu",), "_private_parameters": internals.with_our_dots(is_gpu)}
 
 
 def lower(traced: Any, options: Mapping[str, Any]) -> Lowering:

@@ -246,3 +246,11 @@ def test_an_executable_that_a_release_stored_still_runs(path):
         loaded = jax.devices()[0].client.deserialize_executable(reader.executable, jax.devices())
         total, number = loaded.execute([jax.device_put(X)])
     assert (total.tolist(), number.item()) == ([6, 8, 10], pytest.approx(8.838))
+
+
+def test_a_ragged_dot_stays_one_op_unless_it_is_exported():
+    x, w, sizes = np.ones((9, 4), np.float32), np.arange(24, dtype=np.float32).reshape(3, 4, 2), np.int32([2, 0, 7])
+    function = jax.jit(lax.ragged_dot)
+    assert np.array_equal(function(x, w, sizes), np.repeat(w.sum(1), sizes, axis=0))
+    assert "chlo.ragged_dot" in function.lower(x, w, sizes).as_text()
+    assert "chlo.ragged_dot" not in export.export(function)(x, w, sizes).mlir_module()

@@ -160,8 +160,10 @@ class Tensor:
         return self.apply("dynamic-slice", *self._corner(axis, start), dynamic_slice_sizes=sizes)
 
     def put(self, axis: int, index: Tensor, value: Tensor) -> Tensor:
-        piece = value.reshape(*self.dims[:axis], 1, *self.dims[axis + 1 :])
-        return self.apply("dynamic-update-slice", piece, *self._corner(axis, index))
+        return self.overwrite(axis, index, value.reshape(*self.dims[:axis], 1, *self.dims[axis + 1 :]))
+
+    def overwrite(self, axis: int, start: Tensor, piece: Tensor) -> Tensor:
+        return self.apply("dynamic-update-slice", piece, *self._corner(axis, start))
 
     def _corner(self, axis: int, index: Tensor) -> list[Tensor]:
         return [index if n == axis else index.like(0) for n in range(self.rank)]

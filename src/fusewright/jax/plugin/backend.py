@@ -18,7 +18,7 @@ from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from fusewright.errors import Error
-from fusewright.jax import profiler
+from fusewright.jax import profiler, ragged_dots
 from fusewright.jax.plugin.buffers import DLPACK_COPY
 from fusewright.jax.plugin.devices import NAME, is_beside_xla, platform_of
 from fusewright.jax.plugin.handover import hand_over
@@ -39,6 +39,7 @@ def start() -> Any:
     else:
         xla_bridge._backends["cpu"] = client
         mlir.register_lowering(custom_partitioning.custom_partitioning_p, _lower_unpartitioned, platform="cpu")
+        mlir.register_lowering(*ragged_dots.RULE, platform="cpu")
     if (platform := platform_of(client)) and platform.gpu:
         from fusewright.jax.plugin import resident
 
@@ -152,9 +153,9 @@ def _lower(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         platforms: Sequence[str] = kwargs["platforms"]
         if (backend := kwargs["backend"]) is not None and (platform := platform_of(backend)):
             if platform.gpu:
-                from fusewright.jax.internals import with_gpu_dots
+                from fusewright.jax.internals import with_our_dots
 
-                kwargs["lowering_parameters"] = with_gpu_dots(kwargs["lowering_parameters"])
+                kwargs["lowering_parameters"] = with_our_dots(True, kwargs["lowering_parameters"])
             if backend.platform == NAME:
                 kwargs["backend"] = xla_bridge.get_backend("cpu")
     return original(*args, **kwargs | {"platforms": tuple(map(_lent, platforms))})

@@ -189,6 +189,14 @@ def transposes_first(dot: Instruction) -> bool:
     return is_large and is_plain and y not in (x, *x.operands) and x not in y.operands
 
 
+def ragged_piece(target: Target, rows: int, groups: int) -> int:
+    """The rows of each product. A group wastes half of one, and each packs its weights, or on a GPU is launched."""
+    if not isinstance(target, CpuTarget):
+        return min(rows, max(1024, rows // groups))
+    height = math.sqrt(2 * _PACKING_ROWS * rows / groups)
+    return rows if groups == 1 else min(rows, 6 * round(height / 6) or 2)
+
+
 def sums_row_by_row(depth: int, last_columns: int) -> bool:
     """For one vector. Whatever goes on to reduce a short last axis would read packed columns at a stride."""
     return depth >= 32 and last_columns < 16

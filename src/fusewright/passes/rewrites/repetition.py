@@ -12,11 +12,15 @@ from fusewright.passes.rewrites.graph import Graph, Tree, leaves
 
 
 def repeat(
-    graph: Graph, count: int, inits: Sequence[Tensor], step: Callable[..., Sequence[Tensor]], hoists: bool = True
+    graph: Graph,
+    count: int | Tensor,
+    inits: Sequence[Tensor],
+    step: Callable[..., Sequence[Tensor]],
+    hoists: bool = True,
 ) -> list[Tensor]:
     """The state after `count` trips of `state = step(trip, *state)`. Invariants move out only if it `hoists`."""
-    start = [constant(graph, index_type(count), 0), *inits]
-    if count <= 1:
+    start = [constant(graph, index_type(count), 0) if isinstance(count, int) else count.like(0), *inits]
+    if isinstance(count, int) and count <= 1:
         return list(step(*start) if count else inits)
     changing = [n for n, x in enumerate(start) if closures.holds_data(x.node.shape)]
 

@@ -31,7 +31,8 @@ _MODULES = {
     "layouts": "bitcast-convert custom-call",
     "collectives": "replica-id partition-id all-gather all-to-all reduce-scatter collective-permute"
     " collective-broadcast all-reduce",
-    "scans": "scan ragged-dot",
+    "scans": "scan",
+    "ragged": "ragged-dot",
     "triangles": "cholesky triangular-solve",
     "tall_svd": "custom-call",
     "fourier": "fft",
