@@ -34,6 +34,15 @@ def test_more_equal_layers_need_no_more_lowering(monkeypatch):
     assert counts[0] == counts[1]
 
 
+@pytest.mark.parametrize(("layers", "is_shared"), [(2, False), (9, True)])
+def test_a_kernel_that_many_layers_share_among_threads_is_launched_by_one_function(layers, is_shared):
+    lines = ["x0 = f32[128,128] parameter(0)", "w = f32[128,128] parameter(1)"]
+    for n in range(layers):
+        lines += [f"d{n} = dot(w, x{n}), {DOT}", f"x{n + 1} = opt-barrier(logistic(d{n}))"]
+    agrees(text := "\n".join(lines), threads=2)
+    assert ("@launch." in fw.compile(text, threads=2).emit("llvm")) == is_shared
+
+
 def test_layers_that_differ_in_their_constant_weights_are_lowered_once(monkeypatch):
     lowered, lines = counted(monkeypatch, "lower_stage"), ["x = f32[40] parameter(0)"]
     for n in range(3):

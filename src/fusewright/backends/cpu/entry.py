@@ -6,9 +6,10 @@ import copy
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from ctypes import POINTER, c_int, c_int32, c_int64, c_uint8, c_void_p
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fusewright.backends.cpu import batches, libc, long_tasks, side_by_side
 from fusewright.backends.cpu.float_mode import FLUSH_BITS, set_mode, set_mode_for
@@ -45,7 +46,10 @@ ENTRY = "fusewright_entry"
 _LAPACK_THREADS = 16  # OpenBLAS takes a lock for its buffers, of which it has only so many
 # LLVM takes more than linear time over a long function.
 _STEPS_PER_FUNCTION = 48
+_REPEATED_LAUNCHES = 4
 _POINTER_BYTES = ctypes.sizeof(c_void_p)
+
+_Home = Literal["buffers", "moving", "constants", "arena"]  # where a buffer is, by its slot or its offset there
 
 _native_functions = Imported(NATIVE_FUNCTIONS, c_void_p)
 
@@ -132,6 +136,8 @@ class _Writer:
         self.scratch_start = aligned(self._arena.size + _POINTER_BYTES * len(swapped))
         self.scratch_bytes = 0
         self.polls = False
+        self._launches = Counter(step.kernel for step in walk(program.steps) if isinstance(step, Launch))
+        self._launchers: dict[Hashable, Function] = {}
 
     def function(self, steps: Sequence[Step], is_whole: bool = False, name: str = "") -> Function:
         """It is written at once, since writing it finds out what the program needs."""
@@ -186,18 +192,16 @@ class _Writer:
                     self._steps(table, step.cases[case])
 
     def _pointers(self, table: Value, buffers: Sequence[Buffer]) -> list[Value]:
-        field = functools.cache(table.__getattr__)  # each is loaded once
+        return _pointers_to(table, map(self._locate, buffers))
 
-        def pointer(buffer: Buffer) -> Value:
-            if buffer in self._slots:
-                return field("buffers")[self._slots[buffer]]
-            if buffer in self._moving:
-                return self._place_of(table, buffer).value
-            if buffer in self.constants.offsets:
-                return field("constants") + self.constants.offsets[buffer]
-            return field("arena") + self._arena.offsets[buffer]
-
-        return list(map(pointer, buffers))
+    def _locate(self, buffer: Buffer) -> tuple[_Home, int]:
+        if buffer in self._slots:
+            return "buffers", self._slots[buffer]
+        if buffer in self._moving:
+            return "moving", self._moving[buffer]
+        if buffer in self.constants.offsets:
+            return "constants", self.constants.offsets[buffer]
+        return "arena", self._arena.offsets[buffer]
 
     def _place_of(self, table: Value, swapped: Buffer) -> Value:
         return cast(table.arena + self._moving[swapped], POINTER(c_void_p))
@@ -206,8 +210,21 @@ class _Writer:
         return cast(self._pointers(table, [buffer])[0], POINTER(c_uint8 if buffer.dtype is PRED else c_int32)).value
 
     def _launch(self, table: Value, launch: Launch) -> None:
-        args = self._pointers(table, launch.args)
-        self._run(table, self._kernels.of(launch.kernel, launch.name), args, self._threads, launch.is_brief)
+        """Sharing a kernel takes many lines, so one that equal layers launch has a function that does it."""
+        kernel, places = self._kernels.of(launch.kernel, launch.name), list(map(self._locate, launch.args))
+
+        def run(table: Value, *numbers: Value | int) -> None:
+            self._run(table, kernel, _pointers_to(table, zip(homes, numbers)), self._threads, launch.is_brief)
+
+        homes, numbers = tuple(home for home, _ in places), [number for _, number in places]
+        if kernel.tasks == 1 or kernel.can_stop or self._launches[launch.kernel] < _REPEATED_LAUNCHES:
+            run(table, *numbers)
+            return
+        if (key := (launch.kernel, homes, launch.is_brief)) not in self._launchers:
+            name, params = f"launch.{next(self._function_numbers)}", [c_int64] * len(places)
+            self._launchers[key] = Function(name, run, None, POINTER(Table), *params)
+            self._launchers[key].written()
+        self._launchers[key](table, *numbers)
 
     def _run(
         self, table: Value, function: KernelFunction, args: Sequence[Value], most_threads: int, is_brief: bool = False
@@ -264,6 +281,17 @@ class _Writer:
                     self._run(table, batch, [*pointers, routine], threads)
             case _:
                 _call_by_name(table, step.call, number, function, pointers)
+
+
+def _pointers_to(table: Value, places: Iterable[tuple[_Home, Value | int]]) -> list[Value]:
+    field = functools.cache(table.__getattr__)  # each is loaded once
+
+    def pointer(home: _Home, number: Value | int) -> Value:
+        if home == "moving":
+            return cast(field("arena") + number, POINTER(c_void_p)).value
+        return field(home)[number] if home == "buffers" else field(home) + number
+
+    return list(itertools.starmap(pointer, places))
 
 
 def _call_by_name(table: Value, made: calls.Call, number: int, function: Value, pointers: Sequence[Value]) -> None:
