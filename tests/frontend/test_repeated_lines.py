@@ -46,6 +46,14 @@ def test_a_copy_in_a_region_captures_its_operands():
     assert run(stablehlo(*lines)) == (-Y).tolist()
 
 
+def test_reductions_copy_only_one_with_the_same_combiner():
+    types = "across dimensions = [0] : (tensor<4xf32>, tensor<f32>) -> tensor<f32>"
+    lines = ["%z = stablehlo.constant dense<0.0> : tensor<f32>"]
+    for name, x, start, op in map(str.split, ["a x z add", "b y a add", "c x b add", "d y c maximum", "r y d add"]):
+        lines += [f"%{name} = stablehlo.reduce(%{x} init: %{start}) applies stablehlo.{op} {types}"]
+    assert run(stablehlo(*lines, returned="tensor<f32>")) == 340
+
+
 def test_attributes_may_go_on_after_the_line():
     lines = "a = pred[4] compare(x, y), direction=LT", "r = pred[4] compare(x, y), direction=LT\n, type=TOTALORDER"
     first, second = fw.parse(hlo(*lines)).entry.instructions[2:]

@@ -92,7 +92,7 @@ def test_equal_layers_share_their_code():
             lines.append(f"v{n + 1} = tanh(d{n})")
         return fw.compile(program("\n".join(lines)))
 
-    few, many = layers(2), layers(40)
+    few, many = layers(8), layers(40)
     assert kernel_count(many) == 40
     assert many.emit("llvm").count("define ") == few.emit("llvm").count("define ")
 

@@ -44,6 +44,7 @@ class Region:
         self.runs = runs
         self.instructions: list[Instruction] = []
         self.shared: dict[Any, Instruction] = {}
+        self.rewritten: dict[Any, Tree] = {}  # what the source's plain ops became here
 
 
 class Graph:
@@ -178,6 +179,10 @@ class Graph:
         self._regions.append(region)
         yield region
         self._regions.pop()
+
+    @property
+    def innermost(self) -> Region:
+        return self._regions[-1]
 
     @property
     def is_nested(self) -> bool:

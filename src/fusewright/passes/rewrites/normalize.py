@@ -38,7 +38,7 @@ from fusewright.runtime import custom_calls, host_calls
 
 _CALLEE = {"call": "to_apply", "fusion": "calls"}
 _FEEDS = ("infeed", "outfeed")
-_PLAIN = ELEMENTWISE | (VIEWS - {"constant"})  # which take arrays and call nothing
+_PLAIN = ELEMENTWISE | VIEWS  # which take arrays and call nothing
 _IDENTITIES = frozenset({"copy", "add-dependency", "domain"})
 
 
@@ -138,7 +138,7 @@ class _Walk:
     def _rewrite(self, graph: Graph, instruction: Instruction, operands: list[Any]) -> Tree:
         opcode, attrs = instruction.opcode, instruction.attrs
         if opcode in _PLAIN:
-            return graph.emit(opcode, instruction.shape.logical(), operands, attrs)
+            return self._plain(graph, instruction, operands)
         result: Tree
         if opcode == "tuple":
             result = tuple(operands)
@@ -163,8 +163,6 @@ class _Walk:
             result = graph.op(opcode, *operands, shape=instruction.shape.logical(), custom_call_target=CSR_PRODUCT)
         elif opcode == "custom-call" and (call := host_calls.describe(instruction)).is_typed:
             result = layouts.lay_out_call(graph, instruction, leaves(tuple(operands)), call.aliases)
-        elif opcode == "constant":
-            result = _literal(graph, instruction.shape, attrs["value"])
         elif opcode == "bitcast":
             result = layouts.expand_bitcast(graph, operands[0], instruction.operands[0].shape, instruction.shape)
         elif opcode == "while":
@@ -181,6 +179,16 @@ class _Walk:
             flat = graph.emit(opcode, Shape.tuple_of(shape.leaves()), leaves(tuple(operands)), attrs)
             result = nest(shape, iter(leaves(flat)))
         return result
+
+    def _plain(self, graph: Graph, op: Instruction, operands: list[Instruction]) -> Tree:
+        """Equal lines, and the calls of one function, share their attributes. The rules see only the first."""
+        key, known = (op.opcode, id(op.shape), id(op.attrs), *operands), graph.innermost.rewritten
+        if key not in known or "cse" in self._without:
+            if op.opcode == "constant":
+                known[key] = _literal(graph, op.shape, op.attrs["value"])
+            else:
+                known[key] = graph.emit(op.opcode, op.shape.logical(), operands, op.attrs)
+        return known[key]
 
     def _loop(self, graph: Graph, loop: Instruction, start: Tree) -> Tree:
         origin = graph.origin
