@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.text import Body, memory_type, vector_type
 from fusewright.ir.indexing import Index
@@ -43,25 +45,26 @@ class NarrowAddressing(Addressing):
         return self._pick(picked, body.define(f"freeze {whole} {loaded}"), whole, span)
 
     def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
-        """Taking a word out of a vector is slow, and through memory slower. So each word holds several offsets."""
-        assert self.lane
         define, element = self._body.define, memory_type(buffer.dtype)
-        bits = min(self.bits_for(index), next(bits for bits in (8, 16, 32, 64) if buffer.size <= 1 << bits))
-        offsets = self._offsets(buffer, index, guarded)
-        if bits < self.bits_for(index):
-            offsets = f"{vector_type(f'i{bits}', self.lanes)} " + define(f"trunc {offsets} to <{self.lanes} x i{bits}>")
-        each = min(self.lanes, 64 // bits)
-        word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
-        packed, text, vector = (
-            define(f"bitcast {offsets} to {words}"),
-            "zeroinitializer",
-            vector_type(element, self.lanes),
-        )
-        for number in range(self.lane.extent):
-            if not number % each:
-                several = define(f"extractelement {words} {packed}, i64 {number // each}")
-            offset = define(f"and {word} {define(f'lshr {word} {several}, {number % each * bits}')}, {(1 << bits) - 1}")
-            pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, {word} {offset}")
+        text, vector = "zeroinitializer", vector_type(element, self.lanes)
+        for number, offset in enumerate(self._each_offset(buffer, index, guarded)):
+            pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, {offset}")
             part = define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
             text = define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
         return text
+
+    def _each_offset(self, buffer: Buffer, index: Index, guarded: bool) -> Iterator[str]:
+        """Taking a word out of a vector is slow, and through memory slower. So each word holds as many as fit."""
+        assert self.lane
+        define, offsets, bits = self._body.define, self._offsets(buffer, index, guarded), self.bits_for(index)
+        if fewer := next((fewer for fewer in (8, 16, 32) if fewer < bits and buffer.size <= 1 << fewer), None):
+            bits, narrow = fewer, vector_type(f"i{fewer}", self.lanes)
+            offsets = f"{narrow} {define(f'trunc {offsets} to {narrow}')}"
+        each = min(self.lanes, 64 // bits)
+        word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
+        packed = define(f"bitcast {offsets} to {words}")
+        for first in range(0, self.lane.extent, each):
+            several = define(f"extractelement {words} {packed}, i64 {first // each}")
+            for place in range(min(each, self.lane.extent - first)):
+                lowest = define(f"lshr {word} {several}, {place * bits}")
+                yield f"{word} {define(f'and {word} {lowest}, {(1 << bits) - 1}')}"

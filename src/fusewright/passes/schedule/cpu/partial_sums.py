@@ -61,9 +61,8 @@ def _goes_down_columns(load: ir.Load, outer: ir.Map, inner: ir.Map) -> bool:
     """The rows of a window or a convolution overlap, and are in cache."""
     pitch, columns = load.index.stride(inner.axes[-1]) or 0, outer.axes[-1]
     is_matrix = load.index.stride(columns) == 1 and pitch >= columns.extent
-    return is_matrix and cost.goes_down_columns(
-        pitch * load.dtype.itemsize, extent(inner.axes), extent(outer.axes[:-1])
-    )
+    row_bytes = pitch * load.dtype.itemsize
+    return is_matrix and cost.goes_down_columns(row_bytes, extent(inner.axes), extent(outer.axes[:-1]))
 
 
 def _rows_in_a_sweep(outer: ir.Map, inner: ir.Map) -> int | None:
