@@ -18,7 +18,7 @@ def reduced_types(text):
     return [str(x.shape.dtype) for op in reduces for x in op.operands[: len(op.operands) // 2]]
 
 
-@pytest.mark.parametrize("size", [256, 257, 65_536, 65_537])
+@pytest.mark.parametrize("size", [255, 256, 257, 70_000])
 @pytest.mark.parametrize("count", [2, 43])
 def test_a_lookup_reaches_the_last_element_of_a_table_of_any_size(size, count):
     text = program(f"""table = s32[{size}] parameter(0) at = s32[{count}] parameter(1)

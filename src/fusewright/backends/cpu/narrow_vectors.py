@@ -54,11 +54,11 @@ class NarrowAddressing(Addressing):
         return text
 
     def _each_offset(self, buffer: Buffer, index: Index, guarded: bool) -> Iterator[str]:
-        """Taking a word out of a vector is slow, and through memory slower. So each word holds as many as fit."""
+        """Taking a word out of a vector is slow, and through memory slower. So each word holds several."""
         assert self.lane
         define, offsets, bits = self._body.define, self._offsets(buffer, index, guarded), self.bits_for(index)
-        if fewer := next((fewer for fewer in (8, 16, 32) if fewer < bits and buffer.size <= 1 << fewer), None):
-            bits, narrow = fewer, vector_type(f"i{fewer}", self.lanes)
+        if buffer.size == 256:  # they were most likely bytes, and LLVM takes long to narrow any others
+            bits, narrow = 8, vector_type("i8", self.lanes)
             offsets = f"{narrow} {define(f'trunc {offsets} to {narrow}')}"
         each = min(self.lanes, 64 // bits)
         word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
@@ -66,5 +66,5 @@ class NarrowAddressing(Addressing):
         for first in range(0, self.lane.extent, each):
             several = define(f"extractelement {words} {packed}, i64 {first // each}")
             for place in range(min(each, self.lane.extent - first)):
-                lowest = define(f"lshr {word} {several}, {place * bits}")
-                yield f"{word} {define(f'and {word} {lowest}, {(1 << bits) - 1}')}"
+                offset = define(f"lshr {word} {several}, {place * bits}") if place else several
+                yield f"{word} {define(f'and {word} {offset}, {(1 << bits) - 1}') if place < each - 1 else offset}"
