@@ -19,14 +19,14 @@ def _same_numbers_in_any_order():
 
 
 def call(routine, results, *args, target="cpu", is_written_out=True, **letters):
-    t = {"f": "f32", "d": "f64"}[args[0].dtype.char]
+    t, letter = {"f": ("f32", "s"), "d": ("f64", "d"), "F": ("c64", "c"), "D": ("c128", "z")}[args[0].dtype.char]
     settings = {name: f"{ord(x)} : ui8" if isinstance(x, str) else str(x).lower() for name, x in letters.items()}
     config = ", ".join(f"{name} = {setting}" for name, setting in settings.items())
     shapes = [f"{dtype or t}{[len(args[0]), *dims]}" for dtype, *dims in results]
     text = program(
         " ".join(f"p{n} = {t}{list(x.shape)} parameter({n})" for n, x in enumerate(args))
         + f" r = ({', '.join(shapes)}) custom-call({', '.join(f'p{n}' for n in range(len(args)))}),"
-        + f' custom_call_target="lapack_{"s" if t == "f32" else "d"}{routine}_ffi",'
+        + f' custom_call_target="lapack_{letter}{routine}_ffi",'
         + f" api_version=API_VERSION_TYPED_FFI, backend_config={{{config}}}"
     )
     executable = fw.compile(text, target=target)
@@ -36,7 +36,7 @@ def call(routine, results, *args, target="cpu", is_written_out=True, **letters):
 
 def assert_close(got, wanted):
     for x, y in zip(got, wanted, strict=True):
-        tolerance = 200 * np.finfo(y.dtype).eps if y.dtype.kind == "f" else 0
+        tolerance = 200 * np.finfo(y.dtype).eps if y.dtype.kind in "fc" else 0
         scale = np.abs(y).max(axis=tuple(range(1, y.ndim)), keepdims=True) if tolerance else 1
         np.testing.assert_allclose(x / np.where(scale, scale, 1), y / np.where(scale, scale, 1), rtol=0, atol=tolerance)
 
@@ -76,6 +76,24 @@ def test_triangular_solves(side, uplo, trans_x, diag):
     a = RANDOM.normal(size=(2, 3, 3)) + 4 * np.eye(3)
     b = RANDOM.normal(size=(2, 3, 21) if side == "L" else (2, 21, 3))
     assert_close(*call("trsm", [("", *b.shape[1:])], a, b, side=side, uplo=uplo, trans_x=trans_x, diag=diag))
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "dtype", "is_written_out"),
+    [(1025, 4, "c16", True), (1023, 2, "c8", False), (1024, 5, "c8", False)],
+)
+def test_complex_lu_in_a_large_batch(batch, side, dtype, is_written_out):
+    a = (matrices(batch, side, side) + 1j * matrices(batch, side, side)).astype(dtype)
+    got, wanted = call("getrf", [("", side, side), ("s32", side), ("s32",)], a, is_written_out=is_written_out)
+    assert wanted[2].any()
+    assert_close(got, wanted)
+
+
+@pytest.mark.parametrize(("side", "trans_x"), ["LN", "LT", "LC", "RC"])
+def test_complex_triangular_solves_in_a_large_batch(side, trans_x):
+    a, b = RANDOM.uniform(-1, 1, size=(2, 1024, 2, 4)).astype("f4").view("c8")
+    a += 3 * np.eye(2)
+    assert_close(*call("trsm", [("", 2, 2)], a, b, side=side, uplo="U", trans_x=trans_x, diag="N"))
 
 
 @pytest.mark.parametrize(("batch", "side", "is_written_out"), [(3, 7, False), (64, 7, True), (64, 13, False)])

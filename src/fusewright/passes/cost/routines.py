@@ -16,14 +16,18 @@ _LONGEST = {
     **dict.fromkeys(("getrf", "geqrf", "orgqr"), (6, 8)),
     **dict.fromkeys(("syevd", "gesdd", "gesvd"), (4, 6)),
 }
+_LONGEST_COMPLEX, _LARGE_COMPLEX_BATCH = 4, 1024  # their code is four times as long
 _RIGHT_SIDES = 4  # of a tridiagonal system of any length
 
 
 def writes_out(call: Instruction, routine: str) -> bool:
     """Is it so small that code of its own is quicker, and quick to compile? The call is jaxlib's or our own."""
     name, shapes = routine[1:], lapack.upright_operands(call)
-    if routine[0] not in "sd" or not shapes or not all(shape.size and shape.rank for shape in shapes):
+    if not shapes or not all(shape.size and shape.rank for shape in shapes):
         return False
+    if routine[0] not in "sd":
+        is_small = max(shapes[0].dims[-2:]) <= _LONGEST_COMPLEX
+        return name in ("getrf", "trsm") and is_small and whole_batch(call) >= _LARGE_COMPLEX_BATCH
     if name == "gtsv":
         return shapes[-1].rank > 1 and shapes[-1].dims[-1] <= _RIGHT_SIDES and shapes[-1].dims[-2] > 1
     if is_tall(call, routine):

@@ -30,6 +30,10 @@ class Complex:
     def dot(self, other: Complex) -> Scalar:
         return self.real * other.real + self.imag * other.imag
 
+    def multiply_add(self, factor: Complex, addend: Complex) -> Complex:
+        real = self.real.multiply_add(factor.real, (-self.imag).multiply_add(factor.imag, addend.real))
+        return Complex(real, self.real.multiply_add(factor.imag, self.imag.multiply_add(factor.real, addend.imag)))
+
     def shifted(self, offset: float) -> Complex:
         return Complex(self.real + offset, self.imag)
 

@@ -1,4 +1,4 @@
-"""LAPACK's unblocked routines for real matrices, written out element by element and free of branches.
+"""LAPACK's unblocked routines, written out element by element and free of branches. Most take only real matrices.
 
 A matrix is a list of rows, and is changed in place. Pivots, signs and `info` are LAPACK's.
 """
@@ -8,14 +8,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from fusewright.ir.graph.dtypes import F32, S32, U32, U64
 from fusewright.ir.kernel.ir import const
+from fusewright.ir.kernel.library.complex_numbers import Complex, choose
 from fusewright.ir.kernel.scalar import Scalar
 
 Matrix = list[list[Scalar]]
+Number = TypeVar("Number", Scalar, Complex)
 
 
 def cholesky(a: Matrix) -> Scalar:
@@ -30,23 +33,25 @@ def cholesky(a: Matrix) -> Scalar:
     return _first(failures)
 
 
-def lu(a: Matrix) -> tuple[list[Scalar], Scalar]:
+def lu(a: list[list[Number]]) -> tuple[list[Scalar], Scalar]:
     """`getrf`: gives the row that each was exchanged with, and the first pivot that is zero, both counted from 1."""
     pivots, failures = [], []
     for k in range(min(len(a), len(a[0]))):
-        largest, pivot = abs(a[k][k]), integer(a[k][k], k + 1)
+        largest = _size(a[k][k])
+        pivot = integer(largest, k + 1)
         for n in range(k + 1, len(a)):
-            is_larger = abs(a[n][k]) > largest
-            largest, pivot = is_larger.select(abs(a[n][k]), largest), is_larger.select(n + 1, pivot)
+            is_larger = _size(a[n][k]) > largest
+            largest, pivot = is_larger.select(_size(a[n][k]), largest), is_larger.select(n + 1, pivot)
         for n in range(k + 1, len(a)):
             is_pivot = pivot.equal(n + 1)
             pairs = list(zip(a[k], a[n]))
-            a[k], a[n] = [is_pivot.select(y, x) for x, y in pairs], [is_pivot.select(x, y) for x, y in pairs]
+            a[k], a[n] = [_select(is_pivot, y, x) for x, y in pairs], [_select(is_pivot, x, y) for x, y in pairs]
         pivots.append(pivot)
-        failures.append(a[k][k].equal(0))
-        divisor = (largest > 0).select(a[k][k], 1)  # as in SciPy's, a NaN divides nothing and an infinity clears all
+        failures.append(largest.equal(0))
+        # As in SciPy's, a NaN divides nothing and an infinity clears all.
+        divisor = _select(largest > 0, a[k][k], a[k][k].like(1))
         for row in a[k + 1 :]:
-            row[k] = largest.equal(math.inf).select(0, row[k] / divisor)
+            row[k] = _select(largest.equal(math.inf), divisor.like(0), row[k] / divisor)
             row[k + 1 :] = [_less_products(x, [row[k]], [y]) for x, y in zip(row[k + 1 :], a[k][k + 1 :])]
     return pivots, _first(failures)
 
@@ -59,9 +64,9 @@ def eliminate(row: Sequence[Scalar], below: Sequence[Scalar]) -> tuple[list[Scal
     return pivot, [_less_products(x, [factor], [y]) for x, y in zip(other[1:], pivot[1:])]
 
 
-def substitute(a: Matrix, b: Sequence[Scalar], is_lower: bool, has_unit_diagonal: bool) -> list[Scalar]:
+def substitute(a: list[list[Number]], b: Sequence[Number], is_lower: bool, has_unit_diagonal: bool) -> list[Number]:
     """`trsm` for one column: the x for which a x = b. Only one triangle is read."""
-    x: dict[int, Scalar] = {}
+    x: dict[int, Number] = {}
     for k in range(len(b)) if is_lower else reversed(range(len(b))):
         rest = _less_products(b[k], [a[k][n] for n in x], list(x.values()))
         x[k] = rest if has_unit_diagonal else rest / a[k][k]
@@ -107,7 +112,7 @@ def unit_of(elements: Sequence[Scalar]) -> Scalar:
     return (bits & -(1 << limits.nmant)).bitcast(dtype)
 
 
-def turned(a: Matrix) -> Matrix:
+def turned(a: list[list[Number]]) -> list[list[Number]]:
     return [list(column) for column in zip(*a)]
 
 
@@ -143,7 +148,16 @@ def _length(vector: Sequence[Scalar]) -> Scalar:
     return functools.reduce(lambda total, x: x.multiply_add(x, total), vector[1:], vector[0] * vector[0]).op("sqrt")
 
 
-def _less_products(total: Scalar, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
+def _size(x: Number) -> Scalar:
+    """By which LAPACK picks a pivot."""
+    return abs(x.real) + abs(x.imag) if isinstance(x, Complex) else abs(x)
+
+
+def _select(condition: Scalar, x: Number, y: Number) -> Number:
+    return choose(condition, x, y) if isinstance(x, Complex) else condition.select(x, y)
+
+
+def _less_products(total: Number, left: Sequence[Number], right: Sequence[Number]) -> Number:
     for x, y in zip(left, right):
         total = (-x).multiply_add(y, total)
     return total

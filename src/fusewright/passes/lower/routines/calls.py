@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from fusewright.ir.graph.config import read_config
 from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.indexing import ZERO, Index, constant, linearize
 from fusewright.ir.kernel.ir import Buffer, Value
-from fusewright.ir.kernel.library.matrices import Matrix, turned
+from fusewright.ir.kernel.library.complex_numbers import Complex
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.passes.cost import routines as cost
-from fusewright.passes.lower.elements import Elements
+from fusewright.passes.lower.elements import Elements, part_offsets, parts
 from fusewright.passes.schedule.serial import fold
 
 Over = Callable[[Sequence[int]], AbstractContextManager[list[Index]]]
+Element = Any  # a Scalar, or a Complex in the routines that take those
 
 
 class Call:
@@ -28,7 +29,7 @@ class Call:
         self.position: list[Index] = []
         self.locals: list[Buffer] = []
         self._call, self._elements, self.builder, self._outputs = call, elements, elements.builder, outputs
-        self._dims = call.operands[0].shape.dims[-2:]
+        self._dims, self._dtype = call.operands[0].shape.dims[-2:], call.operands[0].shape.dtype
         self._is_copied = cost.copies_matrices(call)
 
     def setting(self, name: str) -> int:
@@ -42,37 +43,36 @@ class Call:
     def number(self, index: Index) -> Scalar:
         return Scalar(self.builder, self.builder.index_value(index, S32))
 
-    def load(self, local: Buffer, index: Index) -> Scalar:
-        return Scalar(self.builder, self.builder.load(local, index))
+    def load(self, local: Buffer, index: Index) -> Element:
+        return self._element([self.builder.load(local, place) for place in part_offsets(index, self._dtype)])
 
-    def read(self, number: int, *place: Index | int) -> Scalar:
+    def read(self, number: int, *place: Index | int) -> Element:
         position = [*self.position, *(ZERO + index for index in place)]
-        return Scalar(self.builder, *self._elements.at(self.operands[number], position))
+        return self._element(self._elements.at(self.operands[number], position))
 
-    def write(self, number: int, value: Scalar, *place: Index | int) -> None:
+    def write(self, number: int, value: Element, *place: Index | int) -> None:
         position = [*self.position, *(ZERO + index for index in place)]
-        offset = linearize(position, self._call.shape.elements[number].dims)
-        self.builder.store(self._outputs[number], offset, value.value)
+        self._store(self._outputs[number], linearize(position, self._call.shape.elements[number].dims), value)
 
-    def matrix(self) -> Matrix:
+    def matrix(self) -> list[list[Element]]:
         columns, rows = self._dims
         if not self._is_copied:
             return [[self.read(0, column, row) for column in range(columns)] for row in range(rows)]
-        local = self.new_local(math.prod(self._dims))
+        local = self.new_local(columns * rows * parts(self._dtype))
         with self.over(self._dims) as place:
-            self.builder.store(local, linearize(place, self._dims), self.read(0, *place).value)
-        flat = [self.load(local, constant(n)) for n in range(local.size)]
+            self._store(local, linearize(place, self._dims), self.read(0, *place))
+        flat = [self.load(local, constant(n)) for n in range(columns * rows)]
         return [flat[row::rows] for row in range(rows)]
 
-    def write_matrix(self, a: Matrix) -> None:
-        flat = [value for column in turned(a) for value in column]
+    def write_matrix(self, a: list[list[Element]]) -> None:
+        flat = [value for column in zip(*a) for value in column]
         if not self._is_copied:
             for n, value in enumerate(flat):
                 self.write(0, value, *divmod(n, len(a)))
             return
-        local = self.new_local(math.prod(self._dims))
+        local = self.new_local(len(flat) * parts(self._dtype))
         for n, value in enumerate(flat):
-            self.builder.store(local, constant(n), value.value)
+            self._store(local, constant(n), value)
         with self.over(self._dims) as place:
             self.write(0, self.load(local, linearize(place, self._dims)), *place)
 
@@ -87,3 +87,12 @@ class Call:
     def new_local(self, size: int) -> Buffer:
         self.locals.append(Buffer(self._outputs[0].dtype, size))
         return self.locals[-1]
+
+    def _element(self, values: Sequence[Value]) -> Element:
+        first, *rest = (Scalar(self.builder, value) for value in values)
+        return Complex(first, *rest) if rest else first
+
+    def _store(self, buffer: Buffer, offset: Index, x: Element) -> None:
+        own = [x.real, x.imag] if isinstance(x, Complex) else [x]
+        for n, part in enumerate(own):
+            self.builder.store(buffer, offset * len(own) + n, part.value)

@@ -42,6 +42,8 @@ def solve(call: Call) -> None:
     is_left = call.letter("side") == "L"
     is_turned = (call.letter("trans_x") != "N") == is_left
     a = turned(call.matrix()) if is_turned else call.matrix()
+    if call.letter("trans_x") == "C" and call.operands[0].shape.dtype.is_complex:
+        a = [[x.conjugate() for x in row] for row in a]
     with call.over([call.operands[1].shape.dims[-2 if is_left else -1]]) as (number,):
         places = [(number, constant(n)) if is_left else (constant(n), number) for n in range(len(a))]
         b = [call.read(1, *place) for place in places]
