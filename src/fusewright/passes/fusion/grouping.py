@@ -168,7 +168,8 @@ def _legal_grain(first: Group, second: Group) -> int | Obstacle:
         grain = math.gcd(grain, _sibling_grain(first, second))
     elif all(any(map(_sums_long_columns, _nests(each.stages))) for each in (first, second)):
         return Obstacle.ACROSS
-    grain = math.gcd(grain, *(nest.grain_after(writers) for nest in _nests(second.stages)))
+    for nest in _nests(second.stages):
+        grain = nest.grain_after(writers, grain)
     return grain if grain >= cost.FEWEST_RUNS else Obstacle.ACROSS
 
 

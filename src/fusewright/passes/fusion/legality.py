@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fusewright.ir.indexing import Index
+from fusewright.ir.indexing import Index, total
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import Effects, effects, extent, flat, walk
 from fusewright.ir.kernel.contraction import find_contraction
@@ -62,8 +62,8 @@ class Nest:
         step = stores[0].stride(self.loop.axes[-1]) or 0
         own = self.effects.variables
         outside = Index({atom: factor for atom, factor in stores[0].terms.items() if own.isdisjoint(atom.vars)}, 0)
-        first = outside + flat(self.loop.axes) * step
-        offsets = [index - first for index in stores]
+        first = flat(self.loop.axes)
+        offsets = [total([(index, 1), (outside, -1), (first, -step)]) for index in stores]
         lowest = min(offset.lo for offset in offsets)
         if max(offset.hi for offset in offsets) - lowest >= step:
             return None
@@ -71,22 +71,22 @@ class Nest:
 
     def reading_grain(self, buffer: Buffer, footprint: Footprint) -> int:
         """The finest grain at which each run of this loop reads only its own share of the footprint."""
-        offsets = [index - footprint.start for index in self.effects.loads[buffer]]
-        axes = self.loop.axes
-        cuts = [(extent(axes[:count]), 1, axes[:count]) for count in range(len(axes), 0, -1)]
+        loads, axes = self.effects.loads[buffer], self.loop.axes
+        cuts = ((extent(axes[:count]), 1, axes[:count]) for count in range(len(axes), 0, -1))
         for runs, height, leading in [(*self.blocks, axes[:1])] if self.blocks else cuts:
             if not footprint.span % runs:
                 share = footprint.span // runs * height
-                first = flat(leading) * share
-                if all((rest := offset - first).lo >= 0 and rest.hi < share for offset in offsets):
+                first = flat(leading)
+                offsets = (total([(index, 1), (footprint.start, -1), (first, -share)]) for index in loads)
+                if all(offset.lo >= 0 and offset.hi < share for offset in offsets):
                     return runs
         return 1
 
-    def grain_after(self, writers: Mapping[Buffer, Nest]) -> int:
-        """The finest grain at which this loop may follow those that write these buffers."""
-        grain = self.finest_grain
+    def grain_after(self, writers: Mapping[Buffer, Nest], grain: int) -> int:
+        """The finest divisor of the grain at which this loop may follow those that write these buffers."""
+        grain = math.gcd(grain, self.finest_grain)
         for buffer in self.effects.reads:
-            if writer := writers.get(buffer):
+            if grain > 1 and (writer := writers.get(buffer)):
                 footprint = None if buffer in self.effects.updated else writer.footprint(buffer)
                 grain = math.gcd(grain, self.reading_grain(buffer, footprint)) if footprint else 1
         return grain

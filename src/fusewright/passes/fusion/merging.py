@@ -72,12 +72,12 @@ class _Group:
 
     def tiling_with(self, nest: Nest) -> Tiling | None:
         """None if the nest cannot join, or has no reason to."""
-        grain, nests = self.tiling.grain, [*self.nests, nest]
-        if any(buffer in self.touched for buffer in nest.effects.writes):
+        grain, nests, reads = self.tiling.grain, [*self.nests, nest], nest.effects.reads
+        if not self.touched.keys().isdisjoint(nest.effects.writes):
             return None
-        if any(buffer in self.writers for buffer in nest.effects.reads):
-            grain = math.gcd(grain, nest.grain_after(self.writers))
-        elif nest.extent != grain or not any(buffer in self.touched for buffer in nest.effects.reads):
+        if not self.writers.keys().isdisjoint(reads):
+            grain = nest.grain_after(self.writers, grain)
+        elif nest.extent != grain or self.touched.keys().isdisjoint(reads):
             return None
         tiling = Tiling(between_matrices(nests, grain))
         return tiling if tiling.grain > 1 and tiling.suits(nests) else None
