@@ -30,7 +30,7 @@ def dot(choices, dtype, total):
 
 
 def symmetric(choices, dtype, total):
-    batch, side, depth = (choices.choice(sizes) for sizes in ([1, 2], [64, 77, 130, 200], [200, 260]))
+    batch, side, depth = (choices.choice(sizes) for sizes in ([1, 2], [64, 77, 135, 200], [200, 260]))
     summed = choices.choice([1, 2])
     batched = "lhs_batch_dims={0}, rhs_batch_dims={0}"
     return [batch, side, side], [

@@ -36,3 +36,11 @@ def test_many_narrow_rows_are_widened_once(rows, is_copied):
 def test_two_threads_get_as_many_tasks_each(sizes):
     loops = fw.compile(product(*sizes), threads=2, arch="znver3").emit("loops")
     assert int(re.search(r"tasks \w+ < (\d+)", loops)[1]) % 2 == 0
+
+
+@pytest.mark.parametrize(("rows", "kernels"), [(512, 2), (2560, 1)])
+def test_low_tiles_repack_heavy_factors_only_to_save_much_memory(rows, kernels):
+    text = program(f"""x = f32[{rows},256] parameter(0) a = f32[256,1024] parameter(1) b = f32[1024,256] parameter(2)
+        h = dot(x, a), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+        r = dot(tanh(h), b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
+    assert kernel_count(fw.compile(text, arch="znver3", threads=1)) == kernels

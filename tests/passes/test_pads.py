@@ -75,6 +75,10 @@ def test_padding_times_an_infinite_weight_is_nan_and_an_infinite_pixel_stays_in_
     assert np.isfinite(result[0, :, 0, 1]).all()
 
 
+def test_padded_rows_can_be_fetched_ahead():
+    checked(convolution([1, 150, 120, 64], 16, "size=1x1 pad=1_1x0_0"), without=["split-guards"])
+
+
 def test_a_pad_of_a_pad_reads_nothing_outside():
     checked(
         program("""x = f32[6,7,16] parameter(0)

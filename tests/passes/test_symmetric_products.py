@@ -43,3 +43,14 @@ def test_both_triangles_have_the_bits_of_the_whole_product(shape):
 def test_other_products_are_computed_whole(text):
     checked(text)
     assert not mirrors(text)
+
+
+@pytest.mark.parametrize("side", [31, 45, 55, 70, 201])
+def test_the_last_panel_steps_back_to_fill_its_registers(side):
+    text = product(side, 600)
+    x, _, c = arguments(text)
+    wanted = fw.compile(product(side, 600, second="y"))(x, x, c)
+    np.testing.assert_array_equal(fw.compile(text, threads=3)(x, x, c), wanted)
+    loops = fw.compile(text, arch="x86-64-v3", threads=1).emit("loops")
+    tiles = [part.split(":")[0].split()[-1] for part in loops.split("lanes ") if "multiply_add" in part]
+    assert set(tiles) in ({"16"}, {"8", "16"})

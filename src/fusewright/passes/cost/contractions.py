@@ -56,7 +56,8 @@ class Factor(NamedTuple):
 class Sizes:
     """A tile is `height` by `width`. The columns make `panels` of that width and a `rest`, and the rows make `tiles`.
 
-    If the last panel `may_overlap` the one before, it is as wide as the others unless that wastes much.
+    If the last panel `may_overlap` the one before, it is as wide as the others unless that wastes much, and then
+    it fills whole registers.
     With a `slab`, all of a task's tiles advance together, by so many steps of the outermost depth at a time.
     """
 
@@ -81,6 +82,8 @@ class Sizes:
         self.height = _tile_height(rows, registers, target.vector_registers, columns / self.width)
         self.tiles = math.ceil(rows / self.height)
         self.panels, self.rest = divmod(columns, self.width)
+        if may_overlap and self.rest.bit_count() > 1:
+            self.rest += -self.rest % self.lanes
 
         depth_bytes = math.prod(depth) * itemsize
         is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
@@ -184,7 +187,7 @@ def transposes_first(dot: Instruction) -> bool:
     A product that may be symmetric has to be seen as that.
     """
     (x, y), depth = dot.operands, depth_of(dot)
-    is_large = min(depth, y.shape.size // max(depth, 1)) >= 384 and 256 * depth <= x.shape.size <= _LARGEST_COPY
+    is_large = depth >= 384 and y.shape.size >= 384 * depth and 192 * depth <= x.shape.size <= _LARGEST_COPY
     is_plain = not dot.attrs["lhs_batch_dims"] and y.shape.dtype is dot.shape.dtype
     return is_large and is_plain and y not in (x, *x.operands) and x not in y.operands
 

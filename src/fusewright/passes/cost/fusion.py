@@ -51,6 +51,7 @@ _TILE_BYTES = 1 << 20  # the most that a thread should hold of values that are n
 _GOOD_HEIGHT, _FAIR_HEIGHT, _LEAST_HEIGHT = 128, 48, 32
 _REREAD = 4  # a factor that tiles reread stays in cache, and comes so many times faster than a stored value
 _BLOW_UP = 4  # even a deep product is worth tiling for the memory alone, if it is so many times its factors
+_WORTH_REPACKING = 8 << 20  # bytes saved, for which low tiles may take a third longer
 _LIVE_ROWS = 3  # as scores, their exponentials and their quotients are
 _SHORTEST_BLOCK = 256
 _RECOMPUTED_DEPTH = 256
@@ -116,8 +117,9 @@ def tile_height(target: Target, products: Products) -> int | None:
     height = max(math.ceil(_LEAST_HEIGHT / rows), min(roomy, matrices * runs // MANY_CORES))
     tiles = matrices * math.ceil(runs / height)
     blow_up = 1 if recomputes_product(depth) else _BLOW_UP
-    saves_memory = passing > max(_TILE_BYTES, blow_up * source_bytes)
-    saves_time = tiles >= MANY_CORES and factor_bytes <= _REREAD * height * run_bytes
+    has_light_factors = factor_bytes <= _REREAD * height * run_bytes
+    saves_memory = passing > max(_TILE_BYTES if has_light_factors else _WORTH_REPACKING, blow_up * source_bytes)
+    saves_time = tiles >= MANY_CORES and has_light_factors
     if height >= runs or tiles < FEWEST_RUNS or not (saves_memory or saves_time):
         return None
     return without_remainder(runs, height)

@@ -66,6 +66,7 @@ class _Tile(NamedTuple):
     number: Index
     row: Index
     top: Index
+    column: Index
     left: Index
     lane: Index
     width: int
@@ -77,7 +78,7 @@ class _Tiling:
         self._found, self._dtype = found, found.total.dtype
         self._chosen, self._depth = orient(loop, found, scheduler.target), dims_of(found.inner)
         is_symmetric, done = self._chosen.is_symmetric(), effects(loop.body)
-        may_overlap = not is_symmetric and set(done.reads).isdisjoint(done.writes)
+        may_overlap = set(done.reads).isdisjoint(done.writes)
         self._sizes = self._chosen.sizes(self._depth, self._dtype.itemsize, scheduler.target, may_overlap)
         self._factors = Factors(scheduler, self._chosen, self._depth, self._sizes)
         self._init = Factor(found.inner.reductions[0].inits[0], loop, found.inner)
@@ -167,21 +168,22 @@ class _Tiling:
 
     def _in_lanes(self, task: _Task, panel: Index, number: Index, write: Callable[[_Tile], None]) -> None:
         row, top = self._factors.rows_of(task.first_tile + number)
-        left = self._factors.left_of(task.column + panel * task.width)
+        column = task.column + panel * task.width
+        left = self._factors.left_of(column, task.width)
 
         def lanes(loop: ir.Map) -> None:
             lane = loop.axes[0].index
             self._factors.set_column(left + lane)
-            write(_Tile(panel, number, row, top, left, lane, task.width))
+            write(_Tile(panel, number, row, top, column, left, lane, task.width))
 
-        with self._if_needed(row + self._sizes.height - 1, left):
+        with self._if_needed(row + self._sizes.height - 1, column):
             self._scheduler.in_lanes(task.width, lanes)
 
-    def _if_needed(self, row: Index, left: Index) -> AbstractContextManager[None]:
-        """Unless that row's part of the panel that starts at `left` is a mirror image."""
+    def _if_needed(self, row: Index, column: Index) -> AbstractContextManager[None]:
+        """Unless that row's part of the panel at that column is a mirror image."""
         if not self._mirrors:
             return nullcontext()
-        return self._builder.when(self._builder.within(row - left, (row - left).hi + 1))
+        return self._builder.when(self._builder.within(row - column, (row - column).hi + 1))
 
     def _inits(self, tile: _Tile) -> list[Value]:
         inits = []
@@ -230,10 +232,10 @@ class _Tiling:
         with self._serial.counting(self._sizes.height, volume(self._chosen.rows) - tile.row) as number:
             row = tile.row + number
             total = self._builder.load(sums, first + (row - tile.top) * tile.width)
-            with self._if_needed(row, tile.left):
+            with self._if_needed(row, tile.column):
                 self._finish(row, total)
             if self._mirrors and tile.width == self._sizes.width:
-                with self._if_needed(row, tile.left + tile.width):
+                with self._if_needed(row, tile.column + tile.width):
                     self._factors.set_column(row)
                     self._finish(tile.left + tile.lane, total)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import padded_load
 from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.passes.cost.contractions import Sizes
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
@@ -37,10 +38,12 @@ class Factors:
         row = tile * self._sizes.height
         return row, moved_back(self._builder, row, self._sizes.height, volume(self._chosen.rows))
 
-    def left_of(self, column: Index) -> Index:
-        """Where the panel at that column starts. With no `rest`, the last moves back over columns that are done."""
+    def left_of(self, column: Index, width: int) -> Index:
+        """Where the panel at that column starts. The last may move back over columns that are done."""
         columns = volume([*self._chosen.panels, self._chosen.columns])
-        return column if self._sizes.rest else moved_back(self._builder, column, self._sizes.width, columns)
+        if width == self._sizes.rest:
+            return ZERO + columns - width
+        return column if self._sizes.rest else moved_back(self._builder, column, width, columns)
 
     def set_row(self, row: Index) -> None:
         self._scheduler.set(self._chosen.rows, delinearize(row, [dim.extent for dim in self._chosen.rows]))
@@ -68,9 +71,10 @@ class Factors:
         self._aim(self._chosen.across, turn, ceil_div(self._sizes.height, turns))
 
     def _aim(self, factor: Factor, turn: Index, pace: int) -> None:
-        assert isinstance(factor.value, ir.Load)
+        load = padded_load(factor.value) or factor.value
+        assert isinstance(load, ir.Load)
         self.set_depth([ZERO] * len(self._depth))
-        buffer, first = self._scheduler.address(factor.value.buffer, factor.value.index)
+        buffer, first = self._scheduler.address(load.buffer, load.index)
         self._ahead = buffer, first + turn * self.terms * pace, pace
 
     def fetch_ahead(self, term: Index) -> None:
@@ -85,14 +89,14 @@ class Factors:
 
         def copy(panel: Index, position: Sequence[Index], loop: ir.Map) -> None:
             lane = loop.axes[0].index
-            self.set_column(self.left_of(column + panel * width) + lane)
+            self.set_column(self.left_of(column + panel * width, width) + lane)
             offset = (panel * self.terms + self.set_depth(position)) * width + lane
             self._builder.store(packed, offset, self.read(along))
 
         # The inner loop is the one that reads on through memory.
         if side := self._chosen.square(min(width, self.terms), self._sizes.lanes):
             with serial.counting(panels, limit) as panel:
-                left = self.left_of(column + panel * width)
+                left = self.left_of(column + panel * width, width)
                 self._transpose_panel(packed, panel * self.terms * width, left, width, side)
         elif along.runs_along(self._chosen.columns):
             with serial.over(self.extents) as position, serial.counting(panels, limit) as panel:
