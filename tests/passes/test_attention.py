@@ -160,3 +160,13 @@ def test_effects_keep_their_order(compare):
 )
 def test_few_scores_and_short_rows_are_not_worth_a_loop(target, shape):
     assert loops(fw.compile(lowered(causal, shape, (0, 1, 2)), target=target)) == 0
+
+
+@pytest.mark.parametrize(("rows", "is_streamed"), [(176, False), (8000, True)])
+def test_a_product_is_computed_twice_only_if_it_would_leave_the_caches(rows, is_streamed):
+    def centred(q, k):
+        scores = q @ k.T
+        return jnp.tanh(scores - scores.sum(1, keepdims=True)) @ k
+
+    shapes = (jax.ShapeDtypeStruct((count, 64), "float32") for count in (rows, 2400))
+    assert bool(loops(fw.compile(jax.jit(centred).lower(*shapes).as_text(), arch="haswell"))) == is_streamed

@@ -157,6 +157,11 @@ def recomputes_product(depth: int) -> bool:
     return depth <= _RECOMPUTED_DEPTH
 
 
+def is_better_kept(product: Shape, depth: int) -> bool:
+    """Than computed twice? The last cache gives back an element in the time of a few of its terms."""
+    return depth > 16 and product.byte_size <= 16 * _TILE_BYTES
+
+
 def _cache_bytes(target: Target) -> int:
     """The room for a tile's values. As much again is left to the factors that stream past them."""
     return min(target.level2_bytes, _TILE_BYTES // 2) if isinstance(target, CpuTarget) else _TILE_BYTES // 4

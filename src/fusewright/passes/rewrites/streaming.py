@@ -143,6 +143,8 @@ def _order_totals(stream: _Stream) -> bool:
     product = stream.span[0]
     depth = math.prod(product.operands[0].shape.dims[axis] for axis in product.attrs["lhs_contracting_dims"])
     is_one_loop = not any(total.loop for total in stream.totals.values())
+    if not is_one_loop and cost.is_better_kept(product.shape, depth):
+        return False
     if not cost.recomputes_product(depth):  # a layer of a network is better left with its weights packed whole
         is_layer = all(total.opcode == "dot" for total in stream.totals)
         if not is_one_loop or (is_layer and product.shape.size <= 2 * sum(x.shape.size for x in product.operands)):
