@@ -24,7 +24,7 @@ def calls(text, **options):
 
 @pytest.mark.parametrize("ftz", [False, True])
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
-@pytest.mark.parametrize("size", [1, 19])
+@pytest.mark.parametrize("size", [1, 11])
 def test_a_called_function_gives_the_bits_of_one_that_is_spelt_out(size, dtype, ftz):
     long, short = functions_of(size, 4, dtype), functions_of(size, 1, dtype)
     args = arguments(long)

@@ -18,7 +18,7 @@ SHORT_LOOP = 8  # trips, which do not repay the setting up of a pointer for each
 _CALLING_CODE = 200
 _CALLED_CODE = 22
 _CALLED_CODE_IN_WHILE = 100  # each trip may wait for the last, whose state a call would send through memory
-_CALLS = 7
+_CALLS = 3  # with seven, a small program runs up to 7% slower
 
 
 def instructions_run(statements: Iterable[ir.Statement]) -> float:
