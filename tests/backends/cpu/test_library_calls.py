@@ -1,4 +1,4 @@
-"""A long kernel calls the math library where it seldom needs it."""
+"""What a CPU's kernels spare LLVM: library functions that they seldom need, and the analysis of short loops."""
 
 import re
 
@@ -42,3 +42,9 @@ def test_ops_of_one_argument_share_a_call():
 @pytest.mark.parametrize(("size", "count"), [(8, 1), (1024, 4)])
 def test_a_short_kernel_or_a_long_loop_calls_nothing(size, count):
     assert not calls(functions_of(size, count), arch="haswell", threads=1)
+
+
+@pytest.mark.parametrize(("size", "is_hidden"), [(32, True), (1024, False)])
+def test_only_a_short_loop_hides_its_counter(size, is_hidden):
+    text = fw.compile(functions_of(size, 1), arch="haswell", threads=1).emit("llvm")
+    assert ("@llvm.expect." in text) == is_hidden

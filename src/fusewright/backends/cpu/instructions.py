@@ -48,10 +48,11 @@ class CpuWriter(StatementWriter):
         self._target = target
         self._runs = LongRuns()
         self._statements: list[ir.Statement] = []
+        self._is_small = False
 
     def write_kernel(self, kernel: ir.Kernel) -> None:
         self._runs = find_long_runs(kernel) if self._target.hints_pay else LongRuns()
-        self._statements = kernel.body
+        self._statements, self._is_small = kernel.body, code.is_small(kernel.body)
         self.write(kernel.body)
         if self._runs.bypassing:
             self._body.line("call void @llvm.x86.sse.sfence()")
@@ -110,7 +111,7 @@ class CpuWriter(StatementWriter):
     def _following(self, loop: ir.For, counter: str, bits: int) -> str:
         """`expect` is no instruction, but hides a counter from LLVM's strength reduction, which takes long."""
         following = super()._following(loop, counter, bits)
-        if loop.trips > code.SHORT_LOOP:
+        if not self._is_small or not code.is_short(loop):
             return following
         return self._body.define(f"call i64 @llvm.expect.i64(i64 {following}, i64 0)")
 

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable, Iterator
 
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, op_cost
+from fusewright.ir.kernel.analysis import code_size, op_cost, work
+from fusewright.passes.cost.cpu import LARGE_WORK
 
 # All that a call of a program may run as quick code. That loses it tens of nanoseconds at the most.
 QUICK_INSTRUCTIONS = 400
 _LOOP_STEP = 4
 
-SHORT_LOOP = 8  # trips, which do not repay the setting up of a pointer for each array
+_SHORT_LOOP = 8
 
 # A long kernel calls a long function of the library, and does not spell it out, where it runs only a few times.
 _CALLING_CODE = 200
@@ -38,6 +39,16 @@ def instructions_run(statements: Iterable[ir.Statement]) -> float:
         else:
             total += 1
     return total
+
+
+def is_small(body: list[ir.Statement]) -> bool:
+    """Is a scheduled kernel over in microseconds?"""
+    return work(body) < LARGE_WORK
+
+
+def is_short(loop: ir.For) -> bool:
+    """Too short to repay the setting up of a pointer for each array. A register tile's is repaid by the registers."""
+    return loop.trips <= _SHORT_LOOP and len(loop.carries) <= 2
 
 
 def ops_to_call(body: list[ir.Statement]) -> list[ir.Op]:
