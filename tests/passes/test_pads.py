@@ -34,6 +34,7 @@ IN_PLACE = {
 }
 COPIED = {
     "few inputs": convolution([2, 40, 41, 12], 40),
+    "few outputs of few inputs": convolution([2, 40, 41, 16], 3),
     "features first": convolution([2, 16, 30, 31], 40, labels="bf01_01io->bf01"),
     "a window along the features": pool([2, 41, 40, 24], "size=1x3x3x2 pad=0_0x1_1x1_1x0_0"),
     "padded features": pool([2, 41, 40, 24], "size=1x3x3x1 pad=0_0x1_1x1_1x1_0"),

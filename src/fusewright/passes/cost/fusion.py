@@ -82,12 +82,15 @@ def streams_past(size: int, reads: list[float]) -> bool:
     return size >= 1 << 18 and sum(reads) <= 64 * size
 
 
-def pads_by_address(features: int, is_grouped: bool, is_given: bool) -> bool:
+def pads_by_address(features: int, outputs: int | None, is_given: bool) -> bool:
     """Is it quicker to choose at each tap between a pixel and one of padding, than to copy the input?
 
-    The copy is a larger share of a grouped convolution, and of one whose input has to be computed and stored anyway.
+    The copy is a larger share if the input has to be computed and stored anyway, or no sum goes across its features.
+    A sum for few `outputs` has the features in its lanes, so that a tap is soon over.
     """
-    return features >= (16 if is_given and not is_grouped else 8)
+    if outputs is not None and outputs <= 4:
+        return outputs > 1 and features >= 24
+    return features >= (16 if is_given and outputs else 8)
 
 
 def runs_pay(target: Target, runs: int, run_bytes: int) -> bool:

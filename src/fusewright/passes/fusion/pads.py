@@ -24,8 +24,9 @@ def pads_of_pixels(computation: Computation, uses: Mapping[Instruction, int]) ->
 def _reads_through(op: Instruction, pad: Instruction) -> bool:
     if pad.opcode != "pad" or pad.shape.dtype not in (F32, F64) or splat(pad.operands[1]) is None:
         return False
-    is_given, is_grouped = pad.operands[0].opcode in GIVEN, op.attrs.get("feature_group_count", 1) > 1
-    return cost.pads_by_address(_features_in_a_run(op), is_grouped, is_given) and not any(pad.attrs["padding"][-1])
+    outputs = op.shape.dims[op.attrs["dim_labels"].output_feature] if op.attrs.get("feature_group_count") == 1 else None
+    pays = cost.pads_by_address(_features_in_a_run(op), outputs, pad.operands[0].opcode in GIVEN)
+    return pays and not any(pad.attrs["padding"][-1])
 
 
 def _features_in_a_run(op: Instruction) -> int:

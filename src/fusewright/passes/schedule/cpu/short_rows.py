@@ -36,7 +36,8 @@ class ShortRows(NamedTuple):
     def cost(self, lanes: int) -> float:
         """The instructions that move so many rows into their tile, or out, or both."""
         vectors = math.ceil(self.length / self.side) * lanes
-        return vectors * (self.side.bit_length() + self.is_narrow) * (self.is_read + self.is_written)
+        is_slower = self.is_narrow or self.length >= 16  # than this count says, beside lanes along such a row
+        return vectors * (self.side.bit_length() + is_slower) * (self.is_read + self.is_written)
 
 
 def find_short_rows(loop: ir.Map, axis: Var, lanes: int) -> list[ShortRows]:

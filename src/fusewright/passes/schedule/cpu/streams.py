@@ -51,18 +51,18 @@ def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) ->
 
 
 def join_neighbours(outer: ir.Map, choice: Choice, target: CpuTarget) -> ir.Map | None:
-    """A convolution of padded pixels whose features are the lanes, as one that takes a few neighbours in each step.
+    """A window over padded pixels whose features are the lanes, as one that takes a few neighbours in each step.
 
-    They share their loads of the weights and of each other's pixels. The last few step back, and sum as they did.
+    They share their loads, and keep more sums in flight. The last few step back, and sum as they did.
     """
     inner = _only_reduction(outer) if choice.along is choice.dims[-1] and len(choice.dims) > 1 else None
     if not inner or len(inner.reductions) > 1 or not any(map(padded_load, inner.body)):
         return None
     *others, pixels, along = choice.dims
     has_weights = any(isinstance(load, ir.Load) and pixels.axis not in load.index.vars for load in inner.body)
-    done = effects(outer.body)
+    done, is_narrow = effects(outer.body), along.extent <= 2 * choice.register_lanes
     count = cost.neighbours_at_once(target, pixels.extent, along.extent, choice.register_lanes, code_size(outer.body))
-    if count == 1 or not has_weights or not set(done.reads).isdisjoint(done.writes):
+    if count == 1 or not (has_weights or is_narrow) or not set(done.reads).isdisjoint(done.writes):
         return None
     builder = Builder()
     axes = [ir.axis(size) for size in (*(dim.extent for dim in others), ceil_div(pixels.extent, count), along.extent)]
