@@ -109,6 +109,12 @@ def test_neighbours_in_a_depthwise_convolution_share_their_loads():
     assert loads("pad=0_0x0_0") in (3, 9)
 
 
+def test_three_rows_of_four_sums_fit_the_registers():
+    text = convolution([1, 48, 48, 320], 4)
+    checked(text, threads=3)
+    assert fw.compile(text, arch="znver3", threads=1).emit("loops").count("multiply_add") == 12
+
+
 def test_threads_change_no_bit_where_neighbours_step_back():
     text = convolution([1, 3, 203, 72], 72, "size=3x5 pad=1_1x2_2", groups=72)
     args = arguments(text)

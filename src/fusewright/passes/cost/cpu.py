@@ -157,8 +157,9 @@ _LIGHT_CODE = 8  # a loop that takes more than this for each element waits for a
 
 
 def rows_at_once(target: CpuTarget, sums: int) -> int:
-    """Each has so many sums, which all take a register, as does the factor that the rows share for each."""
-    return max(2, min(ROW_STREAMS, (target.vector_registers - 1) // max(sums, 1) - 1))
+    """Each has so many sums, which all take a register, as do either the rows' own factors or those they share."""
+    fitting = (n for n in range(ROW_STREAMS, 2, -1) if n * sums + min(n, sums) < target.vector_registers)
+    return next(fitting, 2)
 
 
 def neighbours_at_once(target: CpuTarget, pixels: int, features: int, lanes: int, code: int) -> int:

@@ -88,6 +88,9 @@ def _reduce_together(outer: ir.Map, inner: ir.Map, streams: list[tuple[Cloner, V
             stream.variables.update(zip(inner.axes, (axis.index for axis in along)))
             stream.run(inner.body)
             stream.add_reductions(inner, joined)
+        sums = len(inner.reductions)
+        if sums > len(streams):  # the fewer factors stay in registers while the others pass
+            joined.reductions = [each for n in range(sums) for each in joined.reductions[n::sums]]
     for stream, exists in streams:
         with nullcontext() if isinstance(exists, ir.Const) else builder.when(exists):
             stream.run(outer.body[place + 1 :])
