@@ -62,7 +62,8 @@ class NarrowAddressing(Addressing):
             offsets = f"{narrow} {define(f'trunc {offsets} to {narrow}')}"
         each = min(self.lanes, 64 // bits)
         word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
-        packed = define(f"bitcast {offsets} to {words}")
+        # Unfrozen, LLVM 22 may drop the mask of a word's lower half.
+        packed = define(f"freeze {words} {define(f'bitcast {offsets} to {words}')}")
         for first in range(0, self.lane.extent, each):
             several = define(f"extractelement {words} {packed}, i64 {first // each}")
             for place in range(min(each, self.lane.extent - first)):
