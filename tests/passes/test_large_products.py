@@ -32,7 +32,7 @@ def test_many_narrow_rows_are_widened_once(rows, is_copied):
     assert kernel_count(checked(product(rows, 515, 520, "bf16"), threads=1)) == 1 + is_copied
 
 
-@pytest.mark.parametrize("sizes", [(643, 885, 826), (28, 3031, 2264), (22, 2563, 1752), (738, 489, 671)])
+@pytest.mark.parametrize("sizes", [(643, 885, 826), (28, 3031, 2264), (22, 2563, 1752), (656, 804, 538)])
 def test_two_threads_get_as_many_tasks_each(sizes):
     loops = fw.compile(product(*sizes), threads=2, arch="znver3").emit("loops")
     assert int(re.search(r"tasks \w+ < (\d+)", loops)[1]) % 2 == 0

@@ -119,7 +119,7 @@ class Sizes:
         return self.panels >= 2 and depth * PRODUCT_CYCLES[-1] / self.lanes >= 2 * SCALAR_CYCLES * accesses_after
 
     def task(self, tasks: int) -> tuple[int, int]:
-        """In panels and in tiles. No sum depends on it."""
+        """Into how many blocks to cut the panels, and how many tiles make a band. No sum depends on it."""
         wanted = math.ceil(tasks / (4 if self._streams else 2) / self._batch)
         panel_bytes = self.width * self._itemsize
         if self._streams:
@@ -143,24 +143,24 @@ class Sizes:
         return self._balanced(tasks, block, band)
 
     def _balanced(self, tasks: int, block: int, band: int) -> tuple[int, int]:
-        """A task of that size or somewhat less, if the last thread would then finish 2% sooner."""
-        if self._batch >= tasks:
-            return block, band
-        columns, bands = self.panels + self.rest / self.width, math.ceil(self.tiles / band)
+        """For tasks of that size, or somewhat less if the last thread would then finish sooner."""
+        fewest = math.ceil(self.panels / block), math.ceil(self.tiles / band)
         to_pack = _PACKING_ROWS / self.height  # in tiles, for each band
         to_start = 1 if self._streams else self._sharing / 16 if self.packs_rows else 0.04  # in panels, for each block
 
-        def time(size: tuple[int, int]) -> float:
-            blocks, bands = math.ceil(self.panels / size[0]), math.ceil(self.tiles / size[1])
+        def time(counts: tuple[int, int]) -> float:
+            blocks, bands = counts
             joined = max(1, self._batch * blocks * bands // tasks)
-            one = (size[0] + to_start) * (size[1] + to_pack) * joined
-            whole = self._batch * (columns + blocks * to_start) * (self.tiles + bands * to_pack)
-            rounds, left = divmod(whole / one, self._target.threads)
-            return (rounds + min(left, 1)) * one * (1 if size == (block, band) else 1.02)
+            each = math.ceil(self._batch * blocks * bands / joined / self._target.threads) * joined
+            taken = (math.ceil(each * self.panels / blocks) + each * to_start) * (self.tiles / bands + to_pack)
+            return taken * (1 if counts == fewest else 1.01)
 
-        widths = range(block, max(min(block, 2), block // 2) - 1, -1)
-        heights = band, *(math.ceil(self.tiles / (bands + more)) for more in (1, 2, 3))
-        return min(((width, height) for height in heights for width in widths), key=time)
+        if self._batch >= tasks:
+            return fewest[0], band
+        more_blocks = range(fewest[0], max(fewest[0], min(2 * fewest[0], self.panels // 2)) + 1)
+        more_bands = range(fewest[1], min(fewest[1] + 3, self.tiles) + 1)
+        blocks, bands = min(((blocks, bands) for bands in more_bands for blocks in more_blocks), key=time)
+        return blocks, math.ceil(self.tiles / bands)
 
 
 def is_tall(found: Contraction) -> bool:

@@ -51,7 +51,7 @@ def _not_below_zero(builder: Builder, index: Index) -> Index:
 
 
 class _Task(NamedTuple):
-    """Some tiles' rows, against at most `limit` of some panels of one width that start at `column`."""
+    """Some tiles' rows, against `limit` panels of one width that start at `column`, which are at most `panels`."""
 
     column: Index
     panels: int
@@ -89,8 +89,8 @@ class _Tiling:
 
     def write(self, outer: Serial) -> None:
         sizes, batch = self._sizes, self._chosen.batch
-        block, band = sizes.task(outer.wanted)
-        blocks = ceil_div(sizes.panels, block)
+        blocks, band = sizes.task(outer.wanted)
+        block = ceil_div(sizes.panels, blocks)
 
         def run(task: _Task) -> None:
             with self._if_needed((task.first_tile + task.tiles) * sizes.height - 1, task.column):
@@ -99,8 +99,9 @@ class _Tiling:
         extents = [*(dim.extent for dim in batch), blocks, ceil_div(sizes.tiles, band)]
         with outer.over(extents) as (*position, block_number, band_number):
             self._scheduler.set(batch, position)
-            first = block_number * block
-            run(_Task(first * sizes.width, block, sizes.panels - first, sizes.width, band_number * band, band))
+            # Blocks differ by a panel at most, so each thread's stretch of them has the same work.
+            first, end = ((number * sizes.panels + blocks - 1) // blocks for number in (block_number, block_number + 1))
+            run(_Task(first * sizes.width, block, end - first, sizes.width, band_number * band, band))
             if sizes.rest:
                 with in_last(self._builder, block_number, blocks):
                     run(_Task(ZERO + sizes.panels * sizes.width, 1, ZERO + 1, sizes.rest, band_number * band, band))
@@ -127,7 +128,7 @@ class _Tiling:
 
     def _aim(self, task: _Task, panel: Index, tile: Index) -> None:
         if self._sizes.fetches_panels:
-            self._factors.aim_at_panels(task.column + task.panels * task.width, tile * task.panels + panel)
+            self._factors.aim_at_panels(task.column + task.limit * task.width, tile * task.panels + panel)
         elif self._sizes.fetches_rows:
             self._factors.aim_at_rows(tile + 1, panel, task.panels)
 
