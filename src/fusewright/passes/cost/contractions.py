@@ -157,7 +157,7 @@ class Sizes:
 
         if self._batch >= tasks:
             return fewest[0], band
-        more_blocks = range(fewest[0], max(fewest[0], min(2 * fewest[0], self.panels // 2)) + 1)
+        more_blocks = range(fewest[0], max(fewest[0], min(2 * fewest[0], self.panels * 9 // 16)) + 1)
         more_bands = range(fewest[1], min(fewest[1] + 3, self.tiles) + 1)
         blocks, bands = min(((blocks, bands) for bands in more_bands for blocks in more_blocks), key=time)
         return blocks, math.ceil(self.tiles / bands)
