@@ -134,6 +134,15 @@ def _load_runtime(cache: Cache | None) -> None:
     library = _RUNTIME[0].load()
     _FOR_PYTHON[arenas.free_large_block] = CFUNCTYPE(None)(library.address(arenas.free_large_block.name))
     _METHOD.code = library.address(dispatch.name)
+    _keep_freed_pages()
+
+
+def _keep_freed_pages() -> None:
+    """Or a loop's results would be given back to the system in each trip, and faulted in again in the next.
+
+    glibc keeps twice the size of the largest block of under 32 MiB that it has seen freed, unless the user set a limit.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 @function(c_void_p, POINTER(py.Array), Arrays, c_ssize_t)
