@@ -227,7 +227,8 @@ class Pace(Structure):
     _fields_ = (
         ("took", c_int64),  # in its latest run, or 0
         ("took_before", c_int64),
-        ("elsewhere", c_int64),  # the script's total at its latest call
+        ("elsewhere", c_int64),  # these two are the script's totals at its latest call
+        ("waits", c_int64),
     )
 
 
