@@ -48,24 +48,25 @@ class NarrowAddressing(Addressing):
         define, element = self._body.define, memory_type(buffer.dtype)
         text, vector = "zeroinitializer", vector_type(element, self.lanes)
         for number, offset in enumerate(self._each_offset(buffer, index, guarded)):
-            pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, {offset}")
+            pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i64 {offset}")
             part = define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
             text = define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
         return text
 
     def _each_offset(self, buffer: Buffer, index: Index, guarded: bool) -> Iterator[str]:
-        """Taking a word out of a vector is slow, and through memory slower. So each word holds several."""
+        """Taking a lane out of a vector is slow, so bytes come out a word at a time.
+
+        Wider offsets must not: LLVM 22 may drop the mask that takes the lower half of such a word.
+        """
         assert self.lane
         define, offsets, bits = self._body.define, self._offsets(buffer, index, guarded), self.bits_for(index)
-        if buffer.size == 256:  # they were most likely bytes, and LLVM takes long to narrow any others
-            bits, narrow = 8, vector_type("i8", self.lanes)
-            offsets = f"{narrow} {define(f'trunc {offsets} to {narrow}')}"
-        each = min(self.lanes, 64 // bits)
-        word, words = f"i{each * bits}", f"<{self.lanes // each} x i{each * bits}>"
-        # Unfrozen, LLVM 22 may drop the mask of a word's lower half.
-        packed = define(f"freeze {words} {define(f'bitcast {offsets} to {words}')}")
-        for first in range(0, self.lane.extent, each):
-            several = define(f"extractelement {words} {packed}, i64 {first // each}")
-            for place in range(min(each, self.lane.extent - first)):
-                offset = define(f"lshr {word} {several}, {place * bits}") if place else several
-                yield f"{word} {define(f'and {word} {offset}, {(1 << bits) - 1}') if place < each - 1 else offset}"
+        if buffer.size != 256 or self.lanes < 8:  # the offsets into any other table are hardly bytes
+            for number in range(self.lane.extent):
+                offset = define(f"extractelement {offsets}, i64 {number}")
+                yield define(f"zext i{bits} {offset} to i64") if bits < 64 else offset
+            return
+        narrow, words = vector_type("i8", self.lanes), vector_type("i64", self.lanes // 8)
+        packed = define(f"bitcast {narrow} {define(f'trunc {offsets} to {narrow}')} to {words}")
+        for number in range(self.lane.extent):
+            word = define(f"extractelement {words} {packed}, i64 {number // 8}")
+            yield define(f"and i64 {define(f'lshr i64 {word}, {number % 8 * 8}')}, 255")
