@@ -47,7 +47,7 @@ def test_arrays_and_programs():
 
 
 def test_queued_calls():
-    check("check_queue.py")
+    check("check_queue.py", flags="--xla_force_host_platform_device_count=2")
 
 
 def test_several_devices():

@@ -107,7 +107,7 @@ class Native(Executable):
         super().__init__(binary.module, options)
         entry = binary.module.entry
         self._call, self._names = backend.load(binary, feeds, cache), binary.names
-        self._layouts, self._always_ends_well = binary.layouts, binary.always_ends_well
+        self._layouts, self._is_predictable = binary.layouts, binary.is_predictable
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         self._quick = self._call if self._signature.takes_arrays and not self._donation else _decline

@@ -39,7 +39,7 @@ class Binary(NamedTuple):
     names: StepNames
     layouts: Mapping[int, list[Move]] = {}  # what makes a fixed parameter from the array that it stands for
     has_tasks: bool = False  # for the CPU's pool
-    always_ends_well: bool = False  # on a CPU: its loops are counted, and it makes no call that may fail or wait
+    is_predictable: bool = False  # on a CPU: its loops always make the same trips, and it calls nothing outside
 
 
 def aligned_zeros(size: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import time
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Thread
 
 import jax
 import jax.numpy as jnp
@@ -177,23 +178,55 @@ def test_the_child_of_a_fork_has_the_results_and_a_queue_of_its_own():
 
 
 def test_a_call_whose_result_is_wanted_at_once_is_not_queued():
-    x = holding(0)()
-    assert calls_queued(lambda: step(x).block_until_ready(), times=20) < 15
+    """Sooner or later, since a busy machine may stop the script between the call and the wait."""
+    x = queued(step, holding(0))
+    assert any(not calls_queued(lambda: step(x).block_until_ready(), times=2) for _ in range(2000))
 
 
-def test_lapack_may_be_queued():
-    matrices = np.broadcast_to(4 * np.eye(64, dtype=np.float32), (100, 64, 64))
-    np.testing.assert_array_equal(queued(jax.jit(jnp.linalg.cholesky), lambda: matrices), matrices / 2)
+def test_other_threads_run_while_a_copy_waits():
+    slow, ticks, is_over = jax.jit(lambda x: jax.lax.fori_loop(0, 20, lambda _, x: count_up(x), x)), [], Event()
+
+    def tick():
+        while not is_over.wait(1e-4):
+            ticks.append(queue.STATE.issued > queue.STATE.done)
+
+    def ticks_during_a_copy():
+        x = queued(slow, lambda: holding(0)().block_until_ready())
+        ticks.clear()
+        jax.device_put(x, may_alias=False)
+        return sum(ticks)
+
+    Thread(target=tick).start()
+    try:
+        assert any(ticks_during_a_copy() > 5 for _ in range(200))
+    finally:
+        is_over.set()
+
+
+def test_a_program_that_is_queued_may_be_given_a_shard():
+    mesh = jax.sharding.Mesh(jax.devices(), "a")
+    whole = double(jax.device_put(np.ones(SIZE * mesh.size, np.int32), jax.NamedSharding(mesh, jax.P("a"))))
+    queued(in_place, lambda: jax.device_put(ZEROS, jax.devices()[0]))
+    time.sleep(0.001)
+    assert set(np.array(in_place(whole.addressable_data(0)))) == {3}
+
+
+def test_a_branch_with_no_loop_may_be_queued():
+    function = jax.jit(lambda x: jax.lax.cond(x[0] > 0, jnp.flip, jnp.negative, count_up(x)))
+    assert set(np.array(queued(function, holding(-3)))) == {2}
 
 
 @pytest.mark.parametrize(
     "function",
     [
         lambda x: jax.lax.while_loop(lambda x: x[0] < 1, count_up, x),
+        lambda x: jax.lax.cond(x[0] > 0, count_up, jnp.negative, count_up(x) - 1),
         lambda x: jax.pure_callback(np.copy, x, count_up(x)),
+        lambda x: jnp.linalg.cholesky(jnp.eye(128) + count_up(x).reshape(128, 128)),
     ],
+    ids=["while", "loop in a branch", "callback", "lapack"],
 )
-def test_what_may_fail_or_never_end_is_not_queued(function):
+def test_what_may_need_ctrl_c_or_calls_out_is_not_queued(function):
     jitted, x = jax.jit(function), holding(0)()
     assert not calls_queued(lambda: jitted(x))
 

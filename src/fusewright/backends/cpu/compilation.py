@@ -13,7 +13,7 @@ from fusewright.backends.cpu.units import Units
 from fusewright.backends.llvm.symbols import DIGEST
 from fusewright.ir.definitions import each_device
 from fusewright.ir.graph.modules import Module
-from fusewright.ir.graph.trip_counts import trip_count
+from fusewright.ir.graph.trip_counts import has_fixed_trips
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program import calls
 from fusewright.ir.program.steps import HostCall, Program, Step, walk
@@ -84,14 +84,11 @@ class Compilation(pipeline.Compilation):
             self.step_names(),
             self.layouts,
             native.has_tasks,
-            self._always_ends_well(),
+            self._is_predictable(),
         )
 
-    def _always_ends_well(self) -> bool:
-        instructions = (each for computation in self.normalized.computations() for each in computation.instructions)
-        callees = (step.call.callee for step in walk(self.program.steps) if isinstance(step, HostCall))
-        is_counted = all(trip_count(each) is not None for each in instructions if each.opcode == "while")
-        return is_counted and all(isinstance(callee, calls.Lapack) for callee in callees)
+    def _is_predictable(self) -> bool:
+        return has_fixed_trips(self.normalized) and not any(type(step) is HostCall for step in walk(self.program.steps))
 
 
 class _OneDevice(Compilation):

@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.queries import has_effects, splat
 
 
 def trip_count(loop: Instruction) -> int | None:
     return None if (counted := counted_range(loop)) is None else len(counted)
+
+
+def has_fixed_trips(module: Module) -> bool:
+    """Do its loops make the same trips whatever the data? One in a branch does not."""
+    with_loops: set[Computation] = set()
+    for computation in module.computations():
+        for each in computation.instructions:
+            if each.opcode == "while" and trip_count(each) is None:
+                return False
+            if each.opcode == "conditional" and with_loops.intersection(each.called()):
+                return False
+        if "while" in computation.opcodes or with_loops.intersection(computation.callees):
+            with_loops.add(computation)
+    return True
 
 
 def counted_range(loop: Instruction) -> range | None:

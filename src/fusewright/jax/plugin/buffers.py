@@ -230,7 +230,7 @@ def _copy(args: Value) -> Value:
     buffer, state, error = args.buffer, enter_python(), variable(POINTER(Failure), DELETED)
     with when(borrow(buffer)):
         error.value = None
-        queue.wait_for(buffer.ticket)
+        queue.wait_without_gil(buffer.ticket)
         _put(error, at(args).made, buffer.type, buffer.dims, args.memory, buffer.layout, buffer.array)
     give_back(buffer)
     leave_python(state)

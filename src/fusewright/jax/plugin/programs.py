@@ -146,7 +146,7 @@ def _keeping_results(executable: Executable, platform: Platform, memories: Seque
 
 def _may_be_queued(executable: Executable) -> TypeGuard[Native]:
     is_wanted = jax.config.read("jax_cpu_enable_async_dispatch")  # type: ignore[no-untyped-call]
-    return is_wanted and isinstance(executable, Native) and executable._always_ends_well
+    return is_wanted and isinstance(executable, Native) and executable._is_predictable
 
 
 def _queueing(executable: Native, pace: Pace) -> Callable[..., Any]:

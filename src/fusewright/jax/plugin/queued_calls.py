@@ -1,7 +1,7 @@
 """Puts calls in the queue, and is the thread that runs them. None of this is loaded until a call is to be queued.
 
-A call gets all its memory before it returns, and only a program that always ends well is queued. So nothing can fail
-later.
+A call gets all its memory before it returns, and only a predictable program is queued. So nothing can fail later, or
+run for so long that it needs Ctrl-C. Not even LAPACK is called, whose count of threads the script may be changing.
 """
 
 from __future__ import annotations
@@ -100,7 +100,9 @@ def submitter(executable: Native, pace: Pace) -> Callable[..., Any]:
     submit, donation = _METHOD.of(np.frombuffer(memoryview(program), np.uint8)), executable._donation
 
     def call(*arrays: Any) -> Any:
-        if observers.IS_OBSERVED or (donation and donation.unsafe(arrays)):
+        if observers.IS_OBSERVED:
+            return NotImplemented
+        if donation and (set(map(type, arrays)) != {np.ndarray} or donation.unsafe(arrays)):  # a shard is no array
             return NotImplemented
         returned = submit(*arrays)
         return donation.recast(returned) if donation and returned is not NotImplemented else returned
