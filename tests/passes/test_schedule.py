@@ -327,3 +327,15 @@ def test_a_small_loop_polls_only_if_long_and_stores_only_what_is_read(trips, giv
     assert ("perhaps for ever" in loops) == (trips == 500)
     assert "pred[1]" not in loops  # the test's result is used where it is made
     assert len(re.findall(r"p\d+\[.*\] = ", loops)) == 1 + gives_both
+
+
+@pytest.mark.parametrize(
+    "joined",
+    ["concatenate(x, x), dimensions={0}", "pad(x, f32[] constant(1)), padding=1_1999x0_0"],
+    ids=["join", "pad"],
+)
+def test_threads_have_rows_of_their_own_in_each_piece_of_a_loop_that_is_cut(joined):
+    text = program(f"""x = f32[2000,64] parameter(0) j = {joined} e = exponential(j)
+        s = reduce(e, f32[] constant(0)), dimensions={{1}}, to_apply=add_f32
+        b = f32[4000,64] broadcast(s), dimensions={{0}} r = divide(e, b)""")
+    checked(text, tolerance=1e-6, threads=4)

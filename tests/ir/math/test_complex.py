@@ -247,6 +247,7 @@ def test_a_quotient_does_not_depend_on_its_neighbours(run, assert_same, dtype):
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_a_real_divisor_divides_each_part(run, dtype):
     x = directions(np.random.default_rng(0), 64).astype(dtype) + 0.5
+    x[2] = complex(np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max)
     y = np.resize([3, -7, 0.0, -0.0], 64).astype(dtype)
     (got,) = run([(dtype, "divide(x, y)")], x, y)
     np.testing.assert_array_equal([got.real, got.imag], [x.real / y.real, x.imag / y.real])

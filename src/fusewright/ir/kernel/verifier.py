@@ -1,14 +1,14 @@
-"""Checks that a kernel is well formed: what it uses is in scope, and its types agree."""
+"""Checks that a kernel is well formed: what it uses is in scope, its types agree, and its tasks keep apart."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fusewright.errors import Malformed
 from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir, library
-from fusewright.ir.kernel.analysis import effects, results, uses
+from fusewright.ir.kernel.analysis import dependents, effects, results, uses
 from fusewright.ir.kernel.ir import Block, Kernel, Statement, Value
 
 _COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
@@ -21,6 +21,20 @@ def verify_kernel(kernel: Kernel) -> None:
     for buffer in done.loads:
         _require(buffer in known, f"it reads {buffer}, which is no parameter and is never written")
     _Scope().check(kernel.body, (), ())
+    for loop in kernel.body:
+        if isinstance(loop, ir.Map) and loop.binding is ir.Binding.TASKS and loop.axes[0].extent > 1:
+            varying = dependents(loop.body, loop.axes).keys()
+            for store in _unconditional_stores(loop.body):
+                is_own = store.buffer not in kernel.params or not varying.isdisjoint(store.index.vars)
+                _require(is_own, f"all its tasks store to the same places in {store.buffer}")
+
+
+def _unconditional_stores(body: Sequence[Statement]) -> Iterator[ir.Store]:
+    for statement in body:
+        if isinstance(statement, ir.Store):
+            yield statement
+        elif isinstance(statement, ir.Map | ir.For):
+            yield from _unconditional_stores(statement.body)
 
 
 def _require(holds: bool, fault: str) -> None:

@@ -121,7 +121,7 @@ def _has_extreme(x: Complex, y: Complex) -> Scalar:
 
 @function(cost=1, rare=True)
 def extreme_quotient(
-    _needed: Scalar, _usual: Scalar, a: Scalar, b: Scalar, c: Scalar, d: Scalar, is_real: Scalar
+    _needed: Scalar, usual: Scalar, a: Scalar, b: Scalar, c: Scalar, d: Scalar, is_real: Scalar
 ) -> Scalar:
     """One part, from scaled operands, with C's rules for the infinities that would give NaN."""
     x, y = Complex(a, b), Complex(c, d)
@@ -133,4 +133,4 @@ def extreme_quotient(
     limit = choose(overflowed, x.direction(), x) * choose(vanished, y.direction(), y).conjugate()
     has_limit = plain.real.is_nan() & plain.imag.is_nan() & (overflowed | vanished)
     quotient = choose(has_limit, limit.scaled(overflowed.select(INF, a.like(0))), plain)
-    return is_real.select(quotient.real, quotient.imag)
+    return y.is_zero().select(usual, is_real.select(quotient.real, quotient.imag))  # scaling may have lost a tiny part

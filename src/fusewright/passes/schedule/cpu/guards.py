@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from fusewright.ir.indexing import Var
+from fusewright.ir.indexing import ZERO, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, extent, walk
+from fusewright.ir.kernel.analysis import code_size, effects, extent, own_locals, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
@@ -20,7 +20,7 @@ def split_at_guards(body: list[Statement], params: Sequence[Buffer]) -> list[Sta
     for _ in range(cost.GUARD_ROUNDS):
         if not any(isinstance(statement, ir.Map) and _first_cut(statement) for statement in walk(body)):
             break
-        body = prune(_Splitter(body).run(body), params)
+        body = prune(_Splitter(body, params).run(body), params)
     return body
 
 
@@ -43,9 +43,9 @@ def _changes(guard: ir.Within, axis: Var) -> list[int]:
 
 
 class _Splitter(Cloner):
-    def __init__(self, outermost: list[Statement]) -> None:
+    def __init__(self, outermost: list[Statement], params: Sequence[Buffer]) -> None:
         super().__init__()
-        self._outermost = outermost
+        self._outermost, self._params = outermost, params
 
     def map(self, old: ir.Map) -> None:
         found = _first_cut(old)
@@ -56,9 +56,17 @@ class _Splitter(Cloner):
         # Only a kernel's outermost loop is shared among threads, so one that would be short is repeated in each piece.
         is_short = old in self._outermost and extent(old.axes[:number]) < MANY_CORES
         common = 0 if is_short else number
+        private = self._private(old) if old in self._outermost and not common else []
         with self.builder.map(self.fresh(old.axes[:common])) if common else nullcontext():
             for start, stop in itertools.pairwise(bounds):
+                self.buffers.update({x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in private})
                 piece = ir.axis(stop - start)
                 self.variables[old.axes[number]] = piece.index + start
                 axes = [*self.fresh(old.axes[common:number]), piece, *self.fresh(old.axes[number + 1 :])]
                 self.map_over(old, [axis for axis in axes if axis.extent > 1])
+
+    def _private(self, loop: ir.Map) -> list[Buffer]:
+        """Each piece needs its own. A buffer that two of a kernel's loops touch is shared by all their threads."""
+        elsewhere = effects(other for other in self._outermost if other is not loop)
+        visible = {*self._params, *elsewhere.reads, *elsewhere.writes}
+        return [buffer for buffer in own_locals(loop) if buffer not in visible]
