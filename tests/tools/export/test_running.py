@@ -184,3 +184,19 @@ def test_each_call_and_each_process_draws_new_numbers(machine):
     module = fw.parse("ENTRY e { r = f64[4] rng(f64[] constant(0), f64[] constant(1)), distribution=rng_uniform }")
     drawn = [machine.run_twice(module, []) for _ in range(2)]
     assert np.unique(drawn).size == 16
+
+
+def test_functions_that_kernels_share_are_exported_with_them(machine):
+    """Those of the math library, and the one that launches the kernel of equal layers."""
+    waves = "\n".join(f"a{n + 1} = {op}(a{n})" for n, op in enumerate(["sine", "exponential", "log-plus-one"] * 4))
+    window = "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f, feature_group_count=32"
+    layers = "\n".join(f"x{n + 1} = convolution(x{n}, w), {window}" for n in range(6))
+    module = fw.parse(f"""ENTRY main {{
+      a0 = f32[7] parameter(0)  x0 = f32[1,64,64,32] parameter(1)  w = f32[3,3,1,32] parameter(2)
+      {waves} {layers}
+      ROOT r = tuple(a12, x6)
+    }}""")
+    text, args = fw.compile(module, threads=2, arch="haswell").emit("llvm"), random_floats(module)
+    assert all(name in text for name in ("@sin.", "@launch.", "@copies."))
+    for got, want in zip(machine.run(module, args, threads=2), interpret(module, *args), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5 * abs(want).max())
