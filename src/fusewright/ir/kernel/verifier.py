@@ -33,8 +33,12 @@ def _unconditional_stores(body: Sequence[Statement]) -> Iterator[ir.Store]:
     for statement in body:
         if isinstance(statement, ir.Store):
             yield statement
-        elif isinstance(statement, ir.Map | ir.For):
+        elif isinstance(statement, ir.Map) or (isinstance(statement, ir.For) and _always_runs(statement)):
             yield from _unconditional_stores(statement.body)
+
+
+def _always_runs(loop: ir.For) -> bool:
+    return loop.limit is None or loop.limit.lo > 0
 
 
 def _require(holds: bool, fault: str) -> None:

@@ -181,7 +181,10 @@ class _Walk:
         return result
 
     def _plain(self, graph: Graph, op: Instruction, operands: list[Instruction]) -> Tree:
-        """Equal lines, and the calls of one function, share their attributes. The rules see only the first."""
+        """Equal lines, and the calls of one function, share their attributes. The rules see only the first.
+
+        The source outlives the walk, so no id is used twice.
+        """
         key, known = (op.opcode, id(op.shape), id(op.attrs), *operands), graph.innermost.rewritten
         if key not in known or "cse" in self._without:
             if op.opcode == "constant":

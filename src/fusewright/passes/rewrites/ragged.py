@@ -33,10 +33,8 @@ def dot_for_each_piece(graph: Graph, op: Instruction) -> Tree | None:
     pieces = _Pieces(sizes.convert(S64), leading, ragged, lhs.dims[ragged], height)
 
     def add_to_group(trip: Tensor, stack: Tensor) -> list[Tensor]:
-        piece, paired = (
-            pieces.at(trip),
-            dict(zip(axes["rhs_batch_dims"] + axes["rhs_contracting_dims"], batch + contracting)),
-        )
+        piece = pieces.at(trip)
+        paired = dict(zip(axes["rhs_batch_dims"] + axes["rhs_contracting_dims"], batch + contracting))
 
         def own(x: Tensor, order: Sequence[int]) -> Tensor:
             terms = x.window(order.index(ragged), piece.start, height)

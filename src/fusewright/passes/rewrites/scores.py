@@ -37,11 +37,8 @@ class Scores:
 def find_scores(computation: Computation, target: Target) -> list[Scores]:
     derived: dict[Instruction, None] = {}
     for value in computation.instructions:
-        if (
-            cost.is_large(target, value.shape.size)
-            if value.opcode == "dot"
-            else derived and _carries_on(value, derived)
-        ):
+        is_large_product = value.opcode == "dot" and cost.is_large(target, value.shape.size)
+        if is_large_product or (derived and _carries_on(value, derived)):
             derived[value] = None
     users = users_of(computation) if derived else {}
     found = []
