@@ -64,7 +64,7 @@ def check(seed, patch):
     choices, host = random.Random(seed), processors._host()
     target = dataclasses.replace(host.target, level1_bytes=8192, level2_bytes=choices.choice([1024, 8192, 1 << 16]))
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
-    for name, value in {"_SHORTEST_RUN": 256, "_PACKED_SLAB": 16, "_UNPACKED_ROWS": 9}.items():
+    for name, value in {"_SHORTEST_RUN": 256, "_STREAMED_SLAB": 16, "_UNPACKED_ROWS": 9}.items():
         patch.setattr(contractions, name, value)
     if seed % 2:
         patch.setattr(contractions, "transposes_first", lambda dot: True)

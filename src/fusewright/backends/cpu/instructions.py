@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from fusewright.backends.cpu import routines
 from fusewright.backends.cpu.long_runs import LongRuns, find_long_runs
 from fusewright.backends.cpu.narrow_vectors import NarrowAddressing
 from fusewright.backends.llvm.addressing import Addressing, Operand
+from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
-from fusewright.backends.llvm.text import Body, scalar_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8
+from fusewright.backends.llvm.text import Body, scalar_type, vector_type
+from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8, DType
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import is_pure, padded_load, uses, walk
 from fusewright.ir.kernel.library import trigonometry
@@ -108,6 +110,13 @@ class CpuWriter(StatementWriter):
         else:
             super()._other(statement)
 
+    def _carried(self, dtype: DType) -> Pieces:
+        """Not the registers that lie past the axis, in which LLVM would otherwise compute too."""
+        lane, size = self._memory.lane, self._target.vector_bytes // dtype.itemsize
+        if not lane or dtype is PRED or self._memory.lanes - lane.extent < size:
+            return super()._carried(dtype)
+        return Pieces(scalar_type(dtype), self._memory.lanes, size, math.ceil(lane.extent / size))
+
     def _following(self, loop: ir.For, counter: str, bits: int) -> str:
         """`expect` is no instruction, but hides a counter from LLVM's strength reduction, which takes long."""
         following = super()._following(loop, counter, bits)
@@ -168,20 +177,15 @@ class CpuWriter(StatementWriter):
         return self._hidden(Operand(text, lanes, self._body.depth), op.dtype)
 
     def _multiply_words(self, op: ir.Op, lanes: int) -> Operand:
-        """An intrinsic takes one register, so a longer vector is cut up and put together again."""
+        """An intrinsic takes one register."""
         define, words, bits = self._body.define, min(lanes, self._target.vector_bytes // 4), op.detail[0].bits
-        whole, register = vector_type("i32", lanes), vector_type("i32", words)
+        pieces = Pieces("i32", lanes, words, lanes // words)
         narrow, name = vector_type(f"i{bits}", words * 32 // bits), _WORD_PRODUCTS[op.detail][words]
-        vectors, parts = [self._spread(arg, lanes) for arg in op.args], []
-        for start in range(0, lanes, words):
-            mask = shuffle_mask(range(start, start + words))
-            *factors, addend = (define(f"shufflevector {whole} {x}, {whole} poison, {mask}") for x in vectors)
+        register, parts = pieces.type, []
+        for *factors, addend in zip(*(pieces.cut(self._body, self._spread(arg, lanes)) for arg in op.args)):
             args = ", ".join(f"{narrow} {define(f'bitcast {register} {x} to {narrow}')}" for x in factors)
             if bits == 16:
                 parts.append(define(f"add {register} {addend}, {define(f'call {register} @llvm.{name}({args})')}"))
             else:
                 parts.append(define(f"call {register} @llvm.{name}({register} {addend}, {args})"))
-        while len(parts) > 1:
-            half, mask = vector_type("i32", lanes // len(parts)), shuffle_mask(range(2 * lanes // len(parts)))
-            parts = [define(f"shufflevector {half} {a}, {half} {b}, {mask}") for a, b in zip(parts[::2], parts[1::2])]
-        return Operand(parts[0], lanes, self._body.depth)
+        return Operand(pieces.join(self._body, parts), lanes, self._body.depth)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.operations import may_merge_bits, overload, template
+from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.symbols import DIGEST, Definition
 from fusewright.backends.llvm.text import PROMOTED, Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
@@ -292,29 +293,33 @@ class StatementWriter:
             limit = self._memory.index(loop.limit, bits).text
             least = f"call i{bits} @llvm.smin.i{bits}(i{bits} {limit}, i{bits} {count})"
             count = body.define(least) if loop.limit.hi > loop.axis.extent else limit
-        inits = [self._spread(carry.init, lanes) for carry in loop.carries]
+        carried = {carry: self._carried(carry.init.dtype) for carry in loop.carries}
+        inits = [pieces.cut(body, self._spread(carry.init, lanes)) for carry, pieces in carried.items()]
         entered_from, top, after = body.block, body.name("loop"), body.name("after")
-        counter, currents = body.name(), [body.name() for _ in loop.carries]
+        counter, currents = body.name(), [[body.name() for _ in init] for init in inits]
         with body.scope() as scope:
             body.jump(top)
             body.label(top)
             self._memory.define(loop.axis, Operand(counter, 0, body.depth), bits)
-            self._values.update(
-                {c.current: Operand(name, lanes, body.depth) for c, name in zip(loop.carries, currents)}
-            )
+            for (carry, pieces), names in zip(carried.items(), currents):
+                self._values[carry.current] = Operand(pieces.join(body, names), lanes, body.depth)
             self.write(loop.body)
-            nexts = [self._spread(carry.next, lanes) for carry in loop.carries]
+            nexts = [pieces.cut(body, self._spread(carry.next, lanes)) for carry, pieces in carried.items()]
             following = self._following(loop, counter, bits)
             body.line(f"br i1 {body.define(f'icmp slt i{bits} {following}, {count}')}, label %{top}, label %{after}")
-            types = [f"i{bits}", *(vector_type(scalar_type(carry.init.dtype), lanes) for carry in loop.carries)]
+            types = [f"i{bits}", *(pieces.type for pieces in carried.values())]
             scope.lines[2:2] = [
                 f"{name} = phi {typed} [{first}, %{entered_from}], [{then}, %{body.block}]"
-                for name, typed, first, then in zip([counter, *currents], types, ["0", *inits], [following, *nexts])
+                for typed, *parts in zip(types, [[counter], *currents], [["0"], *inits], [[following], *nexts])
+                for name, first, then in zip(*parts)
             ]
             body.label(after)
-        self._values.update(
-            {carry.result: Operand(text, lanes, body.depth) for carry, text in zip(loop.carries, nexts)}
-        )
+        for (carry, pieces), lasts in zip(carried.items(), nexts):
+            self._values[carry.result] = Operand(pieces.join(body, lasts), lanes, body.depth)
+
+    def _carried(self, dtype: DType) -> Pieces:
+        """How a loop holds a value from one trip to the next."""
+        return Pieces(scalar_type(dtype), self._memory.lanes, self._memory.lanes, 1)
 
     def _following(self, loop: ir.For, counter: str, bits: int) -> str:
         return self._body.define(f"add nuw nsw i{bits} {counter}, 1")

@@ -27,12 +27,16 @@ SCALAR_CYCLES = 1.5
 _FEW_COLUMNS = 4
 _COLUMNS_PER_WASTED = 32  # with fewer, a narrower last panel is worth a second copy of the code
 _LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
+_CONVERTED_LOAD = 3
+_CODE_PER_ACCESS = 16  # of an epilogue, which loses less to its few lanes than to accesses lane by lane
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
 _FEW_ROWS = 48  # a product with no more spends its time fetching the other factor
 _STREAMED_ROWS, _UNPACKED_ROWS = 96, 24  # that factor is read from end to end, and for still fewer where it lies
 _STREAMS = 16  # that a prefetcher can follow
-_PACKED_SLAB = 64  # terms of a streamed factor
+_STREAMED_SLAB = 64  # terms, where that prefetcher is not relied on
+_WIDE_TILE = 4 * CACHE_LINE  # its rows come from the second cache as quickly where they lie as from a copy
+PANELS_AHEAD = 2  # in such a stream
 _PAGE = 4096
 _SHORTEST_RUN, _LONGEST_RUN = 1024, 8192  # bytes of a row that a task streams
 _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at least this often
@@ -75,7 +79,7 @@ class Sizes:
         self._itemsize, self._target = itemsize, target
         self.lanes = target.vector_bytes // itemsize
         self.width = min(columns, tile_width(target, itemsize, rows))
-        registers = 1 << (math.ceil(self.width / self.lanes) - 1).bit_length()
+        registers = math.ceil(self.width / self.lanes)
         wasted = -columns % self.width // self.lanes * self.lanes
         self._overlaps = may_overlap and columns % self.width > 0 and wasted * _COLUMNS_PER_WASTED <= columns
         columns += -columns % self.width * self._overlaps
@@ -87,12 +91,14 @@ class Sizes:
 
         depth_bytes = math.prod(depth) * itemsize
         is_far = along.source_bytes > target.level2_bytes and along.code_size <= _LIGHT_FACTOR
-        is_long = len(depth) == 1 and depth[0] >= _PACKED_SLAB and columns * itemsize >= 2 * _SHORTEST_RUN
-        is_huge = depth[0] >= 4 * _PACKED_SLAB and along.source_bytes > 4 * target.level2_bytes
-        is_short = rows <= (_STREAMED_ROWS if is_huge else _UNPACKED_ROWS)
+        is_long = len(depth) == 1 and depth[0] >= _STREAMED_SLAB and columns * itemsize >= 2 * _SHORTEST_RUN
+        is_huge = depth[0] >= 4 * _STREAMED_SLAB and along.source_bytes > 4 * target.level2_bytes
+        is_wide = self.width * itemsize >= _WIDE_TILE and rows > 2
+        unpacked_rows = _STREAMED_ROWS if is_wide and along.code_size <= _CONVERTED_LOAD else _UNPACKED_ROWS
+        is_short = rows <= (_STREAMED_ROWS if is_huge else unpacked_rows)
         self._streams = along.is_near and not along.is_packed and is_far and is_long and is_short
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
-        is_direct = along.is_packed or (self._streams and rows <= _UNPACKED_ROWS)
+        is_direct = along.is_packed or (self._streams and rows <= unpacked_rows)
         self.packs_columns = not is_direct and (is_reused or not along.is_near)
         are_rows_cached = depth_bytes * rows <= target.level1_bytes
         if across.is_near:  # what is computed for one element takes as long as for a vector of them
@@ -105,11 +111,14 @@ class Sizes:
         self.fetches_panels = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
         are_rows_far = across.is_packed and across.source_bytes > target.level2_bytes
         self.fetches_rows = are_rows_far and not self.fetches_panels and self.panels <= _PANELS_PER_FETCH
+        self.fetches_stream = self._streams and is_wide and is_direct
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
         self._sharing = _PANELS_PER_PACKING * (1 if across.is_near else 3)  # rows with distant terms pack slowly
-        if self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
-            self.slab = _PACKED_SLAB if self.packs_columns else min(_STREAMS, target.level1_bytes // _PAGE)
+        if self._streams and (self.packs_columns or self.fetches_stream):
+            self.slab = _STREAMED_SLAB
+        elif self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
+            self.slab = min(_STREAMS, target.level1_bytes // _PAGE)
         elif self.packs_columns and fitting < min(self.panels, self._sharing if self.packs_rows else 1):
             self.slab = _even(depth[0], min(depth[0] // 2, _LONGEST_SLAB // math.prod(depth[1:])))
         self._terms = math.prod(depth[1:]) * (self.slab or depth[0])
@@ -117,6 +126,13 @@ class Sizes:
     def mirrors(self, depth: int, accesses_after: int) -> bool:
         """Is it quicker to store each element of a symmetric product twice, once lane by lane, than to compute both?"""
         return self.panels >= 2 and depth * PRODUCT_CYCLES[-1] / self.lanes >= 2 * SCALAR_CYCLES * accesses_after
+
+    def square(self, accesses_after: int, code_after: int) -> int:
+        """If the tiles lie across the result: the side of the squares in which to turn them back, or 0 not to."""
+        side = 1 << (self.height - 1).bit_length()
+        is_large = self._batch * self.tiles * self.height * self.panels * self.width >= LEAST_TRANSPOSED
+        is_light = code_after <= _CODE_PER_ACCESS * accesses_after
+        return side if is_large and is_light and 4 <= self.height <= self.lanes else 0
 
     def task(self, tasks: int) -> tuple[int, int]:
         """Into how many blocks to cut the panels, and how many tiles make a band. No sum depends on it."""

@@ -14,8 +14,8 @@ A symmetric product skips the tiles above the diagonal, and runs the epilogue fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import S64
@@ -31,6 +31,7 @@ from fusewright.passes.schedule.cpu.contractions.orientations import Factor, ori
 from fusewright.passes.schedule.cpu.contractions.words import multiply_by_words as multiply_by_words
 from fusewright.passes.schedule.cpu.looping import in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.transposes import covering, transposed
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 from fusewright.passes.schedule.serial import Serial, fold
 
@@ -86,6 +87,9 @@ class _Tiling:
         accesses = sum(isinstance(statement, ir.Load | ir.Store) for statement in self._epilogue)
         is_plain = found.word == 1 and isinstance(self._init.value, ir.Const)
         self._mirrors = is_plain and self._sizes.mirrors(found.depth, accesses) and is_symmetric
+        ends_in_rows = self._chosen.rows[-1].axis is loop.axes[-1] and len(self._chosen.rows) == 1
+        may_turn = self._chosen.is_turned and ends_in_rows and may_overlap and not self._mirrors
+        self._side = self._sizes.square(accesses, code_size(self._epilogue)) if may_turn else 0
 
     def write(self, outer: Serial) -> None:
         sizes, batch = self._sizes, self._chosen.batch
@@ -107,7 +111,7 @@ class _Tiling:
                     run(_Task(ZERO + sizes.panels * sizes.width, 1, ZERO + 1, sizes.rest, band_number * band, band))
 
     def _sweep(self, task: _Task) -> None:
-        height, packed = self._sizes.height, self._pack_columns(task)
+        packed, kept = self._pack_columns(task), Buffer(self._dtype, self._sizes.height * task.width, "tile")
 
         def whole(tile: _Tile) -> None:
             sums = self._advance(tile._replace(number=ZERO), self._inits(tile), packed, strip)
@@ -116,15 +120,17 @@ class _Tiling:
                 for number, total in enumerate(sums):
                     self._finish(tile.row + number, total)
                 return
-            kept = Buffer(self._dtype, height * task.width, "tile")
             self._keep(kept, tile.lane, tile, sums)
-            self._finish_tile(kept, tile.lane, tile)
+            if not self._turns_back(task):
+                self._finish_tile(kept, tile.lane, tile)
 
         with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
             strip = self._factors.pack_rows(task.first_tile + number, 1) if self._packs_rows(task) else None
             with self._serial.counting(task.panels, task.limit) as panel:
                 self._aim(task, panel, task.first_tile + number)
                 self._in_lanes(task, panel, number, whole)
+                if self._turns_back(task):
+                    self._finish_turned(kept, ZERO, self._tile(task, panel, number))
 
     def _aim(self, task: _Task, panel: Index, tile: Index) -> None:
         if self._sizes.fetches_panels:
@@ -139,9 +145,14 @@ class _Tiling:
         def place(tile: _Tile) -> Index:
             return (tile.panel * task.tiles + tile.number) * sizes.height * width + tile.lane
 
+        @contextmanager
+        def tiles() -> Iterator[tuple[Index, Index]]:
+            counts = task.tiles, sizes.tiles - task.first_tile
+            with self._serial.counting(task.panels, task.limit) as panel, self._serial.counting(*counts) as number:
+                yield panel, number
+
         def each_tile(write: Callable[[_Tile], None]) -> None:
-            tiles = task.tiles, sizes.tiles - task.first_tile
-            with self._serial.counting(task.panels, task.limit) as panel, self._serial.counting(*tiles) as number:
+            with tiles() as (panel, number):
                 self._in_lanes(task, panel, number, write)
 
         def advance(tile: _Tile) -> None:
@@ -157,7 +168,14 @@ class _Tiling:
             packed = self._pack_columns(task)
             strips = self._factors.pack_rows(task.first_tile, task.tiles) if self._packs_rows(task) else None
             each_tile(advance)
-        each_tile(lambda tile: self._finish_tile(sums, place(tile), tile))
+        if self._turns_back(task):
+            with tiles() as (panel, number):
+                self._finish_turned(sums, place(tile := self._tile(task, panel, number)), tile)
+        else:
+            each_tile(lambda tile: self._finish_tile(sums, place(tile), tile))
+
+    def _turns_back(self, task: _Task) -> bool:
+        return 0 < self._side <= task.width
 
     def _packs_rows(self, task: _Task) -> bool:
         return self._sizes.packs_rows and (task.panels > 1 or self._chosen.across.runs_along(self._depth[-1]))
@@ -167,17 +185,20 @@ class _Tiling:
             return None
         return self._factors.pack_columns(task.column, task.panels, task.limit, task.width)
 
-    def _in_lanes(self, task: _Task, panel: Index, number: Index, write: Callable[[_Tile], None]) -> None:
+    def _tile(self, task: _Task, panel: Index, number: Index) -> _Tile:
         row, top = self._factors.rows_of(task.first_tile + number)
         column = task.column + panel * task.width
-        left = self._factors.left_of(column, task.width)
+        return _Tile(panel, number, row, top, column, self._factors.left_of(column, task.width), ZERO, task.width)
+
+    def _in_lanes(self, task: _Task, panel: Index, number: Index, write: Callable[[_Tile], None]) -> None:
+        tile = self._tile(task, panel, number)
 
         def lanes(loop: ir.Map) -> None:
             lane = loop.axes[0].index
-            self._factors.set_column(left + lane)
-            write(_Tile(panel, number, row, top, column, left, lane, task.width))
+            self._factors.set_column(tile.left + lane)
+            write(tile._replace(lane=lane))
 
-        with self._if_needed(row + self._sizes.height - 1, column):
+        with self._if_needed(tile.row + self._sizes.height - 1, tile.column):
             self._scheduler.in_lanes(task.width, lanes)
 
     def _if_needed(self, row: Index, column: Index) -> AbstractContextManager[None]:
@@ -208,6 +229,8 @@ class _Tiling:
             term, added = factors.set_depth(position), []
             factors.fetch_ahead(term)
             offset = (tile.panel * factors.terms + term) * tile.width + tile.lane
+            if self._sizes.fetches_stream:
+                factors.fetch_stream(tile.left, tile.lane, tile.number)
             along = builder.load(packed, offset) if packed else factors.read(chosen.along)
             for number, total in enumerate(sums):
                 factors.set_row(tile.top + number)
@@ -239,6 +262,27 @@ class _Tiling:
                 with self._if_needed(row, tile.column + tile.width):
                     self._factors.set_column(row)
                     self._finish(tile.left + tile.lane, total)
+
+    def _finish_turned(self, sums: Buffer, first: Index, tile: _Tile) -> None:
+        """With the tile's rows in lanes, as they lie in the result."""
+        builder, side, height = self._builder, self._side, self._sizes.height
+        square = Buffer(self._dtype, side * side, "square")
+
+        def turn(loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            rows = [builder.load(sums, first + min(n, height - 1) * tile.width + left + lane) for n in range(side)]
+            for number, vector in enumerate(transposed(builder, rows)):
+                builder.store(square, lane + number * side, vector)
+
+        def finish(loop: ir.Map) -> None:
+            lane = loop.axes[0].index
+            self._finish(tile.top + lane, builder.load(square, column * side + lane))
+
+        with covering(builder, side, tile.width) as left:
+            self._scheduler.in_lanes(side, turn)
+            with self._serial.counting(side) as column:
+                self._factors.set_column(tile.left + left + column)
+                self._scheduler.in_lanes(height, finish)
 
     def _finish(self, row: Index, total: Value) -> None:
         self._factors.set_row(row)

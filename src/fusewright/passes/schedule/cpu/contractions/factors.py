@@ -10,7 +10,8 @@ from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import padded_load
 from fusewright.ir.kernel.ir import Buffer, Value
-from fusewright.passes.cost.contractions import Sizes
+from fusewright.ir.targets import CACHE_LINE
+from fusewright.passes.cost.contractions import PANELS_AHEAD, Sizes
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
@@ -81,6 +82,20 @@ class Factors:
         if self._ahead:
             buffer, first, pace = self._ahead
             self._builder.prefetch(buffer, first + term * pace)
+
+    def fetch_stream(self, left: Index, lane: Index, tile: Index) -> None:
+        """The tiles share out the lines that this term has in a panel further on."""
+        loads = [s for s in self._chosen.along.statements if isinstance(s, ir.Load)]
+        load = max(loads, key=lambda load: load.buffer.byte_size)
+        self.set_column(left)
+        buffer, first = self._scheduler.address(load.buffer, load.index)
+        self.set_column(left + lane)
+        first += PANELS_AHEAD * self._sizes.width
+        line = CACHE_LINE // buffer.dtype.itemsize
+        lines = ceil_div(self._sizes.width, line)
+        each = ceil_div(lines, self._sizes.tiles)
+        for number in range(each):
+            self._builder.prefetch(buffer, first + (tile * each + number) % lines * line)
 
     def pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
         """As [panel, term, column]."""
