@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fusewright.backends.cpu import processors
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -77,3 +79,10 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _forbid_skip((yield))
+
+
+@pytest.fixture
+def any_arch(monkeypatch):
+    """Code is then for the named processor, whatever this one lacks."""
+    processors._host()  # which is kept, and so must be found with the true features
+    monkeypatch.setattr(processors, "_host_features", dict)

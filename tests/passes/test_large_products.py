@@ -29,7 +29,8 @@ def test_a_symmetric_product_is_not():
 
 @pytest.mark.parametrize(("rows", "is_copied"), [(131, True), (120, False)])
 def test_many_narrow_rows_are_widened_once(rows, is_copied):
-    assert kernel_count(checked(product(rows, 515, 520, "bf16"), threads=1)) == 1 + is_copied
+    checked(text := product(rows, 515, 520, "bf16"))
+    assert kernel_count(fw.compile(text, arch="znver3", threads=1)) == 1 + is_copied
 
 
 @pytest.mark.parametrize("sizes", [(643, 885, 826), (28, 3031, 2264), (22, 2563, 1752), (656, 804, 538)])
@@ -44,3 +45,23 @@ def test_low_tiles_repack_heavy_factors_only_to_save_much_memory(rows, kernels):
         h = dot(x, a), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
         r = dot(tanh(h), b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
     assert kernel_count(fw.compile(text, arch="znver3", threads=1)) == kernels
+
+
+@pytest.mark.parametrize(("arch", "is_fetched"), [("znver4", True), ("znver3", False)])
+def test_wide_tiles_read_a_stream_where_it_lies(any_arch, arch, is_fetched):
+    loops = fw.compile(product(40, 2000, 1500), arch=arch).emit("loops")
+    assert ("prefetch" in loops) == is_fetched
+
+
+@pytest.mark.parametrize(("columns", "sums"), [(48, 8 * 3), (64, 6 * 4)])
+def test_a_tile_computes_only_in_the_registers_that_its_columns_fill(any_arch, columns, sums):
+    assert fw.compile(product(960, 200, columns), arch="znver4", cache=False).emit("asm").count("vfmadd") == sums
+
+
+@pytest.mark.parametrize(("epilogue", "is_turned_back"), [("abs", True), ("tanh", False)])
+def test_tiles_that_lie_across_the_result_are_turned_back_for_a_light_epilogue(epilogue, is_turned_back):
+    text = program(f"""x = f32[32,900] parameter(0) y = f32[701,900] parameter(1)
+        p = dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+        r = {epilogue}({epilogue}(p))""")
+    checked(text, tolerance=1e-3)
+    assert ("local t2: f32[64]" in fw.compile(text, arch="znver3").emit("loops")) == is_turned_back

@@ -1,7 +1,8 @@
-"""Products of narrow integers take a word of terms at a time, and give what the plain way gives."""
+"""Products of narrow numbers take a word of terms at a time, and give what the plain way gives."""
 
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 from programs import checked, program
@@ -10,7 +11,7 @@ import fusewright as fw
 from fusewright.backends.cpu import processors
 from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.llvm.statements import StatementWriter
-from fusewright.ir.graph.dtypes import S8, U8
+from fusewright.ir.graph.dtypes import BF16, S8, U8
 
 OPS = {
     "dot": "x = {}[37,67] parameter(0) y = {}[67,45] parameter(1)"
@@ -72,9 +73,7 @@ def test_with_other_processors_instructions_spelt_plainly(monkeypatch, instructi
     ("arch", "instruction"),
     [("znver4", "vpdpbusd"), ("alderlake", "vpdpbusd"), ("skylake-avx512", "vpmaddwd"), ("neoverse-n1", "sdot")],
 )
-def test_the_target_chooses_the_instruction(monkeypatch, arch, instruction):
-    processors._host()  # which is kept, and so must be found with the true features
-    monkeypatch.setattr(processors, "_host_features", dict)
+def test_the_target_chooses_the_instruction(any_arch, arch, instruction):
     text = program(OPS["dot"].format("s8", "s8"))
     assert instruction in fw.compile(text, arch=arch, cache=False).emit("asm")
 
@@ -82,3 +81,50 @@ def test_the_target_chooses_the_instruction(monkeypatch, arch, instruction):
 def test_two_rows_are_too_few():
     text = program(OPS["dot"].format("s8", "s8").replace("37", "2"))
     assert "multiply_add_words" not in checked(text).emit("loops")
+
+
+def paired(rows=70, depth=301, columns=150):
+    text = program(f"""x = bf16[{rows},{depth}] parameter(0) y = bf16[{depth},{columns}] parameter(1)
+        r = f32[{rows},{columns}] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
+    random = np.random.default_rng(0)
+    return text, *(random.normal(size=dims).astype(ml_dtypes.bfloat16) for dims in [(rows, depth), (depth, columns)])
+
+
+@pytest.fixture
+def with_pairs(monkeypatch):
+    """Where this processor has no such instruction, it is spelt plainly."""
+    host = processors._host()
+    if (BF16, BF16) not in host.target.word_products:
+        other = dataclasses.replace(host, target=dataclasses.replace(host.target, word_products=((BF16, BF16),)))
+        monkeypatch.setattr(processors, "_host", lambda: other)
+        monkeypatch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: StatementWriter._op(writer, op))
+
+
+@pytest.mark.parametrize("sizes", [(70, 301, 150), (20, 700, 1100), (33, 8192, 40)])
+@pytest.mark.parametrize(("left", "right"), [(1e-39, 1e30), (1e30, 1e-39), (1e-21, 1e-21)])
+def test_bf16_keeps_subnormals_in_the_same_bits_on_any_threads(with_pairs, sizes, left, right):
+    text, x, y = paired(*sizes)
+    x[5] *= ml_dtypes.bfloat16(left)
+    y[:, -3] *= ml_dtypes.bfloat16(right)
+    one, five = (fw.compile(text, threads=threads, cache=False) for threads in (1, 5))
+    assert "multiply_add_moderate_pairs" in one.emit("loops")
+    x64, y64 = x.astype(float), y.astype(float)
+    assert np.all(abs(one(x, y) - x64 @ y64) <= 1e-5 * (abs(x64) @ abs(y64)) + sizes[1] * 2.0**-149)
+    assert one(x, y).tobytes() == five(x, y).tobytes()
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+@pytest.mark.parametrize("place", [(0, 0), (41, 77), (-2, -2)])
+@pytest.mark.parametrize(("value", "is_tiny"), [(-0.0, False), (2.0**-56, False), (-(2.0**-57), True), (1e-40, True)])
+def test_only_a_tiny_bf16_keeps_a_tile_from_the_instruction(with_pairs, monkeypatch, factor, place, value, is_tiny):
+    monkeypatch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: writer._operand(op.args[2]))
+    text, *factors = paired(depth=300)
+    factors[factor][place] = value
+    assert fw.compile(text, cache=False)(*factors).any() == is_tiny
+
+
+@pytest.mark.parametrize(
+    ("arch", "rows", "is_used"), [("znver4", 70, True), ("znver4", 7, False), ("sapphirerapids", 70, False)]
+)
+def test_the_target_chooses_the_instruction_for_bf16(any_arch, arch, rows, is_used):
+    assert ("vdpbf16ps" in fw.compile(paired(rows, 600, 300)[0], arch=arch, cache=False).emit("asm")) == is_used

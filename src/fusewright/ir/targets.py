@@ -20,7 +20,7 @@ class CpuTarget:
     level2_bytes: int
     threads: int
     converts_f16: bool = False  # to and from f32, in one instruction
-    # The narrow types, best first, of which one instruction multiplies a word by a word and sums the products in s32.
+    # The narrow types, best first, of which one instruction multiplies a word by a word and sums in s32 or f32.
     word_products: tuple[tuple[DType, DType], ...] = ()
     hints_pay: bool = False  # on long runs through memory: stores that go past the caches, and prefetches
     orders_zeros: bool = False  # one instruction gives the maximum of two floats, with -0 below +0
@@ -47,4 +47,5 @@ Target = CpuTarget | GpuTarget
 
 def word_order(word_product: tuple[DType, DType], factors: Sequence[DType]) -> int:
     """1 if the instruction can take two such factors as they come, -1 if only the other way round, and 0 if not."""
-    return next((step for step in (1, -1) if all(map(DType.holds, word_product, factors[::step]))), 0)
+    fitting = (step for step in (1, -1) if all(a is b or a.holds(b) for a, b in zip(word_product, factors[::step])))
+    return next(fitting, 0)

@@ -13,7 +13,7 @@ from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, scalar_type, vector_type
-from fusewright.ir.graph.dtypes import F16, F64, PRED, S8, S16, U8, DType
+from fusewright.ir.graph.dtypes import BF16, F16, F64, PRED, S8, S16, U8, DType
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import is_pure, padded_load, uses, walk
 from fusewright.ir.kernel.library import trigonometry
@@ -31,6 +31,7 @@ _WORD_PRODUCTS = {
     (S16, S16): {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
     (U8, S8): {words: f"x86.avx512.vpdpbusd.{32 * words}" for words in (4, 8, 16)},
     (S8, S8): {4: "aarch64.neon.sdot.v4i32.v16i8"},
+    (BF16, BF16): {words: f"x86.avx512bf16.dpbf16ps.{32 * words}" for words in (4, 8, 16)},
     (U8, U8): {4: "aarch64.neon.udot.v4i32.v16i8"},
 }
 
@@ -95,7 +96,8 @@ class CpuWriter(StatementWriter):
         is_half = op.opcode in _HALF_CASTS and op.detail is F16
         if is_half and self._target.converts_f16 and op.args[0].dtype is not F64:  # which would call a library
             return self._cast_half(op)
-        if op.opcode == "multiply_add_words" and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
+        is_word_product = op.opcode == ("multiply_add_moderate_pairs" if op.dtype.is_float else "multiply_add_words")
+        if is_word_product and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
             return self._multiply_words(op, lanes)
         if op.opcode in ("sin", "cos") and self._body.depth and not self._operand(op.args[0]).lanes:
             return self._of_one_angle(op)
@@ -179,13 +181,14 @@ class CpuWriter(StatementWriter):
     def _multiply_words(self, op: ir.Op, lanes: int) -> Operand:
         """An intrinsic takes one register."""
         define, words, bits = self._body.define, min(lanes, self._target.vector_bytes // 4), op.detail[0].bits
-        pieces = Pieces("i32", lanes, words, lanes // words)
-        narrow, name = vector_type(f"i{bits}", words * 32 // bits), _WORD_PRODUCTS[op.detail][words]
-        register, parts = pieces.type, []
-        for *factors, addend in zip(*(pieces.cut(self._body, self._spread(arg, lanes)) for arg in op.args)):
-            args = ", ".join(f"{narrow} {define(f'bitcast {register} {x} to {narrow}')}" for x in factors)
-            if bits == 16:
+        given, _, sums = cuts = [Pieces(scalar_type(x.dtype), lanes, words, lanes // words) for x in op.args]
+        narrow = vector_type("bfloat" if op.dtype.is_float else f"i{bits}", words * 32 // bits)
+        name, register, parts = _WORD_PRODUCTS[op.detail][words], sums.type, []
+        vectors = (pieces.cut(self._body, self._spread(arg, lanes)) for pieces, arg in zip(cuts, op.args))
+        for *factors, addend in zip(*vectors):
+            args = ", ".join(f"{narrow} {define(f'bitcast {given.type} {x} to {narrow}')}" for x in factors)
+            if op.detail[0] is S16:
                 parts.append(define(f"add {register} {addend}, {define(f'call {register} @llvm.{name}({args})')}"))
             else:
                 parts.append(define(f"call {register} @llvm.{name}({register} {addend}, {args})"))
-        return Operand(pieces.join(self._body, parts), lanes, self._body.depth)
+        return Operand(sums.join(self._body, parts), lanes, self._body.depth)

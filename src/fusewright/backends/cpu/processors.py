@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from fusewright.deferring import pattern
 from fusewright.errors import Error, suggestion
-from fusewright.ir.graph.dtypes import S8, S16, U8, DType
+from fusewright.ir.graph.dtypes import BF16, S8, S16, U8, DType
 from fusewright.ir.targets import CpuTarget
 from fusewright.options import Options
 from fusewright.runtime.cores import usable_cores
@@ -40,6 +40,8 @@ class _Family(NamedTuple):
         if self.isa == "x86_64" and self.needs != ("avx",):  # whose integers fill only half a register
             words.append((S16, S16))
         is_arm, is_zen = self.isa == "aarch64", "clzero" in extensions
+        if is_zen and "avx512bf16" in extensions:  # Intel's is no quicker than two multiply-adds
+            words.append((BF16, BF16))
         converts_f16 = is_arm or "f16c" in self.needs
         return CpuTarget(*sizes, threads, converts_f16, tuple(words), hints_pay=is_zen, orders_zeros=is_arm)
 
@@ -73,6 +75,7 @@ ARCHS = {name: family for family in _FAMILIES for name in family.names.split()}
 _EXTENSIONS = {  # which the names of a family do not all have
     "avx512vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids"
     " emeraldrapids graniterapids znver4 znver5",
+    "avx512bf16": "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
     "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake",
     "clzero": "znver1 znver2 znver3 znver4 znver5",
     "dotprod": "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"

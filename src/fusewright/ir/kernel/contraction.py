@@ -40,6 +40,11 @@ class Contraction(NamedTuple):
         return 1 if self.product.opcode == "multiply" else self.total.dtype.bits // int(self.product.detail[0].bits)
 
     @property
+    def is_in_pairs(self) -> bool:
+        """Of bf16."""
+        return self.word > 1 and self.total.dtype.is_float
+
+    @property
     def matrices(self) -> int:
         """Into how many equal runs the loop can be cut without cutting through a matrix."""
         return extent(itertools.takewhile(self.batch.__contains__, self.axes))

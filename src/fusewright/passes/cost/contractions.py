@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fusewright.ir.graph.dtypes import BF16, F16, DType
+from fusewright.ir.graph.dtypes import BF16, F16, F32, S32, DType
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import depth_of
 from fusewright.ir.kernel.analysis import extent
@@ -28,6 +28,7 @@ _FEW_COLUMNS = 4
 _COLUMNS_PER_WASTED = 32  # with fewer, a narrower last panel is worth a second copy of the code
 _LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
 _CONVERTED_LOAD = 3
+_FEWEST_PAIRED, _LEAST_PAIRED = 8, 1 << 20  # of each extent, and products in all
 _CODE_PER_ACCESS = 16  # of an epilogue, which loses less to its few lanes than to accesses lane by lane
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
@@ -55,6 +56,7 @@ class Factor(NamedTuple):
     code_size: int
     source_bytes: int
     is_packed: bool = False  # each panel, or each tile's rows, are one stretch of memory
+    is_paired: bool = False  # two bf16 to a term, which are checked once they are packed
 
 
 class Sizes:
@@ -98,10 +100,10 @@ class Sizes:
         is_short = rows <= (_STREAMED_ROWS if is_huge else unpacked_rows)
         self._streams = along.is_near and not along.is_packed and is_far and is_long and is_short
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
-        is_direct = along.is_packed or (self._streams and rows <= unpacked_rows)
-        self.packs_columns = not is_direct and (is_reused or not along.is_near)
+        is_direct = along.is_packed or (self._streams and rows <= unpacked_rows and not along.is_paired)
+        self.packs_columns = not is_direct and (is_reused or not along.is_near or along.is_paired)
         are_rows_cached = depth_bytes * rows <= target.level1_bytes
-        if across.is_near:  # what is computed for one element takes as long as for a vector of them
+        if across.is_near or across.is_paired:  # what is computed for one element takes as long as for a vector of them
             self.packs_rows = not across.is_load
         else:
             are_terms_close = rows * itemsize <= 4 * CACHE_LINE
@@ -114,7 +116,7 @@ class Sizes:
         self.fetches_stream = self._streams and is_wide and is_direct
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
-        self._sharing = _PANELS_PER_PACKING * (1 if across.is_near else 3)  # rows with distant terms pack slowly
+        self._sharing = _PANELS_PER_PACKING * (1 if across.is_near and not across.is_paired else 3)  # these pack slowly
         if self._streams and (self.packs_columns or self.fetches_stream):
             self.slab = _STREAMED_SLAB
         elif self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
@@ -221,9 +223,11 @@ def sums_row_by_row(depth: int, last_columns: int) -> bool:
     return depth >= 32 and last_columns < 16
 
 
-def takes_words(rows: int, columns: int, depth: int) -> bool:
-    """Are narrow integers used often enough to be worth gathering into words?"""
-    return min(rows, columns) >= 4 and depth >= 16
+def takes_words(total: DType, rows: int, columns: int, depth: int) -> bool:
+    """Are narrow factors used often enough to be worth gathering into words? Floats need two versions of a tile."""
+    if total is F32:
+        return min(rows, columns, depth) >= _FEWEST_PAIRED and rows * columns * depth >= _LEAST_PAIRED
+    return total is S32 and min(rows, columns) >= 4 and depth >= 16
 
 
 def _tile_height(rows: int, registers: int, available: int, panels: float) -> int:

@@ -51,7 +51,7 @@ def _factor(graph: Graph, op: Instruction, n: int, working: DType) -> Instructio
         is_invariant=graph.is_invariant(narrow),
         is_windowed=op.opcode == "convolution" and (n == 0 or op.attrs["feature_group_count"] > 1),
         is_across=n == 0,
-        is_in_words=working is S32 and any(word_order(types, given) for types in _word_products(graph, op)),
+        is_in_words=any(word_order(each, given) for each in _word_products(graph, op, working)),
         dtype=dtype,
     )
     return graph.convert(x, working) if cost.widens_first(graph.target, factor) else narrow
@@ -70,10 +70,10 @@ def _widens(narrow: DType, wide: DType) -> bool:
     return wide is not narrow and wide.holds(narrow)
 
 
-def _word_products(graph: Graph, op: Instruction) -> tuple[tuple[DType, DType], ...]:
+def _word_products(graph: Graph, op: Instruction, total: DType) -> tuple[tuple[DType, DType], ...]:
     """Those of the target, if this product uses its factors often enough for them."""
     columns, rows = (op.shape.size * depth_of(op) // x.shape.size for x in op.operands)
-    is_reused = op.attrs.get("feature_group_count", 1) == 1 and cost.takes_words(rows, columns, depth_of(op))
+    is_reused = op.attrs.get("feature_group_count", 1) == 1 and cost.takes_words(total, rows, columns, depth_of(op))
     return graph.target.word_products if isinstance(graph.target, CpuTarget) and is_reused else ()
 
 
@@ -81,7 +81,7 @@ def _word_products(graph: Graph, op: Instruction) -> tuple[tuple[DType, DType], 
 def make_one_factor_unsigned(graph: Graph, dot: Instruction) -> Tree | None:
     """VNNI multiplies u8 by s8 only, and a b is (a + 128) b - 128 b."""
     is_signed = dot.shape.dtype is S32 and all(x.shape.dtype is S8 for x in dot.operands)
-    if not is_signed or (U8, S8) not in _word_products(graph, dot):
+    if not is_signed or (U8, S8) not in _word_products(graph, dot, S32):
         return None
     a, b = tensors(graph, dot.operands)
     batch, summed = dot.attrs["rhs_batch_dims"], dot.attrs["rhs_contracting_dims"]

@@ -17,6 +17,7 @@ from fusewright.ir.kernel.scalar import Scalar
 
 _MODULES = """
     arcs exponentials fused integers logarithms narrow powers refinements remainders sigmoids subnormals trigonometry
+    words
 """
 
 defer(__name__, f"{_MODULES} long_floats")

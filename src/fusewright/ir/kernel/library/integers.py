@@ -44,15 +44,6 @@ def multiply_high(x: Scalar, y: Scalar) -> Scalar:
     return (x >> 32) * (y >> 32) + (middle >> 32) + ((x & mask) * (y >> 32) + (middle & mask) >> 32)
 
 
-@function(cost=16)
-def multiply_add_words(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, DType]) -> Scalar:
-    """Each of two s32 holds integers of one narrow type. Their products, place by place, are added to the total."""
-    for shift in range(0, S32.bits, types[0].bits):
-        first, second = ((word >> shift).convert(dtype).convert(S32) for word, dtype in zip((x, y), types))
-        total += first * second
-    return total
-
-
 @function(cost=40)
 def integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     """Wraps. A negative power truncates, to 0 unless the base is 1 or -1."""

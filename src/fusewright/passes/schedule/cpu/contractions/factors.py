@@ -13,6 +13,7 @@ from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.ir.targets import CACHE_LINE
 from fusewright.passes.cost.contractions import PANELS_AHEAD, Sizes
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
+from fusewright.passes.schedule.cpu.contractions.words import Runs
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.transposes import covering, moved_back, transposed
 from fusewright.passes.schedule.dims import Dim, ceil_div, volume
@@ -24,7 +25,7 @@ class Factors:
 
     def __init__(self, scheduler: Scheduler, chosen: Orientation, depth: list[Dim], sizes: Sizes) -> None:
         self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
-        self._chosen, self._depth, self._sizes = chosen, depth, sizes
+        self.chosen, self._depth, self.sizes = chosen, depth, sizes
         self.extents = [sizes.slab or depth[0].extent, *(dim.extent for dim in depth[1:])]
         self.terms = math.prod(self.extents)
         self._are_rows_near = chosen.across.runs_along(depth[-1])
@@ -36,21 +37,21 @@ class Factors:
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:
         """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
-        row = tile * self._sizes.height
-        return row, moved_back(self._builder, row, self._sizes.height, volume(self._chosen.rows))
+        row = tile * self.sizes.height
+        return row, moved_back(self._builder, row, self.sizes.height, volume(self.chosen.rows))
 
     def left_of(self, column: Index, width: int) -> Index:
         """Where the panel at that column starts. The last may move back over columns that are done."""
-        columns = volume([*self._chosen.panels, self._chosen.columns])
-        if width == self._sizes.rest:
+        columns = volume([*self.chosen.panels, self.chosen.columns])
+        if width == self.sizes.rest:
             return ZERO + columns - width
-        return column if self._sizes.rest else moved_back(self._builder, column, width, columns)
+        return column if self.sizes.rest else moved_back(self._builder, column, width, columns)
 
     def set_row(self, row: Index) -> None:
-        self._scheduler.set(self._chosen.rows, delinearize(row, [dim.extent for dim in self._chosen.rows]))
+        self._scheduler.set(self.chosen.rows, delinearize(row, [dim.extent for dim in self.chosen.rows]))
 
     def set_column(self, column: Index) -> None:
-        dims = [*self._chosen.panels, self._chosen.columns]
+        dims = [*self.chosen.panels, self.chosen.columns]
         self._scheduler.set(dims, delinearize(column, [dim.extent for dim in dims]))
 
     def set_depth(self, position: Sequence[Index]) -> Index:
@@ -65,11 +66,11 @@ class Factors:
     def aim_at_panels(self, column: Index, turn: Index) -> None:
         """The tiles that go through one block of panels take turns to fetch the block from this column on."""
         self.set_column(column)
-        self._aim(self._chosen.along, turn, ceil_div(self._sizes.width, self._sizes.tiles))
+        self._aim(self.chosen.along, turn, ceil_div(self.sizes.width, self.sizes.tiles))
 
     def aim_at_rows(self, tile: Index, turn: Index, turns: int) -> None:
-        self.set_row(tile * self._sizes.height)
-        self._aim(self._chosen.across, turn, ceil_div(self._sizes.height, turns))
+        self.set_row(tile * self.sizes.height)
+        self._aim(self.chosen.across, turn, ceil_div(self.sizes.height, turns))
 
     def _aim(self, factor: Factor, turn: Index, pace: int) -> None:
         load = padded_load(factor.value) or factor.value
@@ -85,21 +86,21 @@ class Factors:
 
     def fetch_stream(self, left: Index, lane: Index, tile: Index) -> None:
         """The tiles share out the lines that this term has in a panel further on."""
-        loads = [s for s in self._chosen.along.statements if isinstance(s, ir.Load)]
+        loads = [s for s in self.chosen.along.statements if isinstance(s, ir.Load)]
         load = max(loads, key=lambda load: load.buffer.byte_size)
         self.set_column(left)
         buffer, first = self._scheduler.address(load.buffer, load.index)
         self.set_column(left + lane)
-        first += PANELS_AHEAD * self._sizes.width
+        first += PANELS_AHEAD * self.sizes.width
         line = CACHE_LINE // buffer.dtype.itemsize
-        lines = ceil_div(self._sizes.width, line)
-        each = ceil_div(lines, self._sizes.tiles)
+        lines = ceil_div(self.sizes.width, line)
+        each = ceil_div(lines, self.sizes.tiles)
         for number in range(each):
             self._builder.prefetch(buffer, first + (tile * each + number) % lines * line)
 
     def pack_columns(self, column: Index, panels: int, limit: Index, width: int) -> Buffer:
         """As [panel, term, column]."""
-        along, serial = self._chosen.along, self._serial
+        along, serial = self.chosen.along, self._serial
         packed = Buffer(along.value.dtype, panels * self.terms * width, "panels")
 
         def copy(panel: Index, position: Sequence[Index], loop: ir.Map) -> None:
@@ -109,11 +110,11 @@ class Factors:
             self._builder.store(packed, offset, self.read(along))
 
         # The inner loop is the one that reads on through memory.
-        if side := self._chosen.square(min(width, self.terms), self._sizes.lanes):
+        if side := self.chosen.square(min(width, self.terms), self.sizes.lanes):
             with serial.counting(panels, limit) as panel:
                 left = self.left_of(column + panel * width, width)
                 self._transpose_panel(packed, panel * self.terms * width, left, width, side)
-        elif along.runs_along(self._chosen.columns):
+        elif along.runs_along(self.chosen.columns):
             with serial.over(self.extents) as position, serial.counting(panels, limit) as panel:
                 self._scheduler.in_lanes(width, functools.partial(copy, panel, position))
         else:
@@ -122,7 +123,7 @@ class Factors:
         return packed
 
     def _transpose_panel(self, packed: Buffer, start: Index, column: Index, width: int, side: int) -> None:
-        builder, along = self._builder, self._chosen.along
+        builder, along = self._builder, self.chosen.along
         joined = along.depth[0].extent // self._depth[0].extent  # this factor may see fewer and longer dims
         extents = [self.extents[0] * joined, *(dim.extent for dim in along.depth[1:])]
 
@@ -145,13 +146,20 @@ class Factors:
 
     def place_in_strips(self, tile: Index, row: Index, term: Index) -> Index:
         """As [tile, row, term] if that is how the factor lies, and otherwise as [tile, term, row]."""
-        inside = row * self._row + term if self._are_rows_near else term * self._sizes.height + row
+        inside = row * self._row + term if self._are_rows_near else term * self.sizes.height + row
         return tile * self._strip + inside
 
+    def runs_in_strips(self, first_tile: Index, tiles: int) -> Runs:
+        """Those that `pack_rows` fills."""
+        height, limit = self.sizes.height, self.sizes.tiles - first_tile
+        if self._are_rows_near:
+            return Runs(tiles * height, limit * height, self._row, self.terms)
+        return Runs(tiles, limit, self._strip, self.terms * height)
+
     def pack_rows(self, first_tile: Index, tiles: int) -> Buffer:
-        across, serial, height = self._chosen.across, self._serial, self._sizes.height
+        across, serial, height = self.chosen.across, self._serial, self.sizes.height
         strips = Buffer(across.value.dtype, tiles * self._strip, "strips")
-        limit = self._sizes.tiles - first_tile
+        limit = self.sizes.tiles - first_tile
 
         def copy(tile: Index, row: Index, position: Sequence[Index]) -> None:
             self.set_row(self.rows_of(first_tile + tile)[1] + row)
@@ -167,18 +175,18 @@ class Factors:
 
         if self._are_rows_near:
             *outer, length = self.extents
-            width = min(length, 2 * self._sizes.lanes)
+            width = min(length, 2 * self.sizes.lanes)
             with (
                 serial.counting(tiles, limit) as tile,
                 serial.over([height, *outer]) as (row, *position),
                 covering(self._builder, width, length) as first,
             ):
                 self._scheduler.in_lanes(width, lambda loop: copy(tile, row, [*position, first + loop.axes[0].index]))
-        elif len(self._chosen.rows) > 1 and across.is_load:  # lanes would work out each place anew for each term
+        elif len(self.chosen.rows) > 1 and across.is_load:  # lanes would work out each place anew for each term
             with serial.counting(tiles, limit) as tile, serial.over(self.extents) as position:
                 for number in range(height):
                     copy(tile, ZERO + number, position)
         else:
-            is_contiguous = len(self._chosen.rows) == 1 and across.runs_along(self._chosen.rows[0])
+            is_contiguous = len(self.chosen.rows) == 1 and across.runs_along(self.chosen.rows[0])
             self._scheduler.in_lanes(height, row_by_row if is_contiguous else tile_by_tile)
         return strips

@@ -19,13 +19,14 @@ class Factor:
 
     def __init__(self, value: Value, loop: ir.Map, inner: ir.Map, word: int = 1) -> None:
         self.value, self._word = value, word  # of so many neighbouring terms
+        self._is_paired = word > 1 and inner.reductions[0].results[0].dtype.is_float
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(padded_load(value) or value, ir.Load)
 
     def facts(self, is_near: bool, is_packed: bool = False) -> cost.Factor:
         source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
-        return cost.Factor(self.is_load, is_near, code_size(self.statements), source_bytes, is_packed)
+        return cost.Factor(self.is_load, is_near, code_size(self.statements), source_bytes, is_packed, self._is_paired)
 
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""

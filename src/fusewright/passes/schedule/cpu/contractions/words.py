@@ -1,22 +1,65 @@
-"""Sums of products of narrow integers take a word of neighbouring terms at a time, as pmaddwd, VNNI and SDOT do."""
+"""Sums of narrow products take a word of neighbouring terms at a time, as pmaddwd, VNNI, SDOT and vdpbf16ps do.
+
+The last of these takes subnormals for zeros, so a tile uses it only if none can arise from the words that were packed.
+"""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from fusewright.ir.graph.dtypes import S32, DType
+from fusewright.ir.graph.dtypes import F32, S32, DType
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import extent, walk
+from fusewright.ir.kernel.builder import build_block
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.contraction import Contraction, find_contraction
-from fusewright.ir.kernel.ir import Statement, Value
+from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar
 from fusewright.ir.targets import CpuTarget, word_order
 from fusewright.passes.cost import contractions as cost
-from fusewright.passes.schedule.dims import dims_of
+from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.transposes import moved_back
+from fusewright.passes.schedule.dims import ceil_div, dims_of
+from fusewright.passes.schedule.serial import fold
+
+# The bits of 2^-56. Any bf16 from there on is a multiple of 2^-63, so sums of their products are normal, or zero.
+_LEAST_MODERATE = 127 - 56 << 7
+_BOTH_HALVES = 0x10001
+
+
+class Runs(NamedTuple):
+    """Stretches of a buffer that start `pitch` apart: `limit` of them, or `most` if that is fewer."""
+
+    most: int
+    limit: Index
+    pitch: int
+    length: int
+
+
+def any_tiny(scheduler: Scheduler, pairs: Buffer, runs: Runs) -> Value:
+    """Is any bf16 there less than moderate, and not zero?"""
+    builder, width = scheduler.builder, min(runs.length, scheduler.target.vector_bytes)
+    none, found = ir.const(S32, 0), list[Value]()
+
+    def scan(loop: ir.Map) -> None:
+        def in_vector(first: Index, step: Index, flags: list[Value]) -> list[Value]:
+            index = first + moved_back(builder, step * width, width, runs.length) + loop.axes[0].index
+            sizes = Scalar(builder, builder.load(pairs, index)) & 0x7FFF * _BOTH_HALVES
+            is_positive, is_moderate = (sizes + (0x8000 - least) * _BOTH_HALVES for least in (1, _LEAST_MODERATE))
+            return [(Scalar(builder, flags[0]) | is_positive & ~is_moderate).value]
+
+        def in_run(run: Index, flags: list[Value]) -> list[Value]:
+            return fold(builder, ceil_div(runs.length, width), flags, functools.partial(in_vector, run * runs.pitch), 1)
+
+        either = build_block([S32, S32], lambda inner, params: [inner.op("or", S32, *params)])
+        found.extend(builder.reduce(loop, [none], fold(builder, runs.most, [none], in_run, 1, runs.limit), either))
+
+    scheduler.in_lanes(width, scan)
+    return (Scalar(builder, *found) & ~(0x7FFF * _BOTH_HALVES)).not_equal(0).value
 
 
 def multiply_by_words(body: list[Statement], target: CpuTarget) -> list[Statement]:
@@ -29,13 +72,10 @@ _Plan = Sequence[tuple[Value, DType]]  # the factors in the instruction's order,
 
 
 def _plan(found: Contraction, target: CpuTarget) -> _Plan | None:
-    factors = found.product.args
-    narrow = [x.args[0].dtype for x in factors if isinstance(x, ir.Op) and x.opcode == "convert"]
-    if (
-        len(narrow) < 2
-        or found.total.dtype is not S32
-        or not cost.takes_words(extent(found.rows), extent(found.columns), found.depth)
-    ):
+    dtype, ops = found.total.dtype, [x for x in found.product.args if isinstance(x, ir.Op)]
+    factors = [x.args[0] for x in ops if x.opcode == {S32: "convert", F32: "widen"}.get(dtype)]
+    narrow = [x.dtype for x in factors] if dtype is S32 else [x.detail for x in ops if x.args[0] in factors]
+    if len(narrow) < 2 or not cost.takes_words(dtype, extent(found.rows), extent(found.columns), found.depth):
         return None
     *outer, last = dims_of(found.inner)
     for types in target.word_products:
@@ -45,39 +85,41 @@ def _plan(found: Contraction, target: CpuTarget) -> _Plan | None:
     return None
 
 
+def _word(parts: Sequence[Scalar]) -> Value:
+    bits = S32.bits // len(parts)
+    placed = ((part.convert(S32) & (1 << bits) - 1) << number * bits for number, part in enumerate(parts))
+    return functools.reduce(operator.or_, placed).value
+
+
 class _Rewriter(Cloner):
     def __init__(self, plans: dict[ir.Map, _Plan]) -> None:
         super().__init__()
         self._plans = plans
 
     def map(self, old: ir.Map) -> None:
-        """The terms that fill no word join the initial value."""
+        """The initial value, and the terms that fill no word, are added afterwards."""
         if old not in self._plans:
             super().map(old)
             return
         builder, (reduction,), (factors, types) = self.builder, old.reductions, zip(*self._plans[old])
         *outer, last = dims_of(old)
-        bits = types[0].bits
-        count = S32.bits // bits
+        count = S32.bits // types[0].bits
 
         def term(number: Index, wanted: Sequence[Value]) -> list[Scalar]:
             self.variables.update(last.at(number))
             self.run(old.body)
             return [Scalar(builder, value) for value in self.each(wanted)]
 
-        init = Scalar(builder, self.value(reduction.inits[0]))
-        for number in range(last.extent - last.extent % count, last.extent):
-            init += term(constant(number), reduction.values)[0]
+        dtype = reduction.results[0].dtype
+        zero = ir.const(dtype, -0.0 if dtype.is_float else 0)
         axes = [*(ir.axis(dim.extent) for dim in outer), ir.axis(last.extent // count)]
         for dim, axis in zip(outer, axes):
             self.variables.update(dim.at(axis.index))
         with builder.map(axes) as loop:
             terms = [term(axes[-1].index * count + n, factors) for n in range(count)]
-            first, second = (
-                functools.reduce(operator.or_, ((x & (1 << bits) - 1) << n * bits for n, x in enumerate(parts)))
-                for parts in zip(*terms)
-            )
-            product = first.op("multiply_add_words", second, 0, detail=types)
-            (self.values[reduction.results[0]],) = builder.reduce(
-                loop, [init.value], [product.value], reduction.combiner
-            )
+            product = builder.op("multiply_add_words", dtype, *map(_word, zip(*terms)), zero, detail=types)
+            (result,) = builder.reduce(loop, [zero], [product], reduction.combiner)
+        total = Scalar(builder, result) + Scalar(builder, self.value(reduction.inits[0]))
+        for number in range(last.extent - last.extent % count, last.extent):
+            total += term(constant(number), reduction.values)[0]
+        self.values[reduction.results[0]] = total.value
