@@ -26,6 +26,7 @@ _HALF_CASTS = {  # F16C, or AArch64's
     "narrow": (_FROM_SINGLE, ("bitcast", "half", "i16")),
     "round_to": (_FROM_SINGLE, _TO_SINGLE),
 }
+_RANGES = {"minimum": 0b0100, "maximum": 0b0101}  # with the sign of the one that is chosen
 # By the types in the words, and then by the words in a register. LLVM joins a pmaddwd and an add if there is VNNI.
 _WORD_PRODUCTS = {
     (S16, S16): {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
@@ -102,8 +103,12 @@ class CpuWriter(StatementWriter):
         if op.opcode in ("sin", "cos") and self._body.depth and not self._operand(op.args[0]).lanes:
             return self._of_one_angle(op)
         is_extremum = op.opcode in ("maximum", "minimum") and op.dtype.is_float and not self._target.orders_zeros
-        if is_extremum and not any(isinstance(x, ir.Const) or self._operand(x).lanes for x in op.args):
-            return self._extremum_of_scalars(op)
+        if is_extremum and not any(isinstance(x, ir.Const) for x in op.args):
+            lanes = max(self._operand(x).lanes for x in op.args)
+            if not lanes:
+                return self._extremum_of_scalars(op)
+            if self._target.vector_bytes == 64 and lanes * op.dtype.itemsize >= 16:
+                return self._extremum_of_vectors(op, lanes)
         return super()._op(op)
 
     def _other(self, statement: ir.Statement) -> None:
@@ -170,6 +175,19 @@ class CpuWriter(StatementWriter):
         ordered = define(f"extractelement {floats} {define(f'bitcast {words} {merged} to {floats}')}, i64 0")
         has_nan, nan = (define(f"{opcode} {kind} {a}, {b}") for opcode in ("fcmp uno", "fadd"))
         return Operand(define(f"select i1 {has_nan}, {kind} {nan}, {kind} {ordered}"), 0, self._body.depth)
+
+    def _extremum_of_vectors(self, op: ir.Op, lanes: int) -> Operand:
+        """In half of LLVM's instructions. AVX-512's `range` orders zeros, but passes over a NaN."""
+        body, size = self._body, min(lanes, 64 // op.dtype.itemsize)
+        pieces, mask = Pieces(scalar_type(op.dtype), lanes, size, lanes // size), f"i{max(8, size)} -1"
+        name = f"@llvm.x86.avx512.mask.range.p{'d' if op.dtype is F64 else 's'}.{size * op.dtype.bits}"
+        rest = f"i32 {_RANGES[op.opcode]}, {pieces.type} poison, {mask}{', i32 4' * name.endswith('512')}"
+        parts, typed = [], pieces.type
+        for a, b in zip(*(pieces.cut(body, self._spread(x, lanes)) for x in op.args)):
+            ordered = body.define(f"call {typed} {name}({typed} {a}, {typed} {b}, {rest})")
+            has_nan, nan = (body.define(f"{opcode} {typed} {a}, {b}") for opcode in ("fcmp uno", "fadd"))
+            parts.append(body.define(f"select {vector_type('i1', size)} {has_nan}, {typed} {nan}, {typed} {ordered}"))
+        return Operand(pieces.join(body, parts), lanes, body.depth)
 
     def _cast_half(self, op: ir.Op) -> Operand:
         source = self._operand(op.args[0])

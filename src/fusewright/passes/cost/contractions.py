@@ -223,10 +223,10 @@ def sums_row_by_row(depth: int, last_columns: int) -> bool:
     return depth >= 32 and last_columns < 16
 
 
-def takes_words(total: DType, rows: int, columns: int, depth: int) -> bool:
+def takes_words(total: DType, rows: int, columns: int, depth: int, products: int) -> bool:
     """Are narrow factors used often enough to be worth gathering into words? Floats need two versions of a tile."""
     if total is F32:
-        return min(rows, columns, depth) >= _FEWEST_PAIRED and rows * columns * depth >= _LEAST_PAIRED
+        return min(rows, columns, depth) >= _FEWEST_PAIRED and products >= _LEAST_PAIRED
     return total is S32 and min(rows, columns) >= 4 and depth >= 16
 
 

@@ -72,8 +72,9 @@ def _widens(narrow: DType, wide: DType) -> bool:
 
 def _word_products(graph: Graph, op: Instruction, total: DType) -> tuple[tuple[DType, DType], ...]:
     """Those of the target, if this product uses its factors often enough for them."""
-    columns, rows = (op.shape.size * depth_of(op) // x.shape.size for x in op.operands)
-    is_reused = op.attrs.get("feature_group_count", 1) == 1 and cost.takes_words(total, rows, columns, depth_of(op))
+    products, is_grouped = op.shape.size * depth_of(op), op.attrs.get("feature_group_count", 1) > 1
+    columns, rows = (products // x.shape.size for x in op.operands)
+    is_reused = not is_grouped and cost.takes_words(total, rows, columns, depth_of(op), products)
     return graph.target.word_products if isinstance(graph.target, CpuTarget) and is_reused else ()
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.indexing.expressions import Atom
 from fusewright.ir.kernel import ir
@@ -45,7 +44,7 @@ def find_short_rows(loop: ir.Map, axis: Var, lanes: int) -> list[ShortRows]:
     for buffer in dict.fromkeys([*done.loads, *done.stores]):
         loads, stores = done.loads.get(buffer, []), done.stores.get(buffer, [])
         outside = {_without(index, done.variables) for index in (*loads, *stores)}
-        if len(outside) > 1 or (start := outside.pop()) is None or buffer in done.updated or buffer.dtype is PRED:
+        if len(outside) > 1 or (start := outside.pop()) is None or buffer in done.updated:
             continue
         offsets = [index - start for index in (*loads, *stores)]
         first = min(offset.lo for offset in offsets)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fusewright.ir.graph.dtypes import S64
+from fusewright.ir.graph.dtypes import PRED, S64, U8
 from fusewright.ir.indexing import ZERO, Index
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, effects, is_pure
@@ -29,6 +29,9 @@ _GROUP_BYTES = 16  # of a register, inside which lanes are cheap to interleave
 
 def transposed(builder: Builder, vectors: Sequence[Value]) -> list[Value]:
     """As many vectors as there are lanes. Each pick is one instruction, or LLVM would search long for a better way."""
+    if vectors[0].dtype is PRED:  # a mask cannot be shuffled
+        codes = transposed(builder, [builder.op("convert", U8, vector) for vector in vectors])
+        return [builder.op("not_equal", PRED, vector, ir.const(U8, 0)) for vector in codes]
     vectors, side = list(vectors), len(vectors)
     group = min(side, _GROUP_BYTES // vectors[0].dtype.itemsize)
     for run in (1 << bit for bit in range(side.bit_length() - 1)):

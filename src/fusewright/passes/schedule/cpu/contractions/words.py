@@ -75,7 +75,8 @@ def _plan(found: Contraction, target: CpuTarget) -> _Plan | None:
     dtype, ops = found.total.dtype, [x for x in found.product.args if isinstance(x, ir.Op)]
     factors = [x.args[0] for x in ops if x.opcode == {S32: "convert", F32: "widen"}.get(dtype)]
     narrow = [x.dtype for x in factors] if dtype is S32 else [x.detail for x in ops if x.args[0] in factors]
-    if len(narrow) < 2 or not cost.takes_words(dtype, extent(found.rows), extent(found.columns), found.depth):
+    sizes = extent(found.rows), extent(found.columns), found.depth, extent(found.axes) * found.depth
+    if len(narrow) < 2 or not cost.takes_words(dtype, *sizes):
         return None
     *outer, last = dims_of(found.inner)
     for types in target.word_products:
