@@ -23,7 +23,7 @@ def weights(choices, dtype, dims):
 
 def dot(choices, dtype, total):
     rows, depth, columns = (
-        choices.choice(sizes) for sizes in ([3, 9, 25, 44, 70], [17, 64, 131, 260], [3, 19, 64, 130])
+        choices.choice(sizes) for sizes in ([3, 9, 25, 44, 70], [17, 64, 131, 260], [3, 7, 19, 64, 130])
     )
     left, right = (choices.random() < 0.3 for _ in range(2))
     return [rows, columns], [
@@ -68,11 +68,12 @@ def convolution(choices, dtype, total):
 def check(seed, patch):
     choices, host = random.Random(seed), processors._host()
     target = dataclasses.replace(host.target, level1_bytes=8192, level2_bytes=choices.choice([1024, 8192, 1 << 16]))
+    patch.setattr(contractions, "_THIN_DEPTH", 20)
     if (BF16, BF16) not in target.word_products and seed % 3:
         target = dataclasses.replace(target, word_products=(*target.word_products, (BF16, BF16)))
         patch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: StatementWriter._op(writer, op))
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
-    sizes = {"_SHORTEST_RUN": 256, "_STREAMED_SLAB": 16, "_UNPACKED_ROWS": 9, "_LEAST_PAIRED": 1}
+    sizes = {"_SHORTEST_RUN": 256, "_STREAMED_SLAB": 16, "_UNPACKED_ROWS": 9, "_LEAST_PAIRED": 1, "_LEAST_THIN": 1}
     for name, value in (sizes | {"_WIDE_TILE": choices.choice([64, 512]), "LEAST_TRANSPOSED": 256}).items():
         patch.setattr(contractions, name, value)
     if seed % 2:

@@ -65,3 +65,10 @@ def test_tiles_that_lie_across_the_result_are_turned_back_for_a_light_epilogue(e
         r = {epilogue}({epilogue}(p))""")
     checked(text, tolerance=1e-3)
     assert ("local t2: f32[64]" in fw.compile(text, arch="znver3").emit("loops")) == is_turned_back
+
+
+@pytest.mark.parametrize(("depth", "columns", "is_tiled"), [(200, 7, False), (200, 13, True), (100, 7, True)])
+def test_long_sums_for_a_few_columns_have_their_terms_in_lanes(depth, columns, is_tiled):
+    checked(text := product(701, depth, columns), tolerance=1e-3)
+    loops = fw.compile(text, arch="skylake-avx512").emit("loops")
+    assert bool(re.search(rf"lanes \w+ < {columns}:", loops)) == is_tiled

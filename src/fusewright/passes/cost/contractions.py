@@ -25,6 +25,9 @@ STRIDED_CYCLES = 0.6  # for each element of the other factor, if the terms of a 
 SCALAR_CYCLES = 1.5
 
 _FEW_COLUMNS = 4
+_THIN_DEPTH = 128  # terms, which repay the sums across lanes
+_LEAST_THIN = 1 << 16  # elements of the rows
+THIN_EPILOGUE = 12  # instructions, which are written out for each of those
 _COLUMNS_PER_WASTED = 32  # with fewer, a narrower last panel is worth a second copy of the code
 _LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
 _CONVERTED_LOAD = 3
@@ -194,9 +197,20 @@ def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
     return (is_wide or is_tall(found)) and (is_hot or extent(found.axes) * found.depth >= _LEAST_PRODUCTS)
 
 
-def sums_along_lanes(rows: int, depth: int, columns: int) -> bool:
+def sums_along_lanes(target: Target, itemsize: int, rows: int, depth: int, columns: int) -> bool:
     """Is it worth copying a factor of so few columns, so that the terms of each lie side by side?"""
-    return 1 < columns <= _FEW_COLUMNS and min(rows, depth) >= 16 and rows * depth * columns >= 1 << 16
+    is_large = min(rows, depth) >= 16 and rows * depth * columns >= 1 << 16
+    return is_large and (1 < columns <= _FEW_COLUMNS or thin_tile_height(target, itemsize, rows, depth, columns) > 0)
+
+
+def thin_tile_height(target: Target, itemsize: int, rows: int, depth: int, columns: int) -> int:
+    """For columns that would leave a register part empty: the rows to sum at once, with their terms in lanes, or 0."""
+    if not isinstance(target, CpuTarget) or rows < 16 or depth < _THIN_DEPTH or rows * depth < _LEAST_THIN:
+        return 0
+    is_thin = _FEW_COLUMNS < columns <= target.vector_bytes // itemsize * 3 // 4 and itemsize == 4
+    height = min(4, (target.vector_registers - 2) // (columns + 1))
+    least = 2 if depth * columns * itemsize <= target.level1_bytes else 3  # to share each load of the columns
+    return height if is_thin and target.vector_registers >= 32 and height >= least else 0
 
 
 def transposes_first(dot: Instruction) -> bool:
@@ -273,7 +287,7 @@ def panel_width(
             return None
         if size * itemsize > 2 * target.level1_bytes and columns > _CHAINS * lanes:  # read in order, it comes quickest
             return min((n * lanes for n in range(_CHAINS, _CHAINS // 2, -1)), key=lambda width: -columns % width)
-    is_wide = columns >= _FEW_COLUMNS and not sums_along_lanes(rows, depth, columns)
+    is_wide = columns >= _FEW_COLUMNS and not sums_along_lanes(target, itemsize, rows, depth, columns)
     return columns if not is_near and is_wide and size <= _SMALL_WEIGHTS else None
 
 

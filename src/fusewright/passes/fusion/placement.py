@@ -22,6 +22,7 @@ from fusewright.ir.graph.ops.traits import (
     VIEWS,
 )
 from fusewright.ir.graph.queries import count_uses, depth_of
+from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import contractions as product_cost
 from fusewright.passes.cost import fusion as cost
 from fusewright.passes.cost import routines as routine_cost
@@ -45,9 +46,9 @@ def is_stage(instruction: Instruction) -> bool:
     return not is_step(instruction) and instruction.opcode not in ("constant", *GIVEN)
 
 
-def place(computation: Computation, inline: bool, is_for_cpu: bool) -> dict[Instruction, str]:
+def place(computation: Computation, inline: bool, target: Target) -> dict[Instruction, str]:
     """The instructions that have a buffer, each with the reason."""
-    return _Placement(computation, inline, is_for_cpu).stored
+    return _Placement(computation, inline, target).stored
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -63,8 +64,8 @@ class _Reader:
 class _Placement:
     """Goes from results to operands, so that all the readers of a value are known when it is decided."""
 
-    def __init__(self, computation: Computation, inline: bool, is_for_cpu: bool) -> None:
-        self._inline = inline
+    def __init__(self, computation: Computation, inline: bool, target: Target) -> None:
+        self._inline, self._target, is_for_cpu = inline, target, isinstance(target, CpuTarget)
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
         self._paths: dict[tuple[_Reader, Any], _Reader] = {}
@@ -112,7 +113,7 @@ class _Placement:
         if opcode in VIEWS:
             if opcode in ("reshape", "broadcast", "iota", "constant"):
                 return None
-            if opcode == "transpose" and _is_thin_factor(value, readers):
+            if opcode == "transpose" and _is_thin_factor(value, readers, self._target):
                 return "its terms are read side by side"
             if _is_reread_column(value, readers):
                 return "a product rereads it, and its elements lie apart"
@@ -234,11 +235,11 @@ def _turned_factors(computation: Computation) -> list[Instruction]:
     ]
 
 
-def _is_thin_factor(value: Instruction, readers: dict[_Reader, float]) -> bool:
+def _is_thin_factor(value: Instruction, readers: dict[_Reader, float], target: Target) -> bool:
     rows = max((count for reader, count in readers.items() if reader.in_contraction), default=0) // value.shape.size
     dims = value.shape.dims
     was_last = len(dims) > 1 and value.attrs["dimensions"][0] == len(dims) - 1
-    return was_last and product_cost.sums_along_lanes(int(rows), dims[-1], dims[0])
+    return was_last and product_cost.sums_along_lanes(target, value.shape.dtype.itemsize, int(rows), dims[-1], dims[0])
 
 
 def _is_reread_column(value: Instruction, readers: dict[_Reader, float]) -> bool:

@@ -77,9 +77,8 @@ class _Lowering:
         replaced: Sequence[Buffer] = (),
     ) -> Region:
         """`given` are the parameters, or the elements of the one parameter. The results will replace `replaced`."""
-        is_for_cpu = isinstance(self._target, CpuTarget)
-        stored = place(computation, "inline-producers" not in self._without, is_for_cpu)
-        is_careful = is_for_cpu and "avoid-subnormals" not in self._without
+        stored = place(computation, "inline-producers" not in self._without, self._target)
+        is_careful = isinstance(self._target, CpuTarget) and "avoid-subnormals" not in self._without
         careful = careful_ops(computation) if is_careful else {}
         transforms = {chain[-1]: chain for chain in transform_chains(computation, stored).values()}
         buffers: dict[Instruction, Buffer] = {}

@@ -25,7 +25,8 @@ def lay_few_columns_along(graph: Graph, dot: Instruction) -> Tree | None:
     is_plain = y.rank == 2 and (attrs["lhs_contracting_dims"], attrs["rhs_contracting_dims"]) == ((x.rank - 1,), (0,))
     if not is_plain or attrs["lhs_batch_dims"] or not isinstance(graph.target, CpuTarget):
         return None
-    if x.node.opcode == "transpose" or not cost.sums_along_lanes(math.prod(x.dims[:-1]), *y.dims):
+    sizes = y.dtype.itemsize, math.prod(x.dims[:-1]), *y.dims
+    if x.node.opcode == "transpose" or not cost.sums_along_lanes(graph.target, *sizes):
         return None
     return x.apply("dot", y.transposed_matrices(), shape=dot.shape, **{**attrs, "rhs_contracting_dims": (1,)}).node
 
@@ -51,7 +52,8 @@ def lay_few_features_along(graph: Graph, convolution: Instruction) -> Tree | Non
         return None
     inputs, outputs = kernel.dims[labels.kernel_input], kernel.dims[labels.kernel_output]
     are_terms_near = labels.input_feature == x.rank - 1 and inputs == x.dims[-1]
-    if not are_terms_near or not cost.sums_along_lanes(convolution.shape.size // outputs, inputs, outputs):
+    sizes = kernel.dtype.itemsize, convolution.shape.size // outputs, inputs, outputs
+    if not are_terms_near or not cost.sums_along_lanes(graph.target, *sizes):
         return None
     turned = kernel.transpose(labels.kernel_output, *labels.kernel_spatial, labels.kernel_input)
     labels = labels._replace(kernel_output=0, kernel_spatial=tuple(range(1, x.rank - 1)), kernel_input=x.rank - 1)

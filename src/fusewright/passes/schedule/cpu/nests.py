@@ -77,10 +77,12 @@ class NestScheduler(Scheduler):
         choice = self.chooser.choose(old)
         if self.lanes:
             choice = Choice(choice.dims, choice.cost)
-        may_tile = self._makes_tiles and not self.lanes
+        found = find_contraction(old) if self._makes_tiles and not self.lanes else None
         if old.reductions:
             reductions.write(self, old, choice)
-        elif may_tile and (found := find_contraction(old)) and contractions.pays(old, found, self.is_hot):
+        elif found and (joined := streams.join_columns(old, found, self.target)):
+            self._in_order(joined, dims_of(joined), outer)
+        elif found and contractions.pays(old, found, self.is_hot):
             contractions.write(self, old, found, outer)
         elif not self.lanes and (square := find_square(old, self.target.vector_bytes)):
             square.write(self, outer)
@@ -90,10 +92,13 @@ class NestScheduler(Scheduler):
         elif choice.along:
             self._vectors(old, choice, choice.along, outer)
         else:
-            with outer.over([dim.extent for dim in choice.dims]) as position:
-                self.set(choice.dims, position)
-                self.run(old.body)
+            self._in_order(old, choice.dims, outer)
         self._depth -= 1
+
+    def _in_order(self, old: ir.Map, dims: Sequence[Dim], outer: Serial) -> None:
+        with outer.over([dim.extent for dim in dims]) as position:
+            self.set(dims, position)
+            self.run(old.body)
 
     def _vectors(self, old: ir.Map, choice: Choice, along: Dim, outer: Serial) -> None:
         builder = self.builder

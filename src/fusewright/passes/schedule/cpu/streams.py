@@ -6,17 +6,20 @@ The rows of a matrix-vector product also share their loads of the vector.
 
 from __future__ import annotations
 
+import itertools
 from contextlib import nullcontext
 
 from fusewright.ir.graph.dtypes import PRED, S64
+from fusewright.ir.indexing import constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, dependents, effects, extent, is_pure, is_straight, padded_load
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
-from fusewright.ir.kernel.contraction import find_contraction
+from fusewright.ir.kernel.contraction import Contraction, find_contraction
 from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
+from fusewright.passes.cost.contractions import THIN_EPILOGUE, thin_tile_height
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.transposes import moved_back
 from fusewright.passes.schedule.dims import ceil_div, dims_of
@@ -74,6 +77,29 @@ def join_neighbours(outer: ir.Map, choice: Choice, target: CpuTarget) -> ir.Map 
             for dim, index in zip(choice.dims, [*position, first + number, feature]):
                 stream.variables.update(dim.at(index))
         _reduce_together(outer, inner, [(stream, ir.const(PRED, True)) for stream in streams])
+    return joined if len(builder.body) == 1 else None
+
+
+def join_columns(outer: ir.Map, found: Contraction, target: CpuTarget) -> ir.Map | None:
+    """A product of few columns, as a loop that takes them all for a few distant rows, with its terms in lanes."""
+    dims, itemsize = dims_of(outer), found.total.dtype.itemsize
+    if len(dims) < 2 or not (found.is_plain and found.terms_are_near) or found.columns != (dims[-1].axis,):
+        return None
+    (*others, rows, columns), done = dims, effects(outer.body)
+    height = thin_tile_height(target, itemsize, extent(found.rows), found.inner.axes[-1].extent, columns.extent)
+    is_light = code_size(statement for statement in outer.body if statement is not found.inner) <= THIN_EPILOGUE
+    if not 0 < height <= rows.extent or not is_light or not set(done.reads).isdisjoint(done.writes):
+        return None
+    builder, apart = Builder(), ceil_div(rows.extent, height)
+    axes = [ir.axis(size) for size in (*(dim.extent for dim in others), apart)]
+    with builder.map(axes) as joined:
+        *position, row = (axis.index for axis in axes)
+        starts, streams = [min(start, rows.extent - apart) for start in range(0, rows.extent, apart)], []
+        for column, start in itertools.product(range(columns.extent), starts):
+            streams.append(stream := Cloner(builder))
+            for dim, index in zip(dims, [*position, row + start, constant(column)]):
+                stream.variables.update(dim.at(index))
+        _reduce_together(outer, found.inner, [(stream, ir.const(PRED, True)) for stream in streams])
     return joined if len(builder.body) == 1 else None
 
 
