@@ -10,6 +10,7 @@ from fusewright.backends.cpu.float_mode import set_mode
 from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.cpu.layout import SharedArguments, Table
 from fusewright.backends.cpu.library_calls import CallingWriter
+from fusewright.backends.cpu.machine_code import quick_target
 from fusewright.backends.llvm.builder import (
     External,
     Function,
@@ -75,7 +76,8 @@ class KernelFunctions:
         return self._written.get(kernel) or self.write(kernel, f"kernel{len(self._written)}.{symbol(label)}")
 
     def write(self, kernel: ir.Kernel, name: str, is_hot: bool = True) -> KernelFunction:
-        self._written[kernel] = function = _write(name, kernel, self._target, self._slow_paths, self._ftz, is_hot)
+        target = self._target if is_hot else quick_target(self._target)
+        self._written[kernel] = function = _write(name, kernel, target, self._slow_paths, self._ftz, is_hot)
         return function
 
 

@@ -6,6 +6,7 @@ import ctypes
 import io
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import llvmlite
@@ -13,6 +14,7 @@ import llvmlite.binding as llvm
 
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.compiler import Machine, ObjectFile, optimised
+from fusewright.ir.targets import CpuTarget
 
 _LENGTH_BYTES = 8
 _LIBRARIES_PER_LINKER = 32
@@ -34,6 +36,11 @@ def machine_for(processor: Processor, is_quick: bool) -> Machine:
     if is_quick and processor.isa == "x86_64":
         return Machine(processor.triple, processor.name, f"{processor.features},-avx512f".lstrip(","), is_quick=True)
     return Machine(processor.triple, processor.name, processor.features)
+
+
+def quick_target(target: CpuTarget) -> CpuTarget:
+    """That machine, as a kernel's writer sees it."""
+    return replace(target, vector_bytes=min(32, target.vector_bytes))
 
 
 def can_be_quick(kernel_text: str) -> bool:
