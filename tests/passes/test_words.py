@@ -124,7 +124,7 @@ def test_only_a_tiny_bf16_keeps_a_tile_from_the_instruction(with_pairs, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("arch", "rows", "is_used"), [("znver4", 70, True), ("znver4", 7, False), ("sapphirerapids", 70, False)]
+    ("arch", "rows", "is_used"), [("znver4", 70, True), ("znver4", 15, False), ("sapphirerapids", 70, False)]
 )
 def test_the_target_chooses_the_instruction_for_bf16(any_arch, arch, rows, is_used):
     assert ("vdpbf16ps" in fw.compile(paired(rows, 600, 300)[0], arch=arch, cache=False).emit("asm")) == is_used

@@ -31,7 +31,7 @@ THIN_EPILOGUE = 12  # instructions, which are written out for each of those
 _COLUMNS_PER_WASTED = 32  # with fewer, a narrower last panel is worth a second copy of the code
 _LIGHT_FACTOR = 24  # instructions, which hide behind the wait for memory
 _CONVERTED_LOAD = 3
-_FEWEST_PAIRED, _LEAST_PAIRED = 8, 1 << 20  # of each extent, and products in all
+_FEWEST_PAIRED, _LEAST_PAIRED = 16, 1 << 20  # of each extent, and products in all
 _CODE_PER_ACCESS = 16  # of an epilogue, which loses less to its few lanes than to accesses lane by lane
 _MOST_ROWS = 8  # each takes a register for its address
 _CHAINS = 8  # sums in flight that keep two multiply-add units busy
@@ -244,6 +244,14 @@ def takes_words(total: DType, rows: int, columns: int, depth: int, products: int
     return total is S32 and min(rows, columns) >= 4 and depth >= 16
 
 
+def windows_take_pairs(convolution: Instruction) -> bool:
+    """Each window is then copied, which pays if many outputs share it and the terms of each pair lie side by side."""
+    labels, x = convolution.attrs["dim_labels"], convolution.operands[0].shape
+    are_terms_apart = labels.input_feature != x.rank - 1 and labels.input_batch != x.rank - 1
+    outputs = math.prod(convolution.operands[1].shape.dims) // depth_of(convolution)
+    return outputs >= _FEW_ROWS and not are_terms_apart and not x.dims[-1] % 2
+
+
 def _tile_height(rows: int, registers: int, available: int, panels: float) -> int:
     """The last tile computes some rows again, and each tile loads the other factor, at about half a row's cost.
 
@@ -307,8 +315,9 @@ def widens_first(target: Target, factor: NarrowFactor) -> bool:
     """Is it better widened by a step of its own than each time that it is read or packed?"""
     if not isinstance(target, CpuTarget):
         return False
+    is_seldom_paired = factor.dtype is BF16 and factor.uses <= _FEW_ROWS  # too seldom to pair it again each time
     if factor.is_in_words:
-        return False
+        return is_seldom_paired and factor.is_invariant and factor.size <= _SMALL_WEIGHTS
     if factor.is_invariant and (factor.size <= _SMALL_WEIGHTS or factor.uses > _FEW_ROWS):
         return True
     if factor.uses == 1:

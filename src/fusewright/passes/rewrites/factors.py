@@ -75,6 +75,8 @@ def _word_products(graph: Graph, op: Instruction, total: DType) -> tuple[tuple[D
     products, is_grouped = op.shape.size * depth_of(op), op.attrs.get("feature_group_count", 1) > 1
     columns, rows = (products // x.shape.size for x in op.operands)
     is_reused = not is_grouped and cost.takes_words(total, rows, columns, depth_of(op), products)
+    if total.is_float and op.opcode == "convolution":
+        is_reused = is_reused and cost.windows_take_pairs(op)
     return graph.target.word_products if isinstance(graph.target, CpuTarget) and is_reused else ()
 
 
