@@ -78,7 +78,8 @@ class Contraction(NamedTuple):
 
     @property
     def _loads(self) -> list[ir.Load]:
-        return [load for x in (self.across, self.along) if isinstance(load := padded_load(x) or x, ir.Load)]
+        narrow = (x.args[0] if isinstance(x, ir.Op) and x.opcode == "widen" else x for x in (self.across, self.along))
+        return [load for x in narrow if isinstance(load := padded_load(x) or x, ir.Load)]
 
 
 def find_contraction(loop: ir.Map) -> Contraction | None:
