@@ -113,14 +113,38 @@ def test_bf16_keeps_subnormals_in_the_same_bits_on_any_threads(with_pairs, sizes
     assert one(x, y).tobytes() == five(x, y).tobytes()
 
 
+@pytest.mark.parametrize("threads", [1, 5])
+def test_a_subnormal_sum_of_bf16_outlasts_later_slabs(with_pairs, threads):
+    text, x, y = paired(20, 700, 2100)
+    x[5], y[0] = 0, 1
+    x[5, 0] = 1e-39
+    executable = fw.compile(text, threads=threads, cache=False)
+    assert "multiply_add_moderate_pairs" in executable.emit("loops")
+    np.testing.assert_array_equal(executable(x, y)[5], np.float32(x[5, 0]))
+
+
+@pytest.mark.parametrize("sizes", [(64, 64, 512), (20, 700, 2100)])
+def test_nans_of_bf16_have_the_same_bits_on_any_threads(with_pairs, sizes):
+    text, x, y = paired(*sizes)
+    x[:, 10], y[10], y[:, 0] = np.nan, -np.nan, 1e-30
+    one, five = (fw.compile(text, threads=threads, cache=False)(x, y) for threads in (1, 5))
+    assert np.isnan(one).all()
+    assert one.tobytes() == five.tobytes()
+
+
 @pytest.mark.parametrize("factor", [0, 1])
 @pytest.mark.parametrize("place", [(0, 0), (41, 77), (-2, -2)])
-@pytest.mark.parametrize(("value", "is_tiny"), [(-0.0, False), (2.0**-56, False), (-(2.0**-57), True), (1e-40, True)])
-def test_only_a_tiny_bf16_keeps_a_tile_from_the_instruction(with_pairs, monkeypatch, factor, place, value, is_tiny):
+@pytest.mark.parametrize(
+    ("value", "is_kept"),
+    [(-0.0, False), (2.0**-56, False), (-np.inf, False), (-(2.0**-57), True), (1e-40, True), (np.nan, True)],
+)
+def test_only_a_tiny_bf16_or_nan_keeps_a_tile_from_the_instruction(
+    with_pairs, monkeypatch, factor, place, value, is_kept
+):
     monkeypatch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: writer._operand(op.args[2]))
     text, *factors = paired(depth=300)
     factors[factor][place] = value
-    assert fw.compile(text, cache=False)(*factors).any() == is_tiny
+    assert fw.compile(text, cache=False)(*factors).any() == is_kept
 
 
 @pytest.mark.parametrize(

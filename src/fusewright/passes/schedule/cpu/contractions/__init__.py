@@ -33,6 +33,8 @@ from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.dims import ceil_div, dims_of
 from fusewright.passes.schedule.serial import Serial, fold
 
+_UNCHECKED = ir.const(PRED, True)  # such a factor counts as immoderate
+
 
 def pays(loop: ir.Map, found: Contraction, is_hot: bool) -> bool:
     after = [statement for statement in loop.body if statement is not found.inner]
@@ -107,13 +109,13 @@ class _Tiling:
             else:
                 self._keep(kept, lane, tile, sums)
 
-        panels, columns_are_tiny = self._pack_columns(task)
+        panels, in_columns = self._pack_columns(task)
         with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
-            strip, rows_are_tiny = self._pack_rows(task, task.first_tile + number, 1)
+            strip, in_rows = self._pack_rows(task, task.first_tile + number, 1)
             with self._serial.counting(task.panels, task.limit) as panel:
                 self._aim(task, panel, task.first_tile + number)
                 is_in_registers = epilogue.takes_registers(tile := self._tile(task, panel, number))
-                for opcode in self._opcodes(columns_are_tiny, rows_are_tiny):
+                for opcode in self._opcodes(self._builder.op("or", PRED, in_columns, in_rows)):
                     packed = _Packed(panels, strip, opcode)
                     epilogue.in_lanes(tile, whole)
                 if not is_in_registers:
@@ -143,46 +145,50 @@ class _Tiling:
         with each_tile() as (tile, place):
             epilogue.in_lanes(tile, lambda lane: self._keep(sums, place + lane, tile, self._inits(tile)))
         slabs = ceil_div(self._depth[0].extent, sizes.slab)
-        with builder.loop(ir.axis(slabs), through_memory=True) as loop:
+        flags = [ir.const(PRED, False)] if self._found.is_in_pairs else []
+        with builder.loop(ir.axis(slabs), flags, through_memory=True) as loop:
             # The first slab is the short one, so that each can be packed whole.
             end = self._depth[0].extent - (slabs - 1 - loop.axis.index) * sizes.slab
             self._factors.done = _not_below_zero(builder, end - sizes.slab)
-            panels, columns_are_tiny = self._pack_columns(task)
-            strips, rows_are_tiny = self._pack_rows(task, task.first_tile, task.tiles)
+            panels, in_columns = self._pack_columns(task)
+            strips, in_rows = self._pack_rows(task, task.first_tile, task.tiles)
+            is_immoderate = builder.op("or", PRED, in_columns, in_rows)
+            for flag in loop.carries:  # an earlier slab may have left a subnormal or a NaN in the sums
+                is_immoderate = flag.next = builder.op("or", PRED, flag.current, is_immoderate)
             with each_tile() as (tile, place):
-                for opcode in self._opcodes(columns_are_tiny, rows_are_tiny):
+                for opcode in self._opcodes(is_immoderate):
                     packed = _Packed(panels, strips, opcode)
                     epilogue.in_lanes(tile, advance)
         with each_tile() as (tile, place):
             epilogue.from_memory(tile, sums, place)
 
-    def _pack_columns(self, task: _Task) -> tuple[Buffer | None, Value | None]:
-        """And for pairs of bf16, whether any is tiny."""
+    def _pack_columns(self, task: _Task) -> tuple[Buffer | None, Value]:
+        """And whether they may be anything but moderate pairs of bf16."""
         if not self._sizes.packs_columns:
-            return None, None
+            return None, _UNCHECKED
         panels = self._factors.pack_columns(task.column, task.panels, task.limit, task.width)
         length = self._factors.terms * task.width
-        return panels, self._any_tiny(panels, words.Runs(task.panels, task.limit, length, length))
+        return panels, self._any_immoderate(panels, words.Runs(task.panels, task.limit, length, length))
 
-    def _pack_rows(self, task: _Task, first: Index, tiles: int) -> tuple[Buffer | None, Value | None]:
+    def _pack_rows(self, task: _Task, first: Index, tiles: int) -> tuple[Buffer | None, Value]:
         is_used = task.panels > 1 or self._chosen.across.runs_along(self._depth[-1]) or self._found.is_in_pairs
         if not (self._sizes.packs_rows and is_used):
-            return None, None
+            return None, _UNCHECKED
         strips = self._factors.pack_rows(first, tiles)
-        return strips, self._any_tiny(strips, self._factors.runs_in_strips(first, tiles))
+        return strips, self._any_immoderate(strips, self._factors.runs_in_strips(first, tiles))
 
-    def _any_tiny(self, packed: Buffer, runs: words.Runs) -> Value | None:
-        return words.any_tiny(self._scheduler, packed, runs) if self._found.is_in_pairs else None
+    def _any_immoderate(self, packed: Buffer, runs: words.Runs) -> Value:
+        return words.any_immoderate(self._scheduler, packed, runs) if self._found.is_in_pairs else _UNCHECKED
 
-    def _opcodes(self, columns_are_tiny: Value | None, rows_are_tiny: Value | None) -> Iterator[str]:
+    def _opcodes(self, is_immoderate: Value) -> Iterator[str]:
         """Each inside the branch in which it applies. They give the same sums."""
         builder = self._builder
-        if not columns_are_tiny or not rows_are_tiny:
+        if isinstance(is_immoderate, ir.Const):
             yield self._found.product.opcode
             return
-        with builder.when(is_tiny := builder.op("or", PRED, columns_are_tiny, rows_are_tiny)):
+        with builder.when(is_immoderate):
             yield self._found.product.opcode
-        with builder.when(builder.op("not", PRED, is_tiny)):
+        with builder.when(builder.op("not", PRED, is_immoderate)):
             yield "multiply_add_moderate_pairs"
 
     def _tile(self, task: _Task, panel: Index, number: Index) -> Tile:

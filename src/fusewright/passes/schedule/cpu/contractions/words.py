@@ -1,6 +1,7 @@
 """Sums of narrow products take a word of neighbouring terms at a time, as pmaddwd, VNNI, SDOT and vdpbf16ps do.
 
-The last of these takes subnormals for zeros, so a tile uses it only if none can arise from the words that were packed.
+The last of these takes subnormals for zeros, and has its own way to choose between two NaNs. So a tile uses it only
+while all the words that were packed for its sums are moderate.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from fusewright.passes.schedule.serial import fold
 
 # The bits of 2^-56. Any bf16 from there on is a multiple of 2^-63, so sums of their products are normal, or zero.
 _LEAST_MODERATE = 127 - 56 << 7
+_LEAST_NAN = 0x7F81
 _BOTH_HALVES = 0x10001
 
 
@@ -40,8 +42,8 @@ class Runs(NamedTuple):
     length: int
 
 
-def any_tiny(scheduler: Scheduler, pairs: Buffer, runs: Runs) -> Value:
-    """Is any bf16 there less than moderate, and not zero?"""
+def any_immoderate(scheduler: Scheduler, pairs: Buffer, runs: Runs) -> Value:
+    """Is any bf16 there a NaN, or less than moderate and not zero?"""
     builder, width = scheduler.builder, min(runs.length, scheduler.target.vector_bytes)
     none, found = ir.const(S32, 0), list[Value]()
 
@@ -49,8 +51,10 @@ def any_tiny(scheduler: Scheduler, pairs: Buffer, runs: Runs) -> Value:
         def in_vector(first: Index, step: Index, flags: list[Value]) -> list[Value]:
             index = first + moved_back(builder, step * width, width, runs.length) + loop.axes[0].index
             sizes = Scalar(builder, builder.load(pairs, index)) & 0x7FFF * _BOTH_HALVES
-            is_positive, is_moderate = (sizes + (0x8000 - least) * _BOTH_HALVES for least in (1, _LEAST_MODERATE))
-            return [(Scalar(builder, flags[0]) | is_positive & ~is_moderate).value]
+            is_positive, is_moderate, is_nan = (
+                sizes + (0x8000 - least) * _BOTH_HALVES for least in (1, _LEAST_MODERATE, _LEAST_NAN)
+            )
+            return [(Scalar(builder, flags[0]) | is_positive & ~is_moderate | is_nan).value]
 
         def in_run(run: Index, flags: list[Value]) -> list[Value]:
             return fold(builder, ceil_div(runs.length, width), flags, functools.partial(in_vector, run * runs.pitch), 1)
