@@ -73,7 +73,14 @@ def check(seed, patch):
         target = dataclasses.replace(target, word_products=(*target.word_products, (BF16, BF16)))
         patch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: StatementWriter._op(writer, op))
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
-    sizes = {"_SHORTEST_RUN": 256, "_STREAMED_SLAB": 16, "_UNPACKED_ROWS": 9, "_LEAST_PAIRED": 1, "_FEWEST_PAIRED": 2, "_LEAST_THIN": 1}
+    sizes = {
+        "_SHORTEST_RUN": 256,
+        "_STREAMED_SLAB": 16,
+        "_UNPACKED_ROWS": 9,
+        "_LEAST_PAIRED": 1,
+        "_FEWEST_PAIRED": 2,
+        "_LEAST_THIN": 1,
+    }
     for name, value in (sizes | {"_WIDE_TILE": choices.choice([64, 512]), "LEAST_TRANSPOSED": 256}).items():
         patch.setattr(contractions, name, value)
     if seed % 2:
