@@ -13,7 +13,7 @@ from fusewright.backends.llvm.addressing import Addressing, Operand
 from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, scalar_type, vector_type
-from fusewright.ir.graph.dtypes import BF16, F16, F64, PRED, S8, S16, U8, DType
+from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, U8, DType
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import is_pure, padded_load, uses, walk
 from fusewright.ir.kernel.library import trigonometry
@@ -27,6 +27,7 @@ _HALF_CASTS = {  # F16C, or AArch64's
     "round_to": (_FROM_SINGLE, _TO_SINGLE),
 }
 _RANGES = {"minimum": 0b0100, "maximum": 0b0101}  # with the sign of the one that is chosen
+_IN_WORDS = {("multiply_add_words", S32), ("multiply_add_moderate_pairs", F32)}
 # By the types in the words, and then by the words in a register. LLVM joins a pmaddwd and an add if there is VNNI.
 _WORD_PRODUCTS = {
     (S16, S16): {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
@@ -97,8 +98,7 @@ class CpuWriter(StatementWriter):
         is_half = op.opcode in _HALF_CASTS and op.detail is F16
         if is_half and self._target.converts_f16 and op.args[0].dtype is not F64:  # which would call a library
             return self._cast_half(op)
-        is_word_product = op.opcode == ("multiply_add_moderate_pairs" if op.dtype.is_float else "multiply_add_words")
-        if is_word_product and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
+        if (op.opcode, op.dtype) in _IN_WORDS and (lanes := max(self._operand(arg).lanes for arg in op.args)) >= 4:
             return self._multiply_words(op, lanes)
         if op.opcode in ("sin", "cos") and self._body.depth and not self._operand(op.args[0]).lanes:
             return self._of_one_angle(op)
@@ -181,7 +181,8 @@ class CpuWriter(StatementWriter):
         body, size = self._body, min(lanes, 64 // op.dtype.itemsize)
         pieces, mask = Pieces(scalar_type(op.dtype), lanes, size, lanes // size), f"i{max(8, size)} -1"
         name = f"@llvm.x86.avx512.mask.range.p{'d' if op.dtype is F64 else 's'}.{size * op.dtype.bits}"
-        rest = f"i32 {_RANGES[op.opcode]}, {pieces.type} poison, {mask}{', i32 4' * name.endswith('512')}"
+        rounding = ", i32 4" if name.endswith("512") else ""  # as the processor is set; only the widest form asks
+        rest = f"i32 {_RANGES[op.opcode]}, {pieces.type} poison, {mask}{rounding}"
         parts, typed = [], pieces.type
         for a, b in zip(*(pieces.cut(body, self._spread(x, lanes)) for x in op.args)):
             ordered = body.define(f"call {typed} {name}({typed} {a}, {typed} {b}, {rest})")

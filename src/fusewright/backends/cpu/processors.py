@@ -40,7 +40,7 @@ class _Family(NamedTuple):
         if self.isa == "x86_64" and self.needs != ("avx",):  # whose integers fill only half a register
             words.append((S16, S16))
         is_arm, is_zen = self.isa == "aarch64", "clzero" in extensions
-        if is_zen and "avx512bf16" in extensions:  # Intel's is no quicker than two multiply-adds
+        if is_zen and "avx512bf16" in extensions:  # its bits and its speed are known only there
             words.append((BF16, BF16))
         converts_f16 = is_arm or "f16c" in self.needs
         return CpuTarget(*sizes, threads, converts_f16, tuple(words), hints_pay=is_zen, orders_zeros=is_arm)

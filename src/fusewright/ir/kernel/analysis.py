@@ -142,6 +142,11 @@ class Effects:
     def writes(self) -> list[Buffer]:
         return [*self.stores, *self.updated]
 
+    @property
+    def may_repeat(self) -> bool:
+        """Would running any of it again store the same values?"""
+        return set(self.reads).isdisjoint(self.writes)
+
 
 def effects(statements: Iterable[Statement]) -> Effects:
     everything = walk(statements)

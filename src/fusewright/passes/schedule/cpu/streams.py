@@ -1,4 +1,4 @@
-"""Runs several of a loop's reductions at once: distant rows of a matrix from memory, or neighbouring pixels.
+"""Runs several of a loop's reductions at once: distant rows of a matrix, or neighbouring pixels.
 
 A prefetcher stops at the end of each page, so one stream of reads leaves a core waiting and several keep it busy.
 The rows of a matrix-vector product also share their loads of the vector.
@@ -6,11 +6,11 @@ The rows of a matrix-vector product also share their loads of the vector.
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 from fusewright.ir.graph.dtypes import PRED, S64
-from fusewright.ir.indexing import constant
+from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, dependents, effects, extent, is_pure, is_straight, padded_load
 from fusewright.ir.kernel.builder import Builder
@@ -22,7 +22,7 @@ from fusewright.passes.cost import cpu as cost
 from fusewright.passes.cost.contractions import THIN_EPILOGUE, thin_tile_height
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.transposes import moved_back
-from fusewright.passes.schedule.dims import ceil_div, dims_of
+from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of
 
 
 def interleave_rows(body: list[Statement], target: CpuTarget, parts: int = 1) -> list[Statement]:
@@ -63,20 +63,17 @@ def join_neighbours(outer: ir.Map, choice: Choice, target: CpuTarget) -> ir.Map 
         return None
     *others, pixels, along = choice.dims
     has_weights = any(isinstance(load, ir.Load) and pixels.axis not in load.index.vars for load in inner.body)
-    done, is_narrow = effects(outer.body), along.extent <= 2 * choice.register_lanes
+    is_narrow = along.extent <= 2 * choice.register_lanes
     count = cost.neighbours_at_once(target, pixels.extent, along.extent, choice.register_lanes, code_size(outer.body))
-    if count == 1 or not (has_weights or is_narrow) or not set(done.reads).isdisjoint(done.writes):
+    if count == 1 or not (has_weights or is_narrow) or not effects(outer.body).may_repeat:
         return None
     builder = Builder()
     axes = [ir.axis(size) for size in (*(dim.extent for dim in others), ceil_div(pixels.extent, count), along.extent)]
     with builder.map(axes) as joined:
         *position, group, feature = (axis.index for axis in axes)
-        first, streams = moved_back(builder, group * count, count, pixels.extent), []
-        for number in range(count):
-            streams.append(stream := Cloner(builder))
-            for dim, index in zip(choice.dims, [*position, first + number, feature]):
-                stream.variables.update(dim.at(index))
-        _reduce_together(outer, inner, [(stream, ir.const(PRED, True)) for stream in streams])
+        first = moved_back(builder, group * count, count, pixels.extent)
+        points = ([*position, first + number, feature] for number in range(count))
+        _reduce_together(outer, inner, _streams_at(builder, choice.dims, points))
     return joined if len(builder.body) == 1 else None
 
 
@@ -85,22 +82,28 @@ def join_columns(outer: ir.Map, found: Contraction, target: CpuTarget) -> ir.Map
     dims, itemsize = dims_of(outer), found.total.dtype.itemsize
     if len(dims) < 2 or not (found.is_plain and found.terms_are_near) or found.columns != (dims[-1].axis,):
         return None
-    (*others, rows, columns), done = dims, effects(outer.body)
+    *others, rows, columns = dims
     height = thin_tile_height(target, itemsize, extent(found.rows), found.inner.axes[-1].extent, columns.extent)
     is_light = code_size(statement for statement in outer.body if statement is not found.inner) <= THIN_EPILOGUE
-    if not 0 < height <= rows.extent or not is_light or not set(done.reads).isdisjoint(done.writes):
+    if not 0 < height <= rows.extent or not is_light or not effects(outer.body).may_repeat:
         return None
     builder, apart = Builder(), ceil_div(rows.extent, height)
     axes = [ir.axis(size) for size in (*(dim.extent for dim in others), apart)]
     with builder.map(axes) as joined:
         *position, row = (axis.index for axis in axes)
-        starts, streams = [min(start, rows.extent - apart) for start in range(0, rows.extent, apart)], []
-        for column, start in itertools.product(range(columns.extent), starts):
-            streams.append(stream := Cloner(builder))
-            for dim, index in zip(dims, [*position, row + start, constant(column)]):
-                stream.variables.update(dim.at(index))
-        _reduce_together(outer, found.inner, [(stream, ir.const(PRED, True)) for stream in streams])
+        starts = [min(start, rows.extent - apart) for start in range(0, rows.extent, apart)]
+        points = ([*position, row + start, constant(column)] for column in range(columns.extent) for start in starts)
+        _reduce_together(outer, found.inner, _streams_at(builder, dims, points))
     return joined if len(builder.body) == 1 else None
+
+
+def _streams_at(builder: Builder, dims: Sequence[Dim], points: Iterable[Sequence[Index]]) -> list[tuple[Cloner, Value]]:
+    streams: list[tuple[Cloner, Value]] = []
+    for point in points:
+        streams.append((stream := Cloner(builder), ir.const(PRED, True)))
+        for dim, index in zip(dims, point):
+            stream.variables.update(dim.at(index))
+    return streams
 
 
 def _reduce_together(outer: ir.Map, inner: ir.Map, streams: list[tuple[Cloner, Value]]) -> None:

@@ -104,8 +104,7 @@ class Crossing(NamedTuple):
     def write(self, scheduler: Scheduler, others: Sequence[Dim], width: int, outer: Serial) -> None:
         along, down, builder = self.along, self.down, scheduler.builder
         width = min(along.extent, cost.PAIRED_RUN) if self.in_pairs else width
-        done = effects(self.loop.body)
-        overlaps = cost.overlaps_tiles(along.extent, width) and set(done.reads).isdisjoint(done.writes)
+        overlaps = cost.overlaps_tiles(along.extent, width) and effects(self.loop.body).may_repeat
         steps, rest = (ceil_div(along.extent, width), 0) if overlaps else divmod(along.extent, width)
         extents = [ceil_div(dim.extent, self.height) if dim is down else dim.extent for dim in others]
         each = even_block(steps, ceil_div(steps * math.prod(extents), outer.wanted))

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import PRED, S64
@@ -73,11 +74,10 @@ class _Tiling:
         self._scheduler, self._builder, self._serial = scheduler, scheduler.builder, Serial(scheduler.builder)
         self._found, self._dtype = found, found.total.dtype
         self._chosen, self._depth = orient(loop, found, scheduler.target), dims_of(found.inner)
-        done = effects(loop.body)
-        may_overlap = set(done.reads).isdisjoint(done.writes)
+        may_overlap = effects(loop.body).may_repeat
         self._sizes = self._chosen.sizes(self._depth, self._dtype.itemsize, scheduler.target, may_overlap)
         self._factors = Factors(scheduler, self._chosen, self._depth, self._sizes)
-        self._init = Factor(found.inner.reductions[0].inits[0], loop, found.inner)
+        self._init = Factor(found.inner.reductions[0].inits[0], loop, found)
         self._epilogue = Epilogue(scheduler, loop, found, self._factors, may_overlap)
 
     def write(self, outer: Serial) -> None:
@@ -102,9 +102,9 @@ class _Tiling:
     def _sweep(self, task: _Task) -> None:
         epilogue, kept = self._epilogue, Buffer(self._dtype, self._sizes.height * task.width, "tile")
 
-        def whole(lane: Index) -> None:
+        def whole(tile: Tile, packed: _Packed, lane: Index) -> None:
             sums = self._advance(tile._replace(number=ZERO), lane, self._inits(tile), packed)
-            if is_in_registers:
+            if epilogue.takes_registers(tile):
                 epilogue.from_registers(tile, sums)
             else:
                 self._keep(kept, lane, tile, sums)
@@ -114,11 +114,10 @@ class _Tiling:
             strip, in_rows = self._pack_rows(task, task.first_tile + number, 1)
             with self._serial.counting(task.panels, task.limit) as panel:
                 self._aim(task, panel, task.first_tile + number)
-                is_in_registers = epilogue.takes_registers(tile := self._tile(task, panel, number))
+                tile = self._tile(task, panel, number)
                 for opcode in self._opcodes(self._builder.op("or", PRED, in_columns, in_rows)):
-                    packed = _Packed(panels, strip, opcode)
-                    epilogue.in_lanes(tile, whole)
-                if not is_in_registers:
+                    epilogue.in_lanes(tile, partial(whole, tile, _Packed(panels, strip, opcode)))
+                if not epilogue.takes_registers(tile):
                     epilogue.from_memory(tile, kept, ZERO)
 
     def _aim(self, task: _Task, panel: Index, tile: Index) -> None:
@@ -138,7 +137,7 @@ class _Tiling:
             with self._serial.counting(task.panels, task.limit) as panel, self._serial.counting(*tiles) as number:
                 yield self._tile(task, panel, number), (panel * task.tiles + number) * sizes.height * width
 
-        def advance(lane: Index) -> None:
+        def advance(tile: Tile, place: Index, packed: _Packed, end: Index, lane: Index) -> None:
             so_far = [builder.load(sums, place + number * width + lane) for number in range(sizes.height)]
             self._keep(sums, place + lane, tile, self._advance(tile, lane, so_far, packed, end))
 
@@ -157,8 +156,7 @@ class _Tiling:
                 is_immoderate = flag.next = builder.op("or", PRED, flag.current, is_immoderate)
             with each_tile() as (tile, place):
                 for opcode in self._opcodes(is_immoderate):
-                    packed = _Packed(panels, strips, opcode)
-                    epilogue.in_lanes(tile, advance)
+                    epilogue.in_lanes(tile, partial(advance, tile, place, _Packed(panels, strips, opcode), end))
         with each_tile() as (tile, place):
             epilogue.from_memory(tile, sums, place)
 

@@ -89,6 +89,7 @@ class Factors:
         loads = [s for s in self.chosen.along.statements if isinstance(s, ir.Load)]
         load = max(loads, key=lambda load: load.buffer.byte_size)
         self.set_column(left)
+        self.read(self.chosen.along)  # which defines whatever its address is made from
         buffer, first = self._scheduler.address(load.buffer, load.index)
         self.set_column(left + lane)
         first += PANELS_AHEAD * self.sizes.width

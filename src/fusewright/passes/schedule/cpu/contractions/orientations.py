@@ -17,23 +17,24 @@ from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 class Factor:
     """One side of the product, with the statements that compute it."""
 
-    def __init__(self, value: Value, loop: ir.Map, inner: ir.Map, word: int = 1) -> None:
-        self.value, self._word = value, word  # of so many neighbouring terms
-        self._is_paired = word > 1 and inner.reductions[0].results[0].dtype.is_float
+    def __init__(self, value: Value, loop: ir.Map, found: Contraction) -> None:
+        self.value, self._found, inner = value, found, found.inner
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(padded_load(value) or value, ir.Load)
 
     def facts(self, is_near: bool, is_packed: bool = False) -> cost.Factor:
         source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
-        return cost.Factor(self.is_load, is_near, code_size(self.statements), source_bytes, is_packed, self._is_paired)
+        return cost.Factor(
+            self.is_load, is_near, code_size(self.statements), source_bytes, is_packed, self._found.is_in_pairs
+        )
 
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
         is_indirect = any(isinstance(s, ir.Bind) for s in self.statements) and not self.is_load
         load = padded_load(self.value)
         strides = (index.stride(dim.axis) for index in indices([load] if load else self.statements))
-        word = self._word if dim.axis is self.depth[-1].axis else 1
+        word = self._found.word if dim.axis is self.depth[-1].axis else 1
         return not is_indirect and all(stride in steps or stride == word > 1 for stride in strides)
 
 
@@ -76,7 +77,7 @@ class Orientation(NamedTuple):
 def orient(loop: ir.Map, found: Contraction, target: CpuTarget) -> Orientation:
     """Every choice adds the same terms in the same order."""
     dims = dims_of(loop)
-    left, right = (Factor(value, loop, found.inner, found.word) for value in (found.across, found.along))
+    left, right = (Factor(value, loop, found) for value in (found.across, found.along))
     options = []
     for across, along, others, own in (
         (left, right, found.rows, found.columns),

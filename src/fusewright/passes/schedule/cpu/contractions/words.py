@@ -31,6 +31,7 @@ from fusewright.passes.schedule.serial import fold
 _LEAST_MODERATE = 127 - 56 << 7
 _LEAST_NAN = 0x7F81
 _BOTH_HALVES = 0x10001
+_WIDENINGS = {S32: "convert", F32: "widen"}
 
 
 class Runs(NamedTuple):
@@ -76,9 +77,10 @@ _Plan = Sequence[tuple[Value, DType]]  # the factors in the instruction's order,
 
 
 def _plan(found: Contraction, target: CpuTarget) -> _Plan | None:
-    dtype, ops = found.total.dtype, [x for x in found.product.args if isinstance(x, ir.Op)]
-    factors = [x.args[0] for x in ops if x.opcode == {S32: "convert", F32: "widen"}.get(dtype)]
-    narrow = [x.dtype for x in factors] if dtype is S32 else [x.detail for x in ops if x.args[0] in factors]
+    dtype = found.total.dtype
+    widened = [x for x in found.product.args if isinstance(x, ir.Op) and x.opcode == _WIDENINGS.get(dtype)]
+    factors = [x.args[0] for x in widened]
+    narrow = [x.detail if dtype.is_float else x.args[0].dtype for x in widened]  # a narrow float is held as its code
     sizes = extent(found.rows), extent(found.columns), found.depth, extent(found.axes) * found.depth
     if len(narrow) < 2 or not cost.takes_words(dtype, *sizes):
         return None
