@@ -16,7 +16,7 @@ def multiply_add_words(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, 
     return total
 
 
-@function(cost=16)
+@function(cost=6)
 def multiply_add_moderate_pairs(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, DType]) -> Scalar:
     """The same for bf16, where no factor is a NaN, and no factor, product or sum is subnormal."""
     return x.op("multiply_add_words", y, total, dtype=F32, detail=types)
