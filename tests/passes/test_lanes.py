@@ -28,7 +28,7 @@ def test_a_lookup_reaches_the_last_element_of_a_table_of_any_size(size, count):
 
 
 @pytest.mark.parametrize(
-    ("t", "length", "is_tiled"), [("u8", 6, True), ("u8", 8, True), ("s16", 13, True), ("u8", 40, False)]
+    ("t", "length", "is_tiled"), [("u8", 6, True), ("u8", 7, True), ("s16", 7, True), ("u8", 40, False)]
 )
 def test_short_rows_of_narrow_elements_are_transposed_too(t, length, is_tiled):
     text = program(f"""x = {t}[9024,{length}] parameter(0)

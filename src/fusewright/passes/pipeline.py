@@ -137,7 +137,8 @@ def _several_steps(c: Compilation) -> bool:
 
 
 def _normalize(c: Compilation) -> None:
-    c.without = c.without.union([*rules_that_skip_flush(), "avoid-subnormals"] if c.options.ftz else ())
+    if c.options.ftz:
+        c.without = c.without.union(rules_that_skip_flush(), ["avoid-subnormals", "integer-extrema"])
     c.normalized = normalize(c.module, c.target, c.without)
 
 
@@ -233,6 +234,7 @@ _CPU_CHOICES = (
     "split-guards",
     "split-sums",
     "separate-loops",
+    "integer-extrema",
     "interleave-rows",
     "tasks",
     "register-tiles",

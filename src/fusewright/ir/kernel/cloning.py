@@ -123,8 +123,10 @@ class Cloner:
 
     def add_reductions(self, old: ir.Map, new: ir.Map) -> None:
         for reduction in old.reductions:
-            inits, values = self.each(reduction.inits), self.each(reduction.values)
-            self.values.update(zip(reduction.results, self.builder.reduce(new, inits, values, reduction.combiner)))
+            self.values.update(zip(reduction.results, self.reduction(reduction, new)))
+
+    def reduction(self, old: ir.Reduction, loop: ir.Map) -> Iterable[Value]:
+        return self.builder.reduce(loop, self.each(old.inits), self.each(old.values), old.combiner)
 
     def unroll(self, old: ir.Map, axes: Sequence[Var]) -> None:
         """Write the body once for each point of these axes; any others have been set."""

@@ -87,13 +87,14 @@ def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
 # Lanes. Costs count instructions.
 LANE_CANDIDATES = 3  # the axes that are tried: the last, and the longest others
 LOOP_STEP = 1
+WAIT_FOR_TOTAL = 60  # by a loop that follows one whose lanes are combined; other rows' work does not fill that time
 MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
 LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
 
 
-def across_lanes(is_sum: bool) -> int:
-    """Combining a vector's lanes is a chain of shuffles and of combiners, most of which take several instructions."""
-    return 12 if is_sum else 40
+def across_lanes(is_one_instruction: bool, fills_a_register: bool) -> int:
+    """Combining a vector's lanes is a chain of shuffles and of combiners. A short one hides behind the next loads."""
+    return (3 if fills_a_register else 12) if is_one_instruction else 40
 
 
 def finishes_rows_apart(rows: int, length: int, code: int) -> bool:
@@ -133,6 +134,11 @@ def overlaps(count: int, width: int, register_lanes: int, code: int, has_scalar_
     again = -count % width
     takes_no_longer = count % width > 1 and (8 * again <= count or not has_scalar_work)
     return code >= _LIGHT_CODE and again < register_lanes and takes_no_longer
+
+
+def overlaps_terms(count: int, register_lanes: int) -> bool:
+    """Should a short reduction end on a whole vector that steps back, so that its lanes are combined only once?"""
+    return count % register_lanes > 0 and register_lanes < count <= 8 * register_lanes
 
 
 def reads_wide_strips(target: CpuTarget, code: int, whole_code: int, read_bytes: int) -> bool:

@@ -22,7 +22,14 @@ from fusewright.ir.kernel.analysis import (
 from fusewright.ir.kernel.combiners import plain_opcode, regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost.cpu import LANE_CANDIDATES, LONG_CODE, LOOP_STEP, across_lanes, copies_locals
+from fusewright.passes.cost.cpu import (
+    LANE_CANDIDATES,
+    LONG_CODE,
+    LOOP_STEP,
+    WAIT_FOR_TOTAL,
+    across_lanes,
+    copies_locals,
+)
 from fusewright.passes.schedule.cpu.short_rows import ShortRows, find_short_rows
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
@@ -64,7 +71,7 @@ class LaneChooser:
         is_serial = any(isinstance(statement, ir.For) and statement.carries for statement in loop.body)
         if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local), is_serial):
             return Choice(dims, _NEVER)
-        across = sum(across_lanes(plain_opcode(reduction.combiner) == "add") for reduction in loop.reductions)
+        across = sum(across_lanes(_is_one_instruction(each.combiner), dim.extent >= lanes) for each in loop.reductions)
 
         def with_tiles(rows: Sequence[ShortRows]) -> Choice:
             model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local, {each.buffer for each in rows})
@@ -94,10 +101,12 @@ class LaneChooser:
         return min(plain, tiled, key=lambda choice: choice.cost)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
-        cost = 0.0
+        cost, has_total = 0.0, False
         for statement in statements:
             if isinstance(statement, ir.Map):
-                cost += self.choose(statement).cost
+                choice = self.choose(statement)
+                cost += choice.cost + has_total * WAIT_FOR_TOTAL
+                has_total = bool(choice.along and statement.reductions)
             elif isinstance(statement, ir.For):
                 cost += statement.trips * (self._cost(statement.body) + LOOP_STEP)
             elif isinstance(statement, ir.While):
@@ -107,6 +116,11 @@ class LaneChooser:
             else:
                 cost += 1 + sum(map(self._cost, bodies(statement)))
         return cost
+
+
+def _is_one_instruction(combiner: ir.Block) -> bool:
+    opcode = plain_opcode(combiner)
+    return opcode == "add" or (opcode is not None and combiner.results[0].dtype.is_integer)
 
 
 def _widest(loop: ir.Map, varying: Collection[Value | Var]) -> int:

@@ -8,11 +8,15 @@ from collections.abc import Callable, Sequence
 
 from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.cloning import inline
-from fusewright.ir.kernel.combiners import Regrouping, in_order, regrouping
+from fusewright.ir.kernel.combiners import Regrouping, in_order, plain_opcode, regrouping
 from fusewright.ir.kernel.ir import Block, Value
+from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
+from fusewright.passes.schedule.cpu.transposes import moved_back
+from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import fold
 from fusewright.passes.schedule.sums import fold_in_blocks, needs_blocks
 
@@ -25,12 +29,19 @@ def write(scheduler: Scheduler, old: ir.Map, choice: Choice) -> None:
     if choice.along is None:
         totals = sums.run([dim.extent for dim in choice.dims], totals, functools.partial(scheduler.set, choice.dims))
     else:
-        width = scheduler.width(old, choice, choice.along)
-        steps, rest = divmod(choice.along.extent, width)
+        count, width = choice.along.extent, scheduler.width(old, choice, choice.along)
+        steps, rest = divmod(count, width)
+        if cost.overlaps_terms(count, choice.register_lanes) and _may_repeat_terms(old):
+            width, steps, rest = choice.register_lanes, ceil_div(count, choice.register_lanes), 0
         totals = sums.run_in_lanes(choice, 0, steps, width, totals)
         if rest:
             totals = sums.run_in_lanes(choice, steps * width, 1, rest, totals)
     scheduler.values.update(zip((result for reduction in old.reductions for result in reduction.results), totals))
+
+
+def _may_repeat_terms(loop: ir.Map) -> bool:
+    picks = all(plain_opcode(each.combiner) in ("maximum", "minimum", "and", "or") for each in loop.reductions)
+    return picks and effects(loop.body).may_repeat
 
 
 class _Sums:
@@ -51,10 +62,12 @@ class _Sums:
         others = [dim for dim in choice.dims if dim is not choice.along]
         dims = [*others, choice.along]
         results: State = []
+        covered = min(steps * width, choice.along.extent)
 
         def write(loop: ir.Map) -> None:
             def place(position: Sequence[Index]) -> None:
-                self._scheduler.set(dims, [*position[:-1], position[-1] * width + loop.axes[0].index + first])
+                start = first + moved_back(self._builder, position[-1] * width, width, covered)
+                self._scheduler.set(dims, [*position[:-1], start + loop.axes[0].index])
 
             partial = self.run([*(dim.extent for dim in others), steps], self._restart(), place)
             for found, inits, values in zip(self._regroupings, self._parts(totals), self._parts(partial)):
