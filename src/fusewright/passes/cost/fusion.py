@@ -62,6 +62,11 @@ def repeats_cheaply(size: int, reads: list[float]) -> bool:
     return len(reads) <= 4 and (size >= LARGE_FIELD or len(reads) == 1 or sum(reads) <= size)
 
 
+def reads_part_in_place(size: int, reads: list[float]) -> bool:
+    """Of a large complex array. Sorting its parts out as they are loaded takes less than storing them apart once."""
+    return size >= LARGE_FIELD and sum(reads) <= 2 * size
+
+
 def repeats_stencil(readers: int, instructions: int) -> bool:
     """Is computing it for each reader quicker than a pass that stores it, and the loads that fetch it again?"""
     return (readers - 1) * instructions <= 12

@@ -116,7 +116,7 @@ class _Placement:
             if opcode == "transpose" and _is_thin_factor(value, readers, self._target):
                 return "its terms are read side by side"
             if _is_reread_column(value, readers):
-                return "a product rereads it, and its elements lie apart"
+                return "it is read many times, and its elements lie apart"
             if len(readers) > cost.VIEWED_TIMES or any(reader.tangles >= cost.TANGLING_RESHAPES for reader in readers):
                 return "its index would grow too long"
             return None
@@ -130,6 +130,8 @@ class _Placement:
         if value.shape.dtype.is_integer and self._cheap.get(value) == frozenset():  # as an index, it costs nothing
             return None
         reads = list(readers.values())
+        if opcode in ("real", "imag") and _is_at_hand(value.operands[0]) and cost.reads_part_in_place(size, reads):
+            return None
         if value in self._cheap and cost.repeats_cheaply(size, reads) and not self._stores_more_for(value):
             is_costly = any(reader.in_contraction for reader in repeated) and not cost.streams_past(size, reads)
             return "a contraction rereads it" if is_costly else None
@@ -245,8 +247,15 @@ def _is_thin_factor(value: Instruction, readers: dict[_Reader, float], target: T
 def _is_reread_column(value: Instruction, readers: dict[_Reader, float]) -> bool:
     if value.opcode not in ("slice", "dynamic-slice") or value.shape.dims[-1:] != (1,):
         return False
-    reads = max((count for reader, count in readers.items() if reader.in_contraction), default=0)
+    reads = max(readers.values(), default=0)
     return value.operands[0].shape.dims[-1] > 1 and cost.gathers_column(value.shape.size, reads)
+
+
+def _is_at_hand(value: Instruction) -> bool:
+    """Is an element of it just a load?"""
+    while value.opcode in VIEWS and value.operands:
+        value = value.operands[0]
+    return not can_inline(value)
 
 
 def _long(value: Instruction) -> list[int]:
