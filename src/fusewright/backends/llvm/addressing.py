@@ -100,6 +100,8 @@ class Addressing:
             pointer = self._scalar_pointer(buffer, index, guarded)
             align = self._alignment(buffer, index, guarded)
             loaded = Operand(body.define(f"load {element}, ptr {pointer}, align {align}"), 0, body.depth)
+        elif stride is None and not guarded and (shuffled := self._shuffled_load(buffer, index)):
+            loaded = Operand(shuffled, self.lanes, body.depth)
         elif stride is None or (guarded and abs(stride) > _WIDEST_SHUFFLED_STRIDE):
             loaded = Operand(self._gather(buffer, index, guarded), self.lanes, body.depth)
         else:
@@ -306,6 +308,23 @@ class Addressing:
             picked, body.define(f"load {whole}, ptr {self._pointer(buffer, first)}, {align}"), whole, span
         )
 
+    def _shuffled_load(self, buffer: Buffer, index: Index) -> str | None:
+        """If the lanes read one short stretch, in an order that is known now."""
+        assert self.lane
+        own = Index({atom: factor for atom, factor in index.terms.items() if self._varies(atom)}, 0)
+        if own.vars != self.lane.vars:
+            return None
+        places = [own.substitute({self.lane: constant(number)}).const for number in range(self.lane.extent)]
+        least, span = min(places), max(places) - min(places) + 1
+        if span > _WIDEST_SHUFFLED_STRIDE * len(places):
+            return None
+        element, width = memory_type(buffer.dtype), 1 << (span - 1).bit_length()
+        stretch, pointer = vector_type(element, span), self._pointer(buffer, index - own + least)
+        text = self._body.define(f"load {stretch}, ptr {pointer}, align {buffer.dtype.itemsize}")
+        # LLVM would make a longer vector from an odd one lane by lane.
+        text = self._body.define(f"shufflevector {stretch} {text}, {stretch} poison, {shuffle_mask(range(width))}")
+        return self._pick([place - least for place in places], text, vector_type(element, width), width)
+
     def _in_halves(self, buffer: Buffer, first: Index, span: int, picked: range) -> str:
         """Two loads that fill registers, and overlap. LLVM would piece the end of an odd span together."""
         size = self.lanes // 2 * abs(picked.step)
@@ -342,8 +361,8 @@ class Addressing:
         part = first.const % step
         return first - part, count * step, range(part, part + span)[::stride]
 
-    def _pick(self, picked: range, text: str, whole: str, width: int) -> str:
-        if width == self.lanes and picked.step == 1:
+    def _pick(self, picked: Sequence[int], text: str, whole: str, width: int) -> str:
+        if width == self.lanes and picked == range(len(picked)):
             return text
         mask = shuffle_mask([*picked, *[width] * (self.lanes - len(picked))])
         return self._body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {mask}")

@@ -10,6 +10,7 @@ from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.cost.fusion import MANY_CORES
 
 LARGE_WORK = 1 << 18  # from here on a kernel is worth waking other threads for
+MANY_LINES = 1 << 14  # of the cache, which take as long as that to fetch
 SPREAD_WORK = 2 * LARGE_WORK  # and a stage is worth a kernel of its own, for the sake of more tasks
 CAREFUL_ELEMENTS = 1 << 10  # a smaller exponential is not worth the code that keeps subnormals from arithmetic
 
@@ -87,7 +88,7 @@ def owned_rows(rows: int, row_bytes: int, threads: int) -> int | None:
 # Lanes. Costs count instructions.
 LANE_CANDIDATES = 3  # the axes that are tried: the last, and the longest others
 LOOP_STEP = 1
-WAIT_FOR_TOTAL = 60  # by a loop that follows one whose lanes are combined; other rows' work does not fill that time
+MOST_CHANNELS = 15
 MOST_SCALAR_LANES = 16  # where each lane takes instructions of its own
 LONG_CODE = 200  # a remainder then goes one element at a time, which is far less code than lanes that are loaded apart
 
@@ -95,6 +96,17 @@ LONG_CODE = 200  # a remainder then goes one element at a time, which is far les
 def across_lanes(is_one_instruction: bool, fills_a_register: bool) -> int:
     """Combining a vector's lanes is a chain of shuffles and of combiners. A short one hides behind the next loads."""
     return (3 if fills_a_register else 12) if is_one_instruction else 40
+
+
+def wait_for_total(row_cost: float) -> float:
+    """By a loop after one whose lanes are combined. The next row's work fills that time only if a row is little."""
+    return min(60, row_cost / 3)
+
+
+def takes_several_pixels(pixels: int, channels: int, last: int, lanes: int, code: int) -> bool:
+    """Does the `last` axis of a pixel leave much of a register empty? A step then takes a register for each channel."""
+    leaves_room = last < lanes or (last < 8 and last % lanes > 0)
+    return leaves_room and pixels >= 2 * lanes and channels * code <= LONG_CODE
 
 
 def finishes_rows_apart(rows: int, length: int, code: int) -> bool:
@@ -143,7 +155,7 @@ def overlaps_terms(count: int, register_lanes: int) -> bool:
 
 def reads_wide_strips(target: CpuTarget, code: int, whole_code: int, read_bytes: int) -> bool:
     """A matrix that the first cache cannot hold is best read as nearly in order as its sums' registers allow."""
-    return code <= 4 and whole_code <= 80 and read_bytes > target.level1_bytes
+    return code <= 6 and whole_code <= 80 and read_bytes > target.level1_bytes
 
 
 def strip_width(target: CpuTarget, columns: int, register_lanes: int) -> int:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from fusewright.deferring import defer
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import maps, walk, work
+from fusewright.ir.kernel.analysis import extent, maps, walk, work
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
-from fusewright.ir.targets import CpuTarget
+from fusewright.ir.targets import CACHE_LINE, CpuTarget
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
@@ -55,11 +55,23 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
             piece = extrema.reduce_by_keys(piece)
         if is_large and "interleave-rows" not in without:
             piece = streams.interleave_rows(piece, target)
-        in_parallel = is_large or (repeats and cost.shares_in_a_loop(work(piece), itemsize))
+        in_parallel = is_large or _is_spread_out(piece) or (repeats and cost.shares_in_a_loop(work(piece), itemsize))
         return prune(nests.NestScheduler(target, repeats, without).schedule(piece, in_parallel), visible)
 
     runs = independent_runs(pieces, visible)
     return [as_kernel(join_tasks([scheduled(pieces[n]) for n in run]), visible) for run in runs]
+
+
+def _is_spread_out(body: list[Statement]) -> bool:
+    """Does its loop wait for a line of the cache at each element, as one down a column does?"""
+    if not body or not isinstance(loop := body[-1], ir.Map) or extent(loop.axes) < cost.MANY_LINES:
+        return False
+    steps = (
+        min(abs(access.index.stride(axis) or 0) for axis in loop.axes) * access.buffer.dtype.itemsize
+        for access in loop.body
+        if isinstance(access, ir.Load | ir.Store)
+    )
+    return any(2 * step >= CACHE_LINE for step in steps)
 
 
 def _has_contraction(body: list[Statement]) -> bool:

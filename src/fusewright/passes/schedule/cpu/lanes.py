@@ -26,9 +26,9 @@ from fusewright.passes.cost.cpu import (
     LANE_CANDIDATES,
     LONG_CODE,
     LOOP_STEP,
-    WAIT_FOR_TOTAL,
     across_lanes,
     copies_locals,
+    wait_for_total,
 )
 from fusewright.passes.schedule.cpu.short_rows import ShortRows, find_short_rows
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
@@ -46,7 +46,7 @@ class Choice:
     has_scalar_work: bool = False  # something in it takes instructions for each lane, so that width costs code
     local: Sequence[Buffer] = ()  # of which each lane has its own copy, interleaved with the others
     rows: Sequence[ShortRows] = ()  # that are transposed into such copies first, or out of them afterwards
-    tile_registers: int = 1
+    registers: int | None = None  # for each value, unless the scheduler is to choose
 
 
 class LaneChooser:
@@ -72,9 +72,10 @@ class LaneChooser:
         if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local), is_serial):
             return Choice(dims, _NEVER)
         across = sum(across_lanes(_is_one_instruction(each.combiner), dim.extent >= lanes) for each in loop.reductions)
+        bound = {statement.var for statement in loop.body if isinstance(statement, ir.Bind)}
 
         def with_tiles(rows: Sequence[ShortRows]) -> Choice:
-            model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local, {each.buffer for each in rows})
+            model = _VectorCost(dim.axis, varying, min(lanes, dim.extent), local, {x.buffer for x in rows}, bound)
             invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
             step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + LOOP_STEP
             step += sum(each.cost(lanes) for each in rows)
@@ -96,16 +97,15 @@ class LaneChooser:
         has_room = copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes)
         has_room = has_room and not any(each.is_narrow for each in rows)
         tiled = with_tiles(rows)
-        if has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE:
-            tiled = replace(tiled, tile_registers=2)
-        return min(plain, tiled, key=lambda choice: choice.cost)
+        takes_two = has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE
+        return min(plain, replace(tiled, registers=2 if takes_two else 1), key=lambda choice: choice.cost)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
-        cost, has_total = 0.0, False
+        cost, waits, has_total = 0.0, 0, False
         for statement in statements:
             if isinstance(statement, ir.Map):
                 choice = self.choose(statement)
-                cost += choice.cost + has_total * WAIT_FOR_TOTAL
+                cost, waits = cost + choice.cost, waits + has_total
                 has_total = bool(choice.along and statement.reductions)
             elif isinstance(statement, ir.For):
                 cost += statement.trips * (self._cost(statement.body) + LOOP_STEP)
@@ -115,7 +115,7 @@ class LaneChooser:
                 cost += op_cost(statement)
             else:
                 cost += 1 + sum(map(self._cost, bodies(statement)))
-        return cost
+        return cost + waits * wait_for_total(cost)
 
 
 def _is_one_instruction(combiner: ir.Block) -> bool:
@@ -139,6 +139,7 @@ class _VectorCost:
     lanes: int
     local: Sequence[Buffer]
     tiled: Collection[Buffer]
+    bound: set[Var]  # to data, so that the next step's loads will not be beside this one's
     has_scalar_work: bool = False
 
     def cost(self, statements: Sequence[Statement]) -> float:
@@ -169,7 +170,7 @@ class _VectorCost:
                 return 1 if self._stride(statement.index) == 0 else self._by_lane(2)
             case ir.Load():
                 stride = self._stride(statement.index)
-                if stride is None:
+                if stride is None or (abs(stride) > 4 and not self.bound.isdisjoint(statement.index.vars)):
                     return self._by_lane(2) + 3 * len(statement.index.divisions())
                 if stride in _INTERLEAVED and statement.dtype.itemsize < 4:  # a few shuffles sort out many lanes
                     return 2 * stride - 1

@@ -12,7 +12,7 @@ from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
-from fusewright.passes.schedule.cpu import contractions, reductions, streams
+from fusewright.passes.schedule.cpu import channels, contractions, reductions, streams
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -77,6 +77,8 @@ class NestScheduler(Scheduler):
         choice = self.chooser.choose(old)
         if self.lanes:
             choice = Choice(choice.dims, choice.cost)
+        elif self.is_hot and (by_pixels := channels.across_pixels(old, choice, self.chooser)):
+            old, choice = by_pixels
         found = find_contraction(old) if self._makes_tiles and not self.lanes else None
         if old.reductions:
             reductions.write(self, old, choice)

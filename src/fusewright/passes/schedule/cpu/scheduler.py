@@ -40,10 +40,10 @@ class Scheduler(Cloner):
     def width(self, loop: ir.Map, choice: Choice, along: Dim) -> int:
         """The lanes of one step: several registers, so that independent chains hide each other's latency."""
         if choice.rows:
-            return choice.register_lanes * choice.tile_registers
+            return choice.register_lanes * (choice.registers or 1)
         if choice.has_scalar_work or choice.local:
             return cost.vector_width(along.extent, min(choice.register_lanes, cost.MOST_SCALAR_LANES), 1)
-        registers = self._registers(loop, self.is_hot)
+        registers = choice.registers or self._registers(loop, self.is_hot)
         if any(rounded(loop)):
             registers = self._sum_registers.get(extent(loop.axes), registers)
         if self.is_hot and self._reads_down_columns(loop, along):

@@ -1,0 +1,84 @@
+"""Fills vectors in a loop whose last axes are a few channels, such as a pixel's colours or a point's coordinates."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fusewright.ir.indexing import Index, constant, delinearize
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import code_size, effects, is_straight
+from fusewright.ir.kernel.cloning import Cloner
+from fusewright.passes.cost import cpu as cost
+from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
+from fusewright.passes.schedule.cpu.transposes import moved_back
+from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
+
+
+def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[ir.Map, Choice] | None:
+    """The loop in a form whose lanes run over several pixels, with its choice, if that is quicker."""
+    dims = choice.dims
+    split = next((n for n in range(1, len(dims)) if volume(dims[n:]) <= cost.MOST_CHANNELS), None)
+    if split is None or loop.reductions or not is_straight(loop.body):
+        return None
+    pixels, channels, may_repeat = dims[split - 1], dims[split:], effects(loop.body).may_repeat
+    lanes = chooser.along(loop, dims, dims[-1]).register_lanes
+    if not cost.takes_several_pixels(pixels.extent, volume(channels), dims[-1].extent, lanes, code_size(loop.body)):
+        return None
+    if (may_repeat or not pixels.extent % lanes) and all(_is_packed(each, pixels, channels) for each in loop.body):
+        flat = _flattened(loop, dims, split, lanes)
+        dims = dims_of(flat)
+        return flat, Choice(dims, choice.cost, dims[-1], lanes, registers=volume(channels))
+    if not may_repeat:  # a load from its buffer would come between the stores, and part them
+        return None
+    written = _written_out(loop, dims, split)
+    by_pixels = replace(chooser.choose(written), registers=1)  # LLVM takes long over the shuffles of several
+    return (written, by_pixels) if not by_pixels.has_scalar_work and by_pixels.cost < choice.cost else None
+
+
+def _is_packed(statement: ir.Statement, pixels: Dim, channels: Sequence[Dim]) -> bool:
+    """Would it touch only one stretch for a run of pixels? A load may take that stretch's elements in any order."""
+    if not isinstance(statement, ir.Load | ir.Store):
+        return not isinstance(statement, ir.Bind)
+    steps = [statement.index.stride(dim.axis) for dim in (pixels, *channels)]
+    if isinstance(statement, ir.Store):
+        return any(steps == [parts * volume(channels[n:]) for n in range(len(steps))] for parts in (1, 2))
+    return not statement.guarded and all(step is not None and abs(step) <= 2 * volume(channels) for step in steps)
+
+
+def _flattened(loop: ir.Map, dims: Sequence[Dim], split: int, run: int) -> ir.Map:
+    """Its last axis has all the channels of a run of pixels. The last run steps back."""
+    (*others, pixels), channels = ([dim.extent for dim in part] for part in (dims[:split], dims[split:]))
+
+    def write(cloner: Cloner, position: Sequence[Index]) -> None:
+        *outer, number, place = position
+        pixel, *channel = delinearize(place, [run, *channels])
+        _run_at(cloner, loop, dims, [*outer, moved_back(cloner.builder, number * run, run, pixels) + pixel, *channel])
+
+    return _new_loop([*others, ceil_div(pixels, run), run * math.prod(channels)], write)
+
+
+def _written_out(loop: ir.Map, dims: Sequence[Dim], split: int) -> ir.Map:
+    """Each iteration has all the channels of one pixel. The emitter interleaves their stores."""
+
+    def write(cloner: Cloner, position: Sequence[Index]) -> None:
+        for channel in itertools.product(*(range(dim.extent) for dim in dims[split:])):
+            _run_at(cloner, loop, dims, [*position, *map(constant, channel)])
+
+    return _new_loop([dim.extent for dim in dims[:split]], write)
+
+
+def _new_loop(extents: Sequence[int], write: Callable[[Cloner, Sequence[Index]], None]) -> ir.Map:
+    cloner, axes = Cloner(), [ir.axis(extent) for extent in extents]
+    with cloner.builder.map(axes) as new:
+        write(cloner, [axis.index for axis in axes])
+    new.body[:0] = cloner.builder.body[:-1]  # what was hoisted, as it will be again when this is scheduled
+    return new
+
+
+def _run_at(cloner: Cloner, loop: ir.Map, dims: Sequence[Dim], position: Sequence[Index]) -> None:
+    for dim, index in zip(dims, position):
+        cloner.variables.update(dim.at(index))
+    cloner.run(loop.body)

@@ -1,0 +1,69 @@
+"""Loops whose last axes are too short to fill a vector."""
+
+import re
+
+import numpy as np
+import pytest
+from programs import checked, counted_loop, program
+
+import fusewright as fw
+
+PIXELS = 20_011
+
+
+def lane_counts(text):
+    loops = fw.compile(text, arch="haswell", threads=1).emit("loops")
+    return {int(count) for count in re.findall(r"lanes \w+ < (\d+)", loops)}
+
+
+def scaled(t, pixels, channels):
+    shape = f"{t}[{pixels},{channels}]"
+    return program(f"""x = {shape} parameter(0) each = {t}[{channels}] parameter(1) own = {t}[{pixels}] parameter(2)
+        by_channel = {shape} broadcast(each), dimensions={{1}} by_pixel = {shape} broadcast(own), dimensions={{0}}
+        flipped = reverse(x), dimensions={{1}}
+        r = add(multiply(flipped, by_channel), by_pixel)""")
+
+
+def interleaved(t, channels):
+    return program(f"x = {t}[3,{channels},{PIXELS}] parameter(0) r = transpose(x), dimensions={{0,2,1}}")
+
+
+@pytest.mark.parametrize("t", ["u8", "s16", "f32", "f64", "c64"])
+@pytest.mark.parametrize("channels", [2, 3, 4, 7])
+def test_values_of_pixels_and_of_channels_reach_their_lanes(t, channels):
+    checked(scaled(t, PIXELS, channels), threads=3)
+    checked(interleaved(t, channels), threads=3)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "channels", "lanes"), [(PIXELS, 3, 24), (PIXELS, 7, 56), (PIXELS, 8, 8), (100, 3, 3)]
+)
+def test_a_long_loop_takes_a_run_of_pixels_unless_one_fills_a_register(pixels, channels, lanes):
+    assert lanes in lane_counts(scaled("f32", pixels, channels))
+
+
+@pytest.mark.parametrize(("channels", "is_written_out"), [(3, True), (4, True), (5, False)])
+def test_planes_are_interleaved_as_they_are_stored(channels, is_written_out):
+    assert (32 in lane_counts(interleaved("u8", channels))) == is_written_out
+
+
+def test_several_short_axes_are_one_pixel():
+    text = program(f"x = u8[{PIXELS},3] parameter(0) r = u8[{PIXELS},2,3] broadcast(x), dimensions={{0,2}}")
+    checked(text, threads=3)
+    assert lane_counts(text) == {192}
+
+
+@pytest.mark.parametrize("pixels", [PIXELS, 20_480])
+def test_an_update_in_place_changes_each_pixel_once(pixels):
+    state = f"s32[{pixels},3]"
+    body = f"""x = {state} get-tuple-element(s), index=1
+        steps = {state} broadcast(s32[3] constant({{1,5,9}})), dimensions={{1}}
+        r = tuple(next, add(x, steps))"""
+    entry = f"""x = {state} parameter(0) s = tuple(s32[] constant(0), x)
+        w = while(s), condition=test, body=body r = get-tuple-element(w), index=1"""
+    checked(program(entry, counted_loop(state, 3, body)), without="cut-batches")
+
+
+def test_truth_values_are_shuffled_as_bytes():
+    text = program(f"x = pred[{PIXELS},3] parameter(0) r = reverse(x), dimensions={{1}}")
+    checked(text, np.random.default_rng(0).random((PIXELS, 3)) < 0.5)

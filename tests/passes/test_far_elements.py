@@ -1,0 +1,39 @@
+"""Elements that lie apart: the parts of complex numbers, and the columns of matrices."""
+
+import numpy as np
+import pytest
+from programs import arguments, checked, program
+
+import fusewright as fw
+
+
+@pytest.mark.parametrize(("rows", "is_copied"), [(1, False), (32, True)])
+@pytest.mark.parametrize("summed", [0, 1])
+def test_a_complex_matrix_is_split_into_its_parts_only_if_it_is_reused(rows, is_copied, summed):
+    text = program(f"""a = c64[{rows},200] parameter(0) b = c64[200,200] parameter(1)
+        r = dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{summed}}}""")
+    args = [x + 1j * x[:, ::-1] for x in arguments(text, whole=True)]
+    checked(text, *args)
+    assert ("f32[40000]" in fw.compile(text, without="fuse").emit("loops")) == is_copied
+
+
+@pytest.mark.parametrize(("repeats", "is_copied"), [(64, True), (4, False)])
+def test_a_column_that_is_read_many_times_is_stored_first(repeats, is_copied):
+    text = program(f"""x = f32[300,50] parameter(0) column = slice(x), slice={{[0:300], [7:8]}}
+        r = f32[{repeats},300] broadcast(f32[300] reshape(column)), dimensions={{1}}""")
+    assert ("f32[300]" in checked(text).emit("loops")) == is_copied
+
+
+@pytest.mark.parametrize(("width", "is_shared"), [(8, True), (2, False)])
+def test_threads_share_a_short_loop_that_takes_a_line_for_each_element(width, is_shared):
+    text = program(f"x = f32[30000,{width}] parameter(0) r = slice(x), slice={{[0:30000], [1:2]}}")
+    assert ("tasks" in checked(text, threads=2).emit("loops")) == is_shared
+
+
+def test_columns_are_gathered_a_row_at_a_time():
+    text = program("""x = f64[100,5000] parameter(0) at = s32[3000] parameter(1)
+        r = gather(x, at), offset_dims={0}, collapsed_slice_dims={1}, start_index_map={1}, index_vector_dim=1,
+          slice_sizes={100,1}""")
+    checked(text, arguments(text)[0], np.random.default_rng(0).integers(-9, 5009, 3000, np.int32))
+    lines = fw.compile(text, arch="haswell", threads=1).emit("loops").split("\n")
+    assert "< 100:" in lines[1]
