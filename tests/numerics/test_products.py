@@ -92,3 +92,25 @@ def test_other_products_keep_their_fused_instructions(root, is_fused):
     text = program(f"x = f32[999] parameter(0) y = f32[999] parameter(1) r = {root}")
     assert ("vfmadd" in fw.compile(text, arch="x86-64-v3").emit("asm")) == is_fused
     assert ("fma.rn" in fw.compile(text, target="cuda-sim").emit("ptx")) == is_fused
+
+
+@pytest.mark.parametrize(
+    ("given", "made", "x", "expected"),
+    [
+        ("f32", "s32", np.float32([1.75, 2.5, -0.5]), 9),
+        ("f16", "u8", np.float16([20, 0.5, 0]), 255),
+        ("c64", "f32", np.complex64([1 + 2j, 3j, 0.5]), -11.75),
+        ("f32", "pred", np.float32([0.25, 0, 0]), True),
+    ],
+)
+@pytest.mark.parametrize(
+    "product",
+    [
+        "dot(x, x), lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+        "convolution(x, x), dim_labels=bf_oi->bf",
+    ],
+)
+def test_a_result_of_a_poorer_kind_is_converted_after_the_sum(target, given, made, x, expected, product):
+    text = program(f"x = {given}[1,3] parameter(0) r = {made}[{'1' if 'dot' in product else '1,1'}] {product}")
+    for each in (target, "interpreter"):
+        assert fw.compile(text, target=each)(x[None]).item() == expected

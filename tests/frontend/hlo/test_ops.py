@@ -65,7 +65,6 @@ def root_of(operation):
         ("sort(x), dimensions={1}, to_apply=less", "f32[4,6]", "(x)", "(x, x)", "has 2 parameters"),
         ("topk(x), k=6", "(f32[4,6], s32[4,6])", "6", "7", "k=7"),
         ("dot(x, square), lhs_contracting_dims={0}, rhs_contracting_dims={1}", "f32[6,4]", "{0}", "{1}", "6 != 4"),
-        ("f64[] dot(z, z)", "f64[]", "f64", "s32", "cannot give s32[]"),
         (CONVOLUTION, "f32[2,6,2]", "count=2", "count=1", "4 input features"),
         (CONVOLUTION, "f32[2,6,2]", "size=3", "size=2", "window of size {2}"),
         ("cholesky(square)", "f32[4,4]", "square", "x", "square matrices"),

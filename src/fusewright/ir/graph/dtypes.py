@@ -35,6 +35,7 @@ class DType:
         self.is_complex = kind is Kind.COMPLEX
         self.is_signed = kind is Kind.SIGNED
         self.is_integer = kind in (Kind.SIGNED, Kind.UNSIGNED)
+        self.richness = 3 if self.is_complex else 2 if self.is_float else int(self.is_integer)  # of its kind of number
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:

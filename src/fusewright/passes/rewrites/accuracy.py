@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fusewright.ir.graph.dtypes import C128, F64
+from fusewright.ir.graph.dtypes import C128, F32, F64
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops import OPS
 from fusewright.ir.graph.shapes import Shape
@@ -22,6 +22,16 @@ def meet_result_accuracy(graph: Graph, op: Instruction) -> Tree | None:
     if _DEMANDING.search(wanted):
         x = graph.convert(x, C128 if x.shape.dtype.is_complex else F64)
     return graph.convert(graph.op(op.opcode, x), op.shape.dtype)
+
+
+@rule("dot", "convolution", "ragged-dot")
+def multiply_before_converting(graph: Graph, op: Instruction) -> Tree | None:
+    """For a result of a poorer kind than the factors, such as an integer from floats."""
+    dtype = max((x.shape.dtype for x in op.operands[:2]), key=lambda each: each.bits)
+    if op.shape.dtype.richness >= dtype.richness:
+        return None
+    working = Shape(F32 if dtype.is_float and dtype.bits < 32 else dtype, op.shape.dims)
+    return graph.convert(graph.op(op.opcode, *op.operands, shape=working, **op.attrs), op.shape.dtype)
 
 
 @rule("dot")

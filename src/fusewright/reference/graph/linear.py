@@ -39,8 +39,11 @@ def _wide_rule(opcode: str) -> Callable[[Callable[..., np.ndarray]], None]:
 
 
 def _factor(instruction: Instruction, x: np.ndarray) -> np.ndarray:
-    """An operand of a product takes the result's kind: predicates that give an integer are counted."""
-    return x.astype(widen(np.empty(0, instruction.shape.dtype.numpy)).dtype, copy=False)
+    """An operand takes the result's kind if that is richer: predicates that give an integer are counted."""
+    result = instruction.shape.dtype
+    if result.richness < instruction.operands[0].shape.dtype.richness:
+        return x
+    return x.astype(widen(np.empty(0, result.numpy)).dtype, copy=False)
 
 
 def _contract(attrs: Mapping[str, Any], lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:

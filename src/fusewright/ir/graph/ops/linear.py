@@ -8,7 +8,7 @@ from fusewright.errors import Error
 from fusewright.ir.graph import codecs
 from fusewright.ir.graph.attributes import ConvolutionDims, WindowDim
 from fusewright.ir.graph.codecs import braces
-from fusewright.ir.graph.dtypes import C64, C128, F32, F64, PRED, DType
+from fusewright.ir.graph.dtypes import C64, C128, F32, F64, DType
 from fusewright.ir.graph.ops.checks import Axes, check_array, check_axes, check_one_axis, check_same_type, windowed_dims
 from fusewright.ir.graph.ops.table import AXES, FLAG, OPTIONAL_AXES, Attr, op, optional
 from fusewright.ir.graph.shapes import Shape
@@ -18,18 +18,12 @@ _GROUP_COUNT = optional(codecs.INTEGER, 1)
 
 
 def _product_type(lhs: Shape, rhs: Shape, declared: Shape | None) -> DType:
-    """The declared element type, to which the operands are widened; without one, the wider of theirs."""
-
-    def rank(dtype: DType) -> int:
-        return 3 if dtype.is_complex else 2 if dtype.is_float else 0 if dtype is PRED else 1
-
-    if rank(lhs.dtype) != rank(rhs.dtype):
+    """The declared element type; without one, the wider of the operands'."""
+    if lhs.dtype.richness != rhs.dtype.richness:
         check_same_type(lhs, rhs)
     if declared is None:
         return max(lhs.dtype, rhs.dtype, key=lambda dtype: dtype.bits)
     check_array(declared)
-    if rank(declared.dtype) < rank(lhs.dtype):
-        raise Error(f"cannot give {declared} from {lhs} and {rhs}")
     return declared.dtype
 
 
