@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from programs import arguments, checked, program
+from programs import arguments, checked, counted_loop, program
 
 import fusewright as fw
 
@@ -140,3 +140,15 @@ def any_window(choices):
 def test_any_window_agrees_with_the_interpreter(seed):
     choices = random.Random(seed)
     checked(any_window(choices), threads=choices.choice([1, 3]))
+
+
+@pytest.mark.parametrize(("size", "is_split"), [(1000, True), (5000, True), (40, False)])
+def test_a_loop_over_a_small_periodic_grid_needs_no_masks(size, is_split):
+    state = f"s32[{size}]"
+    body = f"""x = {state} get-tuple-element(s), index=1
+        head = slice(x), slice={{[0:1]}} tail = slice(x), slice={{[1:{size}]}}
+        rolled = concatenate(tail, head), dimensions={{0}}
+        r = tuple(next, add(x, rolled))"""
+    entry = f"""x = {state} parameter(0) s = tuple(s32[] constant(0), x)
+        w = while(s), condition=test, body=body r = get-tuple-element(w), index=1"""
+    assert ("select" not in checked(program(entry, counted_loop(state, 9, body))).emit("loops")) == is_split

@@ -26,6 +26,11 @@ def is_hot(work: int, repeats: bool) -> bool:
     return work * (ASSUMED_TRIPS if repeats else 1) >= 1 << 16
 
 
+def splits_guards(work: int, repeats: bool, has_loop: bool) -> bool:
+    """A small grid is usually stepped many times, by a loop around its kernel or inside it."""
+    return is_hot(work, repeats) if repeats or has_loop else work >= LARGE_WORK
+
+
 def unrolled_steps(target: CpuTarget, code: int, lanes: int, folds: bool) -> int:
     """A vector of many registers is that many steps already, unless work `folds` once a step's number is known."""
     registers = 1 if folds else math.ceil(4 * lanes / target.vector_bytes) or 1

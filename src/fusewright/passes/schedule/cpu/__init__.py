@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     )
 
 defer(__name__, "contractions guards nests partial_sums reductions row_totals sorting spreading streams updates")
-defer(__name__, "extrema trips two_way wavefronts")
+defer(__name__, "channels extrema trips two_way wavefronts")
 
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
@@ -43,7 +43,10 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
         body = sorting.expand_sorts(body, target.threads)
     if ir.Accumulate in kinds:
         body = updates.write_updates(body, kernel.params, None if "tasks" in without else target.threads)
-    pieces, between = _cut(body, kernel.params, target, without) if work(body) >= cost.LARGE_WORK else ([body], [])
+    whole_work = work(body)
+    if "split-guards" not in without and cost.splits_guards(whole_work, repeats, ir.While in kinds):
+        body = guards.split_at_guards(body, kernel.params)
+    pieces, between = _cut(body, kernel.params, target, without) if whole_work >= cost.LARGE_WORK else ([body], [])
     visible = [*kernel.params, *between]
     itemsize = max(((x.size, x.dtype.itemsize) for x in kernel.params), default=(0, 0))[1]
 
@@ -82,8 +85,6 @@ def _cut(
     body: list[Statement], params: Sequence[Buffer], target: CpuTarget, without: Collection[str]
 ) -> tuple[list[Piece], list[Buffer]]:
     """Only a kernel's one loop can be shared among threads."""
-    if "split-guards" not in without:
-        body = guards.split_at_guards(body, params)
     if "separate-loops" not in without:
         body = row_totals.finish_rows_apart(body, params)
     if "split-sums" not in without:
