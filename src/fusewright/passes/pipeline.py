@@ -138,7 +138,7 @@ def _several_steps(c: Compilation) -> bool:
 
 def _normalize(c: Compilation) -> None:
     if c.options.ftz:
-        c.without = c.without.union(rules_that_skip_flush(), ["avoid-subnormals", "integer-extrema"])
+        c.without = c.without.union(rules_that_skip_flush(), ["avoid-subnormals", "float-keys"])
     c.normalized = normalize(c.module, c.target, c.without)
 
 
@@ -234,7 +234,8 @@ _CPU_CHOICES = (
     "split-guards",
     "split-sums",
     "separate-loops",
-    "integer-extrema",
+    "float-keys",
+    "truth-keys",
     "interleave-rows",
     "tasks",
     "register-tiles",

@@ -20,8 +20,8 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 if TYPE_CHECKING:
     from fusewright.passes.schedule.cpu import (
         contractions,
-        extrema,
         guards,
+        keys,
         nests,
         partial_sums,
         row_totals,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     )
 
 defer(__name__, "contractions guards nests partial_sums reductions row_totals sorting spreading streams updates")
-defer(__name__, "channels extrema trips two_way wavefronts")
+defer(__name__, "channels keys trips two_way wavefronts")
 
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
@@ -54,8 +54,8 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
         is_large = work(piece) >= cost.LARGE_WORK
         if "word-products" not in without and _has_contraction(piece):
             piece = contractions.multiply_by_words(piece, target)
-        if "integer-extrema" not in without and not target.orders_zeros and cost.is_hot(work(piece), repeats):
-            piece = extrema.reduce_by_keys(piece)
+        if cost.is_hot(work(piece), repeats):
+            piece = keys.reduce_by_keys(piece, target, without)
         if is_large and "interleave-rows" not in without:
             piece = streams.interleave_rows(piece, target)
         in_parallel = is_large or _is_spread_out(piece) or (repeats and cost.shares_in_a_loop(work(piece), itemsize))

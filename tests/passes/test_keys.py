@@ -1,4 +1,4 @@
-"""Maxima and minima of floats, which an x86 finds among integers."""
+"""Reductions of floats and of truth values, which a CPU may make among integers."""
 
 import numpy as np
 import pytest
@@ -64,3 +64,24 @@ def test_keys_are_for_long_work_with_subnormals_on_x86(rows, options, fires):
 def test_a_short_row_ends_on_a_whole_vector_only_if_terms_may_repeat(kind, combinings):
     checked(text := extremum("s32", kind, (100, 43), 1, start="1"))
     assert fw.compile(text, arch="haswell").emit("loops").count("= reduce") == combinings
+
+
+def of_truths(t, opcode, start, dims, axis):
+    combiner = f"join {{ a = pred[] parameter(0) b = pred[] parameter(1) r = {opcode}(a, b) }}"
+    entry = f"""x = {t}{dims} parameter(0) y = {t}{dims} parameter(1) holds = compare(x, y), direction=NE
+        r = reduce(holds, pred[] constant({start})), dimensions={{{axis}}}, to_apply=join"""
+    return program(entry, combiner)
+
+
+@pytest.mark.parametrize(("t", "dtype"), [("pred", bool), ("u8", np.uint8), ("f32", np.float32), ("f64", np.float64)])
+@pytest.mark.parametrize(("opcode", "start"), [("or", "false"), ("and", "true"), ("xor", "true")])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_truth_value_in_many_decides(t, dtype, opcode, start, axis):
+    rare = np.random.default_rng(0).random((300, 301)) < 0.003
+    x, y = rare.astype(dtype), np.full(rare.shape, opcode == "and", dtype)
+    assert 0.1 < checked(of_truths(t, opcode, start, [300, 301], axis), x, y)(x, y).mean() < 0.9
+
+
+@pytest.mark.parametrize(("arch", "fires"), [("haswell", True), ("neoverse-n1", True), ("znver4", False)])
+def test_truth_values_stay_masks_unless_they_have_registers_of_their_own(arch, fires):
+    assert ("or.s32" in fw.compile(of_truths("f32", "or", "false", [300, 301], 0), arch=arch).emit("loops")) == fires
