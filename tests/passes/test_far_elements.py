@@ -37,3 +37,14 @@ def test_columns_are_gathered_a_row_at_a_time():
     checked(text, arguments(text)[0], np.random.default_rng(0).integers(-9, 5009, 3000, np.int32))
     lines = fw.compile(text, arch="haswell", threads=1).emit("loops").split("\n")
     assert "< 100:" in lines[1]
+
+
+@pytest.mark.parametrize(("t", "dtype"), [("c64", np.complex64), ("c128", np.complex128)])
+@pytest.mark.parametrize(("size", "count"), [(128, 43), (999, 3), (999, 20_001)])
+def test_both_parts_of_gathered_numbers_arrive(t, dtype, size, count):
+    text = program(f"""x = {t}[{size}] parameter(0) at = s32[{count}] parameter(1)
+        picked = gather(x, at), offset_dims={{}}, collapsed_slice_dims={{0}}, start_index_map={{0}}, index_vector_dim=1,
+          slice_sizes={{1}}
+        r = tuple(multiply(picked, picked), imag(picked))""")
+    x = np.arange(2.0 * size).view(np.complex128).astype(dtype)
+    checked(text, x, np.resize(np.int32([size - 1, 7, 0, size, -1, 50, 3]), count))

@@ -84,4 +84,4 @@ def test_one_truth_value_in_many_decides(t, dtype, opcode, start, axis):
 
 @pytest.mark.parametrize(("arch", "fires"), [("haswell", True), ("neoverse-n1", True), ("znver4", False)])
 def test_truth_values_stay_masks_unless_they_have_registers_of_their_own(arch, fires):
-    assert ("or.s32" in fw.compile(of_truths("f32", "or", "false", [300, 301], 0), arch=arch).emit("loops")) == fires
+    assert ("or.s32" in fw.compile(of_truths("f32", "or", "false", [300, 301], 1), arch=arch).emit("loops")) == fires

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
+from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.text import Body, memory_type, vector_type
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel.ir import Buffer
@@ -46,12 +47,24 @@ class NarrowAddressing(Addressing):
 
     def _gather(self, buffer: Buffer, index: Index, guarded: bool) -> str:
         define, element = self._body.define, memory_type(buffer.dtype)
+        if buffer.dtype.is_float and not any(number % 2 for number in (buffer.size, *index.terms.values())):
+            return self._gather_from_pairs(buffer, index, guarded)
         text, vector = "zeroinitializer", vector_type(element, self.lanes)
         for number, offset in enumerate(self._each_offset(buffer, index, guarded)):
             pointer = define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i64 {offset}")
             part = define(f"load {element}, ptr {pointer}, align {buffer.dtype.itemsize}")
             text = define(f"insertelement {vector} {text}, {element} {part}, i64 {number}")
         return text
+
+    def _gather_from_pairs(self, buffer: Buffer, index: Index, guarded: bool) -> str:
+        """It takes whole ones, so that the two parts of complex numbers share their loads."""
+        define, element, part = self._body.define, memory_type(buffer.dtype), index.const % 2
+        offsets = list(self._each_offset(buffer, index - part, guarded))
+        pairs = Pieces(element, 2 * self.lanes, 2, len(offsets))
+        pointers = (define(f"getelementptr {element}, ptr {self._pointers[buffer]}, i64 {at}") for at in offsets)
+        loaded = [define(f"load {pairs.type}, ptr {pointer}, align {buffer.dtype.itemsize}") for pointer in pointers]
+        whole = pairs.join(self._body, loaded)
+        return self._pick(range(part, pairs.lanes, 2), whole, vector_type(element, pairs.lanes), pairs.lanes)
 
     def _each_offset(self, buffer: Buffer, index: Index, guarded: bool) -> Iterator[str]:
         """Taking a lane out of a vector is slow, so bytes come out a word at a time.
