@@ -111,7 +111,7 @@ def wait_for_total(row_cost: float) -> float:
 def takes_several_pixels(pixels: int, channels: int, last: int, lanes: int, code: int) -> bool:
     """Does the `last` axis of a pixel leave much of a register empty? A step then takes a register for each channel."""
     leaves_room = last < lanes or (last < 8 and last % lanes > 0)
-    return leaves_room and pixels >= 2 * lanes and channels * code <= LONG_CODE
+    return leaves_room and pixels >= 2 * lanes and channels * code <= 2 * LONG_CODE
 
 
 def finishes_rows_apart(rows: int, length: int, code: int) -> bool:

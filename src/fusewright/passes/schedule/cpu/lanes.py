@@ -98,6 +98,8 @@ class LaneChooser:
         has_room = has_room and not any(each.is_narrow for each in rows)
         tiled = with_tiles(rows)
         takes_two = has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE
+        if any(each.is_narrow and 2 * each.side == lanes for each in rows):  # each load is then of one square's store
+            tiled = replace(tiled, register_lanes=lanes // 2)
         return min(plain, replace(tiled, registers=2 if takes_two else 1), key=lambda choice: choice.cost)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
