@@ -101,6 +101,8 @@ def test_other_products_keep_their_fused_instructions(root, is_fused):
         ("f16", "u8", np.float16([20, 0.5, 0]), 255),
         ("c64", "f32", np.complex64([1 + 2j, 3j, 0.5]), -11.75),
         ("f32", "pred", np.float32([0.25, 0, 0]), True),
+        ("f32", "s32", np.float32([4097, 0, 0]), 16785408),
+        ("s8", "pred", np.int8([16, 0, 0]), False),
     ],
 )
 @pytest.mark.parametrize(

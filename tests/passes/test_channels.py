@@ -67,3 +67,4 @@ def test_an_update_in_place_changes_each_pixel_once(pixels):
 def test_truth_values_are_shuffled_as_bytes():
     text = program(f"x = pred[{PIXELS},3] parameter(0) r = reverse(x), dimensions={{1}}")
     checked(text, np.random.default_rng(0).random((PIXELS, 3)) < 0.5)
+    assert lane_counts(text) == {96}

@@ -37,6 +37,14 @@ def test_short_rows_of_narrow_elements_are_transposed_too(t, length, is_tiled):
     assert ("= pick " in loops(text)) == is_tiled
 
 
+@pytest.mark.parametrize("t", ["u8", "f16"])
+@pytest.mark.parametrize("length", [5, 7, 8, 12])
+def test_rows_that_are_read_and_rows_that_are_written_may_have_different_squares(t, length):
+    text = program(f"""x = {t}[20000,{length}] parameter(0) most = slice(x), slice={{[0:20000], [0:{length - 1}]}}
+      shifted = pad(most, {t}[] constant(0)), padding=0_0x1_0 r = maximum(shifted, x)""")
+    checked(text, threads=1)
+
+
 def test_short_rows_of_bytes_are_written_back():
     text = program("""x = u8[9001,12] parameter(0)
       least = reduce(x, u8[] constant(255)), dimensions={1}, to_apply=min_u8

@@ -237,6 +237,7 @@ _CPU_CHOICES = (
     "float-keys",
     "truth-keys",
     "interleave-rows",
+    "join-pixels",
     "tasks",
     "register-tiles",
     "word-products",

@@ -57,7 +57,7 @@ class NarrowAddressing(Addressing):
         return text
 
     def _gather_from_pairs(self, buffer: Buffer, index: Index, guarded: bool) -> str:
-        """It takes whole ones, so that the two parts of complex numbers share their loads."""
+        """Each lane loads a whole pair, so that the two parts of a complex number share their loads."""
         define, element, part = self._body.define, memory_type(buffer.dtype), index.const % 2
         offsets = list(self._each_offset(buffer, index - part, guarded))
         pairs = Pieces(element, 2 * self.lanes, 2, len(offsets))

@@ -362,7 +362,7 @@ class Addressing:
         return first - part, count * step, range(part, part + span)[::stride]
 
     def _pick(self, picked: Sequence[int], text: str, whole: str, width: int) -> str:
-        if width == self.lanes and picked == range(len(picked)):
+        if width == self.lanes and list(picked) == list(range(len(picked))):
             return text
         mask = shuffle_mask([*picked, *[width] * (self.lanes - len(picked))])
         return self._body.define(f"shufflevector {whole} {text}, {whole} zeroinitializer, {mask}")

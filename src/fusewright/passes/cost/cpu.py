@@ -10,7 +10,6 @@ from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.cost.fusion import MANY_CORES
 
 LARGE_WORK = 1 << 18  # from here on a kernel is worth waking other threads for
-MANY_LINES = 1 << 14  # of the cache, which take as long as that to fetch
 SPREAD_WORK = 2 * LARGE_WORK  # and a stage is worth a kernel of its own, for the sake of more tasks
 CAREFUL_ELEMENTS = 1 << 10  # a smaller exponential is not worth the code that keeps subnormals from arithmetic
 
@@ -35,6 +34,11 @@ def unrolled_steps(target: CpuTarget, code: int, lanes: int, folds: bool) -> int
     """A vector of many registers is that many steps already, unless work `folds` once a step's number is known."""
     registers = 1 if folds else math.ceil(4 * lanes / target.vector_bytes) or 1
     return max(1, min(_UNROLLED_CODE // max(1, code), max(2, _UNROLLED_REGISTERS // registers)))
+
+
+def waits_for_lines(elements: int, step_bytes: int) -> bool:
+    """Does fetching elements that lie so far apart take as long as large work does?"""
+    return elements >= 1 << 14 and step_bytes >= CACHE_LINE // 2
 
 
 def shares_in_a_loop(work: int, itemsize: int) -> bool:
@@ -112,6 +116,11 @@ def takes_several_pixels(pixels: int, channels: int, last: int, lanes: int, code
     """Does the `last` axis of a pixel leave much of a register empty? A step then takes a register for each channel."""
     leaves_room = last < lanes or (last < 8 and last % lanes > 0)
     return leaves_room and pixels >= 2 * lanes and channels * code <= 2 * LONG_CODE
+
+
+def pixels_in_a_run(lanes: int, channels: int) -> int:
+    """LLVM takes long over a vector of more than 256 lanes."""
+    return min(lanes, 1 << (256 // channels).bit_length() - 1)
 
 
 def finishes_rows_apart(rows: int, length: int, code: int) -> bool:

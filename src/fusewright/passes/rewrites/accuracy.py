@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from fusewright.ir.graph.dtypes import C128, F32, F64
+from fusewright.ir.graph.dtypes import C128, F64
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops import OPS
+from fusewright.ir.graph.ops.linear import type_before_converting
 from fusewright.ir.graph.shapes import Shape
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
@@ -26,11 +27,10 @@ def meet_result_accuracy(graph: Graph, op: Instruction) -> Tree | None:
 
 @rule("dot", "convolution", "ragged-dot")
 def multiply_before_converting(graph: Graph, op: Instruction) -> Tree | None:
-    """For a result of a poorer kind than the factors, such as an integer from floats."""
-    dtype = max((x.shape.dtype for x in op.operands[:2]), key=lambda each: each.bits)
-    if op.shape.dtype.richness >= dtype.richness:
+    lhs, rhs = (x.shape.dtype for x in op.operands[:2])
+    working = Shape(type_before_converting(lhs, rhs, op.shape.dtype), op.shape.dims)
+    if working.dtype is op.shape.dtype:
         return None
-    working = Shape(F32 if dtype.is_float and dtype.bits < 32 else dtype, op.shape.dims)
     return graph.convert(graph.op(op.opcode, *op.operands, shape=working, **op.attrs), op.shape.dtype)
 
 

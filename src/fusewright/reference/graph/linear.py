@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.ir.graph.attributes import PadDim
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.ops.linear import ragged_leading_axes
+from fusewright.ir.graph.ops.linear import ragged_leading_axes, type_before_converting
 from fusewright.reference.graph.movement import padded, positions, window_padding, window_slices
 from fusewright.reference.graph.numbers import convert, flush, widen
 from fusewright.reference.graph.rules import Machine, Value, rule
@@ -38,12 +38,19 @@ def _wide_rule(opcode: str) -> Callable[[Callable[..., np.ndarray]], None]:
     return register
 
 
-def _factor(instruction: Instruction, x: np.ndarray) -> np.ndarray:
-    """An operand takes the result's kind if that is richer: predicates that give an integer are counted."""
-    result = instruction.shape.dtype
-    if result.richness < instruction.operands[0].shape.dtype.richness:
-        return x
-    return x.astype(widen(np.empty(0, result.numpy)).dtype, copy=False)
+def _product_rule(opcode: str) -> Callable[[Callable[..., np.ndarray]], None]:
+    """The factors take the kind in which the sum is made: predicates that give an integer are counted."""
+
+    def register(function: Callable[..., np.ndarray]) -> None:
+        @_wide_rule(opcode)
+        def multiply(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray, *others: np.ndarray) -> np.ndarray:
+            left, right = (x.shape.dtype for x in instruction.operands[:2])
+            working = type_before_converting(left, right, instruction.shape.dtype)
+            wide = widen(np.empty(0, working.numpy)).dtype
+            factors = (x.astype(wide, copy=False) for x in (lhs, rhs))
+            return convert(function(instruction, *factors, *others), working)
+
+    return register
 
 
 def _contract(attrs: Mapping[str, Any], lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
@@ -58,15 +65,14 @@ def _contract(attrs: Mapping[str, Any], lhs: np.ndarray, rhs: np.ndarray) -> np.
     return np.asarray(as_rows(lhs, "lhs") @ as_rows(rhs, "rhs").swapaxes(1, 2))
 
 
-@_wide_rule("dot")
+@_product_rule("dot")
 def _dot(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    return _contract(instruction.attrs, _factor(instruction, lhs), _factor(instruction, rhs))
+    return _contract(instruction.attrs, lhs, rhs)
 
 
-@_wide_rule("ragged-dot")
+@_product_rule("ragged-dot")
 def _ragged_dot(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     attrs = instruction.attrs
-    lhs, rhs = _factor(instruction, lhs), _factor(instruction, rhs)
     (ragged,), batch, contracting = attrs["lhs_ragged_dims"], attrs["lhs_batch_dims"], attrs["lhs_contracting_dims"]
     if ragged in batch:
         return _contract(attrs, lhs, rhs)
@@ -91,7 +97,7 @@ def _ragged_dot(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray, size
     return result
 
 
-@_wide_rule("convolution")
+@_product_rule("convolution")
 def _convolution(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     """The sum of a matrix product for each place in the window."""
     attrs, dims = instruction.attrs, instruction.shape.dims
@@ -101,12 +107,12 @@ def _convolution(instruction: Instruction, lhs: np.ndarray, rhs: np.ndarray) -> 
     counts = [dims[axis] for axis in labels.output_spatial]
 
     rhs = np.concatenate(list(rhs), labels.kernel_output) if attrs["in_panels"] else rhs
-    kernel = _factor(instruction, rhs).transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
+    kernel = rhs.transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
     kernel = np.flip(kernel, tuple(axis for axis, dim in enumerate(window) if dim.reversed))
     *sizes, depth, _ = kernel.shape
     kernel = kernel.reshape(*sizes, depth, groups, features).swapaxes(-2, -3)
 
-    image = _factor(instruction, lhs).transpose(labels.input_batch, *labels.input_spatial, labels.input_feature)
+    image = lhs.transpose(labels.input_batch, *labels.input_spatial, labels.input_feature)
     spatial = image.shape[1:-1]
     if attrs["batch_group_count"] > 1:
         image = image.reshape(groups, batch, *spatial, depth)

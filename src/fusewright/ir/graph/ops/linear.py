@@ -27,6 +27,14 @@ def _product_type(lhs: Shape, rhs: Shape, declared: Shape | None) -> DType:
     return declared.dtype
 
 
+def type_before_converting(lhs: DType, rhs: DType, result: DType) -> DType:
+    """That in which a product is made: the result's, unless that is of a poorer kind, as an integer from floats."""
+    wider = max(lhs, rhs, key=lambda dtype: dtype.bits)
+    if result.richness >= wider.richness:
+        return result
+    return F32 if wider.is_float and wider.bits < 32 else wider
+
+
 def _dot_dims(lhs: Shape, rhs: Shape, attrs: dict[str, Any], rhs_group_dims: Axes = ()) -> list[int]:
     free: list[int] = []
     for side, x, hidden in (("lhs", lhs, ()), ("rhs", rhs, rhs_group_dims)):

@@ -11,7 +11,7 @@ from fusewright.ir.kernel.analysis import extent, maps, walk, work
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.kernel.pruning import prune
-from fusewright.ir.targets import CACHE_LINE, CpuTarget
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.joining import independent_runs, join_tasks
 from fusewright.passes.schedule.pieces import Piece, as_kernel, separate
@@ -66,15 +66,15 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
 
 
 def _is_spread_out(body: list[Statement]) -> bool:
-    """Does its loop wait for a line of the cache at each element, as one down a column does?"""
-    if not body or not isinstance(loop := body[-1], ir.Map) or extent(loop.axes) < cost.MANY_LINES:
+    """Does its loop mostly wait for lines of the cache, as one down a column does?"""
+    if not body or not isinstance(loop := body[-1], ir.Map):
         return False
     steps = (
         min(abs(access.index.stride(axis) or 0) for axis in loop.axes) * access.buffer.dtype.itemsize
         for access in loop.body
         if isinstance(access, ir.Load | ir.Store)
     )
-    return any(2 * step >= CACHE_LINE for step in steps)
+    return cost.waits_for_lines(extent(loop.axes), max(steps, default=0))
 
 
 def _has_contraction(body: list[Statement]) -> bool:

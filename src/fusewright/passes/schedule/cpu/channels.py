@@ -27,10 +27,11 @@ def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[i
     lanes = chooser.along(loop, dims, dims[-1]).register_lanes
     if not cost.takes_several_pixels(pixels.extent, volume(channels), dims[-1].extent, lanes, code_size(loop.body)):
         return None
-    if (may_repeat or not pixels.extent % lanes) and all(_is_packed(each, pixels, channels) for each in loop.body):
-        flat = _flattened(loop, dims, split, lanes)
-        dims = dims_of(flat)
-        return flat, Choice(dims, choice.cost, dims[-1], lanes, registers=volume(channels))
+    run = cost.pixels_in_a_run(lanes, volume(channels))
+    if (may_repeat or not pixels.extent % run) and all(_is_packed(each, pixels, channels) for each in loop.body):
+        flat = _flattened(loop, dims, split, run)
+        *others, along = dims_of(flat)
+        return flat, Choice([*others, along], choice.cost, along, run, registers=volume(channels))
     if not may_repeat:  # a load from its buffer would come between the stores, and part them
         return None
     written = _written_out(loop, dims, split)
@@ -43,7 +44,7 @@ def _is_packed(statement: ir.Statement, pixels: Dim, channels: Sequence[Dim]) ->
     if not isinstance(statement, ir.Load | ir.Store):
         return not isinstance(statement, ir.Bind)
     steps = [statement.index.stride(dim.axis) for dim in (pixels, *channels)]
-    if isinstance(statement, ir.Store):
+    if isinstance(statement, ir.Store):  # a complex number has two parts
         return any(steps == [parts * volume(channels[n:]) for n in range(len(steps))] for parts in (1, 2))
     return not statement.guarded and all(step is not None and abs(step) <= 2 * volume(channels) for step in steps)
 

@@ -2,7 +2,7 @@
 
 The key of a float, for a maximum, is its bits if it is positive, and else the bits of infinity minus its own. As signed
 integers the keys are in the order of the floats, -0 is below +0, and the NaNs of both signs wrap round to the top. For
-a minimum the signs trade places, and the greatest unsigned key wins. Either way the key of a key is the float again.
+a minimum the signs trade places, and the greatest unsigned key wins. The key of a key is the float again, or a NaN.
 A key takes two instructions, and the greater of two takes one, which is quick to wait for. On x86, floats take five.
 
 The key of a truth value is the mask that a comparison leaves in its lane. With no registers for truth values, LLVM
@@ -68,5 +68,6 @@ class _ByKeys(Cloner):
 def _mirrored(x: Scalar, reduction: ir.Reduction) -> Scalar:
     """The bits of a float's key, or of a key's float."""
     bits = bits_of(x)
-    choices = format_of(reduction.inits[0].dtype).exponent_mask - bits, bits
-    return (bits < 0).select(*choices[:: 1 if plain_opcode(reduction.combiner) == "maximum" else -1])
+    is_negative, image = bits < 0, format_of(reduction.inits[0].dtype).exponent_mask - bits
+    is_maximum = plain_opcode(reduction.combiner) == "maximum"
+    return is_negative.select(image, bits) if is_maximum else is_negative.select(bits, image)

@@ -90,17 +90,13 @@ class LaneChooser:
         tile_bytes = sum(x.length * x.buffer.dtype.itemsize for x in rows) + sum(x.byte_size for x in local)
         if not rows or not copies_locals(self._target, work([loop]), lanes * tile_bytes):
             return plain
-        # A second register hides the first's latency, unless the masks of the two would have to be packed into one.
-        picks = any(
-            len(each.inits) > 1 for inner in loop.body if isinstance(inner, ir.Map) for each in inner.reductions
-        )
-        has_room = copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes)
-        has_room = has_room and not any(each.is_narrow for each in rows)
         tiled = with_tiles(rows)
-        takes_two = has_room and not picks and not tiled.has_scalar_work and code_size(loop.body) <= LONG_CODE
-        if any(each.is_narrow and 2 * each.side == lanes for each in rows):  # each load is then of one square's store
-            tiled = replace(tiled, register_lanes=lanes // 2)
-        return min(plain, replace(tiled, registers=2 if takes_two else 1), key=lambda choice: choice.cost)
+        if any(each.is_narrow for each in rows):
+            side = max(each.side for each in rows)  # in that many lanes, each load is of one square's store
+            tiled = replace(tiled, register_lanes=side if 2 * side == lanes else lanes)
+        elif copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
+            tiled = replace(tiled, registers=2)
+        return min(plain, tiled, key=lambda choice: choice.cost)
 
     def _cost(self, statements: Iterable[Statement]) -> float:
         cost, waits, has_total = 0.0, 0, False
@@ -118,6 +114,12 @@ class LaneChooser:
             else:
                 cost += 1 + sum(map(self._cost, bodies(statement)))
         return cost + waits * wait_for_total(cost)
+
+
+def _hides_latency(loop: ir.Map, choice: Choice) -> bool:
+    """Would a second register hide the first's? Not if the masks of the two would have to be packed into one."""
+    picks = any(len(each.inits) > 1 for inner in loop.body if isinstance(inner, ir.Map) for each in inner.reductions)
+    return not picks and not choice.has_scalar_work and code_size(loop.body) <= LONG_CODE
 
 
 def _is_one_instruction(combiner: ir.Block) -> bool:

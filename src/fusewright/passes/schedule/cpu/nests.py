@@ -30,6 +30,7 @@ class NestScheduler(Scheduler):
         self._repeats = repeats
         self._makes_tasks = target.threads > 1 and "tasks" not in without
         self._makes_tiles = "register-tiles" not in without
+        self._joins_pixels = "join-pixels" not in without
         self._depth = 0
         self._trips = 1  # of the loops in order around the nest, such as a scatter's
         # A buffer's interleaved copies, where in it each lane's copy begins, and the lanes.
@@ -77,7 +78,7 @@ class NestScheduler(Scheduler):
         choice = self.chooser.choose(old)
         if self.lanes:
             choice = Choice(choice.dims, choice.cost)
-        elif self.is_hot and (by_pixels := channels.across_pixels(old, choice, self.chooser)):
+        elif self.is_hot and self._joins_pixels and (by_pixels := channels.across_pixels(old, choice, self.chooser)):
             old, choice = by_pixels
         found = find_contraction(old) if self._makes_tiles and not self.lanes else None
         if old.reductions:

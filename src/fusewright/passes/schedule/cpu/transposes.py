@@ -55,6 +55,7 @@ def _interleavings(side: int, group: int, run: int) -> list[tuple[int, ...]]:
 
 def moved_back(builder: Builder, first: Index, size: int, extent: int) -> Index:
     """Where a block that should begin at `first`, a multiple of its size, has to begin so as not to pass the end."""
+    assert size <= extent
     if not extent % size:
         return first
     highest = ir.const(S64, extent - size)
