@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from programs import checked, program
+from programs import arg_extremum, checked, program
 
 import fusewright as fw
 
@@ -85,3 +85,11 @@ def test_one_truth_value_in_many_decides(t, dtype, opcode, start, axis):
 @pytest.mark.parametrize(("arch", "fires"), [("haswell", True), ("neoverse-n1", True), ("znver4", False)])
 def test_truth_values_stay_masks_unless_they_have_registers_of_their_own(arch, fires):
     assert ("or.s32" in fw.compile(of_truths("f32", "or", "false", [300, 301], 1), arch=arch).emit("loops")) == fires
+
+
+def test_a_maximum_beside_an_argmax_stays_one_of_floats():
+    entry = """x = f32[4000,50] parameter(0) least = f32[] constant(-inf) at = s32[4000,50] iota(), iota_dimension=1
+        top = reduce(x, least), dimensions={1}, to_apply=max_f32
+        best = reduce(x, at, least, s32[] constant(0)), dimensions={1}, to_apply=pick
+        n = get-tuple-element(best), index=1 r = tuple(top, n)"""
+    assert "maximum.f32" in fw.compile(program(entry, arg_extremum("f32")), arch="haswell").emit("loops")

@@ -25,7 +25,9 @@ from fusewright.ir.targets import CpuTarget
 
 
 def reduce_by_keys(body: list[Statement], target: CpuTarget, without: Collection[str]) -> list[Statement]:
-    keyed = {each for loop in maps(body) for each in loop.reductions if _has_keys(each, target, without)}
+    """Not beside an argmax, whose own chain of comparisons sets the pace."""
+    loops = (loop for loop in maps(body) if all(len(each.inits) == 1 for each in loop.reductions))
+    keyed = {each for loop in loops for each in loop.reductions if _has_keys(each, target, without)}
     return _ByKeys(keyed).run(body) if keyed else body
 
 
