@@ -40,6 +40,15 @@ def test_nans_win_and_zeros_keep_their_order(t, kind, length, axis):
     assert 0 < is_negative[got == 0].mean() < 1
 
 
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize("nan", [0x7FFFFFFF, 0xFFFFFFFF, 0x7FC00001, 0xFFC00001])
+def test_a_quiet_nan_stays_quiet(kind, nan):
+    x = np.ones((4000, 50), np.float32)
+    x.view(np.uint32)[:, 7] = nan
+    got = fw.compile(extremum("f32", kind, x.shape, 1))(x)
+    assert (got.view(np.uint32) & 0x7FC00000 == 0x7FC00000).all()
+
+
 @pytest.mark.parametrize("start", ["-0.5", "0.5", "nan"])
 @pytest.mark.parametrize("kind", ["max", "min"])
 def test_the_first_value_counts_too(kind, start):

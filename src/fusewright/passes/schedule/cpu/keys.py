@@ -11,6 +11,7 @@ would pack them in every trip of a loop.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 
 from fusewright.ir.graph.dtypes import PRED, signed, unsigned
@@ -49,8 +50,7 @@ class _ByKeys(Cloner):
         for reduction in (each for each in old.reductions if each in self._keyed):
             (result,) = reduction.results
             key = Scalar(self.builder, self.value(result))
-            found = key < 0 if result.dtype is PRED else _mirrored(key, reduction).bitcast(result.dtype)
-            self.values[result] = found.value
+            self.values[result] = (key < 0 if result.dtype is PRED else _float_of(key, reduction)).value
 
     def reduction(self, old: ir.Reduction, loop: ir.Map) -> Iterable[Value]:
         if old not in self._keyed:
@@ -65,6 +65,13 @@ class _ByKeys(Cloner):
             keyed, opcode = (signed if opcode == "maximum" else unsigned)(dtype.bits), "maximum"
             init, term = (_mirrored(each, old).bitcast(keyed).value for each in given)
         return self.builder.reduce(loop, [init], [term], plain_combiner(opcode, term.dtype))
+
+
+def _float_of(key: Scalar, reduction: ir.Reduction) -> Scalar:
+    """The key of a quiet NaN may be the bits of a signalling one."""
+    dtype = reduction.inits[0].dtype
+    last = ir.const(dtype, math.inf if key.dtype.is_signed else -math.inf).bits  # which is its own key
+    return (key > last).select(ir.const(dtype, math.nan).bits, _mirrored(key, reduction)).bitcast(dtype)
 
 
 def _mirrored(x: Scalar, reduction: ir.Reduction) -> Scalar:
