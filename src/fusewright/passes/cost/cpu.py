@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 from fusewright.ir.targets import CACHE_LINE, CpuTarget
@@ -36,9 +37,9 @@ def unrolled_steps(target: CpuTarget, code: int, lanes: int, folds: bool) -> int
     return max(1, min(_UNROLLED_CODE // max(1, code), max(2, _UNROLLED_REGISTERS // registers)))
 
 
-def waits_for_lines(elements: int, step_bytes: int) -> bool:
-    """Does fetching elements that lie so far apart take as long as large work does?"""
-    return elements >= 1 << 14 and step_bytes >= CACHE_LINE // 2
+def waits_for_lines(elements: int, steps: Iterable[int]) -> bool:
+    """Does fetching elements that lie so many bytes apart take as long as large work does?"""
+    return elements >= 1 << 14 and any(step >= CACHE_LINE // 2 for step in steps)
 
 
 def shares_in_a_loop(work: int, itemsize: int) -> bool:

@@ -51,10 +51,11 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
     itemsize = max(((x.size, x.dtype.itemsize) for x in kernel.params), default=(0, 0))[1]
 
     def scheduled(piece: Piece) -> list[Statement]:
-        is_large = work(piece) >= cost.LARGE_WORK
+        own_work = work(piece)
+        is_large = own_work >= cost.LARGE_WORK
         if "word-products" not in without and _has_contraction(piece):
             piece = contractions.multiply_by_words(piece, target)
-        if cost.is_hot(work(piece), repeats):
+        if cost.is_hot(own_work, repeats):
             piece = keys.reduce_by_keys(piece, target, without)
         if is_large and "interleave-rows" not in without:
             piece = streams.interleave_rows(piece, target)
@@ -74,7 +75,7 @@ def _is_spread_out(body: list[Statement]) -> bool:
         for access in loop.body
         if isinstance(access, ir.Load | ir.Store)
     )
-    return cost.waits_for_lines(extent(loop.axes), max(steps, default=0))
+    return cost.waits_for_lines(extent(loop.axes), steps)
 
 
 def _has_contraction(body: list[Statement]) -> bool:
