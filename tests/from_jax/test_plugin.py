@@ -50,6 +50,10 @@ def test_queued_calls():
     check("check_queue.py", flags="--xla_force_host_platform_device_count=2")
 
 
+def test_calls_whose_code_is_promised(tmp_path):
+    check("check_promises.py", FUSEWRIGHT_CACHE_DIR=str(tmp_path))
+
+
 def test_several_devices():
     check("check_devices.py", flags="--xla_force_host_platform_device_count=4")
 

@@ -17,7 +17,7 @@ from fusewright.ir.graph.modules import Module
 from fusewright.options import Options
 from fusewright.runtime import host_calls
 from fusewright.runtime.arguments import Signature
-from fusewright.runtime.binary import Binary, decode, encode
+from fusewright.runtime.binary import Binary, Promised, decode, encode, when_finished
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.collector import seldom_collecting
 from fusewright.runtime.donation import Donation, donated_leaves
@@ -108,6 +108,7 @@ class Native(Executable):
         entry = binary.module.entry
         self._call, self._names = backend.load(binary, feeds, cache), binary.names
         self._layouts, self._is_predictable = binary.layouts, binary.is_predictable
+        self._is_brief, self._was_promised = binary.is_brief, isinstance(binary.code, Promised)
         self._donation = Donation(entry, options.donate, binary.reused) if options.donate else None
         self._is_flat = all(part.is_array for part in entry.root.shape.elements or [entry.root.shape])
         self._quick = self._call if self._signature.takes_arrays and not self._donation else _decline
@@ -180,7 +181,7 @@ class Native(Executable):
                 self.was_cached = True
                 return binary
         binary = self._compile()
-        cache.write(key, encode(binary))
+        when_finished(binary, lambda finished: cache.write(key, encode(finished)))
         return binary
 
     @seldom_collecting()  # until the compilation is freed, which leaves the collector little

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+from ctypes import c_char_p, c_void_p, py_object
+from typing import Any
 
-name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+
+@functools.cache
+def _function(name: str, *types: Any) -> Any:
+    """Not at import, when the search would wait for the thread that is loading LLVM."""
+    return ctypes.PYFUNCTYPE(*types)((f"PyCapsule_{name}", ctypes.pythonapi))
+
+
+def name_of(capsule: object) -> bytes:
+    name: bytes = _function("GetName", c_char_p, py_object)(capsule)
+    return name
 
 
 def is_capsule(value: object) -> bool:
@@ -15,10 +24,9 @@ def is_capsule(value: object) -> bool:
 
 
 def pointer_in(capsule: object) -> int:
-    return int(_pointer_in(capsule, name_of(capsule)))
+    return int(_function("GetPointer", c_void_p, py_object, c_char_p)(capsule, name_of(capsule)))
 
 
 def capsule_of(pointer: int, name: bytes) -> object:
     """The caller keeps the name alive."""
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
-    return signature(("PyCapsule_New", ctypes.pythonapi))(pointer, name, None)
+    return _function("New", py_object, c_void_p, c_char_p, c_void_p)(pointer, name, None)

@@ -128,6 +128,12 @@ def _any_of(*opcodes: str) -> Callable[[Compilation], bool]:
     return lambda c: any(part.opcodes.intersection(opcodes) for part in c.normalized.computations())
 
 
+def _a_product_and_a_sum(c: Compilation) -> bool:
+    """The sum may be another product."""
+    instructions = (op for part in c.normalized.computations() if "dot" in part.opcodes for op in part.instructions)
+    return sum(op.opcode in ("dot", "reduce") for op in instructions) > 1
+
+
 def _a_loop(c: Compilation) -> bool:
     return any(isinstance(step, Loop) for step in walk(c.program.steps))
 
@@ -258,7 +264,7 @@ PASSES = (
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH, needs=_any_of("slice", "dynamic-slice", "sort")),
     Pass("skip-unread-vectors", _skip_unread_vectors, Level.GRAPH, needs=_any_of("custom-call")),
     Pass("stream-updates", _stream_updates, Level.GRAPH, needs=_any_of("scatter")),
-    Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, needs=_any_of("dot")),
+    Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, needs=_a_product_and_a_sum),
     Pass("cut-batches", _cut_batches, Level.GRAPH, targets=_CPU, needs=_any_of("while")),
     # After whatever cuts products up, so that their sizes are final.
     Pass("lay-out-fixed", _lay_out_fixed, Level.GRAPH, targets=_CPU),

@@ -6,7 +6,8 @@ Unpickling trusts an entry no more than running its machine code does, and only 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,12 +26,23 @@ _ALIGNMENT = 64
 _LENGTH_BYTES = 8
 _NO_TEXT = Source("", "")
 
+# Set by a caller that can queue a program's first call, and so has other work to do while its code is generated.
+MAY_PROMISE = ContextVar("may_promise", default=False)
+
+
+class Promised:
+    """Code that can be loaded and called, though another thread is still generating it."""
+
+    def then(self, action: Callable[[Any], None]) -> None:
+        """The action gets the finished code, on any thread."""
+        raise NotImplementedError
+
 
 class Binary(NamedTuple):
     """All that running a program takes."""
 
     module: Module  # only its name, its parameters and the shape of its result count
-    code: Any  # the back end's own: machine code, or a GPU's script
+    code: Any  # the back end's own: machine code, which may be `Promised`, or a GPU's script
     symbol: str  # where in the code a run begins
     constants: np.ndarray
     arena_bytes: int
@@ -40,12 +52,21 @@ class Binary(NamedTuple):
     layouts: Mapping[int, list[Move]] = {}  # what makes a fixed parameter from the array that it stands for
     has_tasks: bool = False  # for the CPU's pool
     is_predictable: bool = False  # on a CPU: its loops always make the same trips, and it calls nothing outside
+    is_brief: bool = False  # and it is sure to be over in milliseconds, with small results
 
 
 def aligned_zeros(size: int) -> np.ndarray:
     padded = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -padded.ctypes.data % _ALIGNMENT
     return padded[start : start + size]
+
+
+def when_finished(binary: Binary, action: Callable[[Binary], None]) -> None:
+    if isinstance(binary.code, Promised):
+        light = binary._replace(code=None)  # a cycle would keep the code loaded
+        binary.code.then(lambda code: action(light._replace(code=code)))
+    else:
+        action(binary)
 
 
 def encode(binary: Binary) -> bytes:

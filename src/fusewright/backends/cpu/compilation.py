@@ -14,15 +14,16 @@ from fusewright.backends.llvm.symbols import DIGEST
 from fusewright.ir.definitions import each_device
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.trip_counts import has_fixed_trips
+from fusewright.ir.kernel.analysis import work
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program import calls
 from fusewright.ir.program.steps import HostCall, Program, Step, walk
 from fusewright.options import Options
 from fusewright.passes import pipeline
-from fusewright.passes.cost.code import QUICK_INSTRUCTIONS, instructions_run
+from fusewright.passes.cost.code import QUICK_INSTRUCTIONS, instructions_run, is_brief
 from fusewright.passes.driver import Watch, blamed_on, run_passes
 from fusewright.passes.memory.arena import pack_constants
-from fusewright.runtime.binary import Binary
+from fusewright.runtime.binary import MAY_PROMISE, Binary
 from fusewright.runtime.cache import Cache
 
 
@@ -41,10 +42,12 @@ class Compilation(pipeline.Compilation):
         self._cache = Cache() if self.options.cache and self._to_run else None
         self._units = Units(self.processor, attribute_group(self._kernels.attributes), self._cache)
         self._spare_instructions: float = QUICK_INSTRUCTIONS
+        self._work: float = 0
 
     def scheduled(self, kernel: Kernel, runs: float) -> None:
         if not self._to_run:
             return
+        self._work += runs * (1 + work(kernel.body))
         instructions = runs * (1 + instructions_run(kernel.body))
         if instructions <= self._spare_instructions:
             quick = self._kernels.write(kernel, f"quick.{DIGEST}", is_hot=False).symbol
@@ -73,9 +76,11 @@ class Compilation(pipeline.Compilation):
     def binary(self) -> Binary:
         native, program = self.native, self.program
         self._units.add([native.entry, *native.support])
+        is_predictable = self._is_predictable()
+        ends_soon = is_predictable and self._is_brief()
         return Binary(
             self.interface(),
-            self._units.code(),
+            self._units.promise(ENTRY) if ends_soon and MAY_PROMISE.get() else self._units.code(),
             ENTRY,
             pack_constants(program, native.constants),
             native.arena_bytes,
@@ -84,11 +89,17 @@ class Compilation(pipeline.Compilation):
             self.step_names(),
             self.layouts,
             native.has_tasks,
-            self._is_predictable(),
+            is_predictable,
+            ends_soon,
         )
 
     def _is_predictable(self) -> bool:
         return has_fixed_trips(self.normalized) and not any(type(step) is HostCall for step in walk(self.program.steps))
+
+    def _is_brief(self) -> bool:
+        """The work of a loop that has become a kernel is only a guess."""
+        has_loop = any("while" in computation.opcodes for computation in self.normalized.computations())
+        return not has_loop and is_brief(self._work, sum(result.byte_size for result in self.program.results))
 
 
 class _OneDevice(Compilation):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusewright.backends.cpu import dispatch, own_pool
 from fusewright.backends.cpu.float_mode import FLUSH_BITS
+from fusewright.backends.cpu.generating import threads
 from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import describe
 from fusewright.backends.cpu.processors import find_processor
@@ -53,6 +54,7 @@ class CpuBackend:
         if to_run and not self._processor.obstacle:
             dispatch.prepare(cache := Cache() if self._options.cache else None)
             if self._processor.target.threads > 1 and _has_large_array(module):
+                threads.prepare(cache)
                 own_pool.prepare(cache)
         from fusewright.backends.cpu.compilation import Compilation  # code from the cache needs none of the passes
 

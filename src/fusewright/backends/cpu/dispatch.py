@@ -24,11 +24,13 @@ from fusewright.backends.cpu.plans import (
     ARENA_ALIGNMENT,
     CONTIGUOUS_AND_ALIGNED,
     Arrays,
+    LateEntry,
     Leaf,
     Method,
     Plan,
     all_fit,
     decline,
+    entry_of,
     make_results,
 )
 from fusewright.backends.cpu.processors import find_processor
@@ -78,7 +80,7 @@ _FOR_PYTHON: dict[Function, Callable[..., None]] = {}
 
 
 def bind(
-    entry: int,
+    entry: int | LateEntry,
     parameters: Sequence[ArrayType],
     results: Sequence[ArrayType],
     *,
@@ -107,7 +109,8 @@ def bind(
     ]
     block_bytes = ctypes.sizeof(Table) + ctypes.sizeof(c_void_p) * len(leaves) + ARENA_ALIGNMENT + arena_bytes
     counts = len(parameters), len(results), returns_tuple, (Leaf * len(records))(*records)
-    plan = Plan(Entry(entry), flush_bits, id(callback), constants.ctypes.data, block_bytes, *counts)
+    ways_in = (Entry(entry), LateEntry()) if isinstance(entry, int) else (Entry(), entry)
+    plan = Plan(*ways_in, flush_bits, id(callback), constants.ctypes.data, block_bytes, *counts)
     if has_tasks:
         plan.share, plan.run_tasks = own_pool.ways_in(cache)
     holder = np.frombuffer(memoryview(plan), np.uint8)
@@ -176,9 +179,10 @@ def _run(plan: Value, table: Value) -> Value:
     table.constants, table.caller = plan.constants, caller
     caller.callback, caller.thread, caller.last_poll, caller.has_raised = plan.callback, libc.pthread_self(), 0, 0
     thread_state = py.PyEval_SaveThread()
+    entry = entry_of(plan)
     caller.log = log = marks.new_log()
     table.mark = select(log, _mark, no_mark)
-    status = variable(c_int, enter(plan.entry, table, plan.flush_bits))
+    status = variable(c_int, enter(entry, table, plan.flush_bits))
     with when(log):
         with unless(status.value):
             _hand_over(table, marks.LAST_PART)

@@ -51,6 +51,10 @@ class Extension:
                 self._worker = Extension._last_worker = worker
         return self
 
+    def is_ready(self) -> bool:
+        """Would `load` have nothing to wait for?"""
+        return not (self._worker and self._worker.is_alive())
+
     def _link(self, after: threading.Thread | None = None) -> Library:
         """Workers take turns, so that the thread that is importing the compiler keeps its core."""
         if after:

@@ -30,13 +30,9 @@ def load(binary: Binary, host: Host, flush_bits: int) -> Callable[..., Any]:
     bound = [_host_call(call, host) for call in binary.host_calls]
     addresses = [call.address for call in bound]
     functions = np.array(addresses, np.uintp)
-    library: Library | None
-    if addresses:
-        library = Library(binary.code, [binary.symbol], {NATIVE_FUNCTIONS: functions.ctypes.data})
-    elif not (library := _LOADED.get(binary.code)):
-        library = _LOADED[binary.code] = Library(binary.code, [binary.symbol])
+    library = _library(binary, functions) if isinstance(binary.code, bytes) else None
     return dispatch.bind(
-        library.address(binary.symbol),
+        library.address(binary.symbol) if library else binary.code.late_entry,
         [array_type(shape) for parameter in entry.parameters for shape in parameter.shape.leaves()],
         [array_type(shape) for shape in entry.root.shape.leaves()],
         flush_bits=flush_bits,
@@ -46,9 +42,17 @@ def load(binary: Binary, host: Host, flush_bits: int) -> Callable[..., Any]:
         arena_bytes=binary.arena_bytes,
         constants=binary.constants,
         callback=lambda n, address: bound[n](address) if n >= 0 else marks.publish(names, n, address),
-        owner=(library, functions),
+        owner=(library or binary.code, functions),
         cache=host.cache,
     )
+
+
+def _library(binary: Binary, functions: np.ndarray) -> Library:
+    if functions.size:
+        return Library(binary.code, [binary.symbol], {NATIVE_FUNCTIONS: functions.ctypes.data})
+    if not (library := _LOADED.get(binary.code)):
+        library = _LOADED[binary.code] = Library(binary.code, [binary.symbol])
+    return library
 
 
 def _host_call(call: calls.Call, host: Host) -> _HostCall | NativeExchange:

@@ -6,6 +6,7 @@ import ctypes
 import io
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -64,27 +65,32 @@ def _object_files(code: bytes) -> Iterator[bytes]:
         yield stream.read(length)
 
 
-_places: list[tuple[Any, str]] = []
+class Linkers:
+    """One is slow to make, but keeps something of all that it ever loaded. So each serves a few libraries."""
 
+    def __init__(self) -> None:
+        self._places: list[tuple[Any, str]] = []
 
-def _place_for_library() -> tuple[Any, str]:
-    """A linker, and a name that is new to it. One is slow to make, but keeps something of all that it ever loaded."""
-    try:
-        return _places.pop()
-    except IndexError:
+    def place(self) -> tuple[Any, str]:
+        """A linker, and a name that is new to it."""
+        with suppress(IndexError):
+            return self._places.pop()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # The older linker maps code and constants apart, and ends the process if they land over 2 GiB from each other.
         linker = llvm.create_lljit_compiler(use_jit_link=True)
-        _places.extend([(linker, f"fusewright{n}") for n in range(1, _LIBRARIES_PER_LINKER)])
+        self._places.extend([(linker, f"fusewright{n}") for n in range(1, _LIBRARIES_PER_LINKER)])
         return linker, "fusewright"
+
+
+_LINKERS = Linkers()
 
 
 class Library:
     """Loaded code, which stays for as long as this object does."""
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        linker, place = _place_for_library()
+        linker, place = _LINKERS.place()
         builder = llvm.JITLibraryBuilder().add_current_process()
         for file in _object_files(code):
             builder.add_object_img(file)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,19 @@ class Leaf(Structure):
     )
 
 
+AwaitEntry = CFUNCTYPE(Entry, c_void_p)
+
+
+class LateEntry(Structure):
+    """For code that may not be finished yet. Waiting for it needs no GIL."""
+
+    _fields_ = (("wait", AwaitEntry), ("argument", c_void_p))
+
+
 class Plan(Structure):
     _fields_ = (
-        ("entry", Entry),
+        ("entry", Entry),  # or null, and then the next gives it
+        ("late_entry", LateEntry),
         ("flush_bits", c_int64),
         ("callback", c_void_p),  # the Python function that makes host calls
         ("constants", c_void_p),
@@ -70,6 +80,13 @@ def plan_of(dispatching: Any) -> Plan:
 def _new_function() -> Any:
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER(Method), ctypes.py_object, c_void_p)
     return signature(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def entry_of(plan: Value) -> Value:
+    entry = variable(Entry, plan.entry)
+    with unless(entry.value):
+        entry.value = plan.late_entry.wait(plan.late_entry.argument)
+    return entry.value
 
 
 def decline() -> None:

@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 from collections import deque
-from collections.abc import Iterable
-from concurrent import futures
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from fusewright.backends.cpu.generating import promises, threads
 from fusewright.backends.cpu.machine_code import describe, joined, machine_for
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.llvm.compiler import Machine, ObjectFile
 from fusewright.backends.llvm.symbols import Symbol, unit_text
+from fusewright.runtime.binary import Promised
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.cores import usable_cores
-
-# It refuses to be imported while Python shuts down. Nor can it wait: a fork that is under way would miss its lock.
-with suppress(RuntimeError):
-    import concurrent.futures.thread  # noqa: F401
 
 # A module costs as much as twenty lines in it, and takes pages of its own once it is loaded.
 _HOT_LINES = 120
 _QUICK_LINES = 1200
 _SHARE_OF_PROGRAM = 32  # so the number of modules grows only with the logarithm of a program's size
 _WAITING_PER_CORE = 4  # bounds the memory that parsed modules take, and the work that is left after a Ctrl-C
-_REMEMBERED_CHARACTERS = 4096
+# Eager ops that differ in their names, or in the shapes of as many elements, often have the same text.
+_REMEMBERED: dict[tuple[str, Machine], bytes] = {}
+_MOST_REMEMBERED, _REMEMBERED_CHARACTERS = 256, 4096
 
 
-@functools.lru_cache(256)
-def _remembered(text: str, machine: Machine) -> bytes:
-    """Eager ops that differ in their names, or in the shapes of as many elements, often have the same text."""
-    return ObjectFile(text, machine).generate().take()
+class _Running(NamedTuple):
+    job: threads.Generation
+    number: int
+    keep: Callable[[bytes], None]  # for other programs
 
 
 @dataclass(eq=False, repr=False)
@@ -50,9 +48,8 @@ class Units:
         self._lines = 0
         self._hot, self._quick = _Batch(2 * _HOT_LINES), _Batch(_QUICK_LINES)
         self._files: list[bytes] = []  # in an order that depends on the program alone
-        self._running: deque[tuple[futures.Future[ObjectFile], int, str]] = deque()  # each with its number and its key
+        self._running: deque[_Running] = deque()
         self._cores = usable_cores()
-        self._pool: futures.Executor | None = None
 
     def add(self, symbols: Iterable[Symbol]) -> None:
         """These, and all that they use."""
@@ -74,9 +71,16 @@ class Units:
         self._flush(self._quick, here=True)
         while self._running:
             self._finish_oldest()
-        if self._pool:
-            self._pool.shutdown()
         return joined(self._files)
+
+    def promise(self, entry: str) -> bytes | Promised:
+        """The same, for a caller that has other work to do meanwhile."""
+        self._flush(self._hot)
+        self._flush(self._quick)
+        if not self._running:
+            return self.code()
+        jobs = {running.number: running.job for running in self._running}
+        return promises.Promise([jobs.get(n, file) for n, file in enumerate(self._files)], entry, self.code)
 
     def _place(self, symbol: Symbol) -> None:
         lines = symbol.definition("").count("\n")
@@ -97,34 +101,39 @@ class Units:
             batch.symbols, batch.lines = [], 0
 
     def _start(self, symbols: list[Symbol], is_shared: bool = False, here: bool = False) -> None:
-        text, number = unit_text(symbols) + self._attributes, len(self._files)
-        key = f"{describe(self._processor)}\n{text}" if is_shared else ""
-        self._files.append(bytes((key and self._cache and self._cache.read(key)) or b""))
-        if self._files[number]:
-            return
+        text = unit_text(symbols) + self._attributes
         machine = machine_for(self._processor, is_quick=not symbols[0].is_hot)
-        if here and self._cache and len(text) <= _REMEMBERED_CHARACTERS:
-            self._files[number] = _remembered(text, machine)
+        known, keep = self._look_up(text, machine, is_shared)
+        number = len(self._files)
+        self._files.append(known)
+        if known:
             return
         file = ObjectFile(text, machine)
-        if here or self._cores == 1 or not (future := self._elsewhere(file)):
-            self._keep(file.generate(), number, key)
-        else:
-            self._running.append((future, number, key))
-        while self._running and (self._running[0][0].done() or len(self._running) > _WAITING_PER_CORE * self._cores):
+        if here or self._cores == 1:
+            self._files[number] = file.generate().take()
+            keep(self._files[number])
+            return
+        self._running.append(_Running(threads.Generation(file, self._cache), number, keep))
+        most = _WAITING_PER_CORE * self._cores
+        while self._running and (self._running[0].job.is_done() or len(self._running) > most):
             self._finish_oldest()
 
-    def _elsewhere(self, file: ObjectFile) -> futures.Future[ObjectFile] | None:
-        with suppress(RuntimeError):  # Python is shutting down, as it is in a function that `atexit` calls
-            self._pool = self._pool or futures.ThreadPoolExecutor(self._cores, "fusewright-compile")
-            return self._pool.submit(file.generate)
-        return None
+    def _look_up(self, text: str, machine: Machine, is_shared: bool) -> tuple[bytes, Callable[[bytes], None]]:
+        """The code if an earlier program had it, and a function that keeps it for a later one."""
+        if (cache := self._cache) and is_shared:
+            key = f"{describe(self._processor)}\n{text}"
+            return bytes(cache.read(key) or b""), lambda code: cache.write(key, code)
+        if cache and len(text) <= _REMEMBERED_CHARACTERS:
+            return _REMEMBERED.get((text, machine), b""), lambda code: _remember(text, machine, code)
+        return b"", lambda code: None
 
     def _finish_oldest(self) -> None:
-        future, number, key = self._running.popleft()
-        self._keep(future.result(), number, key)
+        job, number, keep = self._running.popleft()
+        self._files[number] = job.take()
+        keep(self._files[number])
 
-    def _keep(self, file: ObjectFile, number: int, key: str) -> None:
-        self._files[number] = file.take()
-        if key and self._cache:
-            self._cache.write(key, self._files[number])
+
+def _remember(text: str, machine: Machine, code: bytes) -> None:
+    if len(_REMEMBERED) >= _MOST_REMEMBERED:
+        _REMEMBERED.clear()
+    _REMEMBERED[text, machine] = code

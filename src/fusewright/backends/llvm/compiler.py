@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -23,6 +23,19 @@ class Machine(NamedTuple):
     features: str
     is_quick: bool = False
 
+    def borrow(self) -> Any:
+        """One of LLVM's target machines serves one thread at a time, and is slow to warm up."""
+        with suppress(IndexError):
+            return _IDLE.setdefault(self, []).pop()
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        level = 0 if self.is_quick else 1 if self.triple.startswith("x86") else 2  # x86 orders instructions for itself
+        made = llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.processor, features=self.features, opt=level, reloc="pic", codemodel="small"
+        )
+        made.layout = str(made.target_data)
+        return made
+
 
 COMPILING = threading.RLock()  # for support code, which a process loads once
 _GENERATING = BetweenForks()
@@ -36,23 +49,11 @@ for _lock in (llvm.ffi.lib._lock._lock, _GENERATING, IMPORTING, COMPILING):
 
 @contextmanager
 def _borrowed(machine: Machine) -> Iterator[Any]:
-    """One of LLVM's target machines serves one thread at a time, and is slow to warm up."""
-    idle = _IDLE.setdefault(machine, [])
-    try:
-        made = idle.pop()
-    except IndexError:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        triple, processor, features, is_quick = machine
-        level = 0 if is_quick else 1 if triple.startswith("x86") else 2  # x86 orders instructions for itself
-        made = llvm.Target.from_triple(triple).create_target_machine(
-            cpu=processor, features=features, opt=level, reloc="pic", codemodel="small"
-        )
-        made.layout = str(made.target_data)
+    made = machine.borrow()
     try:
         yield made
     finally:
-        idle.append(made)
+        _IDLE[machine].append(made)
 
 
 def _parse(text: str, machine: Machine, context: Any) -> Any:
@@ -89,19 +90,19 @@ class ObjectFile:
     """
 
     def __init__(self, text: str, machine: Machine) -> None:
-        self._machine, self._context = machine, llvm.create_context()
-        self._module = _parse(text, machine, self._context)
+        self.machine, self._context = machine, llvm.create_context()
+        self.module = _parse(text, machine, self._context)
 
     def generate(self) -> ObjectFile:
         """LLVM allows that at once for modules in different contexts, but llvmlite takes one lock around every call."""
         unlocked, message = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn, ctypes.c_char_p()
-        with _borrowed(self._machine) as target_machine, _GENERATING:
-            self._buffer = unlocked(target_machine, self._module, 1, ctypes.byref(message))
-        assert self._buffer, message.value
+        with _borrowed(self.machine) as target_machine, _GENERATING:
+            self.buffer = unlocked(target_machine, self.module, 1, ctypes.byref(message))
+        assert self.buffer, message.value
         return self
 
     def take(self) -> bytes:
-        library, buffer = llvm.ffi.lib, self._buffer
+        library, buffer = llvm.ffi.lib, self.buffer
         code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
         library.LLVMPY_DisposeMemoryBuffer(buffer)
         self._context.close()  # a finalizer would swallow a Ctrl-C that came meanwhile

@@ -19,6 +19,7 @@ _LONG = 60_000
 _LEAST_GAIN = 200_000
 _TOO_LONG = 1_000_000_000  # for Ctrl-C to wait
 _MOST_QUEUED = 64
+_BRIEF, _PROMISED = 1, -1  # stand for the time of a program that has not run
 
 
 class _Script(Structure):
@@ -50,15 +51,19 @@ def note_wanted(buffer: Value) -> None:
         script.waits, script.elsewhere_at_wait = script.waits + 1, script.elsewhere
 
 
+def first_pace(is_brief: bool, is_promised: bool) -> Pace:
+    return Pace(took=_PROMISED if is_promised else _BRIEF if is_brief else 0)
+
+
 def note_run(pace: Value, took: Value) -> None:
     pace.took_before, pace.took = pace.took, took
 
 
 @function(c_bool, POINTER(Pace))
 def begin_call(pace: Value) -> Value:
-    """Should it be queued? A short one is if it would otherwise have to wait. A cold first run proves nothing."""
+    """Should it be queued? A short one is if it would wait, for others or for its code. A cold run proves nothing."""
     with when(pace.took < _LONG):
-        ret((pace.took != 0) & ~queue.is_done(queue.latest_ticket()))
+        ret((pace.took == _PROMISED) | ((pace.took != 0) & ~queue.is_done(queue.latest_ticket())))
     _note_return()
     script = _SCRIPT()
     waits = script.waits - pace.waits

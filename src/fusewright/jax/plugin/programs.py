@@ -22,8 +22,10 @@ from fusewright.ir.graph.dtypes import TOKEN
 from fusewright.ir.graph.shapes import Shape
 from fusewright.jax import protobuf
 from fusewright.jax.modules import compile_module, donors
+from fusewright.jax.plugin import promising
 from fusewright.jax.plugin.devices import MEMORY_KINDS, Platform
 from fusewright.jax.plugin.interfaces import interface_of
+from fusewright.jax.plugin.pacing import first_pace
 from fusewright.jax.plugin.records import (
     Loaded,
     NamedValue,
@@ -59,7 +61,9 @@ class Program(Loaded):
         # Without source locations, an op is found in the cache whichever line of whichever script it is on.
         self._compiler_options = _compiler_options(module, options)
         chosen = chosen_options(self._compiler_options, donate=donated)
-        self.executable, self.source = compile_module(module, callbacks or (), locations=False, **chosen)
+        with promising.where_it_pays(_queues_calls() and len(ids) == 1 and not platform.gpu):
+            self.executable, self.source = compile_module(module, callbacks or (), locations=False, **chosen)
+        promising.note_compiled(self.executable)
         self.interface = interface = interface_of(platform, module, ids, donated, is_fresh=callbacks is not None)
         function = _keeping_results(self.executable, platform, interface.memories)
         if interface.has_tokens:
@@ -68,9 +72,10 @@ class Program(Loaded):
             ins, outs = ([each.ours for each in side] for side in interface.shardings)
             function = sharding.over_shards(function, ins, outs, donated, platform.device.put)
         name = text(attributes["sym_name"].value if "sym_name" in attributes else "")
-        super().__init__(function=function, pace=ctypes.pointer(pace := Pace()), name=name, **interface.answers)
-        if _may_be_queued(self.executable) and not (interface.has_tokens or interface.shardings):
-            self.queueing = _queueing(self.executable, pace)
+        super().__init__(function=function, pace=ctypes.pointer(Pace()), name=name, **interface.answers)
+        if _may_be_queued(executable := self.executable) and not (interface.has_tokens or interface.shardings):
+            self.pace = ctypes.pointer(pace := first_pace(executable._is_brief, executable._was_promised))
+            self.queueing = _queueing(executable, pace)
 
     @functools.cached_property
     def serialized(self) -> Span:
@@ -144,9 +149,12 @@ def _keeping_results(executable: Executable, platform: Platform, memories: Seque
     return call
 
 
+def _queues_calls() -> bool:
+    return bool(jax.config.read("jax_cpu_enable_async_dispatch"))  # type: ignore[no-untyped-call]
+
+
 def _may_be_queued(executable: Executable) -> TypeGuard[Native]:
-    is_wanted = jax.config.read("jax_cpu_enable_async_dispatch")  # type: ignore[no-untyped-call]
-    return is_wanted and isinstance(executable, Native) and executable._is_predictable
+    return _queues_calls() and isinstance(executable, Native) and executable._is_predictable
 
 
 def _queueing(executable: Native, pace: Pace) -> Callable[..., Any]:

@@ -53,9 +53,8 @@ QUEUE = lasting("queue", STATE)
 
 @contextmanager
 def locked() -> Iterator[Value]:
-    libc.pthread_mutex_lock(QUEUE().mutex)
-    yield QUEUE()
-    libc.pthread_mutex_unlock(QUEUE().mutex)
+    with libc.holding(QUEUE().mutex):
+        yield QUEUE()
 
 
 def latest_ticket() -> Value:

@@ -1,4 +1,4 @@
-"""Puts calls in the queue, and is the thread that runs them. None of this is loaded until a call is to be queued.
+"""Puts calls in the queue, and is the thread that runs them. None of this is loaded until a call may be queued.
 
 A call gets all its memory before it returns, and only a predictable program is queued. So nothing can fail later, or
 run for so long that it needs Ctrl-C. Not even LAPACK is called, whose count of threads the script may be changing.
@@ -19,7 +19,7 @@ from fusewright.api.executable import Native
 from fusewright.backends.cpu import arenas, libc
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.entering import enter, no_mark
-from fusewright.backends.cpu.extensions import Extension
+from fusewright.backends.cpu.extensions import Extension, symbols_in
 from fusewright.backends.cpu.float_mode import set_mode_for
 from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.plans import (
@@ -31,6 +31,7 @@ from fusewright.backends.cpu.plans import (
     Plan,
     all_fit,
     decline,
+    entry_of,
     make_results,
     plan_of,
 )
@@ -54,10 +55,10 @@ from fusewright.backends.llvm.builder import (
     when,
 )
 from fusewright.backends.llvm.compiler import COMPILING
-from fusewright.jax.plugin import pacing
+from fusewright.jax.plugin import pacing, references
 from fusewright.jax.plugin.queue import QUEUE, Job, insert, latest_ticket, locked
 from fusewright.jax.plugin.records import Pace
-from fusewright.jax.plugin.references import allocate, drop
+from fusewright.jax.plugin.references import LASTING, allocate, drop
 from fusewright.options import Options
 from fusewright.runtime import observers
 from fusewright.runtime.cache import Cache
@@ -89,6 +90,17 @@ class _Runner(Structure):
 _runner = Global("runner", _Runner)
 _never_stop = Function("never_stop", lambda table: 0, c_int, POINTER(Table))
 _METHOD = Method()
+_CODE: list[Extension] = []
+
+
+def prepare() -> Extension:
+    """Lets another core start on the code that the first `submitter` would wait for."""
+    with COMPILING:
+        if not _CODE:
+            mode = set_mode_for(find_processor(Options()).isa)
+            imports = [*LASTING, *symbols_in(py, references, arenas)]
+            _CODE.append(Extension([_submit, _reset, _close, _reopen], Cache(), [mode], imports, is_quick=True).start())
+        return _CODE[0]
 
 
 def submitter(executable: Native, pace: Pace) -> Callable[..., Any]:
@@ -111,9 +123,8 @@ def submitter(executable: Native, pace: Pace) -> Callable[..., Any]:
 
 
 def _load() -> None:
-    exports, mode = [_submit, _reset, _close, _reopen], set_mode_for(find_processor(Options()).isa)
-    library = Extension(exports, Cache(), [mode], is_quick=True).load()
-    reset, close, reopen = (PYFUNCTYPE(None)(library.address(each.name)) for each in exports[1:])
+    library = prepare().load()
+    reset, close, reopen = (PYFUNCTYPE(None)(library.address(each.name)) for each in (_reset, _close, _reopen))
     reset()
     os.register_at_fork(before=close, after_in_parent=reopen, after_in_child=reset)
     atexit.register(close)
@@ -204,10 +215,11 @@ def _enqueue(call: Value) -> bool:
 
 @function(None, c_void_p, POINTER(_Call))
 def _run(no_error: Value, call: Value) -> None:
-    plan, table, start = call.program.plan, call.table, libc.nanoseconds()
+    plan, table = call.program.plan, call.table
+    entry, start = entry_of(plan), libc.nanoseconds()
     table.share, table.run_tasks, table.poll, table.mark = plan.share, plan.run_tasks, _never_stop, no_mark
     table.arena, table.constants = aligned_up(call.block.memory, ARENA_ALIGNMENT), plan.constants
-    enter(plan.entry, table, plan.flush_bits)
+    enter(entry, table, plan.flush_bits)
     pacing.note_run(call.program.pace, libc.nanoseconds() - start)
     with locked():
         with when(call.is_last_in_block):

@@ -1,4 +1,4 @@
-"""Which parts of a CPU's kernels are worth LLVM's best code."""
+"""Which parts of a CPU's kernels are worth LLVM's best code, and which programs need not wait for it."""
 
 from __future__ import annotations
 
@@ -44,6 +44,11 @@ def instructions_run(statements: Iterable[ir.Statement]) -> float:
 def is_small(body: list[ir.Statement]) -> bool:
     """Is a scheduled kernel over in microseconds?"""
     return work(body) < LARGE_WORK
+
+
+def is_brief(whole_work: float, result_bytes: int) -> bool:
+    """May dozens of such calls be queued before any is timed? Each holds its results, and delays Ctrl-C."""
+    return whole_work <= 1 << 27 and result_bytes <= 1 << 22
 
 
 def is_short(loop: ir.For) -> bool:
