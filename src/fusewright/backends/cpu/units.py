@@ -113,10 +113,10 @@ class Units:
             self._files[number] = file.generate().take()
             keep(self._files[number])
             return
-        self._running.append(_Running(threads.Generation(file, self._cache), number, keep))
-        most = _WAITING_PER_CORE * self._cores
-        while self._running and (self._running[0].job.is_done() or len(self._running) > most):
+        started, most = threads.Generation(file, self._cache), _WAITING_PER_CORE * self._cores
+        while self._running and (self._running[0].job.is_done() or len(self._running) >= most):
             self._finish_oldest()
+        self._running.append(_Running(started, number, keep))
 
     def _look_up(self, text: str, machine: Machine, is_shared: bool) -> tuple[bytes, Callable[[bytes], None]]:
         """The code if an earlier program had it, and a function that keeps it for a later one."""
