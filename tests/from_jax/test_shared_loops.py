@@ -231,3 +231,11 @@ def test_a_long_loop_of_short_trips_is_shared_in_stretches(monkeypatch):
     monkeypatch.setattr(program, "UNINTERRUPTED_WORK", 0)
     monkeypatch.setattr(program, "MOST_STRETCHES", 5)
     assert loop_tasks(lambda x: lax.map(jnp.cumsum, x), (24, 40)) == 5
+
+
+@pytest.mark.parametrize(("axis", "tasks"), [(0, 4), (1, 64)])
+def test_a_part_has_a_whole_line_of_columns_but_may_have_one_row(axis, tasks):
+    def diffuse(x):
+        return lax.fori_loop(0, 10, lambda _, x: x + jnp.roll(x, 1, axis), x)
+
+    assert loop_tasks(diffuse, (64, 64)) == tasks

@@ -68,3 +68,17 @@ def test_truth_values_are_shuffled_as_bytes():
     text = program(f"x = pred[{PIXELS},3] parameter(0) r = reverse(x), dimensions={{1}}")
     checked(text, np.random.default_rng(0).random((PIXELS, 3)) < 0.5)
     assert lane_counts(text) == {96}
+
+
+@pytest.mark.parametrize("t", ["u8", "f32"])
+@pytest.mark.parametrize(
+    ("channels", "taken", "is_written_out"), [(4, 4, True), (8, 2, True), (12, 12, True), (40, 40, False)]
+)
+def test_columns_that_data_pick_from_short_rows_are_taken_in_one_pass(t, channels, taken, is_written_out):
+    text = program(f"""x = {t}[{PIXELS},{channels}] parameter(0) at = s32[{taken}] parameter(1)
+        r = gather(x, at), offset_dims={{0}}, collapsed_slice_dims={{1}}, start_index_map={{1}}, index_vector_dim=1,
+          slice_sizes={{{PIXELS},1}}""")
+    x, at = np.random.default_rng(0).integers(0, 99, (PIXELS, channels)), np.arange(taken, dtype=np.int32) * 7 % 15 - 1
+    checked(text, x.astype({"u8": np.uint8, "f32": np.float32}[t]), at, threads=3)
+    loops = fw.compile(text, arch="haswell", threads=1).emit("loops")
+    assert (loops.count(f"in 0..{channels - 1}\n") == taken) == is_written_out

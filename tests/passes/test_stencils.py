@@ -93,7 +93,8 @@ def check(seed, patch):
     patch.setattr(stencils, "leaves_cache", lambda *_: True)
     is_distant = choices.random() < 0.5
     patch.setattr(stencils, "comes_from_memory", lambda _: is_distant)
-    patch.setattr(rewrites, "rebuilds_around", lambda updated, elements: 2 * updated > elements)
+    patch.setattr(rewrites, "is_worth_rebuilding", lambda elements: True)
+    patch.setattr(rewrites, "is_nearly_whole", lambda updated, elements: 2 * updated > elements)
     patch.setattr(fusion, "SMALL_WORK", 0)
     patch.setattr(fusion, "LARGE_FIELD", choices.choice([0, 4096]))
     patch.setattr(program_cost, "SWAPPED_BYTES", 0)

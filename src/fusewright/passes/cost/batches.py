@@ -53,7 +53,14 @@ def rows_in_a_part(
     # Work on a few elements of each row, such as a random key, takes many times as long without lanes across them.
     narrow_work = sum(inside[value] * _work(value) for value in cut if _work(value) < _NARROW * rows) / rows
     is_partly_narrow = 16 * narrow_work > row_work and min(rows, most) >= 2 * _LEAST_ROWS
-    is_narrow = is_partly_narrow or min(x.size for x in held if 4 * x.size >= largest) < _NARROW * rows
+    # So do columns, whose elements lie apart.
+    are_columns = any(
+        axis is not None and math.prod(x.shape.dims[axis:]) < _LANES * rows
+        for x in cut
+        if position(x) is not None and x not in in_place and 4 * x.shape.size >= largest
+        for axis in axes[x]
+    )
+    is_narrow = is_partly_narrow or are_columns or min(x.size for x in held if 4 * x.size >= largest) < _NARROW * rows
 
     # Parts have less than a trip's worth of work only if there would otherwise be no two.
     busy = math.ceil(_LEAST_TRIP_WORK / row_work)

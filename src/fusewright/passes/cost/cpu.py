@@ -19,6 +19,7 @@ _UNROLLED_CODE = 96
 _UNROLLED_REGISTERS = 32
 GUARD_CODE = 1500  # for the pieces between a pad's or a concatenate's edges
 GUARD_ROUNDS = 3  # each cuts along one more axis
+FEW_WRAPS = 1  # of an index, each of which ends a piece
 
 
 def is_hot(work: int, repeats: bool) -> bool:
@@ -113,10 +114,14 @@ def wait_for_total(row_cost: float) -> float:
     return min(60, row_cost / 3)
 
 
-def takes_several_pixels(pixels: int, channels: int, last: int, lanes: int, code: int) -> bool:
-    """Does the `last` axis of a pixel leave much of a register empty? A step then takes a register for each channel."""
-    leaves_room = last < lanes or (last < 8 and last % lanes > 0)
-    return leaves_room and pixels >= 2 * lanes and channels * code <= 2 * LONG_CODE
+def leaves_room(last: int, lanes: int) -> bool:
+    """Does the last axis of a pixel leave much of a register empty?"""
+    return last < lanes or (last < 8 and last % lanes > 0)
+
+
+def takes_several_pixels(pixels: int, channels: int, lanes: int, code: int) -> bool:
+    """A step then takes a register for each channel."""
+    return pixels >= 2 * lanes and channels * code <= 2 * LONG_CODE
 
 
 def pixels_in_a_run(lanes: int, channels: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.targets import GpuTarget, Target
 
 SCAN_BLOCK = 32  # of a running total that is cut into blocks, each of which is a lane or a thread
@@ -25,6 +26,11 @@ def separates(sizes: list[int], strides: list[int]) -> bool:
     """Is a window quicker one axis at a time? Each pass but the last stores what it finds."""
     overlaps = [size / stride for size, stride in zip(sizes, strides)]
     return math.prod(overlaps) > sum(overlaps) + 8 * (len(sizes) - 1)
+
+
+def narrows_integers(target: Target, op: Instruction) -> bool:
+    """A GPU has no more lanes for them, and may lack the types."""
+    return not isinstance(target, GpuTarget) and op.shape.size >= 1 << 14
 
 
 def top_k_block(length: int, k: int) -> int | None:
@@ -70,9 +76,17 @@ def unrolls(trips: int, elements: int) -> bool:
     return 0 < trips <= 8 and elements >= 1 << 14
 
 
-def rebuilds_around(updated: int, elements: int) -> bool:
-    """Is an update so nearly the whole of an array beyond the caches that the rest costs little to copy?"""
-    return elements >= 1 << 16 and 4 * updated >= 3 * elements
+MOST_REBUILT = 4  # updates in a row, each of which is a choice in their reader
+
+
+def is_worth_rebuilding(elements: int) -> bool:
+    """A second pass over a smaller array stays in the caches."""
+    return elements >= 1 << 16
+
+
+def is_nearly_whole(updated: int, elements: int) -> bool:
+    """Then the rest costs little to copy."""
+    return 4 * updated >= 3 * elements
 
 
 def convolves_by_phases(products: int, phases: int, taps: int) -> bool:

@@ -16,13 +16,18 @@ from fusewright.passes.cost import program as cost
 
 
 def tidy(statements: list[Statement]) -> list[Statement]:
+    statements = split_divided_axes(statements)
+    if any(map(_tiny_axes, maps(statements))):
+        statements = _Unroller().run(statements)
+    return statements
+
+
+def split_divided_axes(statements: list[Statement]) -> list[Statement]:
     for _ in range(cost.SPLIT_ROUNDS):
         splits = _splits(statements)
         if not splits:
             break
         statements = _Splitter(splits).run(statements)
-    if any(map(_tiny_axes, maps(statements))):
-        statements = _Unroller().run(statements)
     return statements
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from fusewright.ir.graph.combiners import neutral
-from fusewright.ir.graph.dtypes import BF16, F16, F32, F64
+from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, S32, S64
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import (
     ELEMENTWISE,
@@ -40,6 +40,15 @@ def skip_wider_integer(graph: Graph, convert: Instruction) -> Tree | None:
     is_between = x.opcode == "convert" and x.operands[0].shape.dtype.is_integer and x.shape.dtype.is_integer
     is_narrowed = dtype.is_integer and dtype.bits <= x.shape.dtype.bits
     return graph.convert(x.operands[0], dtype) if is_between and is_narrowed else None
+
+
+@rule("convert", optional=True)
+def count_in_wider_integer(graph: Graph, convert: Instruction) -> Tree | None:
+    """An iota is never stored."""
+    (x,), dtype = convert.operands, convert.shape.dtype
+    if x.opcode != "iota" or x.shape.dtype is not S32 or dtype is not S64 or x.shape.size > 1 << 31:
+        return None
+    return graph.iota(dtype, x.shape.dims, x.attrs["iota_dimension"])
 
 
 @rule("convert", optional=True)

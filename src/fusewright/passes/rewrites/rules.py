@@ -22,6 +22,7 @@ _MODULES = {
     "factors": "dot convolution",
     "contractions": "dot convolution transpose reduce reduce-window",
     "widths": "reduce",
+    "small_integers": "compare convert",
     "packing": "dot convolution",
     "sliding": "reduce-window",
     "windows": "reduce-window select-and-scatter",

@@ -16,6 +16,8 @@ from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.transposes import moved_back
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
+_Loop = tuple[ir.Map, list[ir.Statement]]  # with the statements that were hoisted out of it
+
 
 def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[ir.Map, Choice] | None:
     """The loop in a form whose lanes run over several pixels, with its choice, if that is quicker."""
@@ -25,18 +27,20 @@ def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[i
         return None
     pixels, channels, may_repeat = dims[split - 1], dims[split:], effects(loop.body).may_repeat
     lanes = chooser.along(loop, dims, dims[-1]).register_lanes
-    if not cost.takes_several_pixels(pixels.extent, volume(channels), dims[-1].extent, lanes, code_size(loop.body)):
+    is_wasteful = choice.has_scalar_work or cost.leaves_room(dims[-1].extent, lanes)
+    if not is_wasteful or not cost.takes_several_pixels(pixels.extent, volume(channels), lanes, code_size(loop.body)):
         return None
     run = cost.pixels_in_a_run(lanes, volume(channels))
     if (may_repeat or not pixels.extent % run) and all(_is_packed(each, pixels, channels) for each in loop.body):
-        flat = _flattened(loop, dims, split, run)
+        flat = _holding(*_flattened(loop, dims, split, run))
         *others, along = dims_of(flat)
         return flat, Choice([*others, along], choice.cost, along, run, registers=volume(channels))
     if not may_repeat:  # a load from its buffer would come between the stores, and part them
         return None
-    written = _written_out(loop, dims, split)
+    written, hoisted = _written_out(loop, dims, split)
     by_pixels = replace(chooser.choose(written), registers=1)  # LLVM takes long over the shuffles of several
-    return (written, by_pixels) if not by_pixels.has_scalar_work and by_pixels.cost < choice.cost else None
+    is_worse = by_pixels.cost >= choice.cost or (by_pixels.has_scalar_work and not choice.has_scalar_work)
+    return None if is_worse else (_holding(written, hoisted), by_pixels)
 
 
 def _is_packed(statement: ir.Statement, pixels: Dim, channels: Sequence[Dim]) -> bool:
@@ -49,7 +53,7 @@ def _is_packed(statement: ir.Statement, pixels: Dim, channels: Sequence[Dim]) ->
     return not statement.guarded and all(step is not None and abs(step) <= 2 * volume(channels) for step in steps)
 
 
-def _flattened(loop: ir.Map, dims: Sequence[Dim], split: int, run: int) -> ir.Map:
+def _flattened(loop: ir.Map, dims: Sequence[Dim], split: int, run: int) -> _Loop:
     """Its last axis has all the channels of a run of pixels. The last run steps back."""
     (*others, pixels), channels = ([dim.extent for dim in part] for part in (dims[:split], dims[split:]))
 
@@ -61,7 +65,7 @@ def _flattened(loop: ir.Map, dims: Sequence[Dim], split: int, run: int) -> ir.Ma
     return _new_loop([*others, ceil_div(pixels, run), run * math.prod(channels)], write)
 
 
-def _written_out(loop: ir.Map, dims: Sequence[Dim], split: int) -> ir.Map:
+def _written_out(loop: ir.Map, dims: Sequence[Dim], split: int) -> _Loop:
     """Each iteration has all the channels of one pixel. The emitter interleaves their stores."""
 
     def write(cloner: Cloner, position: Sequence[Index]) -> None:
@@ -71,12 +75,17 @@ def _written_out(loop: ir.Map, dims: Sequence[Dim], split: int) -> ir.Map:
     return _new_loop([dim.extent for dim in dims[:split]], write)
 
 
-def _new_loop(extents: Sequence[int], write: Callable[[Cloner, Sequence[Index]], None]) -> ir.Map:
+def _new_loop(extents: Sequence[int], write: Callable[[Cloner, Sequence[Index]], None]) -> _Loop:
     cloner, axes = Cloner(), [ir.axis(extent) for extent in extents]
     with cloner.builder.map(axes) as new:
         write(cloner, [axis.index for axis in axes])
-    new.body[:0] = cloner.builder.body[:-1]  # what was hoisted, as it will be again when this is scheduled
-    return new
+    return new, cloner.builder.body[:-1]
+
+
+def _holding(loop: ir.Map, hoisted: list[ir.Statement]) -> ir.Map:
+    """They will be hoisted again when it is scheduled, and so are no part of its cost."""
+    loop.body[:0] = hoisted
+    return loop
 
 
 def _run_at(cloner: Cloner, loop: ir.Map, dims: Sequence[Dim], position: Sequence[Index]) -> None:

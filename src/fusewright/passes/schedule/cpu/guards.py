@@ -1,45 +1,66 @@
-"""Cuts loops where a pad or a concatenate changes its mind, so that each piece computes one thing without masks."""
+"""Cuts loops where a pad or a concatenate changes its mind or an index wraps round, so that each piece is plain."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
-from fusewright.ir.indexing import ZERO, Var
+from fusewright.ir.indexing import ZERO, Div, Index, Mod, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, effects, extent, own_locals, walk
+from fusewright.ir.kernel.analysis import code_size, effects, extent, indices, own_locals, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.cost.fusion import MANY_CORES
+from fusewright.passes.cost.program import TINY_LOOP
+from fusewright.passes.lower.tidying import split_divided_axes
 
 
 def split_at_guards(body: list[Statement], params: Sequence[Buffer]) -> list[Statement]:
     for _ in range(cost.GUARD_ROUNDS):
         if not any(isinstance(statement, ir.Map) and _first_cut(statement) for statement in walk(body)):
             break
-        body = prune(_Splitter(body, params).run(body), params)
+        body = split_divided_axes(prune(_Splitter(body, params).run(body), params))
     return body
 
 
 def _first_cut(loop: ir.Map) -> tuple[int, list[int]] | None:
-    """The outermost axis that some guard depends on alone, and the bounds of its pieces."""
+    """The outermost axis that some guard or division depends on alone, and the bounds of its pieces."""
+    if loop.reductions:
+        return None
     guards = [statement for statement in walk(loop.body) if isinstance(statement, ir.Within)]
-    for number, axis in enumerate(loop.axes if guards and not loop.reductions else ()):
-        cuts = {cut for guard in guards for cut in _changes(guard, axis) if 0 < cut < axis.extent}
+    divisions = [each for index in indices(loop.body) if not index.is_linear for each in index.divisions()]
+    for number, axis in enumerate(loop.axes if guards or divisions else ()):
+        found = [cut for guard in guards for cut in _crossings(guard.index, axis, (0, guard.extent))]
+        if axis is loop.axes[-1] and not any(0 < cut < axis.extent for cut in found):
+            found = [cut for division in divisions for cut in _wraps(division, axis)]
+        cuts = {cut for cut in found if 0 < cut < axis.extent}
         if cuts and (len(cuts) + 1) * code_size(loop.body) <= cost.GUARD_CODE:
             return number, [0, *sorted(cuts), axis.extent]
     return None
 
 
-def _changes(guard: ir.Within, axis: Var) -> list[int]:
-    step = guard.index.terms.get(axis)
-    if step is None or len(guard.index.terms) > 1:
+def _crossings(index: Index, axis: Var, bounds: Iterable[int]) -> list[int]:
+    step = index.terms.get(axis)
+    if step is None or len(index.terms) > 1:
         return []
-    distances = [bound - guard.index.const for bound in (0, guard.extent)]
+    distances = [bound - index.const for bound in bounds]
     return [-(-distance // step) if step > 0 else distance // step + 1 for distance in distances]
+
+
+def _wraps(division: Div | Mod, axis: Var) -> list[int]:
+    """Where its quotient changes, if that is seldom. Or else where the whole periods end, which can then be split."""
+    inner, by = division.inner, division.by
+    if list(inner.terms) != [axis]:
+        return []
+    if axis.extent <= TINY_LOOP:  # its stores are joined only if each is written out
+        return list(range(axis.extent))
+    if inner.hi // by - inner.lo // by <= cost.FEW_WRAPS:
+        return _crossings(inner, axis, range(inner.lo // by * by + by, inner.hi + 1, by))
+    return [axis.extent - axis.extent % (by // math.gcd(by, inner.terms[axis]))]
 
 
 class _Splitter(Cloner):
