@@ -82,3 +82,25 @@ def test_columns_that_data_pick_from_short_rows_are_taken_in_one_pass(t, channel
     checked(text, x.astype({"u8": np.uint8, "f32": np.float32}[t]), at, threads=3)
     loops = fw.compile(text, arch="haswell", threads=1).emit("loops")
     assert (loops.count(f"in 0..{channels - 1}\n") == taken) == is_written_out
+
+
+def periodic_difference(length):
+    rows = f"[0:{PIXELS}]"
+    return f"""last = slice(x), slice={{{rows}, [{length - 1}:{length}]}} first = slice(x), slice={{{rows}, [0:1]}}
+        wrapped = concatenate(last, x, first), dimensions={{1}}
+        left = slice(wrapped), slice={{{rows}, [0:{length}]}} right = slice(wrapped), slice={{{rows}, [2:{length + 2}]}}
+        d = subtract(right, left)"""
+
+
+@pytest.mark.parametrize("is_in_loop", [False, True])
+@pytest.mark.parametrize(("length", "is_turned"), [(12, True), (100, False)])
+def test_a_stencil_along_short_rows_that_are_just_made_takes_a_row_in_each_lane(length, is_turned, is_in_loop):
+    state = f"f32[{PIXELS},{length}]"
+    text = program(f"x = {state} parameter(0) {periodic_difference(length)}")
+    if is_in_loop:
+        body = f"x = {state} get-tuple-element(s), index=1 {periodic_difference(length)} r = tuple(next, d)"
+        entry = f"""x = {state} parameter(0) w = while(tuple(s32[] constant(0), x)), condition=test, body=body
+            r = get-tuple-element(w), index=1"""
+        text = program(entry, counted_loop(state, 9, body))
+    checked(text, threads=3)
+    assert ("pick" in fw.compile(text, arch="haswell", threads=1).emit("loops")) == is_turned

@@ -114,6 +114,11 @@ def wait_for_total(row_cost: float) -> float:
     return min(60, row_cost / 3)
 
 
+def wait_for_stores(elements: int) -> int:
+    """By a load that no one store can serve, until they have all reached the cache. A long row's first have by then."""
+    return 60 if elements <= 32 else 0
+
+
 def leaves_room(last: int, lanes: int) -> bool:
     """Does the last axis of a pixel leave much of a register empty?"""
     return last < lanes or (last < 8 and last % lanes > 0)

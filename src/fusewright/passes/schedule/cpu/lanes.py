@@ -28,6 +28,7 @@ from fusewright.passes.cost.cpu import (
     LOOP_STEP,
     across_lanes,
     copies_locals,
+    wait_for_stores,
     wait_for_total,
 )
 from fusewright.passes.schedule.cpu.short_rows import ShortRows, find_short_rows
@@ -53,10 +54,13 @@ class LaneChooser:
     def __init__(self, target: CpuTarget) -> None:
         self._target = target
         self._choices: dict[ir.Map, Choice] = {}
+        self._parts: dict[ir.Map, int] = {}  # for one in a trip over a part of a batch, how many parts there are
 
     def choose(self, loop: ir.Map) -> Choice:
         if loop not in self._choices:
             dims = dims_of(loop)
+            for trips in (statement for statement in loop.body if isinstance(statement, ir.While)):
+                self._parts.update({inner: volume(dims) for inner in trips.body if isinstance(inner, ir.Map)})
             options = [Choice(dims, volume(dims) * (self._cost(loop.body) + len(loop.reductions) + LOOP_STEP))]
             if all(regrouping(reduction.combiner) for reduction in loop.reductions):
                 longest = sorted(dims[:-1], key=lambda dim: -dim.extent)[: LANE_CANDIDATES - 1]
@@ -69,7 +73,7 @@ class LaneChooser:
         varying = dependents(loop.body, [dim.axis], local)
         lanes = self._target.vector_bytes // _widest(loop, varying)
         is_serial = any(isinstance(statement, ir.For) and statement.carries for statement in loop.body)
-        if local and not copies_locals(self._target, work([loop]), lanes * sum(x.byte_size for x in local), is_serial):
+        if local and not self._copies(loop, lanes * sum(x.byte_size for x in local), is_serial):
             return Choice(dims, _NEVER)
         across = sum(across_lanes(_is_one_instruction(each.combiner), dim.extent >= lanes) for each in loop.reductions)
         bound = {statement.var for statement in loop.body if isinstance(statement, ir.Bind)}
@@ -88,23 +92,33 @@ class LaneChooser:
             return plain
         rows = find_short_rows(loop, dim.axis, lanes)
         tile_bytes = sum(x.length * x.buffer.dtype.itemsize for x in rows) + sum(x.byte_size for x in local)
-        if not rows or not copies_locals(self._target, work([loop]), lanes * tile_bytes):
+        if not rows or not self._copies(loop, lanes * tile_bytes):
             return plain
         tiled = with_tiles(rows)
         if any(each.is_narrow for each in rows):
             side = max(each.side for each in rows)  # in that many lanes, each load is of one square's store
             tiled = replace(tiled, register_lanes=side if 2 * side == lanes else lanes)
-        elif copies_locals(self._target, work([loop]), 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
+        elif self._copies(loop, 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
             tiled = replace(tiled, registers=2)
         return min(plain, tiled, key=lambda choice: choice.cost)
 
+    def _copies(self, loop: ir.Map, copies_bytes: int, is_serial: bool = False) -> bool:
+        return copies_locals(self._target, self._parts.get(loop, 1) * work([loop]), copies_bytes, is_serial)
+
     def _cost(self, statements: Iterable[Statement]) -> float:
         cost, waits, has_total = 0.0, 0, False
+        starts: dict[Buffer, set[int]] = {}  # of what has just been stored
         for statement in statements:
             if isinstance(statement, ir.Map):
                 choice = self.choose(statement)
                 cost, waits = cost + choice.cost, waits + has_total
                 has_total = bool(choice.along and statement.reductions)
+                if starts and choice.along and _reads_across_stores(statement, choice.along, starts):
+                    cost += wait_for_stores(extent(statement.axes))
+                _note_stores(statement.body, starts)
+            elif isinstance(statement, ir.Store):
+                cost += 1
+                _note_stores([statement], starts)
             elif isinstance(statement, ir.For):
                 cost += statement.trips * (self._cost(statement.body) + LOOP_STEP)
             elif isinstance(statement, ir.While):
@@ -114,6 +128,18 @@ class LaneChooser:
             else:
                 cost += 1 + sum(map(self._cost, bodies(statement)))
         return cost + waits * wait_for_total(cost)
+
+
+def _note_stores(statements: Iterable[Statement], starts: dict[Buffer, set[int]]) -> None:
+    for store in statements:
+        if isinstance(store, ir.Store):
+            starts.setdefault(store.buffer, set()).add(store.index.const)
+
+
+def _reads_across_stores(loop: ir.Map, along: Dim, starts: Mapping[Buffer, set[int]]) -> bool:
+    """Would a vector be loaded from parts of several stores, as a stencil's is from a row that has just been made?"""
+    loads = (load for load in loop.body if isinstance(load, ir.Load) and load.buffer in starts)
+    return any(load.index.stride(along.axis) == 1 and starts[load.buffer] != {load.index.const} for load in loads)
 
 
 def _hides_latency(loop: ir.Map, choice: Choice) -> bool:
