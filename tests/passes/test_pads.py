@@ -152,3 +152,15 @@ def test_a_loop_over_a_small_periodic_grid_needs_no_masks(size, is_split):
     entry = f"""x = {state} parameter(0) s = tuple(s32[] constant(0), x)
         w = while(s), condition=test, body=body r = get-tuple-element(w), index=1"""
     assert ("select" not in checked(program(entry, counted_loop(state, 9, body))).emit("loops")) == is_split
+
+
+@pytest.mark.parametrize(
+    "border", ["pad(x, f32[] constant(7)), padding=1_1x0_0", "concatenate(last, x, first), dimensions={0}"]
+)
+@pytest.mark.parametrize(("rows", "length", "is_copied"), [(400, 400, False), (20_000, 8, True)])
+def test_a_stencil_reads_long_rows_through_their_border(rows, length, is_copied, border):
+    text = program(f"""x = f32[{rows},{length}] parameter(0) first = slice(x), slice={{[0:1], [0:{length}]}}
+        last = slice(x), slice={{[{rows - 1}:{rows}], [0:{length}]}} p = {border}
+        above = slice(p), slice={{[0:{rows}], [0:{length}]}} below = slice(p), slice={{[2:{rows + 2}], [0:{length}]}}
+        r = subtract(above, below)""")
+    assert (checked(text, threads=3).explain().temporary_bytes > 0) == is_copied

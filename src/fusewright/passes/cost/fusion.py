@@ -72,6 +72,11 @@ def repeats_stencil(readers: int, instructions: int) -> bool:
     return (readers - 1) * instructions <= 12
 
 
+def reads_through_border(readers: int, stage_instructions: int, row_length: int) -> bool:
+    """Rather than from a padded copy. The loop is then cut at each edge, and every piece has the stage's code."""
+    return readers <= 9 and stage_instructions <= 48 and row_length >= 16
+
+
 def joins_before_slicing(width: int, read: int, joined: Shape) -> bool:
     """Is a copy quicker than masks? It is if much of it is read, and it stays in cache."""
     return 64 <= width < joined.dims[-1] and 2 * read >= joined.size and joined.byte_size <= 1 << 18

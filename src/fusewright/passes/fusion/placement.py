@@ -32,6 +32,7 @@ from fusewright.passes.fusion.overwrites import reads_elsewhere, stale_reads
 from fusewright.passes.fusion.pads import pads_of_pixels
 
 _Sources = dict[Instruction, frozenset[Instruction]]  # for each value, those from which it would be computed again
+_MAKE_A_BORDER = ("pad", "concatenate", "slice", "reverse")
 
 
 def is_step(instruction: Instruction) -> bool:
@@ -152,6 +153,8 @@ class _Placement:
         if value.shape.size < cost.LARGE_FIELD or any(x.in_contraction or x.stage is not first.stage for x in readers):
             return False
         own = self._only_for(value)
+        if all(x.opcode in _MAKE_A_BORDER for x in own):
+            return cost.reads_through_border(len(readers), first.stage[0], value.shape.dims[-1])
         return all(x.opcode in CHEAP or x.opcode in VIEWS for x in own) and cost.repeats_stencil(
             len(readers), sum(x.opcode in CHEAP or x.opcode == "slice" for x in own)
         )
