@@ -57,6 +57,13 @@ def small_calls() -> Any:
     ]
 
 
+def awaited_calls() -> Any:
+    """Nothing can go on while their code is generated."""
+    x, y = normal(6, 8), normal(6, 8)
+    calls = [*((name, x) for name in UNARY.split()), *((name, x, y) for name in BINARY.split())]
+    return [np.asarray(getattr(jnp, name)(*operands)) for name, *operands in calls]
+
+
 def heavy_calls() -> Any:
     square, tall, batch, long = normal(320, 320), normal(1000, 100), normal(24, 64, 64), normal(100_000)
     images = normal(8, 16, 28, 28)
@@ -101,6 +108,7 @@ class Case(NamedTuple):
 CASES = {
     "first": Case("the first op of a process", first_op),
     "small": Case("about 100 different eager calls on small arrays", small_calls),
+    "awaited": Case("74 of those, each read at once", awaited_calls),
     "heavy": Case("ten eager products, convolutions, FFTs, a QR and a sort", heavy_calls),
     "layer": Case("a model of one layer, after a first op", partial(layers, 1), follows_an_op=True),
     "layers": Case("a model of 24 equal layers, after a first op", partial(layers, 24), follows_an_op=True),

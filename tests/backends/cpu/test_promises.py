@@ -17,7 +17,6 @@ from runtime.programs import in_new_process
 import fusewright as fw
 from fusewright.backends.cpu import units
 from fusewright.backends.cpu.generating import jobs, promises, threads
-from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.runtime.binary import MAY_PROMISE
 
 X = np.linspace(0, 9, 4096, dtype=np.float32)
@@ -52,8 +51,9 @@ PREAMBLE = """
 def empty_cache_and_two_cores(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(units, "usable_cores", lambda: 2)
+    monkeypatch.setattr(promises, "_TIMER_SECONDS", 600)
     yield
-    promises.close_finished(0)
+    promises.close_all()
 
 
 def promised(text, **options):
@@ -81,9 +81,8 @@ def gate():
 
 
 def test_compiling_returns_before_the_code_is_made_and_a_call_waits_for_it(gate):
-    with COMPILING:  # or the timer might help
-        executable = promised(long_kernel(), cache=False)
-        assert promises._OPEN[-1]._linking.is_done() == (threads._seats() == 1)
+    executable = promised(long_kernel(), cache=False)
+    assert promises._OPEN[-1]._linking.is_done() == (threads._seats() == 1)
     threading.Timer(0.05, gate.set).start()
     assert executable(X).tobytes() == fw.compile(long_kernel(), cache=False)(X).tobytes()
 
@@ -110,13 +109,11 @@ def test_a_counted_loop_that_is_one_kernel_is_not_brief():
     assert executable._is_predictable and not executable._is_brief
 
 
-def test_the_code_reaches_the_cache_with_no_further_call():
+def test_the_code_reaches_the_cache_with_no_further_call(monkeypatch):
+    monkeypatch.setattr(promises, "_TIMER_SECONDS", 0.01)
     assert promised(long_kernel())._was_promised
-    deadline = time.monotonic() + 60
-    while promises._OPEN and time.monotonic() < deadline:
-        time.sleep(0.01)
-    with COMPILING:  # which the timer holds until it has written the entry
-        again = fw.compile(long_kernel())
+    promises._timer.join()
+    again = fw.compile(long_kernel())
     assert again.was_cached and again(X).tobytes() == fw.compile(long_kernel(), cache=False)(X).tobytes()
 
 
@@ -128,14 +125,28 @@ def test_the_code_reaches_the_cache_when_the_process_ends():
 def test_many_programs_are_called_and_unloaded_in_any_order():
     kept, codes = {}, []
     for size in range(1, 80):
-        with COMPILING:
-            kept[size] = promised(f"y = negate(f32[{size}] parameter(0))", cache=False)
-            codes.append(weakref.ref(promises._OPEN[-1]))
+        kept[size] = promised(f"y = negate(f32[{size}] parameter(0))", cache=False)
+        codes.append(weakref.ref(promises._OPEN[-1]))
         kept.pop(size - 3 if size % 2 else 0, None)
     assert all(executable(X[:size]).tolist() == (-X[:size]).tolist() for size, executable in kept.items())
     promises.close_finished(0)
     gc.collect()
     assert sum(code() is not None for code in codes) == len(kept)
+    assert threads.native.cache_info().currsize < 20
+
+
+def test_a_signal_handler_may_compile_while_a_promise_is_awaited(monkeypatch):
+    made, wait = [promised(long_kernel(), cache=False)], threads.Submitted.wait
+
+    def interrupted(job):
+        monkeypatch.setattr(threads.Submitted, "wait", wait)
+        promises.close_finished(0)
+        made.append(promised(long_kernel(), cache=False))
+        wait(job)
+
+    monkeypatch.setattr(threads.Submitted, "wait", interrupted)
+    promises.close_finished(0)
+    assert made[0](X).tobytes() == made[1](X).tobytes() == fw.compile(long_kernel(), cache=False)(X).tobytes()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

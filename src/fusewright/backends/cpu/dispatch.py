@@ -17,7 +17,7 @@ import numpy as np
 from fusewright.backends.cpu import arenas, libc, marks, own_pool
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.entering import enter, no_mark
-from fusewright.backends.cpu.extensions import Extension, symbols_in
+from fusewright.backends.cpu.extensions import Extension, started_once, symbols_in
 from fusewright.backends.cpu.float_mode import set_mode_for
 from fusewright.backends.cpu.layout import LENT, Entry, Table
 from fusewright.backends.cpu.plans import (
@@ -75,7 +75,6 @@ class _Caller(Structure):
 
 
 _METHOD = Method()
-_RUNTIME: list[Extension] = []
 _FOR_PYTHON: dict[Function, Callable[..., None]] = {}
 
 
@@ -124,17 +123,14 @@ def _release(block_bytes: int, kept_alive: object) -> None:
         _FOR_PYTHON[arenas.free_large_block]()
 
 
-def prepare(cache: Cache | None) -> None:
-    """Lets another core start on the code that the first `bind` would wait for."""
-    with COMPILING:
-        if not _RUNTIME:
-            exports, mode = [dispatch, arenas.free_large_block], set_mode_for(find_processor(Options()).isa)
-            _RUNTIME.append(Extension(exports, cache, [mode], symbols_in(py, marks, arenas)).start())
+@started_once
+def prepare(cache: Cache | None) -> Extension:
+    mode = set_mode_for(find_processor(Options()).isa)
+    return Extension([dispatch, arenas.free_large_block], cache, [mode], symbols_in(py, marks, arenas))
 
 
 def _load_runtime(cache: Cache | None) -> None:
-    prepare(cache)
-    library = _RUNTIME[0].load()
+    library = prepare(cache).load()
     _FOR_PYTHON[arenas.free_large_block] = CFUNCTYPE(None)(library.address(arenas.free_large_block.name))
     _METHOD.code = library.address(dispatch.name)
     _keep_freed_pages()

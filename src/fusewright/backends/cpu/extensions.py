@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from types import ModuleType
 
 from fusewright.backends.cpu.machine_code import Library, describe, generate
 from fusewright.backends.cpu.processors import find_processor
+from fusewright.backends.llvm.compiler import COMPILING
 from fusewright.backends.llvm.symbols import Symbol, module_text, reachable
 from fusewright.options import Options
 from fusewright.runtime.cache import Cache
@@ -74,6 +75,19 @@ class Extension:
         if self._cache and not self.was_cached:
             self._cache.write(self._key, self._code)
         return library
+
+
+def started_once(make: Callable[[Cache | None], Extension]) -> Callable[[Cache | None], Extension]:
+    """A decorator. The first call lets another core start on the code, before anything would wait for it."""
+    made: list[Extension] = []
+
+    def prepare(cache: Cache | None) -> Extension:
+        with COMPILING:
+            if not made:
+                made.append(make(cache).start())
+            return made[0]
+
+    return prepare
 
 
 def symbols_in(*modules: ModuleType) -> list[Symbol]:

@@ -7,7 +7,7 @@ from ctypes import CFUNCTYPE
 from typing import Any
 
 from fusewright.backends.cpu import libc, pool
-from fusewright.backends.cpu.extensions import Extension, symbols_in
+from fusewright.backends.cpu.extensions import Extension, started_once, symbols_in
 from fusewright.backends.cpu.layout import RunTasks, Share
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.backends.cpu.processors import find_processor
@@ -18,25 +18,20 @@ from fusewright.options import Options
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.cores import usable_cores
 
-_CODE: list[Extension] = []
 _LOADED: list[Library] = []
 
 
-def prepare(cache: Cache | None) -> None:
-    """Lets another core start on the code that `ways_in` would wait for."""
-    with COMPILING:
-        if not _CODE:
-            exports = [pool.share, run_tasks, pool.allow_cores, pool.reset_pool]
-            pause = pool.pause_for(find_processor(Options()).isa)
-            _CODE.append(Extension(exports, cache, [pause], symbols_in(libc)).start())
+@started_once
+def prepare(cache: Cache | None) -> Extension:
+    pause = pool.pause_for(find_processor(Options()).isa)
+    return Extension([pool.share, run_tasks, pool.allow_cores, pool.reset_pool], cache, [pause], symbols_in(libc))
 
 
 def ways_in(cache: Cache | None) -> tuple[Any, Any]:
     """A `Share` and a `RunTasks`."""
     with COMPILING:
         if not _LOADED:
-            prepare(cache)
-            library = _CODE[0].load()
+            library = prepare(cache).load()
             os.register_at_fork(after_in_child=_callable(library, pool.reset_pool))
             _LOADED.append(library)
         (library,) = _LOADED

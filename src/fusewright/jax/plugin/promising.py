@@ -50,4 +50,4 @@ def _has_other_cores() -> bool:
 
 @functools.cache
 def _support_code() -> list[Extension]:
-    return [threads.prepare(Cache()), import_late(f"{__package__}.queued_calls").prepare()]
+    return [threads.prepare(Cache()), import_late(f"{__package__}.queued_calls").prepare(Cache())]

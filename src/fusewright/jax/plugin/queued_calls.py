@@ -19,7 +19,7 @@ from fusewright.api.executable import Native
 from fusewright.backends.cpu import arenas, libc
 from fusewright.backends.cpu import cpython as py
 from fusewright.backends.cpu.entering import enter, no_mark
-from fusewright.backends.cpu.extensions import Extension, symbols_in
+from fusewright.backends.cpu.extensions import Extension, started_once, symbols_in
 from fusewright.backends.cpu.float_mode import set_mode_for
 from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.plans import (
@@ -90,17 +90,12 @@ class _Runner(Structure):
 _runner = Global("runner", _Runner)
 _never_stop = Function("never_stop", lambda table: 0, c_int, POINTER(Table))
 _METHOD = Method()
-_CODE: list[Extension] = []
 
 
-def prepare() -> Extension:
-    """Lets another core start on the code that the first `submitter` would wait for."""
-    with COMPILING:
-        if not _CODE:
-            mode = set_mode_for(find_processor(Options()).isa)
-            imports = [*LASTING, *symbols_in(py, references, arenas)]
-            _CODE.append(Extension([_submit, _reset, _close, _reopen], Cache(), [mode], imports, is_quick=True).start())
-        return _CODE[0]
+@started_once
+def prepare(cache: Cache | None) -> Extension:
+    mode, imports = set_mode_for(find_processor(Options()).isa), [*LASTING, *symbols_in(py, references, arenas)]
+    return Extension([_submit, _reset, _close, _reopen], cache, [mode], imports, is_quick=True)
 
 
 def submitter(executable: Native, pace: Pace) -> Callable[..., Any]:
@@ -123,7 +118,7 @@ def submitter(executable: Native, pace: Pace) -> Callable[..., Any]:
 
 
 def _load() -> None:
-    library = prepare().load()
+    library = prepare(Cache()).load()
     reset, close, reopen = (PYFUNCTYPE(None)(library.address(each.name)) for each in (_reset, _close, _reopen))
     reset()
     os.register_at_fork(before=close, after_in_parent=reopen, after_in_child=reset)

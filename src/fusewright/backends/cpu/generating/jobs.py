@@ -208,5 +208,6 @@ def await_entry(linking: Value) -> Value:
 
 @function(None, POINTER(Linking))
 def unload(linking: Value) -> None:
+    _wait_for(linking.job)
     with libc.holding(_STATE().linker_mutex):
         _dispose(linking.tracker, local(c_char_p))

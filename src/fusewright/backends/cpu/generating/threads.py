@@ -12,7 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from fusewright.backends.cpu.extensions import Extension, symbols_in
+from fusewright.backends.cpu.extensions import Extension, started_once, symbols_in
 from fusewright.backends.cpu.generating import jobs
 from fusewright.backends.cpu.machine_code import Library
 from fusewright.backends.llvm.builder import Function
@@ -20,22 +20,19 @@ from fusewright.backends.llvm.compiler import COMPILING, Machine, ObjectFile
 from fusewright.runtime.cache import Cache
 from fusewright.runtime.cores import usable_cores
 
-_CODE: list[Extension] = []
+_Submit, _Help = PYFUNCTYPE(c_bool, c_void_p, c_int64), CFUNCTYPE(None, c_void_p)
 _UNDER_WAY: deque[Submitted] = deque()  # which are kept alive, though their compilation may have been interrupted
 
 
+@started_once
 def prepare(cache: Cache | None) -> Extension:
-    """Lets another core start on the code that the first job would wait for."""
-    with COMPILING:
-        if not _CODE:
-            exports = [jobs.reset, jobs.submit, jobs.help_with, jobs.generate, jobs.link, jobs.await_entry, jobs.unload]
-            _CODE.append(Extension(exports, cache, imports=symbols_in(jobs), is_quick=True).start())
-        return _CODE[0]
+    exports = [jobs.reset, jobs.submit, jobs.help_with, jobs.generate, jobs.link, jobs.await_entry, jobs.unload]
+    return Extension(exports, cache, imports=symbols_in(jobs), is_quick=True)
 
 
 @functools.cache
 def _library() -> Library:
-    library = _CODE[0].load()
+    library = prepare(None).load()
     (reset := PYFUNCTYPE(None)(library.address(jobs.reset.name)))()
     os.register_at_fork(after_in_child=reset)
     os.register_at_fork(before=_pause, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
@@ -67,7 +64,7 @@ def address_of(llvmlite_object: Any) -> int:
 class Submitted:
     def __init__(self, record: jobs.Generation | jobs.Linking, run: Function) -> None:
         self.record, record.job.run = record, native(run, jobs.Run)
-        submit = native(jobs.submit, PYFUNCTYPE(c_bool, c_void_p, c_int64))
+        submit = native(jobs.submit, _Submit)
         with COMPILING:
             while _UNDER_WAY and _UNDER_WAY[0].is_done():
                 _UNDER_WAY.popleft()
@@ -79,7 +76,7 @@ class Submitted:
 
     def wait(self) -> None:
         while not self.is_done():
-            native(jobs.help_with, CFUNCTYPE(None, c_void_p))(ctypes.addressof(self.record))
+            native(jobs.help_with, _Help)(ctypes.addressof(self.record))
 
 
 class Generation(Submitted):
