@@ -10,7 +10,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from fusewright.ir.graph.dtypes import BY_NAME
+from fusewright.ir.graph.dtypes import BY_NAME, BY_NUMPY
+from fusewright.passes.rewrites.powers import FORMULAS, OF_COMPLEX_NUMBERS
 from fusewright.reference.graph.numbers import convert
 
 PAGE = (Path(__file__).parents[3] / "docs" / "numerics.md").read_text()
@@ -128,6 +129,36 @@ def test_binary_function(run, arch, name, dtype):
     x, y = pairs(dtype, 2000)
     (got,) = run([(dtype, f"{name}(x, y)")], x, y, arch=arch)
     assert_within(BOUNDS[name][dtype], name, got, BINARY[name](widened(x), widened(y)), x, y)
+
+
+def powers_by(run, exponents, x, **options):
+    t = BY_NUMPY[x.dtype]
+    literals = [f"({y}, 0)" if t.is_complex else y for y in exponents]
+    calls = [(x.dtype, f"power(x, {t}[{x.size}] broadcast({t}[] constant({y})))") for y in literals]
+    return zip(exponents, run(calls, x, **options), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_powers_by_constants_keep_the_bound_and_the_special_values(run, arch, dtype):
+    x = sample(dtype, 4000)
+    for y, got in powers_by(run, [*FORMULAS, 5, -2.5], x, arch=arch):
+        want = np.power(widened(x), np.full_like(widened(x), y))
+        assert_within(BOUNDS["power"][dtype], f"power by {y}", got, want, x)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_narrow_power_by_a_constant_rounds_once(run, dtype):
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    for y, got in powers_by(run, list(FORMULAS), x):
+        assert_within(NARROW_BOUND, f"power by {y}", got, np.power(widened(x), np.full(x.shape, float(y))), x)
+
+
+def test_complex_powers_by_constants(run):
+    parts = np.random.default_rng(0).normal(size=(2, 5000))
+    x = np.array([*(parts[0] + 1j * parts[1]), complex(-4, 0.0), complex(-4, -0.0)], np.complex64)
+    for y, got in powers_by(run, [*OF_COMPLEX_NUMBERS, 1.5], x):
+        want = np.exp(y * np.log(x.astype(np.complex128)))
+        assert (abs(got - want) / abs(want)).max() <= 3.5 * np.finfo(np.float32).eps, y
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

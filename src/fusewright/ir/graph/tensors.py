@@ -77,6 +77,7 @@ class Tensor:
 
     __add__, __sub__, __mul__ = _operator("add"), _operator("subtract"), _operator("multiply")
     __rsub__, __truediv__, __mod__ = _operator("subtract", True), _operator("divide"), _operator("remainder")
+    __rtruediv__ = _operator("divide", True)
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shift-left"), _operator("shift-right-logical")
     __lt__, __le__ = _operator("compare", direction="LT"), _operator("compare", direction="LE")

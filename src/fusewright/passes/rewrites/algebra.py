@@ -120,19 +120,6 @@ def divide_by_power_of_two(graph: Graph, divide: Instruction) -> Tree | None:
     return graph.op("multiply", x, graph.full(divide.shape, 1 / float(known)))
 
 
-@rule("power", optional=True)
-def power_by_small_integer(graph: Graph, power: Instruction) -> Tree | None:
-    """Only those for which one rounding gives the correctly rounded power."""
-    x, exponent = power.operands
-    if not power.shape.dtype.is_float or (known := splat(exponent)) is None:
-        return None
-    if known == 1:
-        return graph.op("multiply", x, exponent)
-    if known == 2:
-        return graph.op("multiply", x, x)
-    return graph.op("divide", graph.full(power.shape, 1), x) if known == -1 else None
-
-
 @rule(*ELEMENTWISE, optional=True)
 def compute_before_broadcasting(graph: Graph, op: Instruction) -> Tree | None:
     widest = None

@@ -18,6 +18,7 @@ _MODULES = {
     "combiners": "map reduce reduce-window scatter sort",
     "reindexing": _ANY,
     "algebra": _ANY,
+    "powers": "power",
     "dilations": "convolution",
     "factors": "dot convolution",
     "contractions": "dot convolution transpose reduce reduce-window",
