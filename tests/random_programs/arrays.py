@@ -122,6 +122,9 @@ class ArrayOps:
             dtype = self.dtype if self.dtype in WIDE else "s32"
             iota = self.emit(dims, f"iota(), iota_dimension={self.random.randrange(len(dims))}", dtype)
             return self.convert(self.small(iota))
+        if len(dims) > 1 and self.random.random() < 0.05:
+            axis = self.random.randrange(len(dims))
+            return self.emit(dims, f"broadcast({self.other([dims[axis]]).name}), dimensions={{{axis}}}")
         if alike and self.random.random() < 0.8:
             return self.convert(self.random.choice(alike))
         return self.fit(self.pick(), dims)

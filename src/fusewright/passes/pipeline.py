@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program.steps import Loop, Program, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
 from fusewright.options import Options
+from fusewright.passes.cost.constants import LEAST_SOURCE_BYTES
 from fusewright.passes.lower.dataflow import Dataflow
 from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
@@ -25,9 +26,11 @@ from fusewright.passes.rewrites import (
     batched_loops,
     fixed,
     narrowing,
+    precomputing,
     rebuilding,
     streamed_updates,
     streaming,
+    unread_state,
     unread_vectors,
 )
 from fusewright.passes.rewrites.normalize import normalize
@@ -68,6 +71,10 @@ class Compilation(ABC):
 
     def library_in_numpy(self, call: Instruction) -> Callable[..., np.ndarray] | None:
         """What one of those calls computes, for the evaluators, and None for any other instruction."""
+        return None
+
+    def runner(self) -> Callable[[Module], Sequence[np.ndarray]] | None:
+        """What compiles a module that takes nothing and gives its results, if this target's code can run here."""
         return None
 
     def scheduled(self, kernel: Kernel, runs: float) -> None:  # noqa: B027
@@ -134,6 +141,11 @@ def _a_product_and_a_sum(c: Compilation) -> bool:
     return sum(op.opcode in ("dot", "reduce") for op in instructions) > 1
 
 
+def _a_table(c: Compilation) -> bool:
+    constants = (op for op in c.normalized.entry.instructions if op.opcode == "constant")
+    return any(op.shape.byte_size >= LEAST_SOURCE_BYTES for op in constants)
+
+
 def _a_loop(c: Compilation) -> bool:
     return any(isinstance(step, Loop) for step in walk(c.program.steps))
 
@@ -146,6 +158,15 @@ def _normalize(c: Compilation) -> None:
     if c.options.ftz:
         c.without = c.without.union(rules_that_skip_flush(), ["avoid-subnormals", "float-keys"])
     c.normalized = normalize(c.module, c.target, c.without)
+
+
+def _drop_unread_state(c: Compilation) -> None:
+    c.normalized = unread_state.drop_unread_state(c.normalized)
+
+
+def _precompute(c: Compilation) -> None:
+    if run := c.runner():
+        c.normalized = precomputing.precompute(c.normalized, c.target, RulesWithout(c.without), run)
 
 
 def _rebuild_large_updates(c: Compilation) -> None:
@@ -260,6 +281,8 @@ PASSES = (
         choices=("simplify", "cse", "licm", "unroll", "sink-totals", "side-by-side", "sparse-rows"),
     ),
     # After the rules, since only the whole graph tells who else needs a value.
+    Pass("drop-unread-state", _drop_unread_state, Level.GRAPH, needs=_any_of("while", "conditional")),
+    Pass("precompute", _precompute, Level.GRAPH, targets=_CPU, needs=_a_table),
     Pass("rebuild-updates", _rebuild_large_updates, Level.GRAPH, needs=_any_of("dynamic-update-slice")),
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH, needs=_any_of("slice", "dynamic-slice", "sort")),
     Pass("skip-unread-vectors", _skip_unread_vectors, Level.GRAPH, needs=_any_of("custom-call")),

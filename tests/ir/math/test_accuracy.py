@@ -148,7 +148,7 @@ def test_powers_by_constants_keep_the_bound_and_the_special_values(run, arch, dt
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_a_narrow_power_by_a_constant_rounds_once(run, dtype):
-    x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype) * dtype(1)  # which makes NaNs quiet
     for y, got in powers_by(run, list(FORMULAS), x):
         assert_within(NARROW_BOUND, f"power by {y}", got, np.power(widened(x), np.full(x.shape, float(y))), x)
 

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fusewright.backends.cpu.entry import ENTRY, attribute_group, write_module
+from fusewright.backends.cpu.float_mode import FLUSH_BITS
 from fusewright.backends.cpu.kernels import KernelFunctions
+from fusewright.backends.cpu.loading import load
 from fusewright.backends.cpu.machine_code import can_be_quick, translate
 from fusewright.backends.cpu.processors import Processor
 from fusewright.backends.cpu.units import Units
@@ -25,6 +30,8 @@ from fusewright.passes.driver import Watch, blamed_on, run_passes
 from fusewright.passes.memory.arena import pack_constants
 from fusewright.runtime.binary import MAY_PROMISE, Binary
 from fusewright.runtime.cache import Cache
+from fusewright.runtime.custom_calls import Host
+from fusewright.runtime.feeds import Feeds
 
 
 class Compilation(pipeline.Compilation):
@@ -43,6 +50,20 @@ class Compilation(pipeline.Compilation):
         self._units = Units(self.processor, attribute_group(self._kernels.attributes), self._cache)
         self._spare_instructions: float = QUICK_INSTRUCTIONS
         self._work: float = 0
+
+    def runner(self) -> Callable[[Module], Sequence[np.ndarray]] | None:
+        return None if self.processor.obstacle else self._results_of
+
+    def _results_of(self, module: Module) -> Sequence[np.ndarray]:
+        options = replace(self.options, donate=(), without=(*self.options.without, "precompute"))
+        earlier = MAY_PROMISE.set(False)
+        try:
+            binary = Compilation(module, options, self.processor, to_run=True).binary()
+        finally:
+            MAY_PROMISE.reset(earlier)
+        host = Host(Feeds(), options.threads, Cache() if options.cache else None)
+        results: Sequence[np.ndarray] = load(binary, host, FLUSH_BITS[self.processor.isa] * options.ftz)()
+        return results
 
     def scheduled(self, kernel: Kernel, runs: float) -> None:
         if not self._to_run:

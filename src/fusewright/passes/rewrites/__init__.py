@@ -1,4 +1,5 @@
 from fusewright.deferring import defer
 
 defer(__name__, "barriers batching collectives layouts sinking threefry_loops unrolling verifier windowing")
-defer(__name__, "batched_loops fixed narrowing rebuilding streamed_updates streaming unread_vectors")
+defer(__name__, "batched_loops fixed narrowing precomputing rebuilding streamed_updates streaming")
+defer(__name__, "unread_state unread_vectors")

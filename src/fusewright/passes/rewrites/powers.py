@@ -19,6 +19,7 @@ FORMULAS: dict[float, Callable[[Tensor], Tensor]] = {
     -1.5: lambda x: x.op("rsqrt") / x,
     -1: lambda x: 1 / x,
     -0.5: lambda x: x.op("rsqrt"),
+    0: lambda x: x.like(1).spread(x.dims),
     0.25: lambda x: x.op("sqrt").op("sqrt"),
     0.5: lambda x: x.op("sqrt"),
     1: lambda x: x * 1,

@@ -19,6 +19,7 @@ _MODULES = {
     "reindexing": _ANY,
     "algebra": _ANY,
     "powers": "power",
+    "broadcasts": "dot reduce",
     "dilations": "convolution",
     "factors": "dot convolution",
     "contractions": "dot convolution transpose reduce reduce-window",

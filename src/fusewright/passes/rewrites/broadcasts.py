@@ -1,0 +1,63 @@
+"""Products and reductions that would do the same work again all along a broadcast, as the gradient of a sum does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from fusewright.ir.graph.combiners import plain_opcode
+from fusewright.ir.graph.instructions import Instruction
+from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import Tensor
+from fusewright.passes.rewrites.graph import Graph, Tree
+from fusewright.passes.rewrites.rules import rule
+from fusewright.passes.rewrites.windowing import dot_axes
+
+_IGNORE_REPEATS = ("minimum", "maximum", "and", "or")
+
+
+def _repeating_axes(x: Instruction) -> set[int]:
+    if x.opcode != "broadcast":
+        return set()
+    return {axis for axis, size in enumerate(x.shape.dims) if size > 1 and axis not in x.attrs["dimensions"]}
+
+
+def _once_along(dims: tuple[int, ...], axes: Collection[int]) -> list[int]:
+    return [1 if axis in axes else size for axis, size in enumerate(dims)]
+
+
+def _without_repeats(graph: Graph, x: Instruction, axes: Collection[int]) -> Instruction:
+    return graph.broadcast(x.operands[0], _once_along(x.shape.dims, axes), x.attrs["dimensions"]) if axes else x
+
+
+@rule("dot", optional=True)
+def multiply_equal_rows_once(graph: Graph, dot: Instruction) -> Tree | None:
+    if not any(repeating := [_repeating_axes(x) for x in dot.operands]):
+        return None
+    places = dot_axes(dot)
+    varying = {place for own, axes in zip(places, repeating) for axis, place in own.items() if axis not in axes}
+    if not (equal := {place for own in places for place in own.values()} - varying):
+        return None
+    dropped = ({axis for axis, place in own.items() if place in equal} for own in places)
+    operands = (_without_repeats(graph, x, axes) for x, axes in zip(dot.operands, dropped))
+    once = graph.op("dot", *operands, shape=Shape(dot.shape.dtype, _once_along(dot.shape.dims, equal)), **dot.attrs)
+    kept = [axis for axis in range(dot.shape.rank) if axis not in equal]
+    return graph.broadcast(graph.reshape(once, (dot.shape.dims[axis] for axis in kept)), dot.shape.dims, kept)
+
+
+@rule("reduce", optional=True)
+def reduce_equal_terms_once(graph: Graph, reduce: Instruction) -> Tree | None:
+    """A narrow float's sum comes here again as one of f32."""
+    x, dtype = reduce.operands[0], reduce.operands[0].shape.dtype
+    if not (axes := _repeating_axes(x).intersection(reduce.attrs["dimensions"])):
+        return None
+    opcode, count = plain_opcode(reduce.attrs["to_apply"]), math.prod(x.shape.dims[axis] for axis in axes)
+    is_sum = opcode == "add" and (dtype.is_integer or (dtype.is_float and dtype.bits >= 32))
+    if not (is_sum or opcode in _IGNORE_REPEATS):
+        return None
+    once = Tensor(graph, _without_repeats(graph, x, axes))
+    if is_sum:
+        once *= np.array(count).astype(dtype.numpy)  # an integer wraps
+    return graph.op("reduce", once.node, reduce.operands[1], **reduce.attrs)
