@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from programs import arguments, checked
+from programs import arguments, checked, normal_form
 
 import fusewright as fw
 
@@ -48,11 +48,26 @@ def test_state_is_computed_only_if_it_is_read(target, step, read):
 
 def test_state_stays_if_it_reaches_what_is_read_only_after_some_trips():
     def function(x):
-        step = lambda s: (s[0] + 1, s[2], s[3], jnp.sort(s[3] - x), jnp.tanh(s[4]))  # noqa: E731
+        def step(s):
+            return s[0] + 1, s[2], s[3], jnp.sort(s[3] - x), jnp.tanh(s[4])
+
         return lax.while_loop(lambda s: s[0] < x[0] + 9, step, (0.0, x, x, x, x))[1]
 
     assert has("sort", function, (20,))
     assert not has("tanh", function, (20,))
+
+
+@pytest.mark.parametrize("later", [1.0, 2.0])
+def test_state_that_is_set_to_what_it_started_as_is_no_state(later):
+    def function(x):
+        def step(_, s):
+            return s[0] + jnp.sort(s[1] * x), jnp.full_like(x, later)
+
+        return lax.fori_loop(0, 9, step, (x, jnp.ones_like(x)))[0]
+
+    normal = normal_form(fw.parse(text := hlo(function, (20,))))
+    checked(text)
+    assert ("sort" in normal.entry.opcodes) == (later == 1)
 
 
 def test_state_stays_if_the_condition_or_an_effect_reads_it():
@@ -76,6 +91,7 @@ def test_state_stays_if_the_condition_or_an_effect_reads_it():
         ("sort", lambda x: x * jnp.sort(TABLE)),
         ("sort", lambda x: x[jnp.argsort(TABLE)[0]]),
         ("sort", lambda x: lax.fori_loop(0, 20, lambda _, x: jnp.roll(x, 1) + jnp.sort(TABLE)[5], x)),
+        ("sort", lambda x: lax.cond(x[0, 0] < 9, lambda: x * jnp.sort(TABLE), lambda: x)),
         ("sort", lambda x: x @ jnp.sort(TABLE).T),
         ("reduce", lambda x: x + (jnp.tile(TABLE, 2) @ jnp.tile(TABLE, 2).T).max(0)),
     ],
@@ -125,6 +141,7 @@ def flops(function, *shapes):
         lambda a, b: jnp.einsum("bk,bk->b", *(jnp.broadcast_to(x.ravel(), (64, 4096)) for x in (a, b))),
         lambda a, b: jnp.broadcast_to(a, (64, 64, 64)).sum((0, 1)),
         lambda a, b: jnp.broadcast_to(a, (64, 64, 64)).max(0),
+        lambda a, b: jnp.broadcast_to(a, (64, 64, 64)).sum(2),
     ],
 )
 def test_work_is_not_repeated_along_a_broadcast(function):

@@ -142,7 +142,7 @@ def _a_product_and_a_sum(c: Compilation) -> bool:
 
 
 def _a_table(c: Compilation) -> bool:
-    constants = (op for op in c.normalized.entry.instructions if op.opcode == "constant")
+    constants = (op for part in c.normalized.computations() for op in part.instructions if op.opcode == "constant")
     return any(op.shape.byte_size >= LEAST_SOURCE_BYTES for op in constants)
 
 

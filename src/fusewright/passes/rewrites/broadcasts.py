@@ -32,6 +32,11 @@ def _without_repeats(graph: Graph, x: Instruction, axes: Collection[int]) -> Ins
     return graph.broadcast(x.operands[0], _once_along(x.shape.dims, axes), x.attrs["dimensions"]) if axes else x
 
 
+def _repeated(graph: Graph, once: Instruction, dims: tuple[int, ...]) -> Instruction:
+    kept = [axis for axis, size in enumerate(once.shape.dims) if size == dims[axis]]
+    return graph.broadcast(graph.reshape(once, (dims[axis] for axis in kept)), dims, kept)
+
+
 @rule("dot", optional=True)
 def multiply_equal_rows_once(graph: Graph, dot: Instruction) -> Tree | None:
     if not any(repeating := [_repeating_axes(x) for x in dot.operands]):
@@ -43,8 +48,16 @@ def multiply_equal_rows_once(graph: Graph, dot: Instruction) -> Tree | None:
     dropped = ({axis for axis, place in own.items() if place in equal} for own in places)
     operands = (_without_repeats(graph, x, axes) for x, axes in zip(dot.operands, dropped))
     once = graph.op("dot", *operands, shape=Shape(dot.shape.dtype, _once_along(dot.shape.dims, equal)), **dot.attrs)
-    kept = [axis for axis in range(dot.shape.rank) if axis not in equal]
-    return graph.broadcast(graph.reshape(once, (dot.shape.dims[axis] for axis in kept)), dot.shape.dims, kept)
+    return _repeated(graph, once, dot.shape.dims)
+
+
+@rule("reduce", optional=True)
+def reduce_equal_rows_once(graph: Graph, reduce: Instruction) -> Tree | None:
+    x = reduce.operands[0]
+    if reduce.shape.is_tuple or not (axes := _repeating_axes(x).difference(reduce.attrs["dimensions"])):
+        return None
+    once = graph.op("reduce", _without_repeats(graph, x, axes), reduce.operands[1], **reduce.attrs)
+    return _repeated(graph, once, reduce.shape.dims)
 
 
 @rule("reduce", optional=True)

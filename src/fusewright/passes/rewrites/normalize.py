@@ -232,7 +232,10 @@ class _Walk:
         else:
             with graph.region(repeats=True, runs=graph.chance_of(runs)) as before:
                 step, guard = write(body), closures.Guard(before, runs)
-        step.results = [step.results[n] for n in changing]
+        # What every trip sets to what it started as never changes.
+        step.results = [
+            old if step.results[n] is inits[n] else step.results[n] for n, old in zip(changing, step.carried)
+        ]
         self.exposed_invariants |= any(new is old for new, old in zip(step.results, step.carried))
         graph.origin = origin
         return state(closures.close_loop(graph, test, step, [inits[n] for n in changing], guard))

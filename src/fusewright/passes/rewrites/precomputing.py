@@ -25,11 +25,11 @@ class _Known(NamedTuple):
 
 
 def precompute(module: Module, target: Target, rules: Rules, run: Run) -> Module:
-    """`run` gives the results of a module that takes nothing. What a loop needs of constants lies before it already."""
-    return _Rewriter.run(module, target, rules, lambda old, _: _find(old) if old is module.entry else [], run)
+    """`run` gives the results of a module that takes nothing."""
+    return _Rewriter.run(module, target, rules, _find, run)
 
 
-def _find(computation: Computation) -> list[Instruction]:
+def _find(computation: Computation, _: Target) -> list[Instruction]:
     """The last values that are worth it, on each way from the constants to the rest of the program."""
     known: dict[Instruction, _Known] = {}
     wanted: set[Instruction] = set()
