@@ -65,6 +65,22 @@ def test_tasks_share_the_columns_of_a_scatter_that_has_an_index_for_each_element
     assert shared(*args).tobytes() == fw.compile(text, threads=1)(*args).tobytes()
 
 
+@pytest.mark.parametrize("combiner", ["add_f32", "set", "mix"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_columns_are_scattered_row_by_row(axis, combiner):
+    whole, part = ("300,500", "300,700") if axis else ("500,300", "700,300")
+    text = program(
+        f"""x = f32[{whole}] parameter(0) at = s32[700,1] parameter(1) terms = f32[{part}] parameter(2)
+          r = scatter(x, at, terms), update_window_dims={{{1 - axis}}}, inserted_window_dims={{{axis}}},
+            scatter_dims_to_operand_dims={{{axis}}}, index_vector_dim=1, to_apply={combiner}""",
+        _COMBINERS.get(combiner, ""),
+    )
+    shared = checked(text, *arguments(text, lambda random, dims: random.integers(-3, 4, dims)), threads=3)
+    assert (most_tasks(shared) > 1, "remainder.u32" in shared.emit("loops")) == (True, axis == 0)  # rows have owners
+    args = arguments(text, lambda random, dims: random.normal(size=dims))
+    assert shared(*args).tobytes() == fw.compile(text, threads=1)(*args).tobytes()
+
+
 def test_sums_that_are_set_aside_keep_infinities_and_the_sign_of_zero():
     at = (np.arange(3000, dtype="i4") % 3).reshape(1, -1, 1)
     terms = np.float32([-0.0, np.inf, 1])[at]

@@ -287,7 +287,10 @@ def _scatter(writer: _Writer, op: Instruction) -> None:
             old, new = writer.gather(arrays, grid), writer.gather(updates, position)
             writer.store(grid, inline(builder, combiner, [*old, *new]))
         return
-    with writer.along([axis for n, axis in enumerate(axes) if n not in window_axes]):
+    # `x.at[:, i]` goes row by row: rows never meet, and a column's elements lie far apart.
+    leading = {var for index in target[: min(started, default=0)] for var in index.vars}
+    rows = [axes[n] for n in window_axes if axes[n] in leading]
+    with writer.along([*rows, *(axis for n, axis in enumerate(axes) if n not in window_axes)]):
         inside: Value = ir.const(PRED, True)
         starts = []
         for axis, place in zip(started, places):
@@ -296,7 +299,7 @@ def _scatter(writer: _Writer, op: Instruction) -> None:
             for low, high in ((ir.const(start.dtype, 0), start), (start, ir.const(start.dtype, largest))):
                 inside = builder.op("and", PRED, inside, builder.op("less_equal", PRED, low, high))
             starts.append((axis, start, largest))
-        with builder.when(inside), writer.along([axes[n] for n in window_axes]):
+        with builder.when(inside), writer.along([axes[n] for n in window_axes if axes[n] not in rows]):
             for axis, start, largest in starts:
                 target[axis] += builder.bind(start, 0, largest)
             outputs, offsets = zip(*writer.addresses(target))
