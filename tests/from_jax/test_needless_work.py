@@ -128,6 +128,22 @@ def test_code_for_another_processor_leaves_its_constants_alone():
     assert " sort(" in fw.compile(hlo(lambda x: x * jnp.sort(TABLE), ()), arch=other, cache=False).emit("hlo")
 
 
+@pytest.mark.parametrize(
+    ("function", "is_general"),
+    [
+        (lambda x: jnp.vander(x, 5), False),
+        (lambda x: x[:, None] ** jnp.arange(4), False),
+        (lambda x: x[:, None] ** (jnp.arange(3.0) + 2), False),
+        (lambda x: (x * x)[:, None] ** np.float32([0.5, 3, 1]), False),
+        (lambda x: jnp.vander(x, 6), True),
+        (lambda x: x[:, None] ** (jnp.arange(3.0) + 3), True),
+        (lambda x: x ** abs(x), True),
+    ],
+)
+def test_a_few_small_exponents_need_no_logarithm(function, is_general):
+    assert has("power", function, (40,)) == is_general
+
+
 def flops(function, *shapes):
     return sum(kernel.flops for kernel in checked(hlo(function, *shapes), cache=False).explain().kernels)
 

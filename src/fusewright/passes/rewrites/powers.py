@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 from fusewright.ir.graph.dtypes import F32
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.queries import splat
-from fusewright.ir.graph.tensors import Tensor
+from fusewright.ir.graph.ops.traits import VIEWS
+from fusewright.ir.graph.tensors import Tensor, tensors
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
@@ -29,21 +31,55 @@ FORMULAS: dict[float, Callable[[Tensor], Tensor]] = {
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
 }
-OF_COMPLEX_NUMBERS = (-1, -0.5, 0.5, 1, 2, 3)
+OF_COMPLEX_NUMBERS = (-1, -0.5, 0, 0.5, 1, 2, 3)
 _ONE_STEP = (-1, 1, 2)
+_MOST_EXPONENTS = 5
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., complex]] = {
+    "convert": complex,
+    "add": operator.add,
+    "subtract": operator.sub,
+}
 
 
 @rule("power", optional=True)
 def power_by_constant(graph: Graph, power: Instruction) -> Tree | None:
-    dtype, known = power.shape.dtype, splat(power.operands[1])
-    if known is None or not (dtype.is_float or dtype.is_complex):
+    """Or by one of a few, as in a Vandermonde matrix."""
+    (x, y), dtype = tensors(graph, power.operands), power.shape.dtype
+    exponents = _possible_values(y.node) if dtype.is_float or dtype.is_complex else None
+    if not exponents or not exponents.issubset(OF_COMPLEX_NUMBERS if dtype.is_complex else FORMULAS):
         return None
-    x, given = Tensor(graph, power.operands[0]), complex(known)
-    if given not in (OF_COMPLEX_NUMBERS if dtype.is_complex else FORMULAS):
-        return None
-    exponent = given.real
+    first, *others = sorted(exponent.real for exponent in exponents)
+    result = _power(x, first)
+    for exponent in others:
+        result = y.equal(exponent).select(_power(x, exponent), result)
+    return result.node
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    dtype = x.dtype
     if dtype.bits < 32 and exponent not in _ONE_STEP:  # so that it rounds once
         x = x.convert(F32)
     if dtype.is_float and exponent % 1:  # unlike a root, such a power ignores the sign of a zero or of an infinity
         x = x.equal(-math.inf).select(math.inf, x + 0)
-    return FORMULAS[exponent](x).convert(dtype).node
+    return FORMULAS[exponent](x).convert(dtype)
+
+
+def _possible_values(x: Instruction, depth: int = 8) -> set[complex] | None:
+    """None unless they are few, and plain from constants and counts. Sums must be of small whole numbers."""
+    if x.opcode == "constant":
+        return {complex(value) for value in x.attrs["value"].flat} if x.shape.size <= _MOST_EXPONENTS else None
+    if not depth:
+        return None
+    if x.opcode in VIEWS and x.operands:
+        return _possible_values(x.operands[0], depth - 1)
+    if not (x.shape.dtype.is_float or x.shape.dtype.is_signed) or x.shape.dtype.bits < 16:
+        return None
+    if x.opcode == "iota":
+        count = x.shape.dims[x.attrs["iota_dimension"]]
+        return set(range(count)) if count <= _MOST_EXPONENTS else None
+    if x.opcode not in _ON_WHOLE_NUMBERS:
+        return None
+    given = [_possible_values(each, depth - 1) or {math.nan} for each in x.operands]
+    if not all(value in range(-8, 9) for values in given for value in values):
+        return None
+    return set(itertools.starmap(_ON_WHOLE_NUMBERS[x.opcode], itertools.product(*given)))
