@@ -1,5 +1,8 @@
 """Work that a call need not do: on state that nothing reads, on constants alone, and again along a broadcast."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from programs import arguments, checked, normal_form
@@ -114,6 +117,31 @@ def test_other_work_is_left_for_the_call(opcode, function):
     assert has(opcode, function, (96, 96))
 
 
+def kernel_matrix(scale=1):
+    line = jnp.asarray(TABLE.ravel()[:1024])
+    return jnp.sin(scale * (line[:, None] - line))
+
+
+@pytest.mark.parametrize(
+    ("function", "mebibytes"),
+    [
+        (lambda x: sum(kernel_matrix()[n : n + 1000] @ (x + n) for n in range(9)), 4),
+        (lambda x: sum(kernel_matrix(n + 1) @ x for n in range(9)), 16),
+    ],
+)
+def test_little_memory_is_kept(function, mebibytes):
+    report = checked(hlo(function, (1024,)), tolerance=1e-5, cache=False).explain()
+    assert report.memory.constant_bytes >> 20 == mebibytes
+
+
+def test_much_work_in_a_branch_waits_until_that_is_taken():
+    def function(x):
+        line = jnp.asarray(TABLE.ravel()[:4096])
+        return lax.cond(x > 9, lambda: x + jnp.sort(line[:, None] * line)[5, ::2].sum(), lambda: x)
+
+    assert has("sort", function, (), without=["narrow-to-slices"])
+
+
 def test_a_precomputed_value_has_the_bits_that_a_call_would_give():
     tiny = np.resize(np.float32([1e-39, 0.3, -2.5, 7]), (200, 200))
     text = hlo(lambda x: x + jnp.tanh(jnp.asarray(tiny)), ())
@@ -123,7 +151,12 @@ def test_a_precomputed_value_has_the_bits_that_a_call_would_give():
         assert once(np.float32(0)).tobytes() == each(np.float32(0)).tobytes()
 
 
-def test_code_for_another_processor_leaves_its_constants_alone():
+def test_code_for_another_processor_is_never_run(tmp_path):
+    (source := tmp_path / "m.hlo").write_text(hlo(lambda x: x * jnp.sort(TABLE), ()))
+    for flags in (["--triple", "aarch64-linux-gnu"], ["--arch", "sapphirerapids"]):
+        subprocess.run(
+            [sys.executable, "-m", "fusewright", "export", source, "-o", tmp_path / "m.o", *flags], check=True
+        )
     other = "x86-64" if "aarch64" in fw.compile("x = f32[] parameter(0)").emit("llvm") else "neoverse-n1"
     assert " sort(" in fw.compile(hlo(lambda x: x * jnp.sort(TABLE), ()), arch=other, cache=False).emit("hlo")
 
@@ -174,6 +207,10 @@ def test_work_is_not_repeated_along_a_broadcast(function):
 )
 def test_work_that_differs_along_a_broadcast_is_all_done(function):
     assert flops(function, (64, 64), (64, 64)) >= 64**3
+
+
+def test_equal_terms_that_cancel_do_not_overflow():
+    checked(hlo(lambda x: jnp.broadcast_to(x, (1000, 2)).sum(), (2,)), np.float32([1e36, -1e36]))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float16, np.bool_])

@@ -131,7 +131,8 @@ def find_deployment(arch: str | None, triple: str | None, threads: int) -> Proce
     is_native = triple is None and family.isa == host.isa
     triple = host.triple if is_native else f"{family.isa}-unknown-linux-{libc}"
     unused = f"-{_TOO_SLOW}" if family.isa == "x86_64" else ""
-    return Processor(family.isa, triple, arch, unused, family.target(threads, _extensions(arch)))
+    target = family.target(threads, _extensions(arch))
+    return Processor(family.isa, triple, arch, unused, target, obstacle="may lack what the code is made for")
 
 
 def _read_triple(triple: str) -> tuple[str, str]:

@@ -3,32 +3,49 @@
 from __future__ import annotations
 
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.ops.traits import CHEAP, GIVEN, STEPS, VIEWS
-from fusewright.ir.graph.queries import depth_of, has_effects
+from fusewright.ir.graph.ops.traits import CHEAP, VIEWS
+from fusewright.ir.graph.queries import depth_of
 
 LEAST_SOURCE_BYTES = 256  # what is made of scalars alone is mostly an index, or as cheap as one
 _LEAST_WORK = 1 << 17  # tens of microseconds at each call, for some milliseconds of compiling
-_MOST_WORK = 1 << 32  # so that compiling stays brief
-_FREE_BYTES = 16 << 20  # beyond this, a value is kept only if it is about as large as its source
+_MOST_WORK = 1 << 32  # about a second
+_MOST_ELEMENTS = 1 << 24  # of any value on the way
+_DOUBT = 16  # for so many times its work counts what is in a branch or a loop, which may never run
+_FREE_BYTES = 16 << 20
 _WORK_OF_A_LOAD = 4
 _FOR_EACH_ELEMENT = {"sort": 64, "topk": 16, "fft": 32}
 _PRODUCTS_IN_AN_OP = 8
 
 
-def work_of(op: Instruction) -> int | None:
-    """None for what has to wait for the call."""
-    if op.opcode in GIVEN - {"get-tuple-element"} or op.opcode in STEPS or has_effects(op):
-        return None
-    size = max(leaf.size for x in (op, *op.operands) for leaf in x.shape.leaves())
+def work_of(op: Instruction) -> int:
+    if op.opcode in VIEWS or op.opcode == "get-tuple-element":
+        return 0
     if op.opcode in ("dot", "convolution"):
-        work = size + op.shape.size * depth_of(op) // _PRODUCTS_IN_AN_OP
-    elif op.opcode in VIEWS or op.opcode == "get-tuple-element":
-        work = 0
-    else:
-        work = size * (1 if op.opcode in CHEAP else _FOR_EACH_ELEMENT.get(op.opcode, _WORK_OF_A_LOAD))
-    return work if max(work, 64 * size) <= _MOST_WORK else None
+        return _elements(op) + op.shape.size * depth_of(op) // _PRODUCTS_IN_AN_OP
+    return _elements(op) * (1 if op.opcode in CHEAP else _FOR_EACH_ELEMENT.get(op.opcode, _WORK_OF_A_LOAD))
 
 
 def is_worth_keeping(op: Instruction, work: int, source_bytes: int) -> bool:
-    is_costly = work >= max(_LEAST_WORK, _WORK_OF_A_LOAD * op.shape.size)
-    return is_costly and source_bytes >= LEAST_SOURCE_BYTES and op.shape.byte_size <= max(_FREE_BYTES, 2 * source_bytes)
+    return work >= max(_LEAST_WORK, _WORK_OF_A_LOAD * op.shape.size) and source_bytes >= LEAST_SOURCE_BYTES
+
+
+class Allowance:
+    """The time that one module's compilation may spend, and the memory that it may keep."""
+
+    def __init__(self, constant_bytes: int) -> None:
+        self._work, self._bytes = _MOST_WORK, max(_FREE_BYTES, 2 * constant_bytes)
+
+    def computes(self, op: Instruction, surely_runs: bool) -> bool:
+        work = work_of(op) * (1 if surely_runs else _DOUBT)
+        if fits := work <= self._work and _elements(op) <= _MOST_ELEMENTS:
+            self._work -= work
+        return fits
+
+    def keeps(self, op: Instruction) -> bool:
+        if fits := op.shape.byte_size <= self._bytes:
+            self._bytes -= op.shape.byte_size
+        return fits
+
+
+def _elements(op: Instruction) -> int:
+    return max(leaf.size for x in (op, *op.operands) for leaf in x.shape.leaves())

@@ -7,10 +7,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fusewright.ir.graph.combiners import plain_opcode
+from fusewright.ir.graph.combiners import neutral, plain_opcode
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
-from fusewright.ir.graph.tensors import Tensor
+from fusewright.ir.graph.tensors import tensors
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 from fusewright.passes.rewrites.windowing import dot_axes
@@ -70,7 +70,8 @@ def reduce_equal_terms_once(graph: Graph, reduce: Instruction) -> Tree | None:
     is_sum = opcode == "add" and (dtype.is_integer or (dtype.is_float and dtype.bits >= 32))
     if not (is_sum or opcode in _IGNORE_REPEATS):
         return None
-    once = Tensor(graph, _without_repeats(graph, x, axes))
-    if is_sum:
-        once *= np.array(count).astype(dtype.numpy)  # an integer wraps
-    return graph.op("reduce", once.node, reduce.operands[1], **reduce.attrs)
+    once, init = tensors(graph, [_without_repeats(graph, x, axes), reduce.operands[1]])
+    if not is_sum:
+        return once.apply("reduce", init, **reduce.attrs).node
+    total = once.reduce("add", neutral("add", dtype), *reduce.attrs["dimensions"])
+    return (total * np.array(count).astype(dtype.numpy) + init).node  # an integer wraps

@@ -46,7 +46,8 @@ def power_by_constant(graph: Graph, power: Instruction) -> Tree | None:
     """Or by one of a few, as in a Vandermonde matrix."""
     (x, y), dtype = tensors(graph, power.operands), power.shape.dtype
     exponents = _possible_values(y.node) if dtype.is_float or dtype.is_complex else None
-    if not exponents or not exponents.issubset(OF_COMPLEX_NUMBERS if dtype.is_complex else FORMULAS):
+    known = OF_COMPLEX_NUMBERS if dtype.is_complex else FORMULAS
+    if not exponents or len(exponents) > _MOST_EXPONENTS or not exponents.issubset(known):
         return None
     first, *others = sorted(exponent.real for exponent in exponents)
     result = _power(x, first)

@@ -9,7 +9,8 @@ import numpy as np
 
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
-from fusewright.ir.graph.queries import has_effects, live
+from fusewright.ir.graph.ops.traits import STEPS
+from fusewright.ir.graph.queries import count_uses, has_effects, live
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import Target
 from fusewright.passes.cost import constants as cost
@@ -18,35 +19,42 @@ from fusewright.passes.rewrites.graph import Graph, Rules, leaves
 
 Run = Callable[[Module], Sequence[np.ndarray]]
 
+_WAIT_FOR_THE_CALL = STEPS | {"parameter", "after-all"}
+
 
 class _Known(NamedTuple):
-    work: int  # on the longest way to it
-    source_bytes: int  # of the largest constant among that
+    work: int  # that keeping it saves, on the longest way to it
+    source_bytes: int  # of the largest constant that it is made from
 
 
 def precompute(module: Module, target: Target, rules: Rules, run: Run) -> Module:
     """`run` gives the results of a module that takes nothing."""
-    return _Rewriter.run(module, target, rules, _find, run)
+    constants = (op for part in module.computations() for op in part.instructions if op.opcode == "constant")
+    allowance = cost.Allowance(sum(op.shape.byte_size for op in constants))
+    return _Rewriter.run(module, target, rules, lambda old, _: _find(old, old is module.entry, allowance), run)
 
 
-def _find(computation: Computation, _: Target) -> list[Instruction]:
+def _find(computation: Computation, is_entry: bool, allowance: cost.Allowance) -> list[Instruction]:
     """The last values that are worth it, on each way from the constants to the rest of the program."""
     known: dict[Instruction, _Known] = {}
     wanted: set[Instruction] = set()
+    uses = count_uses(computation)
     for op in computation.instructions:
+        is_constant = all(x in known for x in op.operands) and not (op.opcode in _WAIT_FOR_THE_CALL or has_effects(op))
         if op.opcode == "constant":
             known[op] = _Known(0, op.shape.byte_size)
-        elif all(x in known for x in op.operands) and (work := cost.work_of(op)) is not None:
-            sources = [known[x] for x in op.operands]
-            work += max((x.work for x in sources), default=0) * (op.opcode != "broadcast")  # better kept before that
-            known[op] = _Known(work, max((x.source_bytes for x in sources), default=0))
+        elif is_constant and allowance.computes(op, is_entry):
+            # What is shared or spread out is better kept before that, and once.
+            own = (x for x in op.operands if (uses[x] == 1 or x.shape.is_tuple) and op.opcode != "broadcast")
+            work = cost.work_of(op) + max((known[x].work for x in own), default=0)
+            known[op] = _Known(work, max((known[x].source_bytes for x in op.operands), default=0))
         else:
             wanted.update(op.operands)
     found = []
-    for op, (work, source_bytes) in reversed(known.items()):
-        if op in wanted and op.shape.is_array and cost.is_worth_keeping(op, work, source_bytes):
+    for op in filter(wanted.__contains__, reversed(known)):
+        if op.shape.is_array and cost.is_worth_keeping(op, *known[op]) and allowance.keeps(op):
             found.append(op)
-        elif op in wanted:
+        else:
             wanted.update(op.operands)
     return found
 
