@@ -16,8 +16,9 @@ TABLE = np.random.default_rng(0).integers(-3, 4, (96, 96)).astype(np.float32)
 
 
 def hlo(function, *shapes, dtype="f4"):
+    """Exported, since JAX 0.12 otherwise passes a closure's arrays as arguments."""
     specs = (jax.ShapeDtypeStruct(dims, dtype) for dims in shapes)
-    return jax.jit(function, keep_unused=True).lower(*specs).as_text("hlo")
+    return str(fw.parse(jax.export.export(jax.jit(function, keep_unused=True))(*specs).mlir_module()))
 
 
 def has(opcode, function, *shapes, **options):

@@ -1,4 +1,4 @@
-"""Computes, while compiling, the costly values that are made of constants alone, as those of a closure's arrays are."""
+"""Computes, while compiling, the costly values that are made of constants alone."""
 
 from __future__ import annotations
 
