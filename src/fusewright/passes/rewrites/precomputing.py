@@ -65,10 +65,8 @@ class _Rewriter(Copier[Instruction]):
         self._run = run
 
     def rewrite(self, found: Sequence[Instruction]) -> None:
-        graph, name = self._graph, self._old.name
-        root = graph.plain("tuple", Shape.tuple_of(op.shape for op in found), found)
-        needed = live([op for op in self._old.instructions if op.opcode != "parameter" and not has_effects(op)], found)
-        values = dict(zip(found, self._run(Module(name, Computation(name, [*needed, root], root)))))
+        graph = self._graph
+        values = dict(zip(found, self._run(self._module_of(found)))) if found else {}
         for old in self._old.instructions:
             graph.origin = old
             if old in values:
@@ -78,3 +76,8 @@ class _Rewriter(Copier[Instruction]):
                 (self._new[old],) = leaves(graph.emit(old.opcode, old.shape, operands, old.attrs))
             else:
                 self._copy(old)
+
+    def _module_of(self, found: Sequence[Instruction]) -> Module:
+        root = self._graph.plain("tuple", Shape.tuple_of(op.shape for op in found), found)
+        needed = live([op for op in self._old.instructions if op.opcode != "parameter" and not has_effects(op)], found)
+        return Module(self._old.name, Computation(self._old.name, [*needed, root], root))
