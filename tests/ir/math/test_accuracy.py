@@ -161,6 +161,12 @@ def test_complex_powers_by_constants(run):
         assert (abs(got - want) / abs(want)).max() <= 3.5 * np.finfo(np.float32).eps, y
 
 
+def test_a_complex_square_that_is_not_multiplied_out_overflows_only_if_its_result_does(run):
+    x = np.complex64([2.1e19 * np.exp(1j * np.pi / 8)] * 2)
+    ((_, got),) = powers_by(run, [2], x, without=["power-by-constant"])
+    np.testing.assert_allclose(got, x.astype(np.complex128) ** 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_remainders_by_constants_are_exact(run, arch, assert_same, dtype):
     """The first three divisors take a shorter way, which would be wrong for the others."""

@@ -11,9 +11,9 @@ from fusewright.ir.graph.combiners import neutral, plain_opcode
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import tensors
+from fusewright.passes.rewrites import windowing
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
-from fusewright.passes.rewrites.windowing import dot_axes
 
 _IGNORE_REPEATS = ("minimum", "maximum", "and", "or")
 
@@ -41,7 +41,7 @@ def _repeated(graph: Graph, once: Instruction, dims: tuple[int, ...]) -> Instruc
 def multiply_equal_rows_once(graph: Graph, dot: Instruction) -> Tree | None:
     if not any(repeating := [_repeating_axes(x) for x in dot.operands]):
         return None
-    places = dot_axes(dot)
+    places = windowing.dot_axes(dot)
     varying = {place for own, axes in zip(places, repeating) for axis, place in own.items() if axis not in axes}
     if not (equal := {place for own in places for place in own.values()} - varying):
         return None
