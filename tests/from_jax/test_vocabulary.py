@@ -64,3 +64,20 @@ def test_marks_for_xlas_scheduler_change_no_value():
 
     doubled, same, _ = fw.jit(marked)(X)
     assert (doubled.tolist(), same.tolist()) == ((X * 2).tolist(), X.tolist())
+
+
+if hasattr(jax.lax, "dot_general_ext"):
+
+    def test_a_dot_with_scales_and_sparsity():
+        stored, slots, scales = np.float32([[7, 9]]), np.uint8([[1, 0]]), np.float32([[0.5], [4]])
+
+        def product(stored, dense):
+            return jax.lax.dot_general_ext(
+                stored,
+                dense,
+                (([1], [0]), ([], [])),
+                lhs_sparsity=jax.lax.StructuredSparsity(slots, n=1, m=2, dimension=1),
+                rhs_block_scaling=jax.lax.BlockScaling(scales, scales + 1, block_stride=[2], block_steps=[1]),
+            )
+
+        assert fw.jit(product)(stored, np.float32([[1], [2], [3], [4]])).tolist() == [[7 * -3 * 4 + 9 * 1.5 * 0.5]]

@@ -129,6 +129,9 @@ CASES = [
     (
         """%f = "stablehlo.async_start"(%v) ({ ^bb0(%a: [3xf32]): %c = stablehlo.abs %a : [3xf32]
         stablehlo.return %c : [3xf32] }) : ([3xf32]) -> !stablehlo.future<[3xf32]>
+        stablehlo.custom_call @control_dep(%f, %v) {has_side_effect = true, result_layouts = [],
+        operand_layouts = [dense<> : tensor<0xindex>, dense<0> : tensor<1xindex>]}
+        : (!stablehlo.future<[3xf32]>, [3xf32]) -> ()
         %r = "stablehlo.async_done"(%f) : (!stablehlo.future<[3xf32]>) -> [3xf32]""",
         abs(V),
     ),

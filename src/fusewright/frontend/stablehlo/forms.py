@@ -20,6 +20,7 @@ from fusewright.ir.graph.shapes import Shape
 _FORMS: dict[str, Form] = {}
 
 _KEYWORD = Token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
+_MORE_OPERANDS = Token(rf",{GAP}\[")
 _TIMES = Token(r"x(?=\s*+\[)")
 _ATTRIBUTES = Token(r"attributes\b")
 _VISIBILITY = Token(r"(public|private|nested)\b")
@@ -259,7 +260,11 @@ def _reduce_precision(parser: Parser, op: Operation) -> Sequence[Shape]:
 
 @_form("stablehlo.dot_general")
 def _dot_general(parser: Parser, op: Operation) -> Sequence[Shape]:
-    shapes, numbers = _plain_form(parser, op), Attributes()
+    op.operands = parser.operands()
+    if parser.match(_MORE_OPERANDS):
+        op.operands += parser.items(parser.operand, "]")
+    _keywords(parser, op)
+    shapes, numbers = _ending(parser, op), Attributes()
     for role in ("batching", "contracting"):
         if entry := op.attributes.entries.pop(f"{role}_dims", None):
             if type(entry.value) is not tuple:

@@ -107,12 +107,16 @@ def _config(attributes: Attributes) -> tuple[str | None, bool]:
 
 
 def _laid_out(attributes: Attributes, name: str, shapes: list[Shape]) -> list[Shape]:
-    """The shapes with the layouts that the attribute gives, or none if it gives none."""
+    """The shapes with the layouts that the attribute gives, or none if it gives none. A future's is empty."""
     wanted = "a list with the axes of each tensor, minor to major"
     layouts = attributes.listed(name, np.ndarray, wanted)
     if layouts and (
-        [layout.shape for layout in layouts] != [(shape.rank,) for shape in shapes]
+        len(layouts) != len(shapes)
+        or any(layout.shape not in ((shape.rank,), (0,)) for shape, layout in zip(shapes, layouts))
         or any(layout.dtype.kind != "i" or sorted(layout.tolist()) != list(range(layout.size)) for layout in layouts)
     ):
         raise attributes.wrong(name, wanted)
-    return [Shape(shape.dtype, shape.dims, layout.tolist(), shape.elements) for shape, layout in zip(shapes, layouts)]
+    return [
+        Shape(shape.dtype, shape.dims, layout.tolist(), shape.elements) if layout.size else shape
+        for shape, layout in zip(shapes, layouts)
+    ]

@@ -9,6 +9,7 @@ from typing import Any
 from fusewright.deferring import pattern
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.attributes import Attributes
+from fusewright.frontend.stablehlo.ops import compressed
 from fusewright.frontend.stablehlo.ops.operands import check_tensors, constant_integers, pairs, window
 from fusewright.frontend.stablehlo.scope import Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import Operation
@@ -48,8 +49,11 @@ def _algorithm(op: Operation) -> str | None:
     return f"dot_{name}{f'_x{count}' * (count > 1)}{'_fast_accum' * is_fast}"
 
 
-@rule("dot_general", 2)
-def dot_general(scope: Scope, op: Operation, x: Tensor, y: Tensor) -> Made:
+@rule("dot_general")
+def dot_general(scope: Scope, op: Operation, *operands: Tensor) -> Made:
+    if len(operands) < 2:
+        raise Error(f"needs 2 operands, but has {len(operands)}")
+    x, y = compressed.plain_factors(op, operands) if operands[2:] else operands
     axes = _dot_axes(op.attributes.record("dot_dimension_numbers"))
     return scope.emit("dot", op, x, y, **axes, operand_precision=_precision(op), algorithm=_algorithm(op))
 

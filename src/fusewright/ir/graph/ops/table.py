@@ -19,7 +19,9 @@ Rule = TypeVar("Rule", bound=Callable[..., Shape])
 NO_DEFAULT: Any = object()
 
 # XLA has these ops, so a message should not take them for misspellings.
-_UNSUPPORTED = pattern(r"ragged-all-to-all|(send|recv)(-done)?|set-dimension-size|dynamic-reshape|scaled-dot")
+_UNSUPPORTED = pattern(
+    r"ragged-all-to-all|(send|recv)(-done)?|set-dimension-size|dynamic-reshape|scaled-dot|dot-general"
+)
 
 
 class Attr(NamedTuple):

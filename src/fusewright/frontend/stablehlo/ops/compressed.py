@@ -1,0 +1,95 @@
+"""The factors of a `dot_general` that come with scales for their blocks, or with their zeros left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.errors import Error
+from fusewright.frontend.stablehlo.attributes import Attributes
+from fusewright.frontend.stablehlo.ops.operands import check_tensors
+from fusewright.frontend.stablehlo.tree import Operation
+from fusewright.frontend.stablehlo.types import spell
+from fusewright.ir.graph.dtypes import F32, F64, S32, DType
+from fusewright.ir.graph.tensors import Tensor, iota
+
+
+def plain_factors(op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
+    """The two matrices that the operands stand for."""
+    check_tensors(*operands)
+    scalings, sparsities = (
+        op.attributes.record(f"{kind}_config", Attributes()) for kind in ("block_scaling", "sparsity")
+    )
+    unused = set(range(2, len(operands)))
+
+    def named(config: Attributes, name: str) -> Tensor:
+        if not 2 <= (index := config.integer(name)) < len(operands):
+            raise config.wrong(name, "the number of an operand after the two factors")
+        unused.discard(index)
+        return operands[index]
+
+    factors = []
+    for side, x in zip(("lhs", "rhs"), operands):
+        if scalings.entries:
+            x = x.convert(_working_type([op.results[0].shape.dtype, *(each.dtype for each in operands)]))
+        if scaling := scalings.record(side, None):
+            if "zero_idx" in scaling.entries:
+                x -= _for_each_element(named(scaling, "zero_idx"), x, scaling)
+            x *= _for_each_element(named(scaling, "scale_idx"), x, scaling)
+        if sparsity := sparsities.record(side, None):
+            x = _with_zeros(x, named(sparsity, "idx"), sparsity)
+        factors.append(x)
+    if unused:
+        raise Error(f"has {len(operands)} operands, but neither scales nor sparsity use number {min(unused)}")
+    return factors
+
+
+def _working_type(dtypes: Sequence[DType]) -> DType:
+    """The first is the result's. A scaled element would seldom fit the type that it is stored in."""
+    richest = max(dtypes, key=lambda dtype: (dtype.richness, dtype.bits))
+    return dtypes[0] if richest.is_integer else richest if richest.is_complex or richest is F64 else F32
+
+
+def _for_each_element(by_block: Tensor, x: Tensor, config: Attributes) -> Tensor:
+    """A block is runs of `step` elements that start `stride` apart, with the runs of its neighbours between them."""
+    lists = {name: config.integers(name, [0] * x.rank) for name in ("block_sizes", "steps", "strides")}
+    for name, numbers in lists.items():
+        if len(numbers) != x.rank or any(number < 0 for number in numbers):
+            raise config.wrong(name, f"a size for each axis of {spell(x.node.shape)}")
+    mismatch = Error(f"cannot cut {spell(x.node.shape)} into such blocks, for {spell(by_block.node.shape)}")
+    if by_block.rank != x.rank:
+        raise mismatch
+    if not x.node.shape.size:
+        return x
+    spread = by_block.convert(x.dtype)
+    for axis, (size, count, block, step, stride) in enumerate(zip(x.dims, by_block.dims, *lists.values())):
+        block = min(block, size) or size // max(count, 1)
+        step, stride = step or block, stride or block
+        if count * block < size or block % step or stride % step or (stride > step and size % (block // step * stride)):
+            raise mismatch
+        needed, side_by_side = -(-size // block), stride // step
+        before, after = spread.dims[:axis], spread.dims[axis + 1 :]
+        runs = spread.slice(axis, 0, needed).reshape(*before, needed // side_by_side, side_by_side, *after)
+        dims = (*runs.dims[: axis + 1], block // step, side_by_side, step, *after)
+        runs = runs.spread(dims, (n for n in range(len(dims)) if n not in (axis + 1, axis + 3)))
+        spread = runs.reshape(*before, needed * block, *after).slice(axis, 0, size)
+    return spread
+
+
+def _with_zeros(x: Tensor, slots: Tensor, config: Attributes) -> Tensor:
+    """Each element stands for a group, whose members are `stride` apart, and its slot says which of them it is."""
+    axis, group, stride = map(config.integer, ("dimension", "block_size", "stride"))
+    if config.integer("num_non_zero") != 1:
+        raise config.wrong("num_non_zero", "1, since no other sparsity is supported")
+    if not 0 <= axis < x.rank:
+        raise config.wrong("dimension", f"an axis of {spell(x.node.shape)}")
+    if group < 1:
+        raise config.wrong("block_size", "above 0")
+    if stride < 1 or x.dims[axis] % stride:
+        raise config.wrong("stride", f"a divisor of {x.dims[axis]}")
+    if slots.dims != x.dims or not slots.dtype.is_integer:
+        raise Error(f"needs an integer slot for each element of {spell(x.node.shape)}, not {spell(slots.node.shape)}")
+    before, after = x.dims[:axis], x.dims[axis + 1 :]
+    apart = (*before, x.dims[axis] // stride, 1, stride, *after)
+    members = iota(x.maker, S32, (group, *[1] * (1 + len(after))))
+    dense = slots.convert(S32).reshape(*apart).equal(members).select(x.reshape(*apart), 0)
+    return dense.reshape(*before, x.dims[axis] * group, *after)
