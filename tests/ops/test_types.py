@@ -71,6 +71,14 @@ def test_reduce_precision_of_every_narrow_float(name):
     agreed(f"{lines}tuple(r, {', '.join(f'r{e}_{m}' for e, m in settings[:-1])})", x=x)
 
 
+def test_six_bits_are_cast_only_to_six():
+    x = np.arange(64, dtype=np.uint8).view(BY_NAME["f6e2m3fn"].numpy)
+    (got,) = run("f6e3m2fn[64] bitcast-convert(x)", "", "cpu", x=x)
+    assert got.tobytes() == x.tobytes()
+    with pytest.raises(Error, match="keeps its width"):
+        run("u2[64,3] bitcast-convert(x)", "", "cpu", x=x)
+
+
 ARRAY_OPS = [
     "transpose(x), dimensions={1,0}",
     "pad(x, z), padding=1_-1_1x0_2",

@@ -116,7 +116,7 @@ def test_a_custom_call_keeps_its_configuration_and_layouts(function, key):
         ("%4:2", "%4", 15, "has 2 results, but names are given to 1"),
         ("tensor<2x3xf32>", "tensor<*xf32>", 2, "unknown rank, which is not supported"),
         ("3xf32>", "3x!quant.uniform<i8:f32, 0.5>>", 2, "quantized types are not supported"),
-        ("3xf32>", "3xf6E2M3FN>", 2, "'f6E2M3FN' is not supported"),
+        ("3xf32>", "3xf5E2M2FN>", 2, "'f5E2M2FN' is not supported"),
         ("3xf32>", "3xs32>", 2, "did you mean 'i32'"),
         ("num_replicas = 1", "num_replicas = 0", 3, "1 to 1,048,576 devices"),
         ('"rows"=1', '"rows"=4', 4, "automatic sharding"),

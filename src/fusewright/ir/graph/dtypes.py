@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.errors import Error
+
 _NUMPY_HAS = frozenset({"V0", "bool", *(np.dtype(code).name for code in "bBhHiIqQefdFD")})
+_SMALL_FLOATS = {
+    4: "e2m1fn",
+    6: "e2m3fn e3m2fn",
+    8: "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e5m3fnu e8m0fnu",
+}
 
 
 class Kind(enum.Enum):
@@ -35,6 +42,7 @@ class DType:
         self.is_complex = kind is Kind.COMPLEX
         self.is_signed = kind is Kind.SIGNED
         self.is_integer = kind in (Kind.SIGNED, Kind.UNSIGNED)
+        self.is_unsigned_float = name.endswith("fnu")
         self.richness = 3 if self.is_complex else 2 if self.is_float else int(self.is_integer)  # of its kind of number
 
     @functools.cached_property
@@ -44,6 +52,8 @@ class DType:
             return np.dtype(self.numpy_name)
         import ml_dtypes
 
+        if not hasattr(ml_dtypes, self.numpy_name):
+            raise Error(f"{self} needs a newer ml_dtypes than {ml_dtypes.__version__}; run pip install -U ml_dtypes")
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.numpy_name))
         return found
 
@@ -85,9 +95,8 @@ def _element_types() -> list[DType]:
     types += [DType(f"f{bits}", Kind.FLOAT, bits, f"float{bits}") for bits in (16, 32, 64)]
     types += [DType(f"c{bits}", Kind.COMPLEX, bits, f"complex{bits}") for bits in (64, 128)]
     types.append(DType("bf16", Kind.FLOAT, 16, "bfloat16"))
-    types.append(DType("f4e2m1fn", Kind.FLOAT, 4, "float4_e2m1fn"))
-    for form in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"):
-        types.append(DType(f"f8{form}", Kind.FLOAT, 8, f"float8_{form}"))
+    for bits, forms in _SMALL_FLOATS.items():
+        types += [DType(f"f{bits}{form}", Kind.FLOAT, bits, f"float{bits}_{form}") for form in forms.split()]
     return types
 
 
@@ -124,4 +133,6 @@ def signed(bits: int) -> DType:
 
 
 def unsigned(bits: int) -> DType:
+    if f"u{bits}" not in BY_NAME:
+        raise Error(f"works on a number's bits, and there is no integer type of {bits} bits")
     return BY_NAME[f"u{bits}"]

@@ -22,7 +22,7 @@ _HEADER_VERSION = 3
 # In the order of IFRT's `DTypeProto.Kind`, which starts at 1.
 _KIND_NAMES = """
     pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 - - c64 bf16 token c128 f8e5m2 f8e4m3fn s4 u4 f8e4m3b11fnuz
-    f8e5m2fnuz f8e4m3fnuz s2 u2 f8e4m3 f8e3m4 f4e2m1fn f8e8m0fnu
+    f8e5m2fnuz f8e4m3fnuz s2 u2 f8e4m3 f8e3m4 f4e2m1fn f8e8m0fnu - - f6e2m3fn f6e3m2fn f8e5m3fnu
 """
 _KINDS = {name: number for number, name in enumerate(_KIND_NAMES.split(), 1)}
 _OFFERED: dict[bytes, Program] = {}  # under keys that jaxlib passes on, since it may call us on another thread

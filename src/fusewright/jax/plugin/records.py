@@ -13,10 +13,10 @@ from fusewright.ir.graph.dtypes import BY_NAME
 
 Kept = TypeVar("Kept")
 
-# In the order of PJRT_Buffer_Type, which starts at 1. The last two are integers of one bit, which JAX lowers as pred.
+# In the order of PJRT_Buffer_Type, which starts at 1. JAX lowers its two integers of one bit as pred.
 _TYPE_NAMES = """
     pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 bf16 c64 c128 f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz
-    s4 u4 token s2 u2 f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn pred pred
+    s4 u4 token s2 u2 f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn pred pred f6e2m3fn f6e3m2fn f8e5m3fnu
 """
 TYPES = {number: BY_NAME[name] for number, name in enumerate(_TYPE_NAMES.split(), 1)}
 TYPE_NUMBERS = {dtype: number for number, dtype in reversed(TYPES.items())}

@@ -85,7 +85,7 @@ def order_key(x: np.ndarray) -> np.ndarray:
     if not dtype.is_float:
         return widen(x)
     bits = bits_of(x).astype(np.uint64)
-    if dtype.name.endswith("fnu"):  # it has no sign bit
+    if dtype.is_unsigned_float:
         return bits
     magnitude = (bits & (1 << dtype.bits - 1) - 1).astype(np.int64)
     keys = np.where(bits >> dtype.bits - 1, ~magnitude, magnitude)

@@ -125,7 +125,7 @@ def is_infinite(scope: Scope, op: Operation, x: Tensor) -> Made:
 @rule("chlo.next_after", 2)
 def next_after(scope: Scope, op: Operation, x: Tensor, towards: Tensor) -> Made:
     check_floats(x, towards)
-    bits, sign = x.bitcast(unsigned(x.dtype.bits)), 1 << x.dtype.bits - 1
+    bits, sign = x.bitcast(unsigned(x.dtype.bits)), 0 if x.dtype.is_unsigned_float else 1 << x.dtype.bits - 1
     moved = ((x < towards) ^ (x < 0)).select(bits + 1, bits - 1)  # the bits of a magnitude count upwards
     moved = x.equal(0).select(towards.bitcast(bits.dtype) & sign | 1, moved)
     if x.dtype.name.endswith("fnuz"):  # what would be -0.0 is its NaN

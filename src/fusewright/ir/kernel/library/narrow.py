@@ -58,7 +58,7 @@ def widen(code: Scalar, dtype: DType) -> Scalar:
         wide = bits.equal(codes.nan).select(0x7FC00000, wide)
     elif codes.largest < form.sign_mask - 1:
         wide = (size > codes.largest).select(aligned | 0x7F800000 if codes.has_infinity else 0x7FC00000, wide)
-    return (wide | (bits & form.sign_mask) << 32 - dtype.bits).bitcast(F32)
+    return (wide if dtype.is_unsigned_float else wide | (bits & form.sign_mask) << 32 - dtype.bits).bitcast(F32)
 
 
 @function(cost=20)
@@ -77,6 +77,8 @@ def narrow(x: Scalar, dtype: DType) -> Scalar:
     anchor = x.like(form.smallest_normal * 2.0**dropped)
     code = (size < form.smallest_normal).select(bits_of(size + anchor) - bits_of(anchor), normal)
     code = x.is_nan().select(codes.nan, (code > codes.largest).select(codes.overflow, code))
+    if dtype.is_unsigned_float:
+        return (x < 0).select(codes.nan, code).convert(stored)
     sign = bits_of(x) >> x.dtype.bits - dtype.bits & form.sign_mask
     return (code ^ sign if codes.has_negative_zero else code.equal(0).select(code, code | sign)).convert(stored)
 
