@@ -195,6 +195,11 @@ def test_costs_and_memory():
     assert (memory.argument_size_in_bytes, memory.output_size_in_bytes, memory.host_temp_size_in_bytes) == (512, 256, 0)
 
 
+def test_the_cost_of_a_lowered_function_that_no_memory_would_hold():
+    matrix = jax.ShapeDtypeStruct((2**20, 2**20), np.float32)
+    assert jax.jit(jnp.matmul).lower(matrix, matrix).cost_analysis()["flops"] == 2 * 2**60
+
+
 def test_a_module_given_to_the_client_itself():
     (device,) = jax.devices()
     text, options = jax.jit(lambda x: x * 3).lower(LIKE_X).as_text(), jax.extend.backend.get_compile_options(1, 1)

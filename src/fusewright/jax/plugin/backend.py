@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax._src import array, compiler, core, custom_partitioning, source_info_util, traceback_util, xla_bridge
 from jax._src.export import _export
-from jax._src.interpreters import mlir
+from jax._src.interpreters import mlir, pxla
 from jax._src.typing import DLDeviceType
 from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
@@ -53,6 +53,7 @@ def _install() -> None:
         utility.register_exclusion(__file__)
     _wrap(compiler, "compile_or_get_cached", _compile)
     _wrap(mlir, "lower_jaxpr_to_module", _lower)
+    _wrap(pxla.MeshComputation, "cost_analysis", _count_lowered_work)
     _wrap(_jax, "dlpack_managed_tensor_to_buffer", _import_from_dlpack)
     if jax.__version_info__ < (0, 11):
         _wrap(mlir, "make_ir_context", _shared_context)
@@ -116,6 +117,13 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         _CONTEXTS.left = []
     with leaning_on_jax():
         return hand_over(program, backend, module, devices, options)
+
+
+def _count_lowered_work(original: Callable[[Any], Any], lowered: Any) -> Any:
+    """JAX answers None for any plug-in, which Flax reports as 0 FLOPs. jaxlib counts only for a client of its own."""
+    if platform_of(lowered.compile_args["backend"]) is None:
+        return original(lowered)
+    return _jax.hlo_module_cost_analysis(xla_client.make_cpu_client(), lowered.hlo().as_hlo_module())
 
 
 def _shared_context(original: Callable[[], Any]) -> Any:
