@@ -26,6 +26,7 @@ def combiner(op, type_):
 
 
 CASES = [
+    ("%r = stablehlo.dynamic_slice %zero, , sizes = [] : ([f32]) -> [f32]", 0),
     ("%r = stablehlo.broadcast %v, sizes = [2] : ([3xf32]) -> [2x3xf32]", [V, V]),
     ("%r = stablehlo.broadcast_in_dim %x, dims = [2, 0] : ([2x3xf32]) -> [3x1x2xf32]", X.T[:, None]),
     ("%r = stablehlo.dot %x, %v, precision = [HIGH, HIGH] : ([2x3xf32], [3xf32]) -> [2xf32]", X @ V),

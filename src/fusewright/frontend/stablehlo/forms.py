@@ -19,7 +19,7 @@ from fusewright.ir.graph.shapes import Shape
 
 _FORMS: dict[str, Form] = {}
 
-_KEYWORD = Token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
+_KEYWORD = Token(rf"(?:,{GAP}){{0,2}}([a-z_]++){GAP}=")  # a list of no operands still has its comma
 _MORE_OPERANDS = Token(rf",{GAP}\[")
 _TIMES = Token(r"x(?=\s*+\[)")
 _ATTRIBUTES = Token(r"attributes\b")

@@ -123,7 +123,12 @@ def _count_lowered_work(original: Callable[[Any], Any], lowered: Any) -> Any:
     """JAX answers None for any plug-in, which Flax reports as 0 FLOPs. jaxlib counts only for a client of its own."""
     if platform_of(lowered.compile_args["backend"]) is None:
         return original(lowered)
-    return _jax.hlo_module_cost_analysis(xla_client.make_cpu_client(), lowered.hlo().as_hlo_module())
+    return _jax.hlo_module_cost_analysis(_counting_client(), lowered.hlo().as_hlo_module())
+
+
+@functools.cache  # its threads would outlive it
+def _counting_client() -> Any:
+    return xla_client.make_cpu_client()
 
 
 def _shared_context(original: Callable[[], Any]) -> Any:
