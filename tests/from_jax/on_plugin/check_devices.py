@@ -1,6 +1,7 @@
 """Four devices, beside four of XLA's. Run it with --xla_force_host_platform_device_count=4 in XLA_FLAGS."""
 
 import gc
+import threading
 import tracemalloc
 
 import jax
@@ -163,6 +164,41 @@ def test_ordered_effects_in_a_map():
 
     noting(noting(X))
     assert sorted(seen) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("size", [1, 1 << 16], ids=["in turns", "side by side"])
+def test_callbacks_of_different_devices_may_wait_for_each_other(size):
+    barrier, posted = threading.Barrier(4, timeout=60), {}
+
+    def swap(device, value):
+        posted[int(device)] = value
+        barrier.wait()
+        got = posted[(int(device) + 1) % 4]
+        barrier.wait()
+        return got
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh_of(), in_specs=P(("a", "b")), out_specs=P(("a", "b")), check_vma=False)
+    def passing(x):
+        return lax.fori_loop(0, 3, lambda _, x: 2 * io_callback(swap, x, lax.axis_index(("a", "b")), x + 1), x)
+
+    x = np.arange(4 * size, dtype=np.float32)
+    np.testing.assert_array_equal(passing(x), np.roll(x, -3 * size) * 8 + 14)
+
+
+def test_a_callback_that_fails_on_one_device_fails_the_call():
+    def check(first):
+        if first == 2:
+            raise ValueError("the third device")
+
+    def checking(x):
+        io_callback(check, None, x[0, 0])
+        return x
+
+    mapped = jax.jit(jax.shard_map(checking, mesh=mesh_of(), in_specs=P(("a", "b")), out_specs=P(("a", "b"))))
+    with pytest.raises(Exception, match="the third device"):
+        mapped(X)
+    np.testing.assert_array_equal(mapped(X + 4), X + 4)
 
 
 def test_donating_some_copies_spares_the_rest():

@@ -254,11 +254,11 @@ class _Writer:
         run = inner.function(program.steps, is_whole=True)
         arena_bytes = inner.scratch_start + inner.scratch_bytes
         devices = side_by_side.DeviceCall(
-            step.call.operands[0].dims[0], program, run, arena_bytes, may_be_long=inner.polls
+            step.call.operands[0].dims[0], program, run, arena_bytes, inner.polls, step.call.has_effects
         )
         threads = devices.threads_to_use(self._threads)
         self.scratch_bytes = max(self.scratch_bytes, threads * devices.scratch_bytes)
-        self.polls |= inner.polls
+        self.polls |= inner.polls or step.call.has_effects
         pointers = self._pointers(table, [*step.inputs, *step.outputs])
         stop_unless_zero(devices.call(table, pointers, table.arena + self.scratch_start, threads, self._flush_bits))
 

@@ -65,11 +65,16 @@ def take_tasks(job: Value, count: int, run: Callable[[Value], Value]) -> None:
         atomic_add(at(job).done, 1, "monotonic")
 
 
-def wait_for_tasks(job: Value, thread: Value, count: int) -> None:
-    """Only the caller's thread can hear of a Ctrl-C, and it must not keep a core busy for a long wait."""
+def wait_for_tasks(job: Value, is_caller: Value, count: Value | int) -> None:
+    with when(is_caller):
+        wait_until(job, lambda: atomic_load(at(job).done, "monotonic") == count)
+
+
+def wait_until(job: Value, condition: Callable[[], Value]) -> None:
+    """For the caller's thread, which alone can hear of a Ctrl-C, and must not keep a core busy for a long wait."""
     start = libc.nanoseconds()
-    with when(thread == 0), loop():
-        with when(atomic_load(at(job).done, "monotonic") == count):
+    with loop():
+        with when(condition()):
             leave()
         with when(libc.nanoseconds() - start < _SPIN_NANOSECONDS):
             libc.sched_yield()
@@ -84,7 +89,7 @@ def work_on(kernel: KernelFunction, flush_bits: int) -> Function:
         mode, args = set_mode(flush_bits), [job.buffers[n] for n in range(kernel.params)]
         scratch = job.scratch + thread * kernel.scratch_bytes
         take_tasks(job, kernel.tasks, lambda task: kernel(args, scratch, job.table, task))
-        wait_for_tasks(job, thread, kernel.tasks)
+        wait_for_tasks(job, thread == 0, kernel.tasks)
         set_mode(mode)
 
     return Function(f"tasks.{kernel.symbol.name}", write, None, POINTER(Job), c_int64)

@@ -1,6 +1,6 @@
 """Runs a program of its own once for each of several devices, as tasks of the pool.
 
-Each thread's scratch holds a table for that program, then its small results, and then its arena. The results are
+Each thread's scratch holds its seat, a table for that program, its small results, and then its arena. The results are
 copied out at the end, because neighbouring devices' would share cache lines, and a loop may keep its state in them.
 """
 
@@ -11,16 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 
+from fusewright.backends.cpu import libc, relays
 from fusewright.backends.cpu.float_mode import set_mode
 from fusewright.backends.cpu.kernels import task_count
 from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.long_tasks import Job, share_job, take_tasks, wait_for_tasks
-from fusewright.backends.llvm.builder import (
-    Function,
-    Value,
-    cast,
-    copy_bytes,
-)
+from fusewright.backends.llvm.builder import Function, Value, cast, copy_bytes, local
 from fusewright.ir.kernel.analysis import work
 from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested
 from fusewright.passes.cost.devices import ASSUMED_TRIPS, Launches, runs_side_by_side
@@ -37,6 +33,7 @@ class DeviceCall:
     run: Function  # the program, given its table
     arena_bytes: int
     may_be_long: bool
+    has_effects: bool  # through which the devices may wait for each other
 
     def __post_init__(self) -> None:
         program = self.program
@@ -44,7 +41,7 @@ class DeviceCall:
         self._table_bytes = aligned(
             ctypes.sizeof(Table) + _POINTER_BYTES * len([*program.parameters, *program.results])
         )
-        self.scratch_bytes = self._table_bytes + self._small.size + aligned(self.arena_bytes)  # for each thread
+        self.scratch_bytes = relays.SEAT_BYTES + self._table_bytes + self._small.size + aligned(self.arena_bytes)
 
     def threads_to_use(self, threads: int) -> int:
         """If it is one, each device in its turn has the whole pool for its own kernels."""
@@ -53,19 +50,32 @@ class DeviceCall:
 
     def call(self, table: Value, pointers: Sequence[Value], scratch: Value, threads: int, mode: int) -> Value:
         """The first pointer is to the rows. Returns a status."""
-        work = Function(
-            f"{self.run.name}.devices", lambda job, thread: self._work(job, thread, mode), None, POINTER(Job), c_int64
-        )
-        return share_job(work, table, pointers, scratch, threads)
+        serve = Function(f"{self.run.name}.serve", lambda seat: self._serve(seat, mode), None, POINTER(relays.Seat))
 
-    def _work(self, job: Value, thread: Value, flush_bits: int) -> None:
-        mode, start = set_mode(flush_bits), job.scratch + thread * self.scratch_bytes
+        def work(job: Value, thread: Value) -> None:
+            seat = cast(job.scratch + thread * self.scratch_bytes, POINTER(relays.Seat))
+            seat.job, seat.serve, seat.devices, seat.scratch_bytes = job, serve, self.count, self.scratch_bytes
+            seat.is_caller, seat.turn = thread == 0, None
+            if self.has_effects and threads == 1:
+                seat.turn = local(libc.Opaque)
+                libc.pthread_mutex_init(seat.turn, None)
+            serve(seat)
+
+        shared = Function(f"{self.run.name}.devices", work, None, POINTER(Job), c_int64)
+        return share_job(shared, table, pointers, scratch, threads)
+
+    def _serve(self, seat: Value, flush_bits: int) -> None:
+        mode, job, start = set_mode(flush_bits), seat.job, cast(seat, c_void_p) + relays.SEAT_BYTES
         table = cast(start, POINTER(Table))
         table[0] = job.table
         table.arena = start + (self._table_bytes + self._small.size)
+        if self.has_effects:
+            relays.begin(seat, table)
         take_tasks(job, self.count, lambda device: self._one(job, device, table, start + self._table_bytes))
-        if self.may_be_long:
-            wait_for_tasks(job, thread, self.count)
+        if self.has_effects:
+            relays.end(seat)
+        elif self.may_be_long:
+            wait_for_tasks(job, seat.is_caller, self.count)
         set_mode(mode)
 
     def _one(self, job: Value, device: Value, table: Value, small: Value) -> Value:
