@@ -16,7 +16,7 @@ import pytest
 
 NARROW = """bfloat16 int2 uint2 int4 uint4 float4_e2m1fn float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn
     float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"""
-NARROW += "".join(f" {name}" for name in ("float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu") if hasattr(jnp, name))
+NARROW += " float6_e2m3fn float6_e3m2fn float8_e5m3fnu" * hasattr(jnp, "float8_e5m3fnu")
 DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), *(np.dtype(getattr(ml_dtypes, name)) for name in NARROW.split())]
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 

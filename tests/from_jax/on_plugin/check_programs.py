@@ -41,7 +41,8 @@ def test_jaxlib_knows_as_much_of_a_plain_program_as_if_it_had_compiled_it(monkey
         executable = jax.jit(lambda *xs: xs).lower(*shapes).compile().runtime_executable()
         return executable.client.serialize_executable(executable)
 
-    dtypes = [dtype.numpy for dtype in BY_NAME.values() if hasattr(jnp, dtype.numpy_name)]
+    unknown = () if hasattr(jnp, "float8_e5m3fnu") else ("f6e2m3fn", "f6e3m2fn", "f8e5m3fnu")
+    dtypes = [dtype.numpy for name, dtype in BY_NAME.items() if name not in ("token", *unknown)]
     shapes = [jax.ShapeDtypeStruct(*pair) for pair in zip(itertools.cycle([(), (2, 130), (0,)]), dtypes)]
     with jax.enable_x64():
         loaded = serialized()
