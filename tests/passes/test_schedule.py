@@ -339,3 +339,14 @@ def test_threads_have_rows_of_their_own_in_each_piece_of_a_loop_that_is_cut(join
         s = reduce(e, f32[] constant(0)), dimensions={{1}}, to_apply=add_f32
         b = f32[4000,64] broadcast(s), dimensions={{0}} r = divide(e, b)""")
     checked(text, tolerance=1e-6, threads=4)
+
+
+@pytest.mark.parametrize(("size", "is_one_chain", "lanes"), [(4099, True, 32), (4099, False, 16), (1008, True, 16)])
+def test_a_long_formula_takes_more_registers_if_each_op_waits_for_the_last(size, is_one_chain, lanes):
+    lines = [f"t0 = f32[{size}] parameter(0)", "y0 = tanh(t0)"]
+    for n in range(1, 17):
+        lines.append(f"t{n} = sine(add({f'y{n - 1}' if is_one_chain else 't0'}, broadcast(f32[] constant({n}))))")
+        lines.append(f"y{n} = maximum(negate(y{n - 1}), t{n})")
+    text = program(" ".join(lines).replace("broadcast(", f"f32[{size}] broadcast("))
+    checked(text, tolerance=1e-5)
+    assert fw.compile(text, arch="x86-64-v3").explain().kernels[0].lanes == lanes

@@ -296,6 +296,15 @@ def _reused_loads(loop: ir.Map) -> int:
     return saved
 
 
+def longest_chain(statements: Iterable[Statement]) -> int:
+    """The part of their `code_size` in which each op waits for the one before."""
+    ends: dict[Value, int] = {}
+    for op in walk(statements):
+        if isinstance(op, ir.Op):
+            ends[op] = op_cost(op) + max([ends.get(arg, 0) for arg in op.args], default=0)
+    return max(ends.values(), default=0)
+
+
 def code_size(statements: Iterable[Statement]) -> int:
     """Roughly how many instructions an emitter writes for them."""
     return sum([op_cost(s) if isinstance(s, ir.Op) else 1 if isinstance(s, _PURE) else 3 for s in walk(statements)])

@@ -148,10 +148,14 @@ def copies_locals(target: CpuTarget, work: int, copies_bytes: int, is_serial: bo
     return is_hot(work, repeats=False) and copies_bytes <= room // 2
 
 
-def vector_registers(target: CpuTarget, code: int, accumulators: int) -> int:
-    """For each value of a hot loop, so that independent chains hide each other's latency and still fit."""
-    short = 80 if target.vector_registers >= 32 else 16
-    registers = 4 if code <= short else 2 if code <= 300 else 1
+def vector_registers(target: CpuTarget, elements: int, code: int, chain: int, accumulators: int) -> int:
+    """For each value of a hot loop, so that independent chains hide each other's latency and still fit.
+
+    A core does not see past a long body to the next step. If most of that is one `chain`, few values are alive at once,
+    and a long loop repays the code for four.
+    """
+    is_short = code <= (80 if target.vector_registers >= 32 else 16)
+    registers = 4 if is_short or (code > 80 and 2 * chain >= code and elements >= 1024) else 2
     while registers > 1 and registers * accumulators > target.vector_registers // 2:
         registers //= 2
     return registers

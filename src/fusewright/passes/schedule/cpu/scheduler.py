@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, code_size, extent, is_straight, walk, work
+from fusewright.ir.kernel.analysis import bodies, code_size, extent, is_straight, longest_chain, walk, work
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
@@ -66,8 +66,11 @@ class Scheduler(Cloner):
                     self._sum_registers[terms] = min(own, self._sum_registers.get(terms, own))
 
     def _registers(self, loop: ir.Map, is_hot: bool) -> int:
+        if not is_hot:
+            return 1
         accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
-        return cost.vector_registers(self.target, code_size(loop.body), accumulators) if is_hot else 1
+        sizes = extent(loop.axes), code_size(loop.body), longest_chain(loop.body)
+        return cost.vector_registers(self.target, *sizes, accumulators)
 
     def _reads_down_columns(self, loop: ir.Map, along: Dim) -> bool:
         """Is it a light sum down the columns of one large matrix?"""
