@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.ir.definitions.coefficients import FITS, Fit
 from fusewright.ir.graph.dtypes import F32, F64, S32, unsigned
-from fusewright.ir.graph.tensors import Tensor, iota
+from fusewright.ir.graph.tensors import Tensor, changed_if, iota
 
 _DIGAMMA_ROOT = Fraction("1.46163214496836234126265954232572132846819620400644635")
 _DIRECT_TERMS = 9  # of zeta's sum, before Euler and Maclaurin's formula takes over
@@ -112,10 +112,9 @@ def _bernoulli_ratios(count: int) -> list[float]:
 
 
 def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
-    """For matrices."""
     dims = (*q.dims, _DIRECT_TERMS)
-    bases = q.spread(dims, (0, 1)) + iota(q.maker, q.dtype, dims, 2)
-    direct = bases.op("power", (-s).spread(dims, (0, 1))).reduce("add", 0, 2)
+    bases = q.spread(dims, range(q.rank)) + iota(q.maker, q.dtype, dims, q.rank)
+    direct = bases.op("power", (-s).spread(dims, range(q.rank))).reduce("add", 0, q.rank)
     start = q + _DIRECT_TERMS
     inverse = q.like(1) / start
     *ratios, last = _bernoulli_ratios(11 if q.dtype is F64 else 5)
@@ -127,20 +126,24 @@ def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
     return direct + scale.equal(0).select(0, rest)
 
 
-def zeta(s: Tensor, q: Tensor) -> Tensor:
-    """Hurwitz's. For a negative q, the terms below zero are the difference of two more sums over positive numbers."""
-    dims = q.dims
-    s, q = s.reshape(1, -1), q.reshape(1, -1)
+def _with_negative_terms(above: Tensor, s: Tensor, q: Tensor) -> Tensor:
+    """Those below zero are the difference of two more sums over positive numbers."""
     is_positive, floor = q > 0, q.op("floor")
-    starts = is_positive.select(q, q - floor).join(
-        0, is_positive.select(1, floor + 1 - q), is_positive.select(1, 1 - q)
-    )
-    sums = _zeta_of_positive(s.reshape(-1).spread(starts.dims, (1,)), starts)
-    above, near, far = (sums.slice(0, row, row + 1) for row in range(3))
+    starts = is_positive.select(1, floor + 1 - q).reshape(1, -1).join(0, is_positive.select(1, 1 - q).reshape(1, -1))
+    sums = _zeta_of_positive(s.spread(starts.dims, (1,)), starts)
+    near, far = (sums.slice(0, row, row + 1).reshape(-1) for row in range(2))
     is_even, is_whole = (s % 2).equal(0), s.equal(s.op("floor"))
     reflected = is_even.select(above + near - far, above - near + far)
     at_pole = is_even.select(s.like(math.inf), math.nan)
-    result = is_positive.select(above, q.equal(floor).select(at_pole, is_whole.select(reflected, math.nan)))
+    return is_positive.select(above, q.equal(floor).select(at_pole, is_whole.select(reflected, math.nan)))
+
+
+def zeta(s: Tensor, q: Tensor) -> Tensor:
+    """Hurwitz's. A negative q takes three times the work, which is done only if there is one."""
+    dims = q.dims
+    s, q = s.reshape(-1), q.reshape(-1)
+    above = _zeta_of_positive(s, (q > 0).select(q, q - q.op("floor")))
+    result = changed_if((q <= 0).reduce("or", False, 0), _with_negative_terms, above, s, q)
     return (s > 1).select(result, s.equal(1).select(s.like(math.inf), math.nan)).reshape(*dims)
 
 

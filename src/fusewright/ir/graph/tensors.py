@@ -209,6 +209,18 @@ def iota(maker: Maker, dtype: DType, dims: Sequence[int], axis: int = 0) -> Tens
     return Tensor(maker, maker.make("iota", shape=Shape(dtype, dims), iota_dimension=axis))
 
 
+def changed_if(condition: Tensor, change: Callable[..., Tensor], x: Tensor, *more: Tensor) -> Tensor:
+    """`change(x, *more)` if the scalar holds, and otherwise `x`, at no cost. The maker must be a `Composer`."""
+    composer = x.maker
+    assert isinstance(composer, Composer)
+    given = composer.add("tuple", *(each.node for each in (x, *more)))
+    branches = (
+        composer.function([given.shape], lambda inner, whole: change(*tensors(inner, inner.elements(whole))).node),
+        composer.function([x.node.shape], lambda inner, same: same),
+    )
+    return Tensor(composer, composer.add("conditional", condition.node, given, x.node, branch_computations=branches))
+
+
 def tensors(maker: Maker, nodes: Iterable[Instruction]) -> list[Tensor]:
     return [Tensor(maker, node) for node in nodes]
 
