@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
+from jax._src.lax import parallel
 from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
@@ -151,6 +152,22 @@ def test_programs_in_which_nothing_is_cut():
     everywhere = NamedSharding(mesh_of(), P())
     assert jax.jit(lambda x: None)(put(P("a"))) is None
     assert jax.jit(lambda: jnp.arange(2), out_shardings=everywhere)().tolist() == [0, 1]
+
+
+def test_collectives_that_start_and_end_apart():
+    def both_ways(x):
+        calls = [
+            ("all_gather", {"axis_name": "a", "axis": 1, "tiled": True}),
+            ("psum", {"axis_name": "b"}),
+            ("psum_scatter", {"axis_name": "a", "scatter_dimension": 1, "tiled": True}),
+            ("all_to_all", {"axis_name": "b", "split_axis": 1, "concat_axis": 0, "tiled": True}),
+            ("ppermute", {"axis_name": "a", "perm": [(0, 1)]}),
+        ]
+        futures = [getattr(parallel, f"{name}_start")(x, **how) for name, how in calls]
+        return [future.done() for future in futures], [getattr(lax, name)(x, **how) for name, how in calls]
+
+    started, plain = jax.jit(jax.shard_map(both_ways, mesh=mesh_of(), in_specs=P("a", "b"), out_specs=P(("a", "b"))))(X)
+    assert_alike(started, plain)
 
 
 def test_ordered_effects_in_a_map():

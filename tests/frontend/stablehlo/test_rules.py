@@ -26,6 +26,12 @@ def combiner(op, type_):
 
 
 CASES = [
+    (
+        """%f = stablehlo.custom_call @"all-gather-start"(%v) {mhlo.frontend_attributes = {async_collective_config =
+        "{\\22all_gather_dimension\\22: 0, \\22replica_groups\\22: [[0]]}"}} : ([3xf32]) -> [3xf32]
+        %r = stablehlo.custom_call @"all-gather-done"(%f) : ([3xf32]) -> [3xf32]""",
+        V,
+    ),
     ("%r = stablehlo.dynamic_slice %zero, , sizes = [] : ([f32]) -> [f32]", 0),
     ("%r = stablehlo.broadcast %v, sizes = [2] : ([3xf32]) -> [2x3xf32]", [V, V]),
     ("%r = stablehlo.broadcast_in_dim %x, dims = [2, 0] : ([2x3xf32]) -> [3x1x2xf32]", X.T[:, None]),

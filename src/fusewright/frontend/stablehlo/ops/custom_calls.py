@@ -10,6 +10,7 @@ import numpy as np
 from fusewright.deferring import pattern
 from fusewright.errors import Error
 from fusewright.frontend.stablehlo.attributes import Attributes, Symbol
+from fusewright.frontend.stablehlo.ops import started
 from fusewright.frontend.stablehlo.ops.operands import constant_value, sized
 from fusewright.frontend.stablehlo.scope import RULES, Made, Scope, rule
 from fusewright.frontend.stablehlo.tree import NamedError, Operation
@@ -35,6 +36,8 @@ def custom_call(scope: Scope, op: Operation, *operands: Tensor) -> Made | Sequen
     version = attributes.integer("api_version", _TYPED_FFI if is_dictionary else _ORIGINAL)
     if version not in range(len(_API_VERSIONS)):
         raise attributes.wrong("api_version", f"from 0 to {_TYPED_FFI}")
+    if target in started.TARGETS:
+        return started.read(scope, op, target, operands)
     # Serializing wraps the ops that StableHLO lacks in custom calls.
     if (wrapped := target.replace("mhlo.topk", "mhlo.top_k").replace("mhlo.", "chlo.")) != target and wrapped in RULES:
         return scope.apply(op.as_op(wrapped, attributes.record("mhlo.attributes", Attributes())), operands)

@@ -19,7 +19,7 @@ from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor
 
 
-def _grouping(scope: Scope, op: Operation, name: str = "replica_groups") -> dict[str, Any]:
+def grouping(scope: Scope, op: Operation, name: str = "replica_groups") -> dict[str, Any]:
     channel = op.attributes.record("channel_handle", None)
     if channel is not None:
         channel.ignore("type")
@@ -53,40 +53,40 @@ def device_id(scope: Scope, op: Operation) -> Made:
 
 @rule("all_reduce", regions=1, results=None)
 def all_reduce(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[Made]:
-    grouping, combiner = _grouping(scope, op), scope.closed(op.regions[0])
-    return [x.apply("all-reduce", **grouping, to_apply=combiner) for x in promoted(operands, op.regions[0])]
+    groups, combiner = grouping(scope, op), scope.closed(op.regions[0])
+    return [x.apply("all-reduce", **groups, to_apply=combiner) for x in promoted(operands, op.regions[0])]
 
 
 @rule("cross-replica-sum", 1)
 def cross_replica_sum(scope: Scope, op: Operation, x: Tensor) -> Made:
-    return x.apply("all-reduce", **_grouping(scope, op), to_apply=x.combiner("add"))
+    return x.apply("all-reduce", **grouping(scope, op), to_apply=x.combiner("add"))
 
 
 @rule("reduce_scatter", 1, regions=1)
 def reduce_scatter(scope: Scope, op: Operation, x: Tensor) -> Made:
     axes, (region,) = (op.attributes.integer("scatter_dimension"),), op.regions
-    attrs = {**_grouping(scope, op), "dimensions": axes, "to_apply": scope.closed(region)}
+    attrs = {**grouping(scope, op), "dimensions": axes, "to_apply": scope.closed(region)}
     return scope.emit("reduce-scatter", op, *promoted([x], region), **attrs)
 
 
 @rule("all_gather", results=None)
 def all_gather(scope: Scope, op: Operation, *operands: Tensor) -> Made:
     axes = (op.attributes.integer("all_gather_dim"),)
-    return scope.emit("all-gather", op, *operands, **_grouping(scope, op), dimensions=axes)
+    return scope.emit("all-gather", op, *operands, **grouping(scope, op), dimensions=axes)
 
 
 @rule("all_to_all", results=None)
 def all_to_all(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[Made]:
     """HLO's joins the pieces along the axis that it split, so they are moved afterwards."""
     count, split, join = map(op.attributes.integer, ("split_count", "split_dimension", "concat_dimension"))
-    grouping = _grouping(scope, op)
-    if count < 1 or any(len(group) != count for group in grouping["replica_groups"]):
+    groups = grouping(scope, op)
+    if count < 1 or any(len(group) != count for group in groups["replica_groups"]):
         raise Error(f"has split_count = {count}, which must be the size of each of its groups")
     check_tensors(*operands)
     results = []
     for x in operands:
         check_axes("concat_dimension", (join,), x.node.shape)
-        dealt, dims = x.apply("all-to-all", **grouping, dimensions=(split,)), list(x.dims)
+        dealt, dims = x.apply("all-to-all", **groups, dimensions=(split,)), list(x.dims)
         if dims[split] % count:
             raise Error(f"cannot split axis {split} of {x.node.shape} into {count} pieces")
         dims[split] //= count
@@ -98,12 +98,12 @@ def all_to_all(scope: Scope, op: Operation, *operands: Tensor) -> Sequence[Made]
 
 @rule("collective_broadcast", 1)
 def collective_broadcast(scope: Scope, op: Operation, x: Tensor) -> Made:
-    return x.apply("collective-broadcast", **_grouping(scope, op))
+    return x.apply("collective-broadcast", **grouping(scope, op))
 
 
 @rule("collective_permute", 1)
 def collective_permute(scope: Scope, op: Operation, x: Tensor) -> Made:
-    return x.apply("collective-permute", **_grouping(scope, op, "source_target_pairs"))
+    return x.apply("collective-permute", **grouping(scope, op, "source_target_pairs"))
 
 
 @rule("sdy.sharding_constraint sdy.reshard", 1)
