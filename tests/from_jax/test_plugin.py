@@ -97,6 +97,27 @@ def test_a_gpu_that_cannot_be_had_is_an_error_at_the_start():
     python("-c", NO_SUCH_GPU)
 
 
+DISTRIBUTED = """
+import socket, jax, jax.extend.backend, pytest
+from jax._src import distributed
+from jax.experimental import multihost_utils
+
+with socket.create_server(("localhost", 0)) as free:
+    address = f"localhost:{free.getsockname()[1]}"
+jax.distributed.initialize(address, 1, 0, coordinator_bind_address=address)
+assert multihost_utils.process_allgather(jax.numpy.ones(1) + 1).tolist() == [[2]]
+
+jax.extend.backend.clear_backends()
+distributed.global_state.num_processes = 2
+with pytest.raises(RuntimeError, match="has 2 processes, but Fusewright's devices must all be in one"):
+    jax.devices()
+"""
+
+
+def test_a_distributed_script_runs_as_one_process_and_is_refused_as_two():
+    python("-c", DISTRIBUTED)
+
+
 def test_an_unchanged_script_learns_what_it_does_on_xla():
     ours, theirs = python(EXAMPLE), python(EXAMPLE, platforms="cpu")
     assert (ours.stdout.splitlines()[0], ours.stderr) == ("device: fusewright", "")

@@ -10,7 +10,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import array, compiler, core, custom_partitioning, source_info_util, traceback_util, xla_bridge
+from jax._src import (
+    array,
+    compiler,
+    core,
+    custom_partitioning,
+    distributed,
+    source_info_util,
+    traceback_util,
+    xla_bridge,
+)
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
 from jax._src.typing import DLDeviceType
@@ -32,8 +41,13 @@ _CONTEXTS = threading.local()
 
 
 def start() -> Any:
+    if (processes := distributed.global_state.num_processes) > 1:  # each would take itself for the only one
+        raise Error(
+            f"jax.distributed has {processes} processes, but Fusewright's devices must all be in one; start one process"
+            " with jax_num_cpu_devices, or use fusewright.jit with comm= under MPI"
+        )
     _install()
-    client = xla_bridge.make_pjrt_c_api_client(NAME)
+    client = xla_client.make_c_api_client(NAME, {}, None)  # JAX's own way would tie it to `jax.distributed`
     if is_beside_xla():
         _install_for_another_name()
     else:
@@ -61,6 +75,7 @@ def _install() -> None:
         _spare_mhlo()
     profiler.prepare()
     xla_client.load_pjrt_plugin_with_c_api(NAME, capsule())
+    xla_client.initialize_pjrt_plugin(NAME)
     profiler.register()
 
 
