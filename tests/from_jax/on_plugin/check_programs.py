@@ -201,6 +201,14 @@ def test_the_cost_of_a_lowered_function_that_no_memory_would_hold():
     assert jax.jit(jnp.matmul).lower(matrix, matrix).cost_analysis()["flops"] == 2 * 2**60
 
 
+def test_a_wish_for_profile_guided_scheduling_changes_nothing():
+    from jax._src import config
+
+    tripled = jax.jit(lambda x: x * 3)
+    with config.enable_pgle(True), config.pgle_profiling_runs(1):
+        assert [tripled(X).tolist() for _ in range(3)] == [(X * 3).tolist()] * 3
+
+
 def test_a_module_given_to_the_client_itself():
     (device,) = jax.devices()
     text, options = jax.jit(lambda x: x * 3).lower(LIKE_X).as_text(), jax.extend.backend.get_compile_options(1, 1)

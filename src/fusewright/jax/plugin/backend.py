@@ -22,6 +22,7 @@ from jax._src import (
 )
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
+from jax._src.profiler import PGLEProfiler
 from jax._src.typing import DLDeviceType
 from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
@@ -109,10 +110,11 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """PJRT would bring us the module without its callbacks, and with ops such as lgamma already expanded."""
+    given = *args, *kwargs.values()
 
     def argument(kind: Any) -> Any:
         """By its type, since their order and their names differ between releases."""
-        if len(found := [x for x in (*args, *kwargs.values()) if isinstance(x, kind)]) != 1:
+        if len(found := [x for x in given if isinstance(x, kind)]) != 1:
             raise changed(f"compile_or_get_cached takes {len(found)} arguments of the type {kind}")
         return found[0]
 
@@ -122,6 +124,8 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     module, options, devices = map(argument, (ir.Module, xla_client.CompileOptions, xla_client.DeviceList))
     callbacks = argument(tuple | list)
+    for guide in (x for x in given if isinstance(x, PGLEProfiler)):
+        guide.disable()  # type: ignore[no-untyped-call]  # it would profile each program for XLA's scheduler
     with leaning_on_jax():
         mlir.dump_module_to_file(module, "compile")
     try:
