@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 from jaxlib.mlir import ir
 
 from fusewright.api import jax_handlers
@@ -39,12 +40,22 @@ def compile_module(
     """
     text = module.operation.get_asm(enable_debug_info=locations or current_journal() is not None, assume_verified=True)
     try:
-        with bound_callbacks(callbacks):
+        with bound_callbacks(list(map(_keeping_x64, callbacks))):
             return Client.default(target)._compile(text, options, fixed), text
     except Error as error:
         if error.place and (origin := _python_line(module, text, error.place.line)):
             raise type(error)(f"{error.cause} (from {origin})", error.place) from error.__cause__
         raise
+
+
+def _keeping_x64(callback: Callback) -> Callback:
+    """`with jax.enable_x64()` holds for one thread, and on any other JAX would narrow the callback's arrays."""
+
+    def call(*args: Any) -> Any:
+        with jax.enable_x64(True):
+            return callback(*args)
+
+    return call if jax.config.jax_enable_x64 else callback  # type: ignore[attr-defined]
 
 
 def main_function(module: Any) -> Any:

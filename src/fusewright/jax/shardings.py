@@ -40,6 +40,7 @@ def propagate(module: Any, device_count: int, is_fresh: bool = False) -> tuple[l
     _register_passes()
     with module.context:
         copy = module.operation.clone()
+        copy.walk(_simplify_dot)
         passmanager.PassManager.parse(_PIPELINE).run(copy)
         reader = _Reader(copy, device_count)
         if is_fresh:
@@ -50,6 +51,22 @@ def propagate(module: Any, device_count: int, is_fresh: bool = False) -> tuple[l
             list(map(reader.of_marks, signature.inputs, marks_of(main, "arg_attrs"))),
             list(map(reader.of_marks, signature.results, marks_of(main, "res_attrs"))),
         )
+
+
+def _simplify_dot(op: Any) -> Any:
+    """Shardy crashes on one with scales or sparsity. A plain one over as much as both factors hold is spread alike."""
+    if op.name == "stablehlo.dot_general" and len(op.operands) > 2:
+        numbers = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
+        factors = op.operands[0], op.operands[1]
+        left, right = limits = [list(x.type.shape) for x in factors]
+        for i, j in zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions):
+            left[i] = right[j] = min(left[i], right[j])
+        with ir.InsertionPoint(op), op.location:
+            cut = [stablehlo.slice(x, [0] * len(ends), ends, [1] * len(ends)) for x, ends in zip(factors, limits)]
+            plain = ir.Operation.create(op.name, [op.result.type], cut, {"dot_dimension_numbers": numbers})
+        op.result.replace_all_uses_with(plain.result)
+        op.erase()
+    return ir.WalkResult.ADVANCE
 
 
 @functools.cache

@@ -170,6 +170,19 @@ def test_collectives_that_start_and_end_apart():
     assert_alike(started, plain)
 
 
+if hasattr(lax, "dot_general_ext"):
+
+    def test_a_dot_with_scales_and_sparsity_is_spread_like_a_plain_one():
+        def product(stored, dense, scales):
+            sparsity = lax.StructuredSparsity(jnp.zeros(stored.shape, np.uint8), n=1, m=2, dimension=1)
+            how = {"lhs_sparsity": sparsity, "lhs_block_scaling": lax.BlockScaling(scales, scales - 1)}
+            return lax.dot_general_ext(stored, dense, (([1], [0]), ([], [])), **how)
+
+        got = jax.jit(product)(put(P("a"), X[:, :4]), put(P(None, "b")), put(P("a"), X[:, :1]))
+        assert got.sharding.spec == P("a", "b")
+        np.testing.assert_allclose(got, (X[:, :4] - X[:, :1] + 1) * X[:, :1] @ X[::2], rtol=1e-6)
+
+
 def test_ordered_effects_in_a_map():
     seen = []
 
@@ -203,18 +216,43 @@ def test_callbacks_of_different_devices_may_wait_for_each_other(size):
     np.testing.assert_array_equal(passing(x), np.roll(x, -3 * size) * 8 + 14)
 
 
-def test_a_callback_that_fails_on_one_device_fails_the_call():
+def test_callbacks_on_other_threads_keep_64_bits():
+    barrier = threading.Barrier(4, timeout=60)
+
+    def halve(x):
+        barrier.wait()
+        return np.asarray(x) / 2
+
+    mapped = jax.shard_map(
+        lambda x: io_callback(halve, x, x),
+        mesh=mesh_of(),
+        in_specs=P(("a", "b")),
+        out_specs=P(("a", "b")),
+        check_vma=False,
+    )
+    with jax.enable_x64():
+        assert jax.jit(mapped)(np.full(4, 0.1)).tolist() == [0.05] * 4
+
+
+def test_a_callback_that_fails_on_one_device_fails_the_call_and_leaves_none_waiting():
+    has_last_run, waits = threading.Event(), []
+
     def check(first):
-        if first == 2:
-            raise ValueError("the third device")
+        if first == 0:
+            waits.append(has_last_run.wait(60))
+        if first == 1:
+            raise ValueError("the second device")
+        if first == 3:
+            has_last_run.set()
 
     def checking(x):
         io_callback(check, None, x[0, 0])
         return x
 
     mapped = jax.jit(jax.shard_map(checking, mesh=mesh_of(), in_specs=P(("a", "b")), out_specs=P(("a", "b"))))
-    with pytest.raises(Exception, match="the third device"):
+    with pytest.raises(Exception, match="the second device"):
         mapped(X)
+    assert waits == [True]
     np.testing.assert_array_equal(mapped(X + 4), X + 4)
 
 

@@ -78,11 +78,22 @@ def test_a_sparse_factor_is_scaled_as_it_is_stored(stride, firsts):
     assert product(stored, B, SCALES[:, :2], SLOTS, **both) == (dense * SCALES[:, :2].repeat(8, 1) @ B).tolist()
 
 
+def test_a_sparse_factor_of_a_type_that_has_no_zero():
+    stored, dense = 2.0 ** SCALES[:, :4], np.zeros_like(A)
+    np.put_along_axis(dense, np.arange(0, 16, 4) + SLOTS, stored, 1)
+    got = product(stored.astype(ml_dtypes.float8_e8m0fnu), B, SLOTS, sparsity=f"lhs = <{SPARSE}, stride = 1, idx = 2>")
+    assert got == (dense @ B).tolist()
+
+
 @pytest.mark.parametrize(
     ("more", "configs", "cause"),
     [
-        (SCALES, {"block_scaling": "lhs = <scale_idx = 2>"}, "cannot cut tensor<2x16xf32> into such blocks"),
-        (SCALES[0], {"block_scaling": "lhs = <scale_idx = 2>"}, "cannot cut"),
+        (
+            SCALES,
+            {"block_scaling": "lhs = <scale_idx = 2>"},
+            "cannot cover axis 1 of tensor<2x16xf32> with 6 blocks of 2",
+        ),
+        (SCALES[0], {"block_scaling": "lhs = <scale_idx = 2>"}, "to have the rank of"),
         (SCALES[:, :4], {"block_scaling": "lhs = <scale_idx = 2, strides = [0, 6], steps = [0, 2]>"}, "cannot cut"),
         (SCALES[:, :4], {"block_scaling": "lhs = <scale_idx = 2, steps = [2]>"}, "a size for each axis"),
         (SCALES[:, :4], {"block_scaling": "lhs = <scale_idx = 1>"}, "an operand after the two factors"),

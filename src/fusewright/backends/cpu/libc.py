@@ -36,6 +36,7 @@ pthread_mutex_trylock = External("pthread_mutex_trylock", c_int, c_void_p)
 pthread_mutex_unlock = External("pthread_mutex_unlock", c_int, c_void_p)
 pthread_cond_init = External("pthread_cond_init", c_int, c_void_p, c_void_p)
 pthread_cond_wait = External("pthread_cond_wait", c_int, c_void_p, c_void_p)
+pthread_cond_timedwait = External("pthread_cond_timedwait", c_int, c_void_p, c_void_p, POINTER(Time))
 pthread_cond_broadcast = External("pthread_cond_broadcast", c_int, c_void_p)
 pthread_cond_signal = External("pthread_cond_signal", c_int, c_void_p)
 
@@ -45,6 +46,15 @@ def holding(mutex: Value) -> Iterator[None]:
     pthread_mutex_lock(mutex)
     yield
     pthread_mutex_unlock(mutex)
+
+
+def deadline(nanoseconds_ahead: Value) -> Value:
+    """For `pthread_cond_timedwait`."""
+    then = local(Time)
+    clock_gettime(time.CLOCK_REALTIME, then)
+    total = then.nanoseconds + nanoseconds_ahead
+    then.seconds, then.nanoseconds = then.seconds + total // 1_000_000_000, total % 1_000_000_000
+    return then
 
 
 def nanoseconds() -> Value:

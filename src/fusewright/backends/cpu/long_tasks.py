@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from ctypes import POINTER, Structure, c_int, c_int64, c_void_p, sizeof
 
 from fusewright.backends.cpu import libc
@@ -55,12 +56,13 @@ def share_job(work: Function, table: Value, pointers: Sequence[Value], scratch: 
     return job.status
 
 
-def take_tasks(job: Value, count: int, run: Callable[[Value], Value]) -> None:
-    """`run` takes a task's number, and gives a status."""
+def take_tasks(job: Value, count: int, run: Callable[[Value], Value], skips_none: bool = False) -> None:
+    """`run` takes a task's number, and gives a status. After a failure, the tasks that are left are skipped."""
     with loop():
         with when((number := atomic_add(at(job).taken, 1, "monotonic")) >= count):
             leave()
-        with unless(atomic_load(at(job).status, "monotonic")), when(status := run(number)):
+        wanted = nullcontext() if skips_none else unless(atomic_load(at(job).status, "monotonic"))
+        with wanted, when(status := run(number)):
             atomic_store(at(job).status, status, "monotonic")
         atomic_add(at(job).done, 1, "monotonic")
 

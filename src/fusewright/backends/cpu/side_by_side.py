@@ -55,7 +55,7 @@ class DeviceCall:
         def work(job: Value, thread: Value) -> None:
             seat = cast(job.scratch + thread * self.scratch_bytes, POINTER(relays.Seat))
             seat.job, seat.serve, seat.devices, seat.scratch_bytes = job, serve, self.count, self.scratch_bytes
-            seat.is_caller, seat.turn = thread == 0, None
+            seat.is_caller, seat.turn, seat.patience = thread == 0, None, relays.FIRST_PATIENCE
             if self.has_effects and threads == 1:
                 seat.turn = local(libc.Opaque)
                 libc.pthread_mutex_init(seat.turn, None)
@@ -71,7 +71,8 @@ class DeviceCall:
         table.arena = start + (self._table_bytes + self._small.size)
         if self.has_effects:
             relays.begin(seat, table)
-        take_tasks(job, self.count, lambda device: self._one(job, device, table, start + self._table_bytes))
+        small = start + self._table_bytes
+        take_tasks(job, self.count, lambda device: self._one(job, device, table, small), skips_none=self.has_effects)
         if self.has_effects:
             relays.end(seat)
         elif self.may_be_long:

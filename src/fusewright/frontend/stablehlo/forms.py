@@ -19,7 +19,7 @@ from fusewright.ir.graph.shapes import Shape
 
 _FORMS: dict[str, Form] = {}
 
-_KEYWORD = Token(rf"(?:,{GAP}){{0,2}}([a-z_]++){GAP}=")  # a list of no operands still has its comma
+_KEYWORD = Token(rf"(?:,{GAP})?([a-z_]++){GAP}=")
 _MORE_OPERANDS = Token(rf",{GAP}\[")
 _TIMES = Token(r"x(?=\s*+\[)")
 _ATTRIBUTES = Token(r"attributes\b")
@@ -255,6 +255,14 @@ def _reduce_precision(parser: Parser, op: Operation) -> Sequence[Shape]:
         raise Error("expected a format such as e5m10", entry.place)
     op.attributes.add("exponent_bits", entry._replace(value=int(found[1])))
     op.attributes.add("mantissa_bits", entry._replace(value=int(found[2])))
+    return _ending(parser, op)
+
+
+@_form("stablehlo.dynamic_slice")
+def _dynamic_slice(parser: Parser, op: Operation) -> Sequence[Shape]:
+    op.operands = parser.operands()
+    parser.accept(",")  # a scalar's list of no starts has a comma on each side
+    _keywords(parser, op)
     return _ending(parser, op)
 
 

@@ -148,14 +148,17 @@ def copies_locals(target: CpuTarget, work: int, copies_bytes: int, is_serial: bo
     return is_hot(work, repeats=False) and copies_bytes <= room // 2
 
 
+_WINDOW_CODE = 80  # of a body whose steps a core still overlaps by itself
+_LONG_LOOP = 1024  # elements
+
+
 def vector_registers(target: CpuTarget, elements: int, code: int, chain: int, accumulators: int) -> int:
     """For each value of a hot loop, so that independent chains hide each other's latency and still fit.
 
-    A core does not see past a long body to the next step. If most of that is one `chain`, few values are alive at once,
-    and a long loop repays the code for four.
+    If most of a long body is one `chain`, few values are alive at once, and a long loop repays the code for four.
     """
     is_short = code <= (80 if target.vector_registers >= 32 else 16)
-    registers = 4 if is_short or (code > 80 and 2 * chain >= code and elements >= 1024) else 2
+    registers = 4 if is_short or (code > _WINDOW_CODE and 2 * chain >= code and elements >= _LONG_LOOP) else 2
     while registers > 1 and registers * accumulators > target.vector_registers // 2:
         registers //= 2
     return registers

@@ -15,10 +15,13 @@ from fusewright.ir.graph.tensors import Tensor, iota
 
 def plain_factors(op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
     """The two matrices that the operands stand for."""
-    check_tensors(*operands)
     scalings, sparsities = (
         op.attributes.record(f"{kind}_config", Attributes()) for kind in ("block_scaling", "sparsity")
     )
+    if len(operands) == 2 and not (scalings.entries or sparsities.entries):
+        return list(operands)
+    check_tensors(*operands)
+    working = _working_type([op.results[0].shape.dtype, *(x.dtype for x in operands)])
     unused = set(range(2, len(operands)))
 
     def named(config: Attributes, name: str) -> Tensor:
@@ -29,8 +32,7 @@ def plain_factors(op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
 
     factors = []
     for side, x in zip(("lhs", "rhs"), operands):
-        if scalings.entries:
-            x = x.convert(_working_type([op.results[0].shape.dtype, *(each.dtype for each in operands)]))
+        x = x.convert(working)
         if scaling := scalings.record(side, None):
             if "zero_idx" in scaling.entries:
                 x -= _for_each_element(named(scaling, "zero_idx"), x, scaling)
@@ -44,35 +46,44 @@ def plain_factors(op: Operation, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _working_type(dtypes: Sequence[DType]) -> DType:
-    """The first is the result's. A scaled element would seldom fit the type that it is stored in."""
+    """The first is the result's. The type that a factor is stored in may hold neither a scaled element nor zero."""
     richest = max(dtypes, key=lambda dtype: (dtype.richness, dtype.bits))
     return dtypes[0] if richest.is_integer else richest if richest.is_complex or richest is F64 else F32
 
 
 def _for_each_element(by_block: Tensor, x: Tensor, config: Attributes) -> Tensor:
-    """A block is runs of `step` elements that start `stride` apart, with the runs of its neighbours between them."""
-    lists = {name: config.integers(name, [0] * x.rank) for name in ("block_sizes", "steps", "strides")}
-    for name, numbers in lists.items():
+    def for_each_axis(name: str) -> tuple[int, ...]:
+        """Where one is 0, it follows from the shapes."""
+        numbers = config.integers(name, [0] * x.rank)
         if len(numbers) != x.rank or any(number < 0 for number in numbers):
             raise config.wrong(name, f"a size for each axis of {spell(x.node.shape)}")
-    mismatch = Error(f"cannot cut {spell(x.node.shape)} into such blocks, for {spell(by_block.node.shape)}")
+        return numbers
+
+    blocks, steps, strides = map(for_each_axis, ("block_sizes", "steps", "strides"))
     if by_block.rank != x.rank:
-        raise mismatch
+        raise Error(f"needs {spell(by_block.node.shape)} to have the rank of {spell(x.node.shape)}, which it scales")
     if not x.node.shape.size:
         return x
     spread = by_block.convert(x.dtype)
-    for axis, (size, count, block, step, stride) in enumerate(zip(x.dims, by_block.dims, *lists.values())):
-        block = min(block, size) or size // max(count, 1)
-        step, stride = step or block, stride or block
-        if count * block < size or block % step or stride % step or (stride > step and size % (block // step * stride)):
-            raise mismatch
-        needed, side_by_side = -(-size // block), stride // step
-        before, after = spread.dims[:axis], spread.dims[axis + 1 :]
-        runs = spread.slice(axis, 0, needed).reshape(*before, needed // side_by_side, side_by_side, *after)
-        dims = (*runs.dims[: axis + 1], block // step, side_by_side, step, *after)
-        runs = runs.spread(dims, (n for n in range(len(dims)) if n not in (axis + 1, axis + 3)))
-        spread = runs.reshape(*before, needed * block, *after).slice(axis, 0, size)
+    for axis, size in enumerate(x.dims):
+        count = by_block.dims[axis]
+        block = min(blocks[axis], size) or size // max(count, 1)
+        if count * block < size:
+            raise Error(f"cannot cover axis {axis} of {spell(x.node.shape)} with {count} blocks of {block}")
+        spread = _repeated(spread, axis, size, block, steps[axis] or block, strides[axis] or block)
     return spread
+
+
+def _repeated(x: Tensor, axis: int, size: int, block: int, step: int, stride: int) -> Tensor:
+    """A block is runs of `step` elements that start `stride` apart, with the runs of its neighbours between them."""
+    needed, side_by_side = -(-size // block), stride // step
+    if block % step or stride % step or (side_by_side > 1 and size % (block * side_by_side)):
+        raise Error(f"cannot cut {size} elements into blocks of {block}, in runs of {step} that start {stride} apart")
+    before, after = x.dims[:axis], x.dims[axis + 1 :]
+    groups = x.slice(axis, 0, needed).reshape(*before, needed // side_by_side, side_by_side, *after)
+    dims = (*groups.dims[: axis + 1], block // step, side_by_side, step, *after)
+    runs = groups.spread(dims, (n for n in range(len(dims)) if n not in (axis + 1, axis + 3)))
+    return runs.reshape(*before, needed * block, *after).slice(axis, 0, size)
 
 
 def _with_zeros(x: Tensor, slots: Tensor, config: Attributes) -> Tensor:

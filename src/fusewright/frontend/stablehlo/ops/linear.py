@@ -53,7 +53,7 @@ def _algorithm(op: Operation) -> str | None:
 def dot_general(scope: Scope, op: Operation, *operands: Tensor) -> Made:
     if len(operands) < 2:
         raise Error(f"needs 2 operands, but has {len(operands)}")
-    x, y = compressed.plain_factors(op, operands) if operands[2:] else operands
+    x, y = compressed.plain_factors(op, operands)
     axes = _dot_axes(op.attributes.record("dot_dimension_numbers"))
     return scope.emit("dot", op, x, y, **axes, operand_precision=_precision(op), algorithm=_algorithm(op))
 

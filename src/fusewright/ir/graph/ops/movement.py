@@ -100,7 +100,7 @@ def bitcast_convert_shape(x: Shape, *, declared: Shape) -> Shape:
     old, new = x.dtype, declared.dtype
     if old.is_complex != new.is_complex or (old is PRED) != (new is PRED):
         raise Error(f"cannot turn {x} into {declared}: {old} and {new} are different kinds of type")
-    if old.bits != new.bits and (old.bits * new.bits).bit_count() > 1:
+    if old.bits != new.bits and 6 in (old.bits, new.bits):
         raise Error(f"cannot turn {x} into {declared}: a type of 6 bits keeps its width")
     if old.bits >= new.bits:
         return Shape(new, x.dims if old.bits == new.bits else (*x.dims, old.bits // new.bits))
