@@ -180,7 +180,7 @@ def test_the_fused_text_feeds_in_the_same_way(client):
     [
         (lambda client: client.transfer_to_infeed([1]), "must be an array or a tuple, but got a list"),
         (lambda client: client.transfer_to_infeed((True, np.array(["a"]))), "infeed[1] has the dtype <U1"),
-        (lambda client: client.transfer_to_infeed(np.zeros(1, ml_dtypes.float6_e2m3fn)), "no program can hold"),
+        (lambda client: client.transfer_to_infeed(np.zeros(1, ml_dtypes.complex32)), "no program can hold"),
         (lambda client: client.transfer_from_outfeed(timeout=-1), "timeout must be"),
         (lambda client: client.compile(SCALE, donat=0), "did you mean 'donate'"),
         (lambda client: client.compile(SCALE, target="interpreter"), "this client's target is 'cpu'"),
