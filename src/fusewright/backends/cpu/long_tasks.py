@@ -57,7 +57,7 @@ def share_job(work: Function, table: Value, pointers: Sequence[Value], scratch: 
 
 
 def take_tasks(job: Value, count: int, run: Callable[[Value], Value], skips_none: bool = False) -> None:
-    """`run` takes a task's number, and gives a status. After a failure, the tasks that are left are skipped."""
+    """`run` takes a task's number, and gives a status. A failure skips the rest, unless it `skips_none`."""
     with loop():
         with when((number := atomic_add(at(job).taken, 1, "monotonic")) >= count):
             leave()
