@@ -40,6 +40,7 @@ class GpuTarget:
     torn_itemsizes: tuple[int, ...] = ()  # two stores to one such element at once may leave a mixture of both
     loop_trips: int | None = None  # how many a subgroup may take in one launch
     arena_bytes: int | None = None  # temporaries beyond this need another block of memory
+    matrix_types: tuple[DType, ...] = ()  # of the factors that a subgroup multiplies as matrices; f32 stands for TF32
 
 
 Target = CpuTarget | GpuTarget

@@ -269,7 +269,7 @@ _CPU_CHOICES = (
     "register-tiles",
     "word-products",
 )
-_GPU_CHOICES = ("product-tiles", "transpose-tiles")
+_GPU_CHOICES = ("product-tiles", "tensor-cores", "transpose-tiles")
 
 PASSES = (
     # One walk makes all of these choices, since each uncovers work for the others and a walk is costly.

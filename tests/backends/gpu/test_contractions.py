@@ -2,18 +2,20 @@ import numpy as np
 import pytest
 from programs import checked, kernel_count, program
 
-from fusewright.passes.schedule.gpu import contractions
+from fusewright.passes.cost import gpu as cost
+from fusewright.passes.schedule.gpu.tiles import Tile
 
 
 @pytest.fixture
 def tiles(monkeypatch):
     """The height and width of a thread's sums, in each kernel that is tiled."""
-    seen, write = [], contractions._TileWriter.write
-    monkeypatch.setattr(
-        contractions._TileWriter,
-        "write",
-        lambda self: (seen.append((self._rows.count, self._columns.count)), write(self)),
-    )
+    seen, write = [], Tile.write
+
+    def watched(self, *args):
+        seen.append((self._rows.squares, self._columns.squares))
+        return write(self, *args)
+
+    monkeypatch.setattr(Tile, "write", watched)
     return seen
 
 
@@ -48,7 +50,7 @@ def test_a_thin_or_small_product_is_not_tiled(target, tiles, sizes):
 
 @pytest.mark.parametrize(("t", "tile"), [("s8", (8, 8)), ("s32", (8, 8)), ("s64", (4, 4))])
 def test_a_large_product_has_the_largest_tiles(target, tiles, monkeypatch, t, tile):
-    monkeypatch.setattr(contractions.cost, "wanted_tiles", lambda _: 4)  # what is large depends on the device
+    monkeypatch.setattr(cost, "wanted_tiles", lambda _: 4)  # what is large depends on the device
     checked(dot(t, 140, 20, 132), target=target, cache=False)
     assert tiles == [tile]
 
@@ -60,7 +62,7 @@ def test_what_follows_the_sum_shares_its_kernel(target, tiles):
 
 
 def test_a_deep_sum_with_few_results_is_cut_into_blocks(target, tiles, monkeypatch):
-    monkeypatch.setattr(contractions.cost, "wanted_tiles", lambda _: 256)
+    monkeypatch.setattr(cost, "wanted_tiles", lambda _: 256)
     executable = checked(dot("s32", 16, 2100, 24), target=target, cache=False)
     assert (len(tiles), kernel_count(executable)) == (1, 2)
 

@@ -49,7 +49,8 @@ def test_no_driver(target, tmp_path):
 def test_a_discrete_gpu_that_can_be_used_is_the_default(afresh, monkeypatch):
     found = [("CPU", None), ("discrete GPU", "it is old"), ("integrated GPU", None), ("discrete GPU", None)]
     devices = [types.SimpleNamespace(name=f"d{n}", kind=kind, obstacle=why) for n, (kind, why) in enumerate(found)]
-    monkeypatch.setattr(discovery, "Api", lambda: types.SimpleNamespace(EnumeratePhysicalDevices=0))
+    functions = types.SimpleNamespace(EnumeratePhysicalDevices=0, add_extensions=lambda _: None)
+    monkeypatch.setattr(discovery, "Api", lambda: functions)
     monkeypatch.setattr(discovery, "_create_instance", lambda _: 0)
     monkeypatch.setattr(discovery, "listed", lambda *_: range(4))
     monkeypatch.setattr(discovery, "PhysicalDevice", lambda _, handle: devices[handle])

@@ -208,6 +208,7 @@ def _scheduled(common: Step, kernel: ir.Kernel) -> Step:
         notes = [f"{groups:,} group{'s' * (groups > 1)} of {threads} thread{'s' * (threads > 1)}"]
     else:
         notes = [f"{tasks:,} tasks" if tasks > 1 else "1 thread"]
+    notes += ["tensor cores"] * any(isinstance(s, ir.MultiplyMatrices) for s in walk(kernel.body))
     notes += [f"{lanes} lanes"] * (lanes > 1) + [f"{shared:,} bytes shared"] * (shared > 0)
     return replace(
         common, schedule=", ".join(notes), lanes=max(1, lanes), tasks=max(1, tasks, groups), threads=max(1, threads)

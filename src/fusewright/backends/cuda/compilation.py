@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from fusewright.backends.cuda.architectures import capability_of
 from fusewright.backends.cuda.dots import dots_to_calls
 from fusewright.backends.cuda.gemm import Gemm
 from fusewright.backends.cuda.kernels import KernelModule
+from fusewright.backends.cuda.matrices import matrix_types
 from fusewright.backends.gpu.compilation import GpuCompilation
 from fusewright.backends.gpu.script import Launch
 from fusewright.ir.graph.instructions import Instruction
@@ -27,7 +30,8 @@ _ANY_NVIDIA_GPU = GpuTarget(subgroup_threads=32, group_threads=1024, resident_th
 class Compilation(GpuCompilation):
     def __init__(self, module: Module, options: Options, arch: str, watch: Watch | None = None) -> None:
         self._arch = arch
-        super().__init__(module, options, _ANY_NVIDIA_GPU, watch)
+        types = matrix_types(capability_of(arch), options.tf32)
+        super().__init__(module, options, replace(_ANY_NVIDIA_GPU, matrix_types=types), watch)
 
     def call_libraries(self) -> None:
         self.normalized = dots_to_calls(self.normalized, self.options.tf32)

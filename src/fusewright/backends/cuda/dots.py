@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import infer
-from fusewright.ir.graph.queries import live
+from fusewright.ir.graph.queries import is_content_with_tf32, live
 from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import MatrixLayout, batch_row_column_shape, non_contracting_dims, plan_gemm
 from fusewright.runtime.custom_calls import ON_DEVICE
@@ -21,8 +20,6 @@ from fusewright.runtime.custom_calls import ON_DEVICE
 _TARGET = "cublasGemmStridedBatchedEx"
 _SMALL_PRODUCTS = 1 << 14  # a loop whose dots have no more than this can be one kernel
 _LARGEST_INT = (1 << 31) - 1
-# One product of operands that have no more bits than TF32 has. Several, as in `_x3`, are there to gain bits.
-_ROUGH_ALGORITHM = re.compile(r"dot_((tf32|bf16|f16|any_f8)_){2}(f32|bf16|f16)(_fast_accum)?")
 
 Groups = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]  # the batch, row and column dimensions
 
@@ -71,7 +68,7 @@ def _call(dot: Instruction, operands: Sequence[Instruction], tf32: bool, made: l
         sources = [_underlying(operand, through_convert=False) for operand in operands]
     (a, lhs), (b, rhs) = (_as_matrices(source, groups, made) for source, groups in zip(sources, _groups(dot)))
     result = MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
-    gemm = Gemm.of(plan_gemm(lhs, rhs, result), a.shape.dtype, tf32 and _is_content_with_tf32(dot))
+    gemm = Gemm.of(plan_gemm(lhs, rhs, result), a.shape.dtype, tf32 and is_content_with_tf32(dot))
     given = {"custom_call_target": _TARGET, "api_version": ON_DEVICE, "backend_config": gemm.attributes()}
     _, attrs = infer("custom-call", [a.shape, b.shape], given, dot.shape)
     return _like(dot, "custom-call", dot.shape, (a, b), attrs)
@@ -120,13 +117,6 @@ def _suits_cublas(dot: Instruction, repeats: bool) -> bool:
     if depth == 1 or rows == columns == 1 or batch * max(rows, depth, columns) > _LARGEST_INT:
         return False
     return not repeats or batch * rows * depth * columns > _SMALL_PRODUCTS
-
-
-def _is_content_with_tf32(dot: Instruction) -> bool:
-    algorithm = dot.attrs["algorithm"]
-    if algorithm not in (None, "unset"):
-        return bool(_ROUGH_ALGORITHM.fullmatch(algorithm))
-    return "highest" not in str(dot.attrs["operand_precision"]).lower()
 
 
 def _underlying(operand: Instruction, through_convert: bool) -> _Operand:

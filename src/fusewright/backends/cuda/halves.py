@@ -14,7 +14,7 @@ from fusewright.ir.graph.dtypes import BF16, F16, F32, DType
 from fusewright.ir.kernel import ir
 
 _FIRST_WITH_BF16 = 80
-_CONSTRAINTS = {"i16": "h", "float": "f", "double": "d"}
+_CONSTRAINTS = {"i16": "h", "i32": "r", "float": "f", "double": "d"}
 
 
 class Halves:
@@ -41,6 +41,9 @@ class Halves:
     def _narrow(self, value: ir.Value, dtype: DType) -> str:
         if operands := self._as_multiply_add(value, dtype):
             return self._instruction(f"fma.rn.{dtype.name}", "i16", "i16", *operands)
+        if dtype is BF16:  # a pair is converted four times as fast as one alone
+            pair = self._instruction("cvt.rn.bf16x2.f32", "i32", "float", self._text_of(value), "0.0")
+            return self._body.define(f"trunc i32 {self._body.define(f'lshr i32 {pair}, 16')} to i16")
         given = "float" if value.dtype is F32 else "double"
         return self._instruction(f"cvt.rn.{dtype.name}.{value.dtype.name}", "i16", given, self._text_of(value))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fusewright.backends.cuda.architectures import capability_of, ptx_version
+from fusewright.backends.cuda.matrices import cleared_share
 from fusewright.backends.cuda.statements import GpuWriter
 from fusewright.backends.gpu.names import KernelNames
 from fusewright.backends.gpu.script import Launch
@@ -59,6 +60,8 @@ class KernelModule:
         for local in dict.fromkeys([*done.writes, *done.reads]):
             if isinstance(local, ir.SharedBuffer):
                 pointers[local] = body.define(f"addrspacecast ptr addrspace(3) {self._shared(local)} to ptr")
+            elif isinstance(local, ir.Sums):
+                pointers[local] = cleared_share(body, local)
             elif local not in pointers:
                 pointers[local] = stack_array(body, local)
         GpuWriter(body, pointers, self._slow_paths, self._options, capability_of(self._arch)).write(kernel.body)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fusewright.backends.cuda.addressing import ThreadAddressing
 from fusewright.backends.cuda.halves import Halves
+from fusewright.backends.cuda.matrices import Matrices
 from fusewright.backends.llvm.addressing import Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type
@@ -42,6 +43,8 @@ class GpuWriter(StatementWriter):
         args = [self._operand(arg) for arg in op.args]
         if op.opcode == "exp" and op.dtype is F32:
             return self.inline(library.definition(ir.Op("exp_by_ex2", F32, op.args)).block, args)[0]
+        if op.opcode == "pack":
+            return self._pack(args)
         if op.opcode == "ex2":
             flushes = ".ftz" if op.detail or self._options.ftz else ""
             return self._define(f"call float @llvm.nvvm.ex2.approx{flushes}.f32(float {args[0].text})")
@@ -51,6 +54,14 @@ class GpuWriter(StatementWriter):
         if op.opcode in _SHIFTS and op.dtype.bits == 64 and not isinstance(op.args[1], ir.Const):
             return self._long_shift(op, *args)
         return super()._op(op)
+
+    def _pack(self, parts: list[Operand]) -> Operand:
+        """As a vector, so that parts which were loaded as one word are never taken apart."""
+        element, vector = f"i{32 // len(parts)}", "poison"
+        typed = f"<{len(parts)} x {element}>"
+        for n, part in enumerate(parts):
+            vector = self._body.define(f"insertelement {typed} {vector}, {element} {part.text}, i32 {n}")
+        return self._define(f"bitcast {typed} {vector} to i32")
 
     def _long_shift(self, op: ir.Op, value: Operand, amount: Operand) -> Operand:
         """LLVM would drop a test that the amount is below 64, since PTX clamps it. But PTX sees only its low word."""
@@ -63,11 +74,16 @@ class GpuWriter(StatementWriter):
             case ir.Map(binding=Binding.GROUPS | Binding.THREADS):
                 number = self._define(f"call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[statement.binding]}.x()")
                 self._memory.define(statement.axes[0], number, 32)
+                self._thread = statement.axes[0].index  # the threads' loop is the inner one
                 self.write(statement.body)
             case ir.Barrier():
                 self._body.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
             case ir.Shuffle():
                 self._values[statement] = self._shuffle(statement)
+            case ir.MultiplyMatrices():
+                Matrices(self._body, self._memory, self._thread).multiply(statement)
+            case ir.StoreMatrix():
+                Matrices(self._body, self._memory, self._thread).store(statement)
             case ir.Accumulate() if statement.combiner.moves:
                 self._move(statement)
             case ir.Accumulate():

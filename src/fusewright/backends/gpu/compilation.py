@@ -8,6 +8,7 @@ from typing import Any
 
 from fusewright.backends.gpu import script
 from fusewright.errors import Error
+from fusewright.ir.graph.dtypes import BF16, F32
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
@@ -26,7 +27,9 @@ class GpuCompilation(Compilation):
 
     def __init__(self, module: Module, options: Options, target: GpuTarget, watch: Watch | None) -> None:
         self._arena_limit = target.arena_bytes
-        super().__init__(module, options, replace(target, max_unroll=options.max_unroll))
+        # Tensor cores never flush, and of the floats only f16 has no subnormals of f32's.
+        types = tuple(dtype for dtype in target.matrix_types if not (options.ftz and dtype in (BF16, F32)))
+        super().__init__(module, options, replace(target, max_unroll=options.max_unroll, matrix_types=types))
         run_passes(self, watch)
 
     def write_code(self) -> None:

@@ -38,6 +38,9 @@ ACCESS_TRANSFER_READ_BIT, ACCESS_TRANSFER_WRITE_BIT, ACCESS_HOST_READ_BIT = 0x80
 SEMAPHORE_TYPE_TIMELINE = 1
 QUERY_TYPE_TIMESTAMP = 2
 QUERY_RESULT_64_BIT, QUERY_RESULT_WAIT_BIT = 1, 2
+SCOPE_SUBGROUP_KHR = 3
+COMPONENT_TYPE_FLOAT16_KHR, COMPONENT_TYPE_FLOAT32_KHR, COMPONENT_TYPE_BFLOAT16_KHR = 0, 1, 1000141000
+COMPONENT_TYPE_SINT8_KHR, COMPONENT_TYPE_SINT32_KHR = 3, 5
 TIMEOUT, ERROR_DEVICE_LOST = 2, -4
 
 FAILURES = {
@@ -59,6 +62,7 @@ _OUT_OF_MEMORY = (-1, -2, -5, -10)
 SIGNATURES = {
     "EnumerateInstanceExtensionProperties": "s ppp",
     "CreateInstance": "s ppp",
+    "GetInstanceProcAddr": "p pp",
     "EnumeratePhysicalDevices": "s ppp",
     "EnumerateDeviceExtensionProperties": "s pppp",
     "GetPhysicalDeviceProperties": "v pp",
@@ -101,6 +105,8 @@ SIGNATURES = {
     "WaitSemaphores": "s ppl",
     "QueueSubmit": "s pipl",
 }
+# The loader exports none of an extension's.
+EXTENSION_SIGNATURES = {"GetPhysicalDeviceCooperativeMatrixPropertiesKHR": "s ppp"}
 _TYPES = {"s": ctypes.c_int32, "v": None, "p": ctypes.c_void_p, "i": ctypes.c_uint32, "l": ctypes.c_uint64}
 
 
@@ -114,10 +120,19 @@ class Api:
             function = getattr(quick if name.startswith("Cmd") else waiting, f"vk{name}", None)
             if function is None:
                 raise Error(f"the Vulkan loader, {LOADER}, is older than Vulkan 1.2: install a newer one")
-            function.restype, *function.argtypes = (_TYPES[letter] for letter in signature.replace(" ", ""))
-            if signature[0] == "s":
-                function.errcheck = functools.partial(checked, name)
-            setattr(self, name, function)
+            self._bind(name, signature, function)
+
+    def add_extensions(self, instance: int) -> None:
+        """Each may be called only for a device that has it."""
+        for name, signature in EXTENSION_SIGNATURES.items():
+            if address := self.GetInstanceProcAddr(instance, f"vk{name}".encode()):
+                self._bind(name, signature, ctypes.CFUNCTYPE(None)(address))
+
+    def _bind(self, name: str, signature: str, function: Any) -> None:
+        function.restype, *function.argtypes = (_TYPES[letter] for letter in signature.replace(" ", ""))
+        if signature[0] == "s":
+            function.errcheck = functools.partial(checked, name)
+        setattr(self, name, function)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         raise AttributeError(f"vk{name} is not bound")
@@ -151,6 +166,6 @@ def made(function: Callable[..., Any], *args: Any) -> int:
 def listed(function: Callable[..., Any], element: Any, *args: Any) -> list[Any]:
     count = ctypes.c_uint32()
     function(*args, ctypes.byref(count), None)
-    elements = (element * count.value)()
+    elements = (element * count.value)(*(element() for _ in range(count.value)))  # each with its `sType`
     function(*args, ctypes.byref(count), elements)
     return list(elements[: count.value])

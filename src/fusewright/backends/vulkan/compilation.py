@@ -50,4 +50,5 @@ def _target(features: Features) -> GpuTarget:
         shared_atomic_itemsize=8 if features.shared_int64_atomics else 4,
         loop_trips=features.loop_trips,
         arena_bytes=power_below(features.largest_buffer),  # a pool rounds other sizes up
+        matrix_types=features.matrix_types,
     )

@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import byref
 from typing import Any
 
@@ -16,12 +16,21 @@ from fusewright.backends.vulkan import structures as vk
 from fusewright.backends.vulkan.api import Api, listed, made
 from fusewright.backends.vulkan.features import Features
 from fusewright.errors import Error
+from fusewright.ir.graph.dtypes import BF16, F16, S8, DType
+from fusewright.ir.kernel.ir import MATRIX_SIDE, matrix_terms
 
 # By VkPhysicalDeviceType, with the most wanted first.
 _KINDS = {2: "discrete GPU", 1: "integrated GPU", 3: "virtual GPU", 0: "other", 4: "CPU"}
 _ATOMIC_FLOAT, _SUBGROUP_CONTROL = b"VK_EXT_shader_atomic_float", b"VK_EXT_subgroup_size_control"
+_MATRICES, _BFLOAT16 = b"VK_KHR_cooperative_matrix", b"VK_KHR_shader_bfloat16"
 # A driver that lacks some of Vulkan, as MoltenVK does, is listed and opened only for those who ask with these.
 _PORTABILITY_ENUMERATION, _PORTABILITY_SUBSET = b"VK_KHR_portability_enumeration", b"VK_KHR_portability_subset"
+_EXTENSIONS = (_ATOMIC_FLOAT, _SUBGROUP_CONTROL, _MATRICES, _BFLOAT16, _PORTABILITY_SUBSET)
+_MATRIX_COMPONENTS = {  # of the factors, and of the sums
+    F16: (api.COMPONENT_TYPE_FLOAT16_KHR, api.COMPONENT_TYPE_FLOAT32_KHR),
+    BF16: (api.COMPONENT_TYPE_BFLOAT16_KHR, api.COMPONENT_TYPE_FLOAT32_KHR),
+    S8: (api.COMPONENT_TYPE_SINT8_KHR, api.COMPONENT_TYPE_SINT32_KHR),
+}
 _INSTALL_DRIVER = (
     "install your GPU's: mesa-vulkan-drivers for AMD and Intel, which has one for CPUs too, NVIDIA's, or molten-vk"
 )
@@ -58,7 +67,7 @@ class PhysicalDevice:
     def _query(self, limits: Any) -> None:
         offered = listed(self.api.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, self.handle, None)
         names = {extension.extensionName for extension in offered}
-        self.extensions = [name for name in (_ATOMIC_FLOAT, _SUBGROUP_CONTROL, _PORTABILITY_SUBSET) if name in names]
+        self.extensions = [name for name in _EXTENSIONS if name in names]
 
         core, driver = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceDriverProperties()
         floats = vk.PhysicalDeviceFloatControlsProperties()
@@ -80,7 +89,11 @@ class PhysicalDevice:
         first, eleven = vk.PhysicalDeviceFeatures2(), vk.PhysicalDeviceVulkan11Features()
         twelve, atomics = vk.PhysicalDeviceVulkan12Features(), vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT()
         subgroups = vk.PhysicalDeviceSubgroupSizeControlFeatures()
-        chained = chain([first, eleven, twelve, *self._of_extensions(atomics, subgroups)])
+        matrices, bfloats = (
+            vk.PhysicalDeviceCooperativeMatrixFeaturesKHR(),
+            vk.PhysicalDeviceShaderBfloat16FeaturesKHR(),
+        )
+        chained = chain([first, eleven, twelve, *self._of_extensions(atomics, subgroups, matrices, bfloats)])
         self.api.GetPhysicalDeviceFeatures2(self.handle, byref(chained))
         if not twelve.bufferDeviceAddress:
             self.obstacle = "it lacks the feature bufferDeviceAddress"
@@ -93,6 +106,10 @@ class PhysicalDevice:
             and core.subgroupSupportedOperations & api.SUBGROUP_FEATURE_SHUFFLE_BIT
             and subgroups.computeFullSubgroups  # or else a driver may leave any lanes of a subgroup inactive
         )
+        # With the memory model that they need, atomics need its device scope.
+        has_matrices = shuffles and core.subgroupSize <= 64 and matrices.cooperativeMatrix
+        has_matrices = has_matrices and twelve.vulkanMemoryModel and twelve.vulkanMemoryModelDeviceScope
+        has_type = {F16: twelve.shaderFloat16, BF16: bfloats.shaderBFloat16CooperativeMatrix, S8: twelve.shaderInt8}
         self.features = Features(
             name=self.name,
             int64=bool(first.features.shaderInt64),
@@ -104,6 +121,7 @@ class PhysicalDevice:
             shared_int64_atomics=bool(twelve.shaderSharedInt64Atomics),
             float32_atomic_add=bool(atomics.shaderBufferFloat32AtomicAdd),
             float64_atomic_add=bool(atomics.shaderBufferFloat64AtomicAdd),
+            matrix_types=tuple(filter(has_type.get, self._multiplied_types())) if has_matrices else (),
             preserves_specials=widths("SignedZeroInfNanPreserve"),
             preserves_subnormals=widths("DenormPreserve"),
             flushes_subnormals=widths("DenormFlushToZero"),
@@ -117,6 +135,17 @@ class PhysicalDevice:
             largest_buffer=min(core.maxMemoryAllocationSize, buffers.maxBufferSize or 1 << 63),
         ).with_driver(driver.driverID)
 
+    def _multiplied_types(self) -> Iterator[DType]:
+        query = self.api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR
+        offered = {
+            (x.MSize, x.NSize, x.KSize, x.AType, x.BType, x.CType, x.ResultType)
+            for x in listed(query, vk.CooperativeMatrixPropertiesKHR, self.handle)
+            if x.scope == api.SCOPE_SUBGROUP_KHR and not x.saturatingAccumulation
+        }
+        for dtype, (factor, total) in _MATRIX_COMPONENTS.items():
+            if (MATRIX_SIDE, MATRIX_SIDE, matrix_terms(dtype), factor, factor, total, total) in offered:
+                yield dtype
+
     def wanted_features(self) -> list[Any]:
         """To be chained. Only what kernels may use is switched on, since some other features slow them down."""
         granted = self.features
@@ -126,6 +155,11 @@ class PhysicalDevice:
             shaderBufferFloat64AtomicAdd=granted.float64_atomic_add,
         )
         subgroups = vk.PhysicalDeviceSubgroupSizeControlFeatures(computeFullSubgroups=granted.shuffle_threads > 1)
+        has_matrices, has_bf16 = bool(granted.matrix_types), BF16 in granted.matrix_types
+        matrices = vk.PhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=has_matrices)
+        bfloats = vk.PhysicalDeviceShaderBfloat16FeaturesKHR(
+            shaderBFloat16Type=has_bf16, shaderBFloat16CooperativeMatrix=has_bf16
+        )
         return [
             vk.PhysicalDeviceFeatures2(features=numbers),
             vk.PhysicalDeviceVulkan11Features(storageBuffer16BitAccess=granted.storage16),
@@ -134,16 +168,18 @@ class PhysicalDevice:
                 shaderBufferInt64Atomics=granted.int64_atomics,
                 shaderSharedInt64Atomics=granted.shared_int64_atomics,
                 shaderFloat16=granted.float16,
+                shaderInt8=S8 in granted.matrix_types,
                 timelineSemaphore=True,
                 bufferDeviceAddress=True,
+                vulkanMemoryModel=has_matrices,
+                vulkanMemoryModelDeviceScope=has_matrices,
             ),
-            *self._of_extensions(atomics, subgroups),
+            *self._of_extensions(atomics, subgroups, matrices, bfloats),
         ]
 
-    def _of_extensions(self, atomics: Any, subgroups: Any) -> list[Any]:
-        """Those of the structures whose extensions the device has."""
-        structures = {_ATOMIC_FLOAT: atomics, _SUBGROUP_CONTROL: subgroups}
-        return [structure for name, structure in structures.items() if name in self.extensions]
+    def _of_extensions(self, *structures: Any) -> list[Any]:
+        """Given in the order of `_EXTENSIONS`: those whose extensions the device has."""
+        return [structure for name, structure in zip(_EXTENSIONS, structures) if name in self.extensions]
 
 
 def chain(structures: Sequence[Any]) -> Any:
@@ -192,7 +228,8 @@ def _find() -> list[PhysicalDevice] | str:
     except Error as error:
         return str(error)
     try:
-        handles = listed(functions.EnumeratePhysicalDevices, ctypes.c_void_p, _create_instance(functions))
+        functions.add_extensions(instance := _create_instance(functions))
+        handles = listed(functions.EnumeratePhysicalDevices, ctypes.c_void_p, instance)
     except Error as error:
         return f"Vulkan has no driver with a device ({error}); {_INSTALL_DRIVER}"
     devices = [PhysicalDevice(functions, handle) for handle in handles]

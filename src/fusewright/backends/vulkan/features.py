@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from fusewright.ir.graph.dtypes import DType
+
 # From VkDriverId.
 _NVIDIA_DRIVER = 4
 _LAVAPIPE = 13
@@ -24,6 +26,8 @@ class Features:
     shared_int64_atomics: bool = False  # shaderSharedInt64Atomics
     float32_atomic_add: bool = False  # shaderBufferFloat32AtomicAdd, of VK_EXT_shader_atomic_float
     float64_atomic_add: bool = False  # shaderBufferFloat64AtomicAdd, of the same
+
+    matrix_types: tuple[DType, ...] = ()  # of the factors that VK_KHR_cooperative_matrix takes in our shapes
 
     # The widths in bits, of 16, 32 and 64, for which each float control is offered.
     preserves_specials: tuple[int, ...] = ()  # shaderSignedZeroInfNanPreserve

@@ -86,8 +86,9 @@ PhysicalDeviceVulkan11Features = _structure(
 )
 PhysicalDeviceVulkan12Features = _structure(
     "PhysicalDeviceVulkan12Features", 51,
-    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16 29"),
-    timelineSemaphore=u32, bufferDeviceAddress=u32, _rest=u32 * 8,
+    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16 shaderInt8 28"),
+    timelineSemaphore=u32, bufferDeviceAddress=u32, _addresses=u32 * 2, vulkanMemoryModel=u32,
+    vulkanMemoryModelDeviceScope=u32, _rest=u32 * 4,
 )
 PhysicalDeviceSubgroupSizeControlFeatures = _structure(
     "PhysicalDeviceSubgroupSizeControlFeatures", 1000225002, **_words("1 computeFullSubgroups")
@@ -95,6 +96,17 @@ PhysicalDeviceSubgroupSizeControlFeatures = _structure(
 PhysicalDeviceShaderAtomicFloatFeaturesEXT = _structure(
     "PhysicalDeviceShaderAtomicFloatFeaturesEXT", 1000260000,
     **_words("1 shaderBufferFloat32AtomicAdd 1 shaderBufferFloat64AtomicAdd 8"),
+)
+PhysicalDeviceShaderBfloat16FeaturesKHR = _structure(
+    "PhysicalDeviceShaderBfloat16FeaturesKHR", 1000141000,
+    **_words("shaderBFloat16Type 1 shaderBFloat16CooperativeMatrix"),
+)
+PhysicalDeviceCooperativeMatrixFeaturesKHR = _structure(
+    "PhysicalDeviceCooperativeMatrixFeaturesKHR", 1000506000, **_words("cooperativeMatrix 1")
+)
+CooperativeMatrixPropertiesKHR = _structure(
+    "CooperativeMatrixPropertiesKHR", 1000506001,
+    **_words("MSize NSize KSize AType BType CType ResultType saturatingAccumulation scope"),
 )
 
 QueueFamilyProperties = _structure("QueueFamilyProperties", **_words("queueFlags 1 timestampValidBits 3"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.graph.instructions import Computation, Instruction
-from fusewright.ir.graph.ops.traits import (
-    EFFECTFUL,
-)
+from fusewright.ir.graph.ops.traits import EFFECTFUL
+
+# One product of operands that have no more bits than TF32 has. Several, as in `_x3`, are there to gain bits.
+_ROUGH_ALGORITHM = r"dot_((tf32|bf16|f16|any_f8)_){2}(f32|bf16|f16)(_fast_accum)?"
 
 
 def has_effects(instruction: Instruction) -> bool:
@@ -65,3 +67,11 @@ def splat(instruction: Instruction) -> np.ndarray[Any, Any] | None:
         value: np.ndarray[Any, Any] = instruction.attrs["value"]
         return value
     return None
+
+
+def is_content_with_tf32(product: Instruction) -> bool:
+    """Of a dot or a convolution."""
+    algorithm = product.attrs.get("algorithm")
+    if algorithm not in (None, "unset"):
+        return bool(re.fullmatch(_ROUGH_ALGORITHM, algorithm))
+    return "highest" not in str(product.attrs["operand_precision"]).lower()

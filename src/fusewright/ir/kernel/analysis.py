@@ -81,6 +81,10 @@ def uses(statement: Statement) -> Iterable[Value | Var]:
         case ir.Call():
             given = *(stretch.start for stretch in statement.stretches), *statement.numbers
             return [var for index in given for var in index.vars]
+        case ir.MultiplyMatrices():
+            return [var for start in (*statement.rows.starts, *statement.columns.starts) for var in start.vars]
+        case ir.StoreMatrix():
+            return statement.start.vars
     return ()
 
 
@@ -166,6 +170,8 @@ def effects(statements: Iterable[Statement]) -> Effects:
             found.variables.add(statement.var)
         elif isinstance(statement, _UPDATES):
             found.updated.update(dict.fromkeys(statement.buffers))
+        elif isinstance(statement, ir.OfMatrices):
+            found.updated.update(dict.fromkeys((statement.sums, statement.words)))
         elif type(statement) is ir.Call:
             for accesses, params in ((found.loads, statement.routine.reads), (found.stores, statement.routine.writes)):
                 for buffer, start, length in statement.among(params):

@@ -132,6 +132,10 @@ class Builder:
     def prefetch(self, buffer: Buffer, index: Index) -> None:
         self._scopes[-1].statements.append(ir.Prefetch(buffer, index))
 
+    def on_matrices(self, statement: ir.OfMatrices) -> None:
+        self._scopes[-1].statements.append(statement)
+        self._overwrite(statement.words)
+
     def barrier(self) -> None:
         """Any loop around it has to be `through_memory`."""
         self._scopes[-1].statements.append(ir.Barrier())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from fusewright.ir.indexing import ZERO, Index, Var, constant
 from fusewright.ir.kernel import ir
@@ -93,6 +94,11 @@ class Cloner:
                 self.values[old] = builder.pick(self.value(first), self.value(second), old.lanes)
             case ir.Prefetch():
                 builder.prefetch(*self.address(old.buffer, old.index))
+            case ir.MultiplyMatrices():
+                rows, columns = (x._replace(starts=tuple(map(self.index, x.starts))) for x in (old.rows, old.columns))
+                builder.on_matrices(replace(old, rows=rows, columns=columns))
+            case ir.StoreMatrix():
+                builder.on_matrices(replace(old, start=self.index(old.start)))
             case ir.Barrier():
                 builder.barrier()
             case ir.Sort():

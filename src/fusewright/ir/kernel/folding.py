@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from fusewright.ir.graph.dtypes import BF16, F16, F32, PRED, DType
-from fusewright.ir.kernel.ir import CONTRACTIBLE, Const, Op, Value, const, const_from_bits
+from fusewright.ir.kernel.ir import CONTRACTIBLE, ROUGH, Const, Op, Value, const, const_from_bits
 
 MakeOp = Callable[..., Value]
 
@@ -53,10 +53,10 @@ def _extremum(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], 
 def _contract(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
     """Decided here and not by the code generator, so that every copy of an expression rounds alike."""
     first, second = args
-    if isinstance(second, Op) and second.detail is CONTRACTIBLE:
+    if isinstance(second, Op) and second.detail in (CONTRACTIBLE, ROUGH):
         factor = second.args[0] if opcode == "add" else make("negate", dtype, second.args[0])
         return make("multiply_add", dtype, factor, second.args[1], first)
-    if isinstance(first, Op) and first.detail is CONTRACTIBLE:
+    if isinstance(first, Op) and first.detail in (CONTRACTIBLE, ROUGH):
         return make("multiply_add", dtype, *first.args, second if opcode == "add" else make("negate", dtype, second))
     return None
 

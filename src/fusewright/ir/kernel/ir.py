@@ -39,6 +39,8 @@ ASSUMED_TRIPS = 16
 
 # The detail of a multiply that may round once with the add or subtract that uses it.
 CONTRACTIBLE = "contractible"
+# The detail of such a multiply of f32 if its operands may also be rounded to TF32.
+ROUGH = "rough"
 # The detail of a select between a load and a constant, if that load is inside its buffer whenever it is chosen.
 PADDING = "padding"
 
@@ -65,6 +67,24 @@ class SharedBuffer(Buffer):
     """A local of a GPU's workgroup, which all its threads see."""
 
     __slots__ = ()
+
+
+MATRIX_SIDE = 16  # the rows and the columns of a square of sums
+
+
+def matrix_terms(dtype: DType) -> int:
+    """How many are added to each of those at once."""
+    return 32 // dtype.itemsize
+
+
+class Sums(Buffer):
+    """Squares that start as zeros, and that a subgroup of so many threads holds in registers, in the target's own way."""
+
+    __slots__ = ("threads",)
+
+    def __init__(self, dtype: DType, squares: int, threads: int) -> None:
+        super().__init__(dtype, squares * MATRIX_SIDE * MATRIX_SIDE)
+        self.threads = threads
 
 
 class Value:
@@ -176,6 +196,39 @@ class Pick(Value):
 @dataclass(eq=False, repr=False, slots=True)
 class Barrier:
     """Waits for every thread of the workgroup, and sees what they have stored."""
+
+
+class Factors(NamedTuple):
+    """Matrices of `MATRIX_SIDE` points, each with `matrix_terms` terms, in lines that are `pitch` words apart."""
+
+    starts: tuple[Index, ...]
+    pitch: int
+    is_turned: bool  # a line holds one term of every point, and not every term of one
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class MultiplyMatrices:
+    """A subgroup adds the product of each of the `rows` with each of the `columns` to the next square of its sums.
+
+    The words hold terms of `dtype`, the first in the lowest bits. An f32 is cut short to TF32.
+    """
+
+    sums: Sums
+    words: Buffer
+    dtype: DType
+    rows: Factors
+    columns: Factors
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class StoreMatrix:
+    """A subgroup stores the bits of one square of its sums, in rows that are `pitch` words apart."""
+
+    sums: Sums
+    words: Buffer
+    square: int
+    start: Index
+    pitch: int
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -362,7 +415,9 @@ class Call:
 
 
 Pure = Op | IndexValue | Within | Load | Bind
-Statement = Pure | Store | Accumulate | Map | For | While | If | Sort | Call | Shuffle | Pick | Barrier | Prefetch
+OfMatrices = MultiplyMatrices | StoreMatrix
+Scheduled = Shuffle | Pick | Barrier | Prefetch | OfMatrices
+Statement = Pure | Store | Accumulate | Map | For | While | If | Sort | Call | Scheduled
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -118,11 +118,20 @@ class _Printer:
                 ]
                 args += map(self.index, statement.numbers)
                 line(f"call {statement.routine.name}({', '.join(args)}), for {statement.trips} trips")
+            case ir.MultiplyMatrices(sums, words, dtype, rows, columns):
+                factors = f"{self._factors(words, rows)} times {self._factors(words, columns)}"
+                line(f"matrices {self.buffer(sums)} += {factors}, of {dtype}")
+            case ir.StoreMatrix(sums, words, square, start, pitch):
+                line(f"matrix {self.buffer(words)}[{self.index(start)}] by {pitch} = {square} of {self.buffer(sums)}")
             case ir.Barrier():
                 line("barrier")
             case ir.Sort():
                 line(f"sort {', '.join(map(self.buffer, statement.buffers))}, keeping {statement.keep}")
                 self._block(statement.comparator, inner)
+
+    def _factors(self, words: Buffer, factors: ir.Factors) -> str:
+        starts = ", ".join(map(self.index, factors.starts))
+        return f"{self.buffer(words)}[{starts}] by {factors.pitch}{' turned' * factors.is_turned}"
 
     def _block(self, block: Block, indent: str) -> None:
         self.lines.append(f"{indent}by {self.values(block.params)}:")

@@ -49,6 +49,8 @@ class _Pruner:
                 return False
             case ir.Accumulate() | ir.Sort():
                 self._read.update(statement.buffers)
+            case ir.MultiplyMatrices():
+                self._read.add(statement.words)
             case ir.Call():
                 self._read.update(stretch.buffer for stretch in statement.among(statement.routine.reads))
             case ir.Map():

@@ -50,6 +50,8 @@ SLAB = 16  # terms that are fetched between two barriers
 SUM_BYTES = 32  # of a thread's sums, along one side
 SHALLOWEST_BLOCK = 128  # terms, beside which storing a tile of partial sums takes little
 UNROLLED_EPILOGUE = 256
+SLAB_WORDS = 16  # of each point's terms, where tensor cores multiply
+TILE_SUBGROUPS = 8  # at most, which share out a tile's squares
 
 
 def tiles_pay(rows: int, columns: int, depth: int, products: int) -> bool:
@@ -65,3 +67,7 @@ def wanted_tiles(target: GpuTarget) -> int:
 def scatter_copies(updates: int, elements: int) -> int:
     """Of the target of a long sum. To clear them and add them up takes little beside the atomic updates."""
     return max(1, min(updates // 4, 1 << 19) // elements)
+
+
+def unrolled_terms(target: GpuTarget) -> int:
+    return 1

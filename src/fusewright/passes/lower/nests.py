@@ -11,9 +11,8 @@ from fusewright.ir.definitions.sparse import is_csr_product
 from fusewright.ir.graph.combiners import scan_axis
 from fusewright.ir.graph.dtypes import F32, F64, PRED, S32, DType
 from fusewright.ir.graph.instructions import Instruction
-from fusewright.ir.graph.ops.traits import (
-    UPDATES,
-)
+from fusewright.ir.graph.ops.traits import UPDATES
+from fusewright.ir.graph.queries import is_content_with_tf32
 from fusewright.ir.indexing import ZERO, Index, Var, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder, build_block
@@ -42,9 +41,10 @@ def lower_stage(
     buffers: Mapping[Instruction, Buffer],
     contractible: Collection[Instruction],
     careful: Mapping[Instruction, Careful],
+    has_tf32: bool,
 ) -> Stage:
     elements = Elements(Builder(), buffers, contractible, careful)
-    writer = _Writer(instruction, outputs, elements, instruction in contractible)
+    writer = _Writer(instruction, outputs, elements, instruction in contractible, has_tf32)
     _RULES.get(instruction.opcode, _elementwise)(writer, instruction)
     updated = instruction.operands if instruction.opcode in UPDATES else ()
     updates = {output: buffers[old] for output, old in zip(outputs, updated)}
@@ -53,14 +53,14 @@ def lower_stage(
 
 class _Writer:
     def __init__(
-        self, instruction: Instruction, outputs: Sequence[Buffer], elements: Elements, contracts: bool
+        self, instruction: Instruction, outputs: Sequence[Buffer], elements: Elements, contracts: bool, has_tf32: bool
     ) -> None:
         self.builder = elements.builder
         self.elements = elements
         self.outputs = outputs
         self.shapes = list(instruction.shape.leaves())
         self.dims = self.shapes[0].dims
-        self.contracts = contracts
+        self.contracts, self.has_tf32 = contracts, has_tf32
         self.locals: list[Buffer] = []
 
     @contextmanager
@@ -209,6 +209,8 @@ def _sum_of_products(
     def product(inner: list[Index]) -> Sequence[Value]:
         factors = [factor(x, position) for x, position in zip(op.operands, positions(inner))]
         contracts = writer.contracts and bool(dims) and dtype in (F32, F64)
+        if contracts and writer.has_tf32 and dtype is F32 and is_content_with_tf32(op):
+            return [writer.builder.op("multiply", F32, *factors[0], *factors[1], detail=ir.ROUGH)]
         return apply(writer.builder, "multiply", {}, [dtype, dtype], dtype, factors, contracts)
 
     if not dims:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
+from fusewright.ir.graph.dtypes import F32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.pruning import prune
-from fusewright.ir.targets import Target
+from fusewright.ir.targets import GpuTarget, Target
 from fusewright.passes.fusion.legality import Tiling
 from fusewright.passes.fusion.merging import merge
 from fusewright.passes.fusion.stages import Repeat, Stage, pattern
@@ -45,7 +46,8 @@ class Stages:
             elements = Elements(Builder(), buffers, self._contractible, careful)
             stage = blocks.lower_transform(transform, outputs[0], elements, self._constants, self._target)
         else:
-            stage = lower_stage(op, outputs, buffers, self._contractible, careful)
+            has_tf32 = isinstance(self._target, GpuTarget) and F32 in self._target.matrix_types
+            stage = lower_stage(op, outputs, buffers, self._contractible, careful, has_tf32)
         self._lowered[key] = stage, own
         return stage
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import Malformed
-from fusewright.ir.graph.dtypes import PRED, DType
+from fusewright.ir.graph.dtypes import F32, PRED, DType
 from fusewright.ir.indexing import Index, Var
 from fusewright.ir.indexing.expressions import Div
 from fusewright.ir.kernel import ir, library
@@ -25,6 +25,7 @@ from fusewright.reference.program.operations import evaluate
 
 _AT_ONCE = 1 << 18  # iterations
 _UNSET = 0x7B  # in every byte it makes a huge number of any type, which shows in a result
+_TF32_BITS = np.uint32(0xFFFFE000)
 
 
 def uninitialized(buffer: Buffer, copies: int = 1) -> np.ndarray:
@@ -49,6 +50,7 @@ class _Evaluator:
         # A local has a copy for each iteration of its loop, and with its memory goes where each of those starts.
         self._memory: dict[Buffer, tuple[np.ndarray, Any]] = {buffer: (array, 0) for buffer, array in params.items()}
         self._lengths: dict[Buffer, int] = {}  # of the stretches that a routine's parameters stand for
+        self._sums: dict[ir.Sums, np.ndarray] = {}  # the squares come after the axes of the iterations
         self._allocate(None)
 
     def run(self, statements: Sequence[Statement]) -> None:
@@ -84,6 +86,10 @@ class _Evaluator:
                     values[statement] = self._shuffle(statement)
                 case ir.Pick():
                     values[statement] = self._pick(statement)
+                case ir.MultiplyMatrices():
+                    self._multiply_matrices(statement)
+                case ir.StoreMatrix():
+                    self._store_matrix(statement)
                 case ir.Accumulate():
                     self._accumulate(statement)
                 case ir.Call():
@@ -176,6 +182,8 @@ class _Evaluator:
         for axis in reversed(loop.axes) if isinstance(loop, ir.Map) else [loop.axis]:
             left, self._values[axis] = np.divmod(left, axis.extent)
         self._allocate(loop)
+        if self._bindings[0] is Binding.THREADS:
+            self._sums.clear()
         yield
         self._dims, self._bindings = dims, bindings
 
@@ -261,6 +269,33 @@ class _Evaluator:
         axis = self._bindings.index(Binding.LANES)
         both = np.broadcast_arrays(*(self._along(self._value(arg), axis) for arg in pick.args))
         return np.concatenate(both, axis).take(pick.lanes, axis)
+
+    def _lines(self, statement: ir.OfMatrices, start: Index, pitch: int, count: int, words: int) -> tuple[Any, Any]:
+        """The memory, and for each subgroup the places of so many lines of so many words."""
+        axis = self._bindings.index(Binding.THREADS)
+        self._address(statement.words, start + ((count - 1) * pitch + words - 1))
+        memory, at = self._address(statement.words, start)
+        first = self._along(at, axis).take(range(0, self._dims[axis], statement.sums.threads), axis)
+        return memory, first[..., None, None] + np.arange(count)[:, None] * pitch + np.arange(words)
+
+    def _multiply_matrices(self, product: ir.MultiplyMatrices) -> None:
+        dtype, total = product.dtype, product.sums.dtype.numpy
+        terms = ir.matrix_terms(dtype)
+
+        def matrix(factors: ir.Factors, start: Index) -> np.ndarray:
+            lines, length = (terms, ir.MATRIX_SIDE) if factors.is_turned else (ir.MATRIX_SIDE, terms)
+            memory, at = self._lines(product, start, factors.pitch, lines, length * dtype.itemsize // 4)
+            words = np.ascontiguousarray(memory[at] & _TF32_BITS if dtype is F32 else memory[at])
+            numbers = words.view(dtype.numpy).astype(total)
+            return numbers.swapaxes(-1, -2) if factors.is_turned else numbers
+
+        rows, columns = ([matrix(side, start) for start in side.starts] for side in (product.rows, product.columns))
+        squares = np.stack([a @ b.swapaxes(-1, -2) for a in rows for b in columns], -3)
+        self._sums[product.sums] = self._sums.get(product.sums, 0) + squares
+
+    def _store_matrix(self, store: ir.StoreMatrix) -> None:
+        memory, at = self._lines(store, store.start, store.pitch, ir.MATRIX_SIDE, ir.MATRIX_SIDE)
+        memory[at] = self._sums[store.sums][..., store.square, :, :].view(memory.dtype)
 
     def _accumulate(self, update: ir.Accumulate) -> None:
         """In rounds, each of which takes the first update that is left for each element."""

@@ -69,4 +69,6 @@ def _buffers(statement: Statement) -> tuple[Buffer, ...]:
         return (statement.buffer,)
     if isinstance(statement, ir.Call):
         return tuple(stretch.buffer for stretch in statement.stretches)
+    if isinstance(statement, ir.OfMatrices):
+        return (statement.words,)
     return statement.buffers if isinstance(statement, ir.Accumulate | ir.Sort) else ()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.cuda.simulator import integers, operations
+from fusewright.backends.cuda.simulator import integers, operations, warps
 from fusewright.backends.cuda.simulator.accesses import MemoryOperation, memory_operation
 from fusewright.backends.cuda.simulator.execution import Code, Frame
 from fusewright.backends.cuda.simulator.flow import BARRIER, Block, basic_blocks, crossing_registers
@@ -24,7 +24,6 @@ from fusewright.backends.cuda.simulator.syntax import (
     number,
 )
 from fusewright.backends.cuda.simulator.threads import DISCARD, THREADS, Registers, Step
-from fusewright.backends.cuda.simulator.warps import is_shuffle, shuffle
 
 _WORD, _ADDRESS = TYPES["u32"], TYPES["u64"]
 
@@ -110,13 +109,17 @@ class _Decoder:
         if mnemonic in ("mov.b32", "mov.b64") and (pieces := max(len(inputs), len(outputs))) in (2, 4):
             return self._compute(instruction, integers.repacking(int(mnemonic[-2:]), pieces, len(inputs) > 1), slots)
         if operation := operations.find(mnemonic):
-            if mnemonic.startswith("cvt."):
+            if mnemonic.startswith("cvt.") and len(operation.operands) == 1:
                 operation = _between_registers(instruction, operation)
             return self._compute(instruction, operation, slots)
         if access := memory_operation(instruction, wants_result=any(slot != DISCARD for slot in slots)):
             return self._access(instruction, access, slots)
-        if is_shuffle(instruction):
+        if warps.is_shuffle(instruction):
             return self._shuffle(instruction, slots)
+        if found := warps.LOAD_MATRICES.fullmatch(mnemonic):
+            return self._load_matrices(instruction, bool(found[1]), slots)
+        if found := warps.MULTIPLY_MATRICES.fullmatch(mnemonic):
+            return self._multiply_matrices(instruction, found[1], found[2], slots)
         if BARRIER.fullmatch(mnemonic) and len(inputs) == 1:
             return _barrier(instruction)
         if mnemonic == "trap":
@@ -136,7 +139,31 @@ class _Decoder:
 
         def step(registers: Registers) -> None:
             value, distance = (registers[slot].view(_WORD) for slot in inputs)
-            registers[outputs[0]] = shuffle(instruction, registers[THREADS], value, distance)
+            registers[outputs[0]] = warps.shuffle(instruction, registers[THREADS], value, distance)
+
+        return step
+
+    def _load_matrices(self, instruction: Instruction, transposes: bool, outputs: list[int]) -> Step:
+        _check_counts(instruction, 1, 4)
+        address = self._input(instruction, instruction.inputs[0], _ADDRESS)
+        load = memory_operation(instruction._replace(mnemonic="ld.shared.v4.b32"), wants_result=True)
+        assert load
+
+        def step(registers: Registers) -> None:
+            rows = load.perform(registers[THREADS], registers[address], ())
+            for slot, word in zip(outputs, warps.deal_matrices(instruction, registers[THREADS], rows, transposes)):
+                registers[slot] = word
+
+        return step
+
+    def _multiply_matrices(self, instruction: Instruction, total: str, factor: str, outputs: list[int]) -> Step:
+        _check_counts(instruction, 10, 4)
+        inputs = [self._input(instruction, x, _WORD) for x in instruction.inputs]
+
+        def step(registers: Registers) -> None:
+            words = [registers[slot] for slot in inputs]
+            for slot, x in zip(outputs, warps.multiply_matrices(instruction, registers[THREADS], words, total, factor)):
+                registers[slot] = x
 
         return step
 

@@ -118,11 +118,20 @@ def _comparison(name: str, type_: str) -> Operation:
 @rule(f"cvt.(){_INTEGER}.{_INTEGER}")
 @rule(f"cvt.rn.(ftz.|)(f32|f64).{_INTEGER}")
 @rule("cvt.rn.(ftz.|)(f32|f16).(f64)")
-@rule("cvt.rn.(ftz.|)(f16|bf16).(f32)")
+@rule("cvt.rn.(ftz.|)(f16).(f32)")
 @rule("cvt.(ftz.|)(f32|f64).(f16|bf16|f32)")
 def _cast(ftz: str, target: str, source: str) -> Operation:
     dtype = TYPES[target]
     return _on_floats(lambda x: x.astype(dtype), ftz + source, 1)
+
+
+@rule("cvt.rn.bf16x2.f32")
+def _to_pair() -> Operation:
+    def compute(*numbers: Value) -> Value:
+        high, low = (x.astype(TYPES["bf16"]).view(np.uint16).astype(np.uint32) for x in numbers)
+        return high << np.uint32(16) | low
+
+    return operation(compute, "f32", "f32")
 
 
 @rule(r"cvt.(r[nzmp]i).(ftz.|)(f32|f64).\3")

@@ -26,8 +26,9 @@ def named(kind: str, *names: str) -> int:
 class Code:
     """Every integer is an unsigned word or two. One that is narrower is kept extended, as its own type would be."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, has_memory_model: bool = False) -> None:
         self.features = features
+        self.has_memory_model = has_memory_model  # Vulkan's own, which cooperative matrices demand
         self.float_widths: set[int] = set()
         self._module = Module(version=(1, 5))
         self._glsl = self._module.new_id()
@@ -94,8 +95,8 @@ class Code:
     def word(self, number: int) -> Id:
         return self.constant(U32, number)
 
-    def variable(self, storage: str, pointee: Id) -> Id:
-        operands = [named("StorageClass", storage)]
+    def variable(self, storage: str, pointee: Id, *initial: Id) -> Id:
+        operands = [named("StorageClass", storage), *initial]
         variable = Instruction("OpVariable", operands, self.pointer_type(storage, pointee), self._module.new_id())
         if storage == "Function":
             self._blocks[0].instructions.insert(-1, variable)
@@ -181,7 +182,10 @@ class Code:
 
     def finish(self, main: Id, name: str) -> Module:
         """The name is only for errors, so kernels that do the same have the same bytes."""
-        model = [named("AddressingModel", "PhysicalStorageBuffer64"), named("MemoryModel", "GLSL450")]
+        if self.has_memory_model:
+            self.enable("VulkanMemoryModel")
+        memory = named("MemoryModel", "Vulkan" if self.has_memory_model else "GLSL450")
+        model = [named("AddressingModel", "PhysicalStorageBuffer64"), memory]
         self._module.name = name
         self._module.globals = [
             *(Instruction("OpCapability", [named("Capability", each)]) for each in self._capabilities),

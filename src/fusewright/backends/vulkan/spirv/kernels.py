@@ -47,7 +47,7 @@ class Kernels:
         if rows > self._features.group_counts[1] or group.extent > _MOST_GROUPS:
             raise Lacking("so large a maxComputeWorkGroupCount", f"{group.extent:,} workgroups")
         columns = ceil_div(group.extent, rows)
-        code = Code(self._features)
+        code = Code(self._features, any(isinstance(s, ir.OfMatrices) for s in walk(kernel.body)))
         context = KernelContext(code, kernel, self._options)
         main = code.function(None, [], lambda _: _write_main(context, kernel, group, thread, columns))
         code.set_mode("LocalSize", thread.extent, 1, 1)
@@ -56,7 +56,7 @@ class Kernels:
         data = self.modules[name] = write(module)
         if data not in self.shaders:
             validate(module)
-            self.shaders[data] = Shader(name, data, needs_full_subgroups=_shuffles(kernel))
+            self.shaders[data] = Shader(name, data, needs_full_subgroups=_needs_subgroups(kernel))
         return Launch(self.shaders[data].name, (columns, rows, 1), thread.extent, context.parameters.by_table)
 
 
@@ -68,7 +68,7 @@ def _write_main(context: KernelContext, kernel: ir.Kernel, group: Var, thread: V
     if columns < group.extent:
         number = code.pure("OpIAdd", word, code.pure("OpIMul", word, row, code.word(columns)), number)
     writer.indices.define(group, number, U32)
-    writer.indices.define(thread, _thread_number(code, _shuffles(kernel)), U32)
+    writer.indices.define(thread, _thread_number(code, _needs_subgroups(kernel)), U32)
     if group.extent % columns:
         with code.when(code.pure("OpULessThan", code.type(PRED), number, code.word(group.extent))):
             writer.write(kernel.body)
@@ -76,16 +76,16 @@ def _write_main(context: KernelContext, kernel: ir.Kernel, group: Var, thread: V
         writer.write(kernel.body)
 
 
-def _shuffles(kernel: ir.Kernel) -> bool:
-    return any(isinstance(statement, ir.Shuffle) for statement in walk(kernel.body))
+def _needs_subgroups(kernel: ir.Kernel) -> bool:
+    return any(isinstance(statement, ir.Shuffle | ir.OfMatrices) for statement in walk(kernel.body))
 
 
-def _thread_number(code: Code, shuffles: bool) -> Id:
-    """A shuffle is between neighbouring numbers, but Vulkan may make a subgroup of any of a workgroup's invocations.
+def _thread_number(code: Code, by_subgroup: bool) -> Id:
+    """Subgroups are to hold neighbouring numbers, but Vulkan may make a subgroup of any of a workgroup's invocations.
 
-    So a kernel that shuffles counts its threads subgroup by subgroup, which leaves no gap since those are all full.
+    So a kernel that needs them counts its threads subgroup by subgroup, which leaves no gap since those are all full.
     """
-    if not shuffles:
+    if not by_subgroup:
         return _built_in(code, "LocalInvocationId", 3)[0]
     code.enable("GroupNonUniform")
     (subgroup,), (size,), (lane,) = (

@@ -35,12 +35,15 @@ class Memory:
         self._updated, self._written = set(done.updated), set(done.writes)
         statements = walk(body)
         barriers = [n for n, statement in enumerate(statements) if isinstance(statement, ir.Barrier)]
+        if code.has_memory_model:  # the threads of such a kernel meet in shared memory alone
+            barriers = []
         self._coherent = self._written.intersection(done.reads, parameters.positions) if barriers else set()
         stores = (s for s in statements[: max(barriers, default=0)] if isinstance(s, ir.Store))
         self._orders_device = bool(self._coherent) or any(store.buffer in parameters.positions for store in stores)
 
     def barrier(self) -> None:
         code, kinds = self._code, ["WorkgroupMemory", *["UniformMemory"] * self._orders_device]
+        kinds += ["MakeAvailable", "MakeVisible"] * code.has_memory_model
         group = code.word(named("Scope", "Workgroup"))
         code.do("OpControlBarrier", group, group, code.word(named("MemorySemantics", "AcquireRelease", *kinds)))
 
@@ -48,7 +51,8 @@ class Memory:
         code, dtype = self._code, buffer.dtype
         if buffer not in self._parameters.positions:
             held = self._held_as(buffer)
-            return self.from_bits(code.make("OpLoad", code.type(held), self._local(buffer, index)), held, dtype)
+            bits = code.make("OpLoad", code.type(held), self.local(buffer, index), *self.local_access(buffer))
+            return self.from_bits(bits, held, dtype)
         if dtype.itemsize >= WORD_BYTES:
             return self._load(buffer, index, code.type(dtype), 1)
         if narrow := self._narrow_type(dtype):
@@ -60,7 +64,8 @@ class Memory:
     def store(self, buffer: Buffer, index: Index, value: Id) -> None:
         code, dtype = self._code, buffer.dtype
         if buffer not in self._parameters.positions:
-            code.do("OpStore", self._local(buffer, index), self.to_bits(value, dtype, self._held_as(buffer)))
+            bits = self.to_bits(value, dtype, self._held_as(buffer))
+            code.do("OpStore", self.local(buffer, index), bits, *self.local_access(buffer))
         elif dtype.itemsize >= WORD_BYTES:
             self._store(buffer, index, code.type(dtype), 1, value)
         elif narrow := self._narrow_type(dtype):
@@ -92,7 +97,7 @@ class Memory:
     def cell(self, buffer: Buffer, index: Index, held: DType) -> Cell:
         code = self._code
         if isinstance(buffer, SharedBuffer):
-            return Cell(self._local(buffer, index), code.word(named("Scope", "Workgroup")), None)
+            return Cell(self.local(buffer, index), code.word(named("Scope", "Workgroup")), None)
         each = self._parts(buffer.dtype)[1]
         pointer = self._pointer(buffer, index, code.type(held), each)
         return Cell(pointer, code.word(named("Scope", "Device")), self._shift(buffer, index) if each > 1 else None)
@@ -118,7 +123,12 @@ class Memory:
             return U64 if local.dtype.bits == 64 else U32
         return local.dtype
 
-    def _local(self, buffer: Buffer, index: Index) -> Id:
+    def local_access(self, buffer: Buffer) -> list[int]:
+        """Under the memory model, a barrier orders only the accesses that say that they are not private."""
+        is_marked = self._code.has_memory_model and isinstance(buffer, SharedBuffer)
+        return [named("MemoryAccess", "NonPrivatePointer")] * is_marked
+
+    def local(self, buffer: Buffer, index: Index) -> Id:
         code, element = self._code, self._code.type(self._held_as(buffer))
         storage = "Workgroup" if isinstance(buffer, SharedBuffer) else "Function"
         if buffer not in self._locals:

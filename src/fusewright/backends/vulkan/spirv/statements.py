@@ -9,6 +9,7 @@ from fusewright.backends.vulkan.spirv.code import Code, named
 from fusewright.backends.vulkan.spirv.floats import Floats
 from fusewright.backends.vulkan.spirv.indices import Indices, type_for
 from fusewright.backends.vulkan.spirv.integers import from_halves, halves, integer_op, multiply_high, resize
+from fusewright.backends.vulkan.spirv.matrices import Matrices
 from fusewright.backends.vulkan.spirv.memory import Memory
 from fusewright.backends.vulkan.spirv.parameters import Parameters
 from fusewright.backends.vulkan.spirv.vectors import Access, find_vectors
@@ -52,6 +53,7 @@ class StatementWriter:
         self._context, self._code, self._floats = context, context.code, context.floats
         self.indices = Indices(self._code)
         self._memory = Memory(self._code, context.parameters, self.indices, body)
+        self._matrices = Matrices(self._code, self._memory)
         self._values: dict[Value, Id] = {}
         self._contracts = context.options.contract
 
@@ -160,6 +162,10 @@ class StatementWriter:
                 memory.barrier()
             case ir.Shuffle():
                 self._values[statement] = self._shuffle(statement)
+            case ir.MultiplyMatrices():
+                self._matrices.multiply(statement)
+            case ir.StoreMatrix():
+                self._matrices.store(statement)
             case ir.Accumulate() if statement.combiner.moves:
                 move(self._code, memory, statement, self._operand(statement.values[0]))
             case ir.Accumulate(combiner=combiner):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusewright.ir.graph.dtypes import BF16, F32, S32, DType
+from fusewright.ir.graph.dtypes import BF16, F32, S32, U32, DType
 from fusewright.ir.kernel.library.registry import function
 from fusewright.ir.kernel.scalar import Scalar
 
@@ -20,6 +20,15 @@ def multiply_add_words(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, 
 def multiply_add_moderate_pairs(x: Scalar, y: Scalar, total: Scalar, types: tuple[DType, DType]) -> Scalar:
     """The same for bf16, where no factor is a NaN, and no factor, product or sum is subnormal."""
     return x.op("multiply_add_words", y, total, dtype=F32, detail=types)
+
+
+@function(cost=3)
+def pack(*parts: Scalar) -> Scalar:
+    """Unsigned integers that fill a word, the first in its lowest bits."""
+    word = parts[0].convert(U32)
+    for n, part in enumerate(parts[1:], 1):
+        word |= part.convert(U32) << n * part.dtype.bits
+    return word
 
 
 def _part(word: Scalar, shift: int, dtype: DType) -> Scalar:

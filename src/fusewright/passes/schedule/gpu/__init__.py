@@ -7,6 +7,7 @@ is straight-line code, nothing sorts, and an `Accumulate` is atomic.
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.kernel.pruning import prune
@@ -22,6 +23,8 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 
 def schedule(kernel: Kernel, target: GpuTarget, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries."""
+    if "tensor-cores" in without:
+        target = replace(target, matrix_types=())
     body = shorten_sums(separate_ordered_reductions(kernel.body, kernel.params))
     body = widen(expand_sorts(body), kernel.params, target)
     pieces, between = separate(body, kernel.params, cost.LARGE_WORK)

@@ -11,12 +11,14 @@ from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.dims import ceil_div, dims_of
-from fusewright.passes.schedule.gpu.contractions import find_tiling, write_contraction
+from fusewright.passes.schedule.gpu.contractions import ScalarTile
+from fusewright.passes.schedule.gpu.matrices import MatrixTile
 from fusewright.passes.schedule.gpu.outlines import most_trips
 from fusewright.passes.schedule.gpu.pauses import must_pause
 from fusewright.passes.schedule.gpu.plans import Team, can_spread, team_for_all, team_for_point, unroll_factor
 from fusewright.passes.schedule.gpu.teams import Divergence, TeamWriter
 from fusewright.passes.schedule.gpu.threads import ThreadWriter
+from fusewright.passes.schedule.gpu.tilings import find_tiling
 from fusewright.passes.schedule.gpu.transposes import find_transpose, write_transpose
 from fusewright.passes.schedule.gpu.workgroups import Grid
 
@@ -53,7 +55,7 @@ def _choose(statements: list[Statement], outside: set[Buffer], target: GpuTarget
     if loop is None:
         return _one_group(statements, team_for_all(statements, target), outside, target)
     if "product-tiles" not in without and (tiling := find_tiling(loop, target)):
-        return write_contraction(before, loop, tiling, outside, target)
+        return (MatrixTile if tiling.matrix_type else ScalarTile)(loop, tiling, target).write(before, outside)
     if "transpose-tiles" not in without and (transpose := find_transpose(loop, outside)):
         return write_transpose(before, loop, transpose, target)
     team = team_for_point(loop, outside, target)

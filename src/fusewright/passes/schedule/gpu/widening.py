@@ -11,9 +11,9 @@ from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.blocks import BlockSplit, find_reduction, join_perfect_nest, loops_inside
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
-from fusewright.passes.schedule.gpu.contractions import find_tiling
 from fusewright.passes.schedule.gpu.plans import can_spread, goes_along_rows
 from fusewright.passes.schedule.gpu.sizes import power_above
+from fusewright.passes.schedule.gpu.tilings import find_tiling
 from fusewright.passes.schedule.pieces import separate
 
 
