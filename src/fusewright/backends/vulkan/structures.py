@@ -86,9 +86,9 @@ PhysicalDeviceVulkan11Features = _structure(
 )
 PhysicalDeviceVulkan12Features = _structure(
     "PhysicalDeviceVulkan12Features", 51,
-    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16 shaderInt8 28"),
-    timelineSemaphore=u32, bufferDeviceAddress=u32, _addresses=u32 * 2, vulkanMemoryModel=u32,
-    vulkanMemoryModelDeviceScope=u32, _rest=u32 * 4,
+    **_words("2 storageBuffer8BitAccess 2 shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16"),
+    shaderInt8=u32, _descriptors=u32 * 28, timelineSemaphore=u32, bufferDeviceAddress=u32, _addresses=u32 * 2,
+    vulkanMemoryModel=u32, vulkanMemoryModelDeviceScope=u32, _rest=u32 * 4,
 )
 PhysicalDeviceSubgroupSizeControlFeatures = _structure(
     "PhysicalDeviceSubgroupSizeControlFeatures", 1000225002, **_words("1 computeFullSubgroups")

@@ -78,7 +78,7 @@ def matrix_terms(dtype: DType) -> int:
 
 
 class Sums(Buffer):
-    """Squares that start as zeros, and that a subgroup of so many threads holds in registers, in the target's own way."""
+    """Squares that start as zeros. A subgroup of so many threads holds them in registers, in the target's own way."""
 
     __slots__ = ("threads",)
 

@@ -38,6 +38,24 @@ STEPS_IN_A_BLOCK = 16  # for each thread, at least
 FEWEST_BLOCKS = 4  # fewer do not pay for the kernel that combines them
 FEW_POINTS = 128  # a workgroup for each would leave much of a device idle
 
+
+def columns_for_a_thread(target: GpuTarget, terms: int) -> int:
+    """At most, of a reduction of so many terms in all, if there is still to be work for every thread."""
+    return min(8, terms // (STEPS_IN_A_BLOCK * target.resident_threads))
+
+
+def has_leftovers(target: GpuTarget, elements: int) -> bool:
+    """May threads take vectors that do not divide the elements? What is left over needs code of its own."""
+    return target.max_unroll is None and elements >= 4 * target.resident_threads
+
+
+def transpose_tile(target: GpuTarget, shorter_side: int, elements: int, tiled_bytes: int) -> int:
+    """A thread of the larger has four times the loads under way. `tiled_bytes` are those of one point."""
+    is_large = shorter_side >= 2 * TRANSPOSE_TILE and elements >= 16 * target.resident_threads
+    fits = tiled_bytes * (2 * TRANSPOSE_TILE + 1) ** 2 <= target.shared_bytes // 2
+    return 2 * TRANSPOSE_TILE if is_large and fits else TRANSPOSE_TILE
+
+
 # Tiles in shared memory.
 TRANSPOSE_TILE = 32  # one cache line of f32 each way
 TRANSPOSED_LOADS = 4  # each has a tile of its own

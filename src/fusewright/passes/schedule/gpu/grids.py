@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import extent, is_pure, is_straight, walk
@@ -80,8 +81,11 @@ def _one_group(statements: list[Statement], team: Team, outside: set[Buffer], ta
 
 
 def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer], target: GpuTarget) -> Grid:
-    lanes = unroll_factor(loop, target, extent(loop.axes))
-    count = extent(loop.axes) // lanes
+    """Or for each vector, and then for each iteration that is left over."""
+    points = extent(loop.axes)
+    lanes = unroll_factor(loop, target, points if cost.has_leftovers(target, points) else points & -points)
+    vectors, rest = divmod(points, lanes)
+    count = vectors + rest
     most = cost.GROUP_THREADS if count >= target.resident_threads else cost.GROUP_THREADS // 2
     threads = min(count, cost.usual_threads(target), most)
     grid = Grid(ceil_div(count, threads), threads, target)
@@ -89,8 +93,11 @@ def _thread_for_each(before: list[Statement], loop: ir.Map, outside: set[Buffer]
     thread.place_locals(loop.body, outside)
     with grid.each_thread():
         thread.run(before)
-        exists = grid.builder.within(grid.number, count)
-        thread.only_if(exists, [], lambda state: thread.iterations(loop, grid.number * lanes, lanes, state))
+        is_vector, spare = grid.builder.within(grid.number, vectors), grid.number - vectors
+        thread.only_if(is_vector, [], partial(thread.iterations, loop, grid.number * lanes, lanes))
+        thread.only_if(
+            grid.builder.within(spare, rest), [], partial(thread.iterations, loop, spare + vectors * lanes, 1)
+        )
     return grid
 
 

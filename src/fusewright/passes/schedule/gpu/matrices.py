@@ -91,7 +91,7 @@ class MatrixTile(Tile):
         builder, last = self._builder, ceil_div(volume(self._depth), self._terms) - 1
 
         def step(number: Index, fetched: State) -> State:
-            """Loads that come before the barrier are under way all through the products, whatever the assembler likes."""
+            """An assembler would put the loads off until they are needed, but for the barrier after them."""
             self._share(number, fetched)
             following = self._fetch(number + 1) if number.lo < last else []
             builder.barrier()

@@ -64,7 +64,7 @@ def goes_along_rows(loop: ir.Map) -> bool:
 
 
 def unroll_factor(loop: ir.Map, target: GpuTarget, most: int) -> int:
-    """How many neighbouring iterations a thread runs at once: all their loads first, and all their stores last."""
+    """How many neighbouring iterations a thread can run at once: all their loads first, and all their stores last."""
     stored, widest = set(), 1
     for statement in loop.body:
         if isinstance(statement, ir.Store):
@@ -73,8 +73,7 @@ def unroll_factor(loop: ir.Map, target: GpuTarget, most: int) -> int:
             return 1
         if isinstance(statement, ir.Load | ir.Store):
             widest = max(widest, statement.buffer.dtype.itemsize)
-    count = extent(loop.axes)
-    return min(count & -count, power_below(min(most, target.max_unroll or VECTOR_BYTES // widest)))
+    return power_below(min(most, target.max_unroll or VECTOR_BYTES // widest))
 
 
 class Plan:

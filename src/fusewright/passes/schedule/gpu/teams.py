@@ -118,7 +118,8 @@ class TeamWriter:
         builder, thread, size = self._builder, self._thread, self._team.size
         self._note(self._accesses(loop))
         count = extent(loop.axes)
-        lanes = 1 if self._team.interleaved else unroll_factor(loop, self._grid.target, count // size)
+        most = 1 if self._team.interleaved else min(count // size, count & -count)
+        lanes = unroll_factor(loop, self._grid.target, most)
         steps, rest = divmod(count // lanes, size)
 
         def step(number: Index, state: State) -> State:

@@ -13,13 +13,12 @@ from fusewright.ir.kernel.analysis import effects, is_straight
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
-from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of
+from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 from fusewright.passes.schedule.gpu.threads import State, ThreadWriter, unrolled_steps
 from fusewright.passes.schedule.gpu.workgroups import Grid
 from fusewright.passes.schedule.serial import fold
 
-_TILE = cost.TRANSPOSE_TILE
-_PITCH = _TILE + 1  # so that a column of a tile lies in different banks
+_LEAST_SIDE = cost.TRANSPOSE_TILE // 2
 
 
 class Transpose(NamedTuple):
@@ -30,7 +29,7 @@ class Transpose(NamedTuple):
 
 def find_transpose(loop: ir.Map, outside: Collection[Buffer]) -> Transpose | None:
     dims = dims_of(loop)
-    if len(dims) < 2 or dims[-1].extent < _TILE // 2 or not is_straight(loop.body):
+    if len(dims) < 2 or dims[-1].extent < _LEAST_SIDE or not is_straight(loop.body):
         return None
     done = effects(loop.body)
     far = [
@@ -40,42 +39,45 @@ def find_transpose(loop: ir.Map, outside: Collection[Buffer]) -> Transpose | Non
         and load.buffer in outside
         and load.buffer not in done.writes
         and done.variables.isdisjoint(load.index.vars)
-        and abs(load.index.stride(dims[-1].axis) or 0) >= _TILE // 2
+        and abs(load.index.stride(dims[-1].axis) or 0) >= _LEAST_SIDE
     ]
     for dim in dims[:-1]:
         loads = [load for load in far if load.index.stride(dim.axis) in (1, -1, 2)]
-        if loads and dim.extent >= _TILE // 2:
+        if loads and dim.extent >= _LEAST_SIDE:
             return Transpose(dims, dim, loads[: cost.TRANSPOSED_LOADS])
     return None
 
 
 def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, target: GpuTarget) -> Grid:
     dims, across, loads = found
-    along, rows = dims[-1], cost.usual_threads(target) // _TILE
-    extents = [ceil_div(dim.extent, _TILE) if dim in (across, along) else dim.extent for dim in dims]
+    along, tiled_bytes = dims[-1], sum(max(load.dtype.itemsize, target.shared_itemsize) for load in loads)
+    side = cost.transpose_tile(target, min(along.extent, across.extent), volume(dims), tiled_bytes)
+    pitch = side + 1  # so that a column of a tile lies in different banks
+    rows = cost.usual_threads(target) // side
+    extents = [ceil_div(dim.extent, side) if dim in (across, along) else dim.extent for dim in dims]
     grid = Grid(math.prod(extents), cost.usual_threads(target), target)
     builder, thread = grid.builder, ThreadWriter(grid)
     corner = dict(zip(dims, delinearize(grid.group.index, extents)))
-    tiles = [grid.for_each_group(load.dtype, _TILE * _PITCH) for load in loads]
+    tiles = [grid.for_each_group(load.dtype, side * pitch) for load in loads]
     rest = [statement for statement in loop.body if statement not in loads]
 
     def sweep(fast: Dim, slow: Dim, write: Callable[[Index], None], unrolled: int) -> None:
         """Neighbouring threads take neighbouring points of `fast`. `write` is given the place in the tile."""
 
         def step(number: Index, state: State) -> State:
-            inside = {fast: grid.thread.index % _TILE, slow: number * rows + grid.thread.index // _TILE}
-            position = {dim: corner[dim] * _TILE + inside[dim] if dim in inside else corner[dim] for dim in dims}
+            inside = {fast: grid.thread.index % side, slow: number * rows + grid.thread.index // side}
+            position = {dim: corner[dim] * side + inside[dim] if dim in inside else corner[dim] for dim in dims}
             for dim, index in position.items():
                 thread.variables.update(dim.at(index))
 
             def point(state: State) -> State:
-                write(inside[along] * _PITCH + inside[across])
+                write(inside[along] * pitch + inside[across])
                 return state
 
             exists = builder.op("and", PRED, *(builder.within(position[dim], dim.extent) for dim in inside))
             return thread.only_if(exists, state, point)
 
-        fold(builder, _TILE // rows, [], step, unrolled)
+        fold(builder, side // rows, [], step, unrolled)
 
     def fill(place: Index) -> None:
         thread.run(loads)
@@ -89,7 +91,7 @@ def write_transpose(before: list[Statement], loop: ir.Map, found: Transpose, tar
 
     with grid.each_thread():
         thread.run(before)
-        sweep(across, along, fill, _TILE // rows)
+        sweep(across, along, fill, side // rows)
         builder.barrier()
         sweep(along, across, compute, unrolled_steps(rest))
     return grid

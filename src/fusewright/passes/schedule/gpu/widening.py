@@ -11,6 +11,7 @@ from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.blocks import BlockSplit, find_reduction, join_perfect_nest, loops_inside
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
+from fusewright.passes.schedule.gpu.columns import join_columns
 from fusewright.passes.schedule.gpu.plans import can_spread, goes_along_rows
 from fusewright.passes.schedule.gpu.sizes import power_above
 from fusewright.passes.schedule.gpu.tilings import find_tiling
@@ -28,6 +29,8 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             pending += joined[::-1]
         elif work([loop]) < cost.LARGE_WORK:
             done.append(loop)
+        elif not find_tiling(loop, target) and (joined := join_columns(loop, target)):
+            pending += joined[::-1]
         elif split := _split_reduction(loop, target):
             done += split.partials()
             pending = split.run([loop, *pending[::-1]])[::-1]
