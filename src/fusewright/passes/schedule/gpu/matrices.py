@@ -65,7 +65,7 @@ def _subgroups(tiling: Tiling, threads: int) -> tuple[int, int]:
     """How many there are down the tile and across it. Every thread has a vector of each slab to fetch."""
     vectors = min(tiling.height, tiling.width) * MATRIX_SIDE * cost.SLAB_WORDS // _VECTOR
     down = across = 1
-    while down * across < min(cost.TILE_SUBGROUPS, vectors // threads, tiling.height * tiling.width // 4):
+    while down * across < min(cost.TILE_SUBGROUPS, vectors // threads, tiling.height * tiling.width // 2):
         if tiling.height // down >= tiling.width // across:
             down *= 2
         else:

@@ -45,10 +45,10 @@ class Tiling(NamedTuple):
         return SLAB * (points * self.found.total.dtype.itemsize + 2 * VECTOR_BYTES)
 
     def depth_block(self, target: GpuTarget) -> int:
-        """How many steps of the first summed dim one workgroup should take, if there are to be enough workgroups."""
-        first, *rest = dims_of(self.found.inner)
-        blocks = max(cost.wanted_tiles(target) // math.prod(self.extents), 1)
-        return power_above(max(ceil_div(first.extent, blocks), cost.SHALLOWEST_BLOCK // volume(rest)))
+        """How many terms one workgroup should take, if there are to be enough workgroups. Few are left over."""
+        depth, blocks = self.found.depth, cost.wanted_tiles(target) // math.prod(self.extents)
+        blocks = min(blocks, depth // cost.SHALLOWEST_BLOCK)
+        return depth // blocks // SLAB * SLAB if blocks > 1 else depth
 
 
 def find_tiling(loop: ir.Map, target: GpuTarget, repeats: int = 1) -> Tiling | None:

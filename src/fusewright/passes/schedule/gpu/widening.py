@@ -46,13 +46,14 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> BlockSplit | None:
     if not (found := find_reduction(loop)):
         return None
     outer, inner, _ = found
+    if tiling := find_tiling(loop, target):
+        block = tiling.depth_block(target)
+        return BlockSplit(found, block, across_dims=True) if block < extent(inner.axes) else None
     team = cost.ROW_TEAM if loop is inner or goes_along_rows(loop) else cost.COLUMN_TEAM
     dims = dims_of(inner)
     wanted = target.resident_threads // (extent(outer.axes) * team)
     steps = cost.STEPS_IN_A_BLOCK if work(inner.body) < cost.LARGE_WORK // team else 1
     block = power_above(max(ceil_div(dims[0].extent, max(wanted, 1)), team * steps // volume(dims[1:])))
-    if tiling := find_tiling(loop, target):
-        block = tiling.depth_block(target)
     if dims[0].extent // block < (2 if loop.reductions else cost.FEWEST_BLOCKS):
         return None
     return BlockSplit(found, block)
