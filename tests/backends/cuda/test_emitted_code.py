@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backends.gpu.test_tensor_cores import product
 from programs import checked, program
 
 import fusewright as fw
@@ -139,6 +140,9 @@ def test_nvidias_assembler_accepts_the_ptx(arch):
     assert f".target {arch}" in ptx
     assert complaint(ptx, arch) is None
     assert "error" in complaint(ptx.replace("shfl.sync", "shfl.never"), arch)
+    for t, total in [("bf16", "f32"), ("f16", "f32"), ("f32", "f32"), ("s8", "s32"), ("u8", "s32")]:
+        ptx = fw.compile(product(t, t, total, (64, 64, 64)), target="cuda", arch=arch, tf32=True).emit("ptx")
+        assert ("mma.sync" in ptx, complaint(ptx, arch)) == (arch != "sm_75", None)
 
 
 @pytest.mark.parametrize(

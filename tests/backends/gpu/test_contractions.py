@@ -67,6 +67,14 @@ def test_a_deep_sum_with_few_results_is_cut_into_blocks(target, tiles, monkeypat
     assert (len(tiles), kernel_count(executable)) == (1, 2)
 
 
+@pytest.mark.parametrize(("wanted", "kernels"), [(256, 2), (1, 1)])
+def test_a_convolution_is_cut_across_its_taps(target, tiles, monkeypatch, wanted, kernels):
+    monkeypatch.setattr(cost, "wanted_tiles", lambda _: wanted)
+    text = convolution("f32", "1,7,7,75", "3,3,75,24", "window={size=3x3}, dim_labels=b01f_01io->b01f")
+    executable = checked(text, target=target, cache=False)
+    assert (len(tiles), kernel_count(executable)) == (1, kernels)
+
+
 @pytest.mark.parametrize(
     ("t", "image", "kernel", "attributes"),
     [

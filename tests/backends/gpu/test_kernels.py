@@ -1,6 +1,7 @@
 """Each way that the schedule lays a kernel out: its values, and that it is used only where it pays."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from backends.gpu.targets import need_subnormals
 from programs import checked, counted_loop, kernel_count, program, steps
 
 import fusewright as fw
+from fusewright.backends.gpu.compilation import GpuCompilation
 
 
 def features(executable):
@@ -17,7 +19,18 @@ def features(executable):
 
 def on_nvidia(text):
     """The sizes of teams follow those of the device, which for Vulkan could be any."""
-    return fw.compile(text, target="cuda", arch="sm_90")
+    return fw.compile(text, target="cuda", arch="sm_90", cache=False)
+
+
+@pytest.fixture
+def small_device(monkeypatch):
+    """On which a few thousand elements are many."""
+    real = GpuCompilation.__init__
+
+    def initialize(self, module, options, target, watch):
+        real(self, module, options, replace(target, resident_threads=256), watch)
+
+    monkeypatch.setattr(GpuCompilation, "__init__", initialize)
 
 
 def reduction(shape, dimensions, combiner="add", init=1):
@@ -94,6 +107,37 @@ def test_softmax(target, rows, columns):
 def test_transposes(target, shape, order, is_tiled):
     executable = checked(program(f"x = {shape} parameter(0)\nr = transpose(x), dimensions={{{order}}}"), target=target)
     assert ("shared" in features(executable)) == is_tiled
+
+
+@pytest.mark.parametrize(("shape", "side"), [("f32[131,77]", 64), ("s8[2,70,64]", 64), ("f32[131,60]", 32)])
+def test_a_large_transpose_has_larger_tiles(target, small_device, shape, side):
+    order = "1,0" if shape.count(",") == 1 else "0,2,1"
+    text = program(f"x = {shape} parameter(0)\nr = transpose(x), dimensions={{{order}}}")
+    checked(text, target=target, cache=False)
+    assert f"[{side * (side + 1)}]" in on_nvidia(text).emit("loops")
+
+
+@pytest.mark.parametrize(
+    ("shape", "dimensions", "at_once"),
+    [("f32[300,260]", "0", 4), ("s8[5000,8]", "0", 8), ("s64[3,200,132]", "1", 2), ("f32[300,259]", "0", 1)],
+)
+def test_a_thread_reduces_neighbouring_columns(target, small_device, shape, dimensions, at_once):
+    text = reduction(shape, dimensions)
+    checked(text, target=target, cache=False)
+    loads = re.findall(r"ld\.global\.nc\.(?:v(\d)\.)?\w(\d+)", on_nvidia(text).emit("ptx"))
+    widest = max(int(count or 1) * int(bits) for count, bits in loads)
+    assert widest == at_once * int(shape[1 : shape.index("[")])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "lanes"), [("131,77", {}, 4), ("13,7", {}, 1), ("131,77", {"max_unroll": 4}, 1)]
+)
+def test_a_large_array_of_an_odd_size_is_read_as_vectors(target, small_device, shape, options, lanes):
+    text = program(
+        f"x = f32[{shape}] parameter(0)\ny = f32[{shape.split(',')[1]}] parameter(1)\n"
+        f"b = f32[{shape}] broadcast(y), dimensions={{1}}\nr = add(x, b)"
+    )
+    assert checked(text, target=target, cache=False, **options).explain().kernels[0].lanes == lanes
 
 
 def scatter(t, combiner):

@@ -2,11 +2,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 from backends.gpu.targets import available
-from programs import checked, kernel_count, program
+from programs import arguments, checked, kernel_count, program
 
 import fusewright as fw
+from fusewright.api.levels import compiler_for, evaluate
 from fusewright.backends.vulkan.discovery import physical_device
+from fusewright.options import Options
 from fusewright.passes.cost import gpu as cost
+from fusewright.passes.pipeline import Level
 
 IMAGES = "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"
 PLANES = "window={size=3x3 stride=2x1}, dim_labels=bf01_oi01->bf01"
@@ -140,3 +143,13 @@ def test_f32_is_rounded_to_tf32_only_where_that_is_allowed(target, attributes, o
 @pytest.mark.parametrize(("options", "does"), [({}, True), ({"arch": "sm_75"}, False), ({"ftz": True}, False)])
 def test_not_on_an_old_gpu_nor_where_subnormals_are_flushed(options, does):
     assert uses_them(checked(product("bf16", "bf16", "f32", (64, 64, 64)), target="cuda-sim", **options)) == does
+
+
+@pytest.mark.parametrize(("t", "total", "right"), [("bf16", "f32", 0), ("s8", "s32", 0), ("f32", "f32", 1)])
+def test_the_evaluator_of_kernels_multiplies_matrices_too(t, total, right):
+    text = product(t, t, total, (67, 37, 72), right=right)
+    compilation = compiler_for(Options(target="cuda-sim", tf32=True)).compile(fw.parse(text))
+    args = arguments(text, whole=True)
+    assert "mma.sync" in compilation.emit("ptx")
+    (got,) = evaluate(compilation, Level.PROGRAM, args)
+    np.testing.assert_array_equal(got, fw.compile(text, target="interpreter")(*args))

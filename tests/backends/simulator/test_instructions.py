@@ -152,7 +152,7 @@ def test_core_ops(to_ptx, launch, dtype, lanes, arch):
         ("cvt.rzi.u32.f32 %r0, -3.0;", 0),
         ("cvt.rzi.s32.f32 %r0, 0f7FC00000;", 0),
         ("cvt.rzi.s32.f64 %r0, 0d7FF8000000000000;", 0x80000000),
-        ("cvt.rn.bf16.f32 %h0, 0f3F818000; cvt.f32.bf16 %r0, %h0;", 0x3F820000),
+        ("cvt.rn.bf16x2.f32 %r0, 0f3F818000, 0f3F808000;", 0x3F823F80),
     ],
 )
 def test_instruction(run, statements, expected):

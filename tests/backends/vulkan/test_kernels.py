@@ -281,7 +281,7 @@ def test_a_subgroup_may_be_any_threads_of_its_workgroup(target, scattered_subgro
 def test_scattered_subgroups_spoil_a_kernel_that_goes_by_invocations(target, scattered_subgroups, monkeypatch):
     if physical_device(0).features.shuffle_threads > 16:
         pytest.skip("this GPU's subgroups hold both of the bits that change places")
-    monkeypatch.setattr(kernels, "_shuffles", lambda kernel: False)
+    monkeypatch.setattr(kernels, "_needs_subgroups", lambda kernel: False)
     with pytest.raises(AssertionError, match="Mismatched elements"):
         checked(reduction("s32[64,1024]", "1", "add"), target=target, cache=False)
 

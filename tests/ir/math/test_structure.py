@@ -24,6 +24,7 @@ DETAILED = {
     "multiply_high": (None, U32, U32),
     "multiply_add_words": ((S16, S16), S32, S32, S32),
     "multiply_add_moderate_pairs": ((BF16, BF16), S32, S32, F32),
+    "pack": (None, U16, U16),
     "refined_divide": (True, F32, F32),
     "scaled_divide": (True, PRED, F32, F32, F32),
     complex_numbers.extreme_quotient.__name__: (None, PRED, F32, F32, F32, F32, F32, PRED),

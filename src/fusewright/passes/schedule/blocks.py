@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fusewright.ir.indexing import Index, constant, delinearize
+from fusewright.ir.indexing import Index, constant
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import backward_slice, effects, extent, flat, is_pure, uses, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.combiners import regrouping
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
-from fusewright.passes.schedule.dims import dims_of, volume
+from fusewright.passes.schedule.dims import dims_of
 
 
 class Reducing(NamedTuple):
@@ -56,15 +56,13 @@ def find_reduction(loop: ir.Map) -> Reducing | None:
 class BlockSplit(Cloner):
     """Clones the kernel with the reduction reading the partial results, and then whatever the blocks left over."""
 
-    def __init__(self, found: Reducing, block: int, across_dims: bool = False) -> None:
-        """A block has so many steps of the first reduced dim, or of all of them taken as one."""
+    def __init__(self, found: Reducing, block: int) -> None:
         super().__init__()
         outer, inner, self._needed = found
         self._outer, self._inner, self._block = outer, inner, block
         self._regroupings = [each for reduction in inner.reductions if (each := regrouping(reduction.combiner))]
-        dims = dims_of(inner)
-        self._cut, self._rest = (dims, []) if across_dims else (dims[:1], dims[1:])
-        self._blocks, self._left = divmod(volume(self._cut), block)
+        self._first, *self._rest = dims_of(inner)
+        self._blocks, self._left = divmod(self._first.extent, block)
         size = self._blocks * extent(outer.axes)
         self._partials = [[Buffer(init.dtype, size, "partial") for init in r.inits] for r in inner.reductions]
 
@@ -103,9 +101,9 @@ class BlockSplit(Cloner):
 
     def _reduce(self, cloner: Cloner, first: Index, steps: int, starts: list[list[Value]]) -> list[list[Value]]:
         axes = [ir.axis(steps), *(ir.axis(dim.extent) for dim in self._rest)]
-        position = delinearize(first + axes[0].index, [dim.extent for dim in self._cut])
-        for dim, index in zip([*self._cut, *self._rest], [*position, *(axis.index for axis in axes[1:])]):
-            cloner.variables.update(dim.at(index))
+        cloner.variables.update(self._first.at(first + axes[0].index))
+        for dim, axis in zip(self._rest, axes[1:]):
+            cloner.variables.update(dim.at(axis.index))
         with cloner.builder.map([axis for axis in axes if axis.extent > 1] or axes) as loop:
             cloner.run(self._inner.body)
             return [

@@ -22,7 +22,7 @@ def multiply_add_moderate_pairs(x: Scalar, y: Scalar, total: Scalar, types: tupl
     return x.op("multiply_add_words", y, total, dtype=F32, detail=types)
 
 
-@function(cost=3)
+@function(cost=4)
 def pack(*parts: Scalar) -> Scalar:
     """Unsigned integers that fill a word, the first in its lowest bits."""
     word = parts[0].convert(U32)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fusewright.ir.indexing import delinearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, extent, work
+from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
@@ -29,7 +31,7 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
             pending += joined[::-1]
         elif work([loop]) < cost.LARGE_WORK:
             done.append(loop)
-        elif not find_tiling(loop, target) and (joined := join_columns(loop, target)):
+        elif joined := _join_terms_or_columns(loop, target):
             pending += joined[::-1]
         elif split := _split_reduction(loop, target):
             done += split.partials()
@@ -41,6 +43,31 @@ def widen(body: list[Statement], params: Sequence[Buffer], target: GpuTarget) ->
     return done
 
 
+def _join_terms_or_columns(loop: ir.Map, target: GpuTarget) -> list[Statement] | None:
+    """A tiled sum that is to be cut gets one axis, since a convolution's first is too short to cut."""
+    if not (tiling := find_tiling(loop, target)):
+        return join_columns(loop, target)
+    inner = tiling.found.inner
+    if len(dims_of(inner)) == 1 or tiling.depth_block(target) == tiling.found.depth:
+        return None
+    return _Flattener(inner).run([loop])
+
+
+class _Flattener(Cloner):
+    def __init__(self, inner: ir.Map) -> None:
+        super().__init__()
+        self._inner = inner
+
+    def map(self, old: ir.Map) -> None:
+        if old is not self._inner:
+            super().map(old)
+            return
+        dims, term = dims_of(old), ir.axis(extent(old.axes))
+        for dim, index in zip(dims, delinearize(term.index, [dim.extent for dim in dims])):
+            self.variables.update(dim.at(index))
+        self.map_over(old, [term])
+
+
 def _split_reduction(loop: ir.Map, target: GpuTarget) -> BlockSplit | None:
     """How to cut a reduction that has few results into blocks."""
     if not (found := find_reduction(loop)):
@@ -48,7 +75,7 @@ def _split_reduction(loop: ir.Map, target: GpuTarget) -> BlockSplit | None:
     outer, inner, _ = found
     if tiling := find_tiling(loop, target):
         block = tiling.depth_block(target)
-        return BlockSplit(found, block, across_dims=True) if block < extent(inner.axes) else None
+        return BlockSplit(found, block) if block < dims_of(inner)[0].extent else None
     team = cost.ROW_TEAM if loop is inner or goes_along_rows(loop) else cost.COLUMN_TEAM
     dims = dims_of(inner)
     wanted = target.resident_threads // (extent(outer.axes) * team)
