@@ -154,6 +154,7 @@ class MockDriver:
 
         return types.SimpleNamespace(
             cublasCreate_v2=function("p", lambda _: int(not self.contexts)),
+            cublasSetMathMode=function("pi", lambda _, mode: 0 if mode == 16 else 7),
             cublasSetStream_v2=function("pp", lambda _, stream: streams.append(stream) or 0),
             cublasSetWorkspace_v2=function(
                 "ppl", lambda _, address, size: int(len(self.memory.view(address, size)) != size)

@@ -49,11 +49,25 @@ def test_groups_of_dimensions(target, left, summed, copies):
 
 @pytest.mark.parametrize(
     ("t", "result", "calls", "kernels"),
-    [("f64", None, 1, 0), ("bf16", "f32", 1, 0), ("f16", None, 1, 1), ("s32", None, 0, 1), ("s8", "s32", 0, 1)],
+    [("f64", None, 1, 0), ("bf16", "f32", 1, 0), ("f16", None, 1, 0), ("s32", None, 0, 1), ("s8", "s32", 0, 1)],
 )
 def test_types(target, t, result, calls, kernels):
     executable = checked(plain(t, result), target=target)
     assert (gemms(executable), kernel_count(executable) > 0) == (calls, kernels > 0)
+
+
+def test_a_narrow_result_rounds_once_however_deep_the_sum(target):
+    text = plain("bf16", None, 16, 1 << 15, 16)
+    assert kernel_count(checked(text, target=target)) == 0
+
+
+def test_a_sum_that_is_also_wanted_whole_stays_f32(target):
+    text = program(
+        "a = bf16[8,300] parameter(0)\nd = f32[8,8] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={1}\n"
+        "r = tuple(d, bf16[8,8] convert(d))"
+    )
+    executable = checked(text, target=target)
+    assert (gemms(executable), kernel_count(executable)) == (1, 1)
 
 
 def test_complex_numbers_go_by_parts(target):

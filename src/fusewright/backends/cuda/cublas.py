@@ -13,9 +13,11 @@ from fusewright.errors import Error
 INSTALL = "run pip install '.[cuda]' in Fusewright's folder, or '.[cuda12]' if nvidia-smi shows CUDA 12"
 
 _WORKSPACE_BYTES = 32 << 20
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # or the parts of a deep sum would be rounded to a narrow result's type
 _MATRIX = (c_void_p, c_int, c_int, c_longlong)  # its address, type, leading dimension and batch stride
 _SIGNATURES = {
     "cublasCreate_v2": (c_void_p,),
+    "cublasSetMathMode": (c_void_p, c_int),
     "cublasSetStream_v2": (c_void_p, c_void_p),
     "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
     "cublasGemmStridedBatchedEx": (
@@ -53,6 +55,7 @@ class Cublas:
             function.argtypes, function.restype = _SIGNATURES[name], c_int
         self._handle = c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._call("cublasSetMathMode", self._handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
         self._workspace = allocate(_WORKSPACE_BYTES)
         self._stream: int | None = None
 

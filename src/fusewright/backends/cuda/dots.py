@@ -12,7 +12,7 @@ from fusewright.ir.graph.dtypes import F32, F64, DType
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.ops import infer
-from fusewright.ir.graph.queries import is_content_with_tf32, live
+from fusewright.ir.graph.queries import count_uses, is_content_with_tf32, live
 from fusewright.ir.graph.shapes import Shape
 from fusewright.matmul import MatrixLayout, batch_row_column_shape, non_contracting_dims, plan_gemm
 from fusewright.runtime.custom_calls import ON_DEVICE
@@ -43,6 +43,9 @@ def dots_to_calls(normalized: Module, tf32: bool) -> Module:
 def _with_calls(old: Computation, tf32: bool, repeats: bool) -> Computation:
     new: dict[Instruction, Instruction] = {}
     made: list[Instruction] = []
+    uses = count_uses(old)
+    converts = [op for op in old.instructions if op.opcode == "convert" and op.operands[0] is not old.root]
+    wanted = {op.operands[0]: op.shape.dtype for op in converts if uses[op.operands[0]] == 1}
     for instruction in old.instructions:
         operands, attrs = tuple(new[operand] for operand in instruction.operands), instruction.attrs
         if instruction.opcode == "while":
@@ -51,7 +54,10 @@ def _with_calls(old: Computation, tf32: bool, repeats: bool) -> Computation:
             cases = tuple(_with_calls(case, tf32, repeats) for case in attrs["branch_computations"])
             attrs = {**attrs, "branch_computations": cases}
         if instruction.opcode == "dot" and _suits_cublas(instruction, repeats):
-            made.append(_call(instruction, operands, tf32, made))
+            made.append(_call(instruction, operands, wanted.get(instruction), tf32, made))
+        elif instruction.opcode == "convert" and operands[0].shape.dtype is instruction.shape.dtype:
+            new[instruction] = operands[0]
+            continue
         elif operands == instruction.operands and attrs is instruction.attrs:
             made.append(instruction)
         else:
@@ -60,18 +66,21 @@ def _with_calls(old: Computation, tf32: bool, repeats: bool) -> Computation:
     return Computation(old.name, live(made, [new[old.root]]), new[old.root])
 
 
-def _call(dot: Instruction, operands: Sequence[Instruction], tf32: bool, made: list[Instruction]) -> Instruction:
-    """What has to come before the call is added to `made`."""
+def _call(
+    dot: Instruction, operands: Sequence[Instruction], wanted: DType | None, tf32: bool, made: list[Instruction]
+) -> Instruction:
+    """cuBLAS gives the `wanted` type if that is the factors' own. What has to come before it is added to `made`."""
     operands = [_widened(operand, dot.shape.dtype, made) for operand in operands]
     sources = [_underlying(operand, through_convert=True) for operand in operands]
     if sources[0].array.shape.dtype is not sources[1].array.shape.dtype:
         sources = [_underlying(operand, through_convert=False) for operand in operands]
     (a, lhs), (b, rhs) = (_as_matrices(source, groups, made) for source, groups in zip(sources, _groups(dot)))
-    result = MatrixLayout.of(Shape(dot.shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
-    gemm = Gemm.of(plan_gemm(lhs, rhs, result), a.shape.dtype, tf32 and is_content_with_tf32(dot))
+    shape = Shape(a.shape.dtype, dot.shape.dims) if wanted is a.shape.dtype else dot.shape
+    result = MatrixLayout.of(Shape(shape.dtype, (lhs.batch_size, lhs.num_rows, rhs.num_cols)))
+    gemm = Gemm.of(plan_gemm(lhs, rhs, result), a.shape.dtype, shape.dtype, tf32 and is_content_with_tf32(dot))
     given = {"custom_call_target": _TARGET, "api_version": ON_DEVICE, "backend_config": gemm.attributes()}
-    _, attrs = infer("custom-call", [a.shape, b.shape], given, dot.shape)
-    return _like(dot, "custom-call", dot.shape, (a, b), attrs)
+    _, attrs = infer("custom-call", [a.shape, b.shape], given, shape)
+    return _like(dot, "custom-call", shape, (a, b), attrs)
 
 
 def _as_matrices(operand: _Operand, groups: Groups, made: list[Instruction]) -> tuple[Instruction, MatrixLayout]:

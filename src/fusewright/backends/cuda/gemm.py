@@ -24,12 +24,10 @@ class Gemm(NamedTuple):
     compute_type: int
 
     @staticmethod
-    def of(plan: GemmPlan, operands: DType, tf32: bool) -> Gemm:
-        """Narrow operands give an f32 result, so that the sum rounds once."""
-        if operands is F64:
-            return Gemm(plan, DATA_TYPES["f64"], DATA_TYPES["f64"], COMPUTE_64F)
-        compute = COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
-        return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES["f32"], compute)
+    def of(plan: GemmPlan, operands: DType, result: DType, tf32: bool) -> Gemm:
+        """Narrow operands are summed in f32."""
+        compute = COMPUTE_64F if operands is F64 else COMPUTE_32F_FAST_TF32 if tf32 and operands is F32 else COMPUTE_32F
+        return Gemm(plan, DATA_TYPES[operands.name], DATA_TYPES[result.name], compute)
 
     def attributes(self) -> str:
         """As a custom call's `backend_config`."""
@@ -55,7 +53,7 @@ class Gemm(NamedTuple):
         )
 
     def in_numpy(self, shape: Shape, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-        plan, result = self.plan, np.empty(shape.dims, shape.dtype.numpy)
+        plan, result = self.plan, np.empty(shape.dims, np.float64 if shape.dtype is F64 else np.float32)
 
         def matrices(x: np.ndarray, rows: int, columns: int, leading: int, stride: int, turned: bool) -> np.ndarray:
             x = np.ascontiguousarray(x, result.dtype)
@@ -66,4 +64,4 @@ class Gemm(NamedTuple):
         a = matrices(a, plan.m, plan.k, plan.lda, plan.stride_a, plan.transpose_a)
         b = matrices(b, plan.k, plan.n, plan.ldb, plan.stride_b, plan.transpose_b)
         matrices(result, plan.m, plan.n, plan.ldc, plan.stride_c, False)[...] = a @ b
-        return result
+        return result.astype(shape.dtype.numpy)

@@ -14,8 +14,8 @@ from fusewright.backends.cuda.simulator.memory import Memory, SimulationError
 _F32, _F64, _F16, _BF16 = 0, 1, 2, 14
 _IN_F32, _IN_F64, _IN_TF32 = 68, 70, 77
 _DTYPES: dict[int, Any] = {_F32: np.float32, _F64: np.float64, _F16: np.float16, _BF16: ml_dtypes.bfloat16}
-# From the compute type and the operands' type, to that of alpha, beta and the result.
-_RESULT_TYPES = {
+# From the compute type and the operands' type, to that of alpha and beta. The result has either of the last two.
+_SUM_TYPES = {
     **{(_IN_F32, operands): _F32 for operands in (_F16, _BF16, _F32)},
     (_IN_TF32, _F32): _F32,
     (_IN_F64, _F64): _F64,
@@ -59,11 +59,13 @@ def gemm_strided_batched_ex(
     for name, value, least, most in ranges:
         if not least <= value <= most:
             raise _refusal("INVALID_VALUE", f"{name} is {value}, but must be from {least} to {most}")
-    if _RESULT_TYPES.get((compute_type, a_type)) != c_type or b_type != a_type:
+    sum_type = _SUM_TYPES.get((compute_type, a_type))
+    if sum_type is None or c_type not in (sum_type, a_type) or b_type != a_type:
         raise _refusal("NOT_SUPPORTED", f"compute type {compute_type} with data types {a_type}, {b_type} and {c_type}")
     result = _matrices(memory, c, c_type, (m, n), ldc, stride_c, batch_count)
-    if (alpha, beta, algo) != (result.dtype.type(1).tobytes(), bytes(result.itemsize), _DEFAULT_ALGORITHM):
-        raise _refusal("NOT_SUPPORTED", f"alpha and beta must be 1 and 0 as {result.dtype}, with the default algorithm")
+    one = _DTYPES[sum_type](1)
+    if (alpha, beta, algo) != (one.tobytes(), bytes(one.itemsize), _DEFAULT_ALGORITHM):
+        raise _refusal("NOT_SUPPORTED", f"alpha and beta must be 1 and 0 as {one.dtype}, with the default algorithm")
     with np.errstate(all="ignore"):
         left = _factor(_matrices(memory, a, a_type, a_size, lda, stride_a, batch_count), transa, compute_type)
         right = _factor(_matrices(memory, b, b_type, b_size, ldb, stride_b, batch_count), transb, compute_type)
