@@ -123,6 +123,20 @@ def test_an_infinity_at_the_edge_does_not_meet_the_zeros_beyond_it(target, t):
     checked(product(t, t, "f32", (64, 37, 64)), x, w, target=target, tf32=True)
 
 
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_a_sum_that_starts_from_negative_zero_can_stay_so(target, start):
+    text = program(
+        "a = f16[64,64] parameter(0)\nb = f16[64,72] parameter(1)\n"
+        "x = f32[64,64,72] broadcast(f32[64,64] convert(a)), dimensions={0,1}\n"
+        "y = f32[64,64,72] broadcast(f32[64,72] convert(b)), dimensions={1,2}\n"
+        f"r = reduce(multiply(x, y), f32[] constant({start})), dimensions={{1}}, to_apply=add_f32"
+    )
+    executable = fw.compile(text, target=target)
+    got = executable(np.full((64, 64), -0.0, np.float16), np.ones((64, 72), np.float16))
+    assert got.tobytes() == np.full((64, 72), start, np.float32).tobytes()
+    assert uses_them(executable) != np.signbit(start)
+
+
 def test_subnormal_factors_count(target):
     x, w = np.full((2, 64, 64), 2.0**-24, np.float16), np.ones((2, 64, 64), np.float16)
     assert uses_them(checked(product("f16", "f16", "f32", (64, 64, 64)), x, w, target=target))

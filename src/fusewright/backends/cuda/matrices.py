@@ -22,6 +22,8 @@ _MNEMONICS = {
     U8: "m16n8k32.row.col.s32.u8.u8.s32",
     F32: "m16n8k8.row.col.f32.tf32.tf32.f32",
 }
+# `mma` wants a factor's quarters in neighbouring registers. How many apart are the halves of its points, and its terms?
+_OF_ROWS, _OF_COLUMNS = (1, 2), (2, 1)
 _FOUR_WORDS = "{i32, i32, i32, i32}"
 
 
@@ -41,14 +43,20 @@ class Matrices:
     def __init__(self, body: Body, memory: ThreadAddressing, thread: Index) -> None:
         self._body, self._memory, self._lane = body, memory, thread % 32
 
-    def multiply(self, product: ir.MultiplyMatrices) -> None:
-        rows = [self._load(product.words, product.rows, start, (1, 2)) for start in product.rows.starts]
-        columns = [self._load(product.words, product.columns, start, (2, 1)) for start in product.columns.starts]
+    def write(self, statement: ir.OfMatrices) -> None:
+        if isinstance(statement, ir.MultiplyMatrices):
+            self._multiply(statement)
+        else:
+            self._store(statement)
+
+    def _multiply(self, product: ir.MultiplyMatrices) -> None:
+        rows = [self._load(product.words, product.rows, start, _OF_ROWS) for start in product.rows.starts]
+        columns = [self._load(product.words, product.columns, start, _OF_COLUMNS) for start in product.columns.starts]
         for square, (a, b) in enumerate(itertools.product(rows, columns)):
             for half in range(2):
                 self._add_product(product, self._cells(product.sums, square, half), [*a, *b[2 * half :][:2]])
 
-    def store(self, store: ir.StoreMatrix) -> None:
+    def _store(self, store: ir.StoreMatrix) -> None:
         body, total = self._body, scalar_type(store.sums.dtype)
         for half in range(2):
             for n, cell in enumerate(self._cells(store.sums, store.square, half)):
@@ -62,8 +70,7 @@ class Matrices:
         return [self._memory.address(sums, constant(square * 8 + half * 4 + n)) for n in range(4)]
 
     def _load(self, words: ir.Buffer, factors: ir.Factors, start: Index, apart: tuple[int, int]) -> list[str]:
-        """Its quarters, in the order of the registers that `mma` wants: the halves of the points are so far apart, and
-        those of the terms."""
+        """Each eight lanes give the addresses of the lines of one quarter."""
         define = self._body.define
         down, right = (self._lane // (8 * distance) % 2 for distance in apart[:: -1 if factors.is_turned else 1])
         pointer = self._memory.address(words, start + (down * 8 + self._lane % 8) * factors.pitch + right * 4)

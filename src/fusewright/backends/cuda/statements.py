@@ -9,6 +9,7 @@ from fusewright.backends.llvm.addressing import Operand
 from fusewright.backends.llvm.statements import SlowPaths, StatementWriter
 from fusewright.backends.llvm.text import Body, literal, memory_type, scalar_type
 from fusewright.ir.graph.dtypes import F32, PRED, DType
+from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.combiners import plain_opcode
 from fusewright.ir.kernel.ir import Binding, Buffer, Statement
@@ -32,6 +33,7 @@ class GpuWriter(StatementWriter):
     ) -> None:
         super().__init__(body, pointers, slow_paths, options.ftz, addressing=ThreadAddressing)
         self._options = options
+        self._numbers: dict[Binding, Index] = {}  # of the workgroup, and of the thread in it
         self._halves = Halves(body, lambda value: self._operand(value).text, capability, options.ftz)
 
     def _define(self, expression: str) -> Operand:
@@ -74,16 +76,14 @@ class GpuWriter(StatementWriter):
             case ir.Map(binding=Binding.GROUPS | Binding.THREADS):
                 number = self._define(f"call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[statement.binding]}.x()")
                 self._memory.define(statement.axes[0], number, 32)
-                self._thread = statement.axes[0].index  # the threads' loop is the inner one
+                self._numbers[statement.binding] = statement.axes[0].index
                 self.write(statement.body)
             case ir.Barrier():
                 self._body.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
             case ir.Shuffle():
                 self._values[statement] = self._shuffle(statement)
-            case ir.MultiplyMatrices():
-                Matrices(self._body, self._memory, self._thread).multiply(statement)
-            case ir.StoreMatrix():
-                Matrices(self._body, self._memory, self._thread).store(statement)
+            case ir.MultiplyMatrices() | ir.StoreMatrix():
+                Matrices(self._body, self._memory, self._numbers[Binding.THREADS]).write(statement)
             case ir.Accumulate() if statement.combiner.moves:
                 self._move(statement)
             case ir.Accumulate():

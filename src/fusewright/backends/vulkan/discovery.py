@@ -21,11 +21,14 @@ from fusewright.ir.kernel.ir import MATRIX_SIDE, matrix_terms
 
 # By VkPhysicalDeviceType, with the most wanted first.
 _KINDS = {2: "discrete GPU", 1: "integrated GPU", 3: "virtual GPU", 0: "other", 4: "CPU"}
-_ATOMIC_FLOAT, _SUBGROUP_CONTROL = b"VK_EXT_shader_atomic_float", b"VK_EXT_subgroup_size_control"
-_MATRICES, _BFLOAT16 = b"VK_KHR_cooperative_matrix", b"VK_KHR_shader_bfloat16"
 # A driver that lacks some of Vulkan, as MoltenVK does, is listed and opened only for those who ask with these.
 _PORTABILITY_ENUMERATION, _PORTABILITY_SUBSET = b"VK_KHR_portability_enumeration", b"VK_KHR_portability_subset"
-_EXTENSIONS = (_ATOMIC_FLOAT, _SUBGROUP_CONTROL, _MATRICES, _BFLOAT16, _PORTABILITY_SUBSET)
+_EXTENSIONS = {  # by the structure of each one's features
+    vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT: b"VK_EXT_shader_atomic_float",
+    vk.PhysicalDeviceSubgroupSizeControlFeatures: b"VK_EXT_subgroup_size_control",
+    vk.PhysicalDeviceCooperativeMatrixFeaturesKHR: b"VK_KHR_cooperative_matrix",
+    vk.PhysicalDeviceShaderBfloat16FeaturesKHR: b"VK_KHR_shader_bfloat16",
+}
 _MATRIX_COMPONENTS = {  # of the factors, and of the sums
     F16: (api.COMPONENT_TYPE_FLOAT16_KHR, api.COMPONENT_TYPE_FLOAT32_KHR),
     BF16: (api.COMPONENT_TYPE_BFLOAT16_KHR, api.COMPONENT_TYPE_FLOAT32_KHR),
@@ -67,7 +70,7 @@ class PhysicalDevice:
     def _query(self, limits: Any) -> None:
         offered = listed(self.api.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, self.handle, None)
         names = {extension.extensionName for extension in offered}
-        self.extensions = [name for name in _EXTENSIONS if name in names]
+        self.extensions = [name for name in (*_EXTENSIONS.values(), _PORTABILITY_SUBSET) if name in names]
 
         core, driver = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceDriverProperties()
         floats = vk.PhysicalDeviceFloatControlsProperties()
@@ -178,8 +181,8 @@ class PhysicalDevice:
         ]
 
     def _of_extensions(self, *structures: Any) -> list[Any]:
-        """Given in the order of `_EXTENSIONS`: those whose extensions the device has."""
-        return [structure for name, structure in zip(_EXTENSIONS, structures) if name in self.extensions]
+        """Those whose extensions the device has."""
+        return [structure for structure in structures if _EXTENSIONS[type(structure)] in self.extensions]
 
 
 def chain(structures: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fusewright.ir.kernel.ir import MATRIX_SIDE
 from fusewright.ir.targets import GpuTarget
 
 LARGE_WORK = 1 << 15  # less than this is done by one workgroup sooner than another kernel starts
@@ -38,6 +39,21 @@ STEPS_IN_A_BLOCK = 16  # for each thread, at least
 FEWEST_BLOCKS = 4  # fewer do not pay for the kernel that combines them
 FEW_POINTS = 128  # a workgroup for each would leave much of a device idle
 
+# Tiles in shared memory.
+TRANSPOSE_TILE = 32  # one cache line of f32 each way
+TRANSPOSED_LOADS = 4  # each has a tile of its own
+SORT_TILE_BYTES = 16 << 10  # what every device has, with room for a second workgroup on most
+SMALLEST_SORT_TILE = GROUP_THREADS
+
+# A contraction's tiles.
+TILE_SIDE = MATRIX_SIDE  # with no tensor cores, a workgroup is such a square of threads
+SLAB = 16  # terms that are fetched between two barriers
+SUM_BYTES = 32  # of a thread's sums, along one side
+SHALLOWEST_BLOCK = 128  # terms, beside which storing a tile of partial sums takes little
+UNROLLED_EPILOGUE = 256
+SLAB_WORDS = 16  # of each point's terms, where tensor cores multiply
+TILE_SUBGROUPS = 8  # at most, which share out a tile's squares
+
 
 def columns_for_a_thread(target: GpuTarget, terms: int) -> int:
     """At most, of a reduction of so many terms in all, if there is still to be work for every thread."""
@@ -54,22 +70,6 @@ def transpose_tile(target: GpuTarget, shorter_side: int, elements: int, tiled_by
     is_large = shorter_side >= 2 * TRANSPOSE_TILE and elements >= 16 * target.resident_threads
     fits = tiled_bytes * (2 * TRANSPOSE_TILE + 1) ** 2 <= target.shared_bytes // 2
     return 2 * TRANSPOSE_TILE if is_large and fits else TRANSPOSE_TILE
-
-
-# Tiles in shared memory.
-TRANSPOSE_TILE = 32  # one cache line of f32 each way
-TRANSPOSED_LOADS = 4  # each has a tile of its own
-SORT_TILE_BYTES = 16 << 10  # what every device has, with room for a second workgroup on most
-SMALLEST_SORT_TILE = GROUP_THREADS
-
-# A contraction's tiles.
-TILE_SIDE = 16  # a workgroup is a square of threads
-SLAB = 16  # terms that are fetched between two barriers
-SUM_BYTES = 32  # of a thread's sums, along one side
-SHALLOWEST_BLOCK = 128  # terms, beside which storing a tile of partial sums takes little
-UNROLLED_EPILOGUE = 256
-SLAB_WORDS = 16  # of each point's terms, where tensor cores multiply
-TILE_SUBGROUPS = 8  # at most, which share out a tile's squares
 
 
 def tiles_pay(rows: int, columns: int, depth: int, products: int) -> bool:

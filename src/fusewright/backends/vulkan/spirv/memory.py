@@ -98,6 +98,8 @@ class Memory:
         code = self._code
         if isinstance(buffer, SharedBuffer):
             return Cell(self.local(buffer, index), code.word(named("Scope", "Workgroup")), None)
+        if code.has_memory_model:
+            code.enable("VulkanMemoryModelDeviceScope")
         each = self._parts(buffer.dtype)[1]
         pointer = self._pointer(buffer, index, code.type(held), each)
         return Cell(pointer, code.word(named("Scope", "Device")), self._shift(buffer, index) if each > 1 else None)

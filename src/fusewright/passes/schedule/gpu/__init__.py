@@ -15,6 +15,7 @@ from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
 from fusewright.passes.schedule.gpu.grids import write_grid
 from fusewright.passes.schedule.gpu.sorting import expand_sorts
+from fusewright.passes.schedule.gpu.tilings import may_total_negative_zero
 from fusewright.passes.schedule.gpu.updates import shorten_sums
 from fusewright.passes.schedule.gpu.widening import widen
 from fusewright.passes.schedule.pieces import as_kernel, separate
@@ -23,7 +24,7 @@ from fusewright.passes.schedule.sums import separate_ordered_reductions
 
 def schedule(kernel: Kernel, target: GpuTarget, without: Collection[str] = ()) -> list[Kernel]:
     """Kernels to run one after another. Parameters that the given kernel lacks are temporaries."""
-    if "tensor-cores" in without:
+    if "tensor-cores" in without or may_total_negative_zero(kernel.body):
         target = replace(target, matrix_types=())
     body = shorten_sums(separate_ordered_reductions(kernel.body, kernel.params))
     body = widen(expand_sorts(body), kernel.params, target)

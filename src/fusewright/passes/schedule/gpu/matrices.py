@@ -61,11 +61,12 @@ def _has_vectors(side: Side, lanes: int) -> bool:
     return not last.extent % lanes and all(not x % lanes for at in others for x in (at.const, *at.terms.values()))
 
 
-def _subgroups(tiling: Tiling, threads: int) -> tuple[int, int]:
+def _subgroups(tiling: Tiling, target: GpuTarget) -> tuple[int, int]:
     """How many there are down the tile and across it. Every thread has a vector of each slab to fetch."""
     vectors = min(tiling.height, tiling.width) * MATRIX_SIDE * cost.SLAB_WORDS // _VECTOR
+    fitting = min(vectors, target.group_threads) // target.subgroup_threads
     down = across = 1
-    while down * across < min(cost.TILE_SUBGROUPS, vectors // threads, tiling.height * tiling.width // 2):
+    while down * across < min(cost.TILE_SUBGROUPS, fitting, tiling.height * tiling.width // 2):
         if tiling.height // down >= tiling.width // across:
             down *= 2
         else:
@@ -77,7 +78,7 @@ class MatrixTile(Tile):
     def __init__(self, loop: ir.Map, tiling: Tiling, target: GpuTarget) -> None:
         assert tiling.matrix_type
         self._type, threads = tiling.matrix_type, target.subgroup_threads
-        self._counts = down, across = _subgroups(tiling, threads)
+        self._counts = down, across = _subgroups(tiling, target)
         super().__init__(loop, tiling, target, down * across * threads)
         self._ranks = delinearize(self._grid.thread.index // threads, self._counts)
         self._sums = ir.Sums(self._dtype, tiling.height * tiling.width // (down * across), threads)
@@ -91,8 +92,8 @@ class MatrixTile(Tile):
         builder, last = self._builder, ceil_div(volume(self._depth), self._terms) - 1
 
         def step(number: Index, fetched: State) -> State:
-            """An assembler would put the loads off until they are needed, but for the barrier after them."""
             self._share(number, fetched)
+            # Before the barrier, or the assembler would move these loads down past the products that hide their wait.
             following = self._fetch(number + 1) if number.lo < last else []
             builder.barrier()
             self._multiply(number % 2 * self._half)

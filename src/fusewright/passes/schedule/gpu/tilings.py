@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fusewright.ir.graph.dtypes import BF16, F16, F32, S32, DType
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent
+from fusewright.ir.kernel.analysis import effects, extent, maps
 from fusewright.ir.kernel.contraction import Contraction, find_contraction
 from fusewright.ir.targets import GpuTarget
 from fusewright.passes.cost import gpu as cost
@@ -74,6 +74,12 @@ def find_tiling(loop: ir.Map, target: GpuTarget, repeats: int = 1) -> Tiling | N
         longer = "height" if tiling.height >= tiling.width else "width"
         tiling = tiling._replace(**{longer: getattr(tiling, longer) // 2})
     return tiling
+
+
+def may_total_negative_zero(body: list[ir.Statement]) -> bool:
+    """Tensor cores never give that, and nor does a sum that starts from +0, as that of every dot does."""
+    inits = (found.inner.reductions[0].inits[0] for found in map(find_contraction, maps(body)) if found)
+    return any(init.dtype.is_float and not (isinstance(init, ir.Const) and not init.bits) for init in inits)
 
 
 def _suits(found: Contraction, dtype: DType) -> bool:
