@@ -89,6 +89,14 @@ def test_triple_and_arch(export, flags, isa, arch):
     assert re.search(f"for {isa}-.* processor {arch}\\.", read("model.h").decode())
 
 
+def test_an_object_does_not_depend_on_what_was_exported_before(export):
+    made = set()
+    for threads in "21" * 15:  # LLVM's target machine outlives them, and memory is soon used again
+        export(SQUARE, "-o", "model.o", "--threads", threads)
+        made.add(read("model.o"))
+    assert len(made) == 2
+
+
 def test_a_named_arch_does_not_depend_on_this_machine(export, monkeypatch):
     export(SQUARE, "-o", "model.o", "--arch", "x86-64")
     narrow = read("model.o")

@@ -53,11 +53,12 @@ def _start_pool() -> None:
 
 
 # The priority puts these before the constructors of the user's own objects, and after their destructors. From
-# `llvm.global_ctors`, llvmlite would make the older `.ctors` section, which some linkers ignore.
+# `llvm.global_ctors`, llvmlite would make the older `.ctors` section, which some linkers ignore. With `llvm.used`, the
+# target machine would remember the two globals' addresses, and retain whatever a later module has there.
 _POOL_LIFETIME = f"""
 @on.load = internal global ptr @{_start_pool.name}, section ".init_array.00101", align 8
 @on.unload = internal global ptr @{pool.stop_pool.name}, section ".fini_array.00101", align 8
-@llvm.used = appending global [2 x ptr] [ptr @on.load, ptr @on.unload], section "llvm.metadata"
+@llvm.compiler.used = appending global [2 x ptr] [ptr @on.load, ptr @on.unload], section "llvm.metadata"
 """
 
 
