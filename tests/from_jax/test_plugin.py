@@ -97,6 +97,19 @@ def test_a_gpu_that_cannot_be_had_is_an_error_at_the_start():
     python("-c", NO_SUCH_GPU)
 
 
+OLDER_ML_DTYPES = """
+import ml_dtypes
+vars(ml_dtypes).pop("float8_e5m3fnu", None)
+import jax
+
+assert (jax.numpy.ones(2, "bfloat16") + 1).tolist() == [2, 2]
+"""
+
+
+def test_a_type_that_ml_dtypes_lacks_is_not_needed_to_start():
+    python("-c", OLDER_ML_DTYPES)
+
+
 DISTRIBUTED = """
 import socket, jax, jax.extend.backend, pytest
 from jax._src import distributed

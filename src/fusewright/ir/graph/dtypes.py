@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,6 +46,11 @@ class DType:
         self.is_unsigned_float = name.endswith("fnu")
         self.richness = 3 if self.is_complex else 2 if self.is_float else int(self.is_integer)  # of its kind of number
 
+    @property
+    def has_numpy(self) -> bool:
+        """Not all that we know are in every ml_dtypes."""
+        return self.numpy_name in _NUMPY_HAS or hasattr(importlib.import_module("ml_dtypes"), self.numpy_name)
+
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """Importing ml_dtypes can take longer than all the rest of a run."""
@@ -52,7 +58,7 @@ class DType:
             return np.dtype(self.numpy_name)
         import ml_dtypes
 
-        if not hasattr(ml_dtypes, self.numpy_name):
+        if not self.has_numpy:
             raise Error(f"{self} needs a newer ml_dtypes than {ml_dtypes.__version__}; run pip install -U ml_dtypes")
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.numpy_name))
         return found
@@ -109,10 +115,10 @@ class _ByNumpy(Mapping[np.dtype[Any], DType]):
         return _FOUND[numpy]
 
     def __iter__(self) -> Iterator[np.dtype[Any]]:
-        return (dtype.numpy for dtype in BY_NUMPY_NAME.values())
+        return (dtype.numpy for dtype in BY_NUMPY_NAME.values() if dtype.has_numpy)
 
     def __len__(self) -> int:
-        return len(BY_NUMPY_NAME)
+        return sum(dtype.has_numpy for dtype in BY_NUMPY_NAME.values())
 
 
 BY_NAME = {dtype.name: dtype for dtype in _element_types()}

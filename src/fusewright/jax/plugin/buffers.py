@@ -74,7 +74,10 @@ class _Type(Structure):
     _fields_ = (("dtype", c_void_p), ("itemsize", c_size_t))
 
 
-_ROWS = [_Type(None if dtype is TOKEN else id(keep(dtype.numpy)), dtype.itemsize) for dtype in TYPES.values()]
+_ROWS = [
+    _Type(id(keep(dtype.numpy)) if dtype.has_numpy and dtype is not TOKEN else None, dtype.itemsize)
+    for dtype in TYPES.values()
+]
 _TYPES = lasting("types", (_Type * (len(_ROWS) + 1))(_Type(), *_ROWS))
 
 
