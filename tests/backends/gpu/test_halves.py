@@ -86,3 +86,13 @@ def test_vulkan_converts_f16_itself_if_it_can_be_held_to_ieee(target, monkeypatc
     reduce_features(monkeypatch, **lacks)
     spirv = fw.compile(multiply_add("f16"), target=target).emit("spirv")
     assert ("OpFConvert %half" in spirv) == (not lacks and physical_device(0).features.float16)
+
+
+@pytest.mark.parametrize("target", ["vulkan"], indirect=True)
+@pytest.mark.parametrize(("wide", "narrow"), [("f32", "f16"), ("f64", "f32")])
+def test_vulkan_hides_a_rounding_from_a_driver_that_would_undo_it(target, monkeypatch, wide, narrow):
+    reduce_features(monkeypatch, optimises_wrongly=False)
+    text = program(f"x = {wide}[1] parameter(0)\nr = tuple({wide}[1] convert({narrow}[1] convert(x)))")
+    executable = assert_same_bits(text, np.full(1, 0.1, fw.parse_shape(f"{wide}[]").dtype.numpy), target=target)
+    _, between, _ = executable.emit("spirv").split("OpFConvert")
+    assert "OpIAdd" in between

@@ -93,7 +93,10 @@ class Floats:
                 code.pure("OpConvertSToF" if source.is_signed else "OpConvertUToF", made, value), target
             )
         if target.is_float:
-            return self._flush(code.pure("OpFConvert", made, self._flush(value, source), exact=True), target)
+            value = code.pure("OpFConvert", made, self._flush(value, source), exact=True)
+            if target.bits < source.bits:
+                value = self._from_words([self._rounded_for_good(*self._words(value, target))], target)
+            return self._flush(value, target)
         if target.bits < 32:
             return resize(code, code.pure("OpConvertFToS", made, value), S32, target)
         return code.pure("OpConvertFToS" if target.is_signed else "OpConvertFToU", made, value)
@@ -104,7 +107,7 @@ class Floats:
         if opcode != "widen":
             half = code.pure("OpFConvert", code.type(F16), value, exact=True)
             both = code.pure("OpCompositeConstruct", pair, half, code.constant(F16, 0))
-            value = code.pure("OpBitcast", code.type(U32), both)
+            value = self._rounded_for_good(code.pure("OpBitcast", code.type(U32), both))
         if opcode == "narrow":
             return value
         half = code.pure("OpCompositeExtract", code.type(F16), code.pure("OpBitcast", pair, value), 0)
@@ -124,6 +127,10 @@ class Floats:
 
     def _bitwise(self, op: str, first: Id, second: Id) -> Id:
         return self._code.pure(f"OpBitwise{op}", self._code.type(U32), first, second)
+
+    def _rounded_for_good(self, bits: Id) -> Id:
+        """Of a narrowed float. NVIDIA's driver drops a narrowing to f16 together with a widening that follows it."""
+        return self._parameters.opaque(bits, U32)
 
     def _hidden(self, value: Id, dtype: DType) -> Id:
         """For a float that may be a constant."""

@@ -38,14 +38,14 @@ class Parameters:
         return code.pure("OpLoad", self._pair, entry, ALIGNED, _ADDRESS_BYTES)
 
     def hide(self, value: Id, dtype: DType) -> Id:
-        """The same integer, but one whose origin lavapipe cannot see.
-
-        It takes x * 0 for 0 and x + 0 for x, whatever the float controls say. And with AVX-512, LLVM may mix up the
-        operands of a chain of bitwise ops that ends in a select. So this adds a 0 made from the last bit of an address.
+        """Lavapipe takes x * 0 for 0 and x + 0 for x, whatever the float controls say. And with AVX-512, LLVM may mix
+        up the operands of a chain of bitwise ops that ends in a select.
         """
+        return self.opaque(value, dtype) if self._code.features.optimises_wrongly else value
+
+    def opaque(self, value: Id, dtype: DType) -> Id:
+        """The same integer, plus a 0 made from an address's last bit, so that no driver can see its origin."""
         code, word = self._code, self._code.type(U32)
-        if not code.features.optimises_wrongly:
-            return value
         low = code.pure("OpCompositeExtract", word, self._push_constant(0), 0)
         zero = code.pure("OpIMul", word, code.pure("OpBitwiseAnd", word, low, code.word(1)), low)
         addend = from_halves(code, [zero, zero], dtype) if dtype.bits == 64 else zero
