@@ -12,6 +12,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["FUSEWRIGHT_VERIFY"] = "1"  # after every pass, in the processes that tests start too
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # with a GPU, JAX would lower for its libraries and compute in TF32
 
 # CI installs everything, so there a skip means that something went untested.
 SKIPS_ARE_FAILURES = bool(os.environ.get("FUSEWRIGHT_NO_SKIPS"))

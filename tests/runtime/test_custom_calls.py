@@ -25,3 +25,16 @@ def test_a_callback_is_no_identity():
 def test_an_unknown_target_is_refused_at_its_place():
     with pytest.raises(Error, match=r":1:12: error: .* unknown target 'Shardin'; did you mean 'Sharding'"):
         describe(call("Shardin"))
+
+
+@pytest.mark.parametrize(
+    ("target", "hint"),
+    [
+        ("cusolver_potrf_ffi", "lower for the CPU"),
+        ("hip_threefry2x32_ffi", "lower for the CPU"),
+        ("cube_it", "register"),
+    ],
+)
+def test_a_program_lowered_for_a_gpu_is_told_how_to_lower(target, hint):
+    with pytest.raises(Error, match=hint):
+        describe(call(target))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -67,10 +68,16 @@ def search_also(finder: Callable[[str], Function | None]) -> None:
 def find(name: str, call: calls.Call) -> Function:
     found = _BUILT_IN.get(name) or _REGISTERED.get(name) or next(filter(None, (each(name) for each in _FINDERS)), None)
     if found is None:
-        hint = suggestion(name, [*_BUILT_IN, *_MARKS, *_REGISTERED, *targets.DEFINITIONS])
-        hint = hint or "; fusewright.register_custom_call gives it a function"
-        raise Error(f"custom-call '{call.name}' has the unknown target {name!r}{hint}", call.place)
+        raise Error(f"custom-call '{call.name}' has the unknown target {name!r}{_hint(name)}", call.place)
     return found
+
+
+def _hint(unknown: str) -> str:
+    if re.match(r"(cu|hip)(solver|sparse|hybrid)?_|__cudnn", unknown):
+        lowering = 'jax.jit(f).trace(*args).lower(lowering_platforms=("cpu",))'
+        return f", which is for XLA on a GPU; whatever our target, lower for the CPU: {lowering}"
+    near = suggestion(unknown, [*_BUILT_IN, *_MARKS, *_REGISTERED, *targets.DEFINITIONS])
+    return near or "; fusewright.register_custom_call gives it a function"
 
 
 def is_identity(call: Instruction) -> bool:
