@@ -85,7 +85,3 @@ def wanted_tiles(target: GpuTarget) -> int:
 def scatter_copies(updates: int, elements: int) -> int:
     """Of the target of a long sum. To clear them and add them up takes little beside the atomic updates."""
     return max(1, min(updates // 4, 1 << 19) // elements)
-
-
-def unrolled_terms(target: GpuTarget) -> int:
-    return 1

@@ -13,7 +13,6 @@ from fusewright.ir.indexing import ZERO, Index, constant, delinearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.ir import Buffer
 from fusewright.ir.targets import GpuTarget
-from fusewright.passes.cost import gpu as cost
 from fusewright.passes.cost.gpu import SLAB, TILE_SIDE
 from fusewright.passes.schedule.dims import ceil_div, volume
 from fusewright.passes.schedule.gpu.sizes import VECTOR_BYTES
@@ -68,7 +67,7 @@ class ScalarTile(Tile):
             builder.barrier()
             for slab in self._slabs if count > 1 else ():
                 self._fetch(slab, self._thread.clamped(number + 1, count))
-            sums = fold(builder, SLAB, sums, self._multiply, cost.unrolled_terms(self._grid.target))
+            sums = fold(builder, SLAB, sums, self._multiply, 1)
             builder.barrier()
             return sums
 
