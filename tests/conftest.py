@@ -12,7 +12,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["FUSEWRIGHT_VERIFY"] = "1"  # after every pass, in the processes that tests start too
-os.environ.setdefault("JAX_PLATFORMS", "cpu")  # with a GPU, JAX would lower for its libraries and compute in TF32
 
 # CI installs everything, so there a skip means that something went untested.
 SKIPS_ARE_FAILURES = bool(os.environ.get("FUSEWRIGHT_NO_SKIPS"))
@@ -46,6 +45,8 @@ def pytest_configure(config):
         if not (found := [parameter for parameter in config.option.on if not obstacle(parameter)]):
             raise pytest.UsageError(f"no GPU was found for {' or '.join(config.option.on)}; see fusewright devices")
         config.option.on = found
+    else:  # with a GPU, JAX would lower for its libraries and compute in TF32
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -19,7 +19,8 @@ ROUTINES = {
 
 
 def lowered(name, dims):
-    return jax.jit(ROUTINES[name]).lower(jax.ShapeDtypeStruct(dims, "float32")).as_text()
+    traced = jax.jit(ROUTINES[name]).trace(jax.ShapeDtypeStruct(dims, "float32"))
+    return traced.lower(lowering_platforms=("cpu",)).as_text()
 
 
 def calls_out(executable):
