@@ -98,10 +98,10 @@ def test_a_gpu_that_cannot_be_had_is_an_error_at_the_start():
 
 
 OLDER_ML_DTYPES = """
-import ml_dtypes
-vars(ml_dtypes).pop("float8_e5m3fnu", None)
-import jax
+import jax, ml_dtypes
 
+if not hasattr(jax.numpy, "float8_e5m3fnu"):  # a JAX that has it demands an ml_dtypes that does
+    vars(ml_dtypes).pop("float8_e5m3fnu", None)
 assert (jax.numpy.ones(2, "bfloat16") + 1).tolist() == [2, 2]
 """
 
