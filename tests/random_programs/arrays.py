@@ -152,6 +152,19 @@ class ArrayOps:
             return self.small(made)
         return self.emit(x.dims, f"clamp({self.scalar(-6).name}, {made.name}, {self.scalar(6).name})")
 
+    def choose(self, x):
+        """Between two short formulas, by a condition that whole rows may share."""
+        axes = sorted(self.random.sample(range(x.rank), self.random.randint(0, x.rank)))
+        taken = self.fit(self.pick("pred"), [x.dims[axis] for axis in axes])
+        taken = self.emit(x.dims, f"broadcast({taken.name}), dimensions={listed(axes)}", "pred")
+        sides = [self.elementwise(self.elementwise(y)) for y in (x, self.other(x.dims))]
+        chosen = self.select(taken, *sides)
+        return self.select(taken, self.elementwise(sides[0]), chosen) if self.random.random() < 0.3 else chosen
+
+    def pick_from_parts(self, x):
+        joined = self.concatenate(x)
+        return joined and self.random.choice([self.gather, self.dynamic_slice])(joined)
+
     def transpose(self, x):
         order = self.random.sample(range(x.rank), x.rank)
         return self.emit([x.dims[axis] for axis in order], f"transpose({x.name}), dimensions={listed(order)}")

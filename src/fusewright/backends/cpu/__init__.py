@@ -2,4 +2,4 @@
 
 from fusewright.deferring import defer
 
-defer(__name__, "batches long_tasks routines own_pool side_by_side")
+defer(__name__, "batches choices long_tasks routines own_pool side_by_side")

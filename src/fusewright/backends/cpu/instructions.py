@@ -54,6 +54,7 @@ class CpuWriter(StatementWriter):
         self._runs = LongRuns()
         self._statements: list[ir.Statement] = []
         self._is_small = False
+        self._steps: dict[str, int] = {}  # of a polynomial, since its registers last met
 
     def write_kernel(self, kernel: ir.Kernel) -> None:
         self._runs = find_long_runs(kernel) if self._target.hints_pay else LongRuns()
@@ -82,7 +83,7 @@ class CpuWriter(StatementWriter):
             return Operand("poison")  # its mask would take long to compile
         if load in self._runs.fetched:
             self._memory.fetch_ahead(load.buffer, load.index)
-        return super()._load(load)
+        return (load.guarded and self._memory.load_from_row(load.buffer, load.index)) or super()._load(load)
 
     def _store(self, stores: Sequence[ir.Store]) -> None:
         if (store := stores[0]) in self._runs.fetched:
@@ -109,6 +110,8 @@ class CpuWriter(StatementWriter):
                 return self._extremum_of_scalars(op)
             if self._target.vector_bytes == 64 and lanes * op.dtype.itemsize >= 16:
                 return self._extremum_of_vectors(op, lanes)
+        if op.opcode == "multiply_add" and code.keeps_in_step(self._target) and not self._is_small:
+            return self._in_step(op)
         return super()._op(op)
 
     def _other(self, statement: ir.Statement) -> None:
@@ -145,6 +148,23 @@ class CpuWriter(StatementWriter):
         if load.guarded:
             self._values[load] = super()._load(load)
         return super()._op(select)
+
+    def _in_step(self, op: ir.Op) -> Operand:
+        """Short of registers, LLVM takes each of a value's through a whole polynomial in turn, so that every step waits
+        for the last. Empty assembly that takes them all makes them meet now and then.
+        """
+        body, made, size = self._body, super()._op(op), self._target.vector_bytes // op.dtype.itemsize
+        steps = 1 + max(self._steps.get(self._operand(factor).text, 0) for factor in op.args[:2])
+        if made.lanes <= size or steps < code.STEPS_APART:
+            self._steps[made.text] = steps
+            return made
+        pieces = Pieces(scalar_type(op.dtype), made.lanes, size, made.lanes // size)
+        numbers = range(pieces.number)
+        struct, ties = ", ".join(pieces.type for _ in numbers), ",".join(["=x"] * pieces.number + [*map(str, numbers)])
+        args = ", ".join(f"{pieces.type} {x}" for x in pieces.cut(body, made.text))
+        met = body.define(f'call {{{struct}}} asm "", "{ties}"({args}) nounwind memory(none)')
+        parts = [body.define(f"extractvalue {{{struct}}} {met}, {n}") for n in numbers]
+        return Operand(pieces.join(body, parts), made.lanes, body.depth)
 
     def _of_one_angle(self, op: ir.Op) -> Operand:
         """A loop that steps an angle waits for its reduction, unless a branch that is predicted goes round that."""

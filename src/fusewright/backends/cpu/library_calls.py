@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from fusewright.backends.cpu.branches import BranchingWriter
 from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.llvm.addressing import Operand
 from fusewright.backends.llvm.statements import SlowPaths
@@ -18,7 +19,7 @@ from fusewright.passes.cost.code import ops_to_call
 _Result = tuple[str, DType, Any]  # an op's opcode, type and detail
 
 
-class CallingWriter(CpuWriter):
+class CallingWriter(BranchingWriter):
     """Not for quick code, which may pass vectors in other registers."""
 
     def write_kernel(self, kernel: ir.Kernel) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from fusewright.ir.kernel.ir import Buffer, Const, For, Stretch
 from fusewright.ir.targets import CACHE_LINE
 
 _BYTES_AHEAD = 1024
+_PAGE_BYTES = 4096
 _MOST_COPIES = 2048
 _SHARING_A_CHOICE = 128  # elements, so that the steps of a loop that is written out do
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -33,6 +35,7 @@ class Addressing:
     def __init__(self, body: Body, pointers: dict[Buffer, str]) -> None:
         self._body = body
         self._pointers = pointers
+        self._depths: dict[Buffer, int] = {}  # of the pointers that are made inside loops
         self._variables: dict[Var, tuple[Operand, int]] = {}  # with its width in bits
         self.lane: Var | None = None
         self.lanes = 0
@@ -135,6 +138,20 @@ class Addressing:
         copies = self._body.use(Copies(fill, chosen.size))
         self._pointers[chosen] = self._body.once(f"select i1 {is_inside.text}, ptr {pointer}, ptr {copies}", depth)
         return self.load(chosen, inner, guarded=False)
+
+    def load_from_row(self, buffer: Buffer, index: Index) -> Operand | None:
+        """A guarded load with no mask, if the lanes read one row, which is wholly inside the buffer or outside."""
+        sizes = {math.gcd(factor, buffer.size) for factor in (0, *index.terms.values())}
+        for size in sorted(sizes, reverse=True) if self._varies(index) else ():
+            inner = Index({atom: factor for atom, factor in index.terms.items() if factor % size}, index.const % size)
+            if inner.lo >= 0 and inner.hi < size and not self._varies(start := index - inner):
+                row, pointer = (
+                    Buffer(buffer.dtype, size),
+                    self._pointer_if(buffer, start, self.below(start, buffer.size)),
+                )
+                self._pointers[row], self._depths[row] = pointer.text, pointer.depth
+                return self.load(row, inner, guarded=False)
+        return None
 
     def start_of(self, stretch: Stretch) -> str:
         return self._pointer(stretch.buffer, stretch.start)
@@ -265,30 +282,33 @@ class Addressing:
 
     def _pointer(self, buffer: Buffer, index: Index) -> str:
         """The constant comes last, where it becomes part of the instruction that uses the address."""
-        element, pointer, depth = memory_type(buffer.dtype), self._pointers[buffer], 0
+        element, pointer, depth = memory_type(buffer.dtype), self._pointers[buffer], self._depths.get(buffer, 0)
         terms = [(self._atom(atom, 64), factor) for atom, factor in index.terms.items()]
         terms.sort(key=lambda term: term[0].depth)
         for n, (operand, factor) in enumerate(terms):
             if n and depth < operand.depth == terms[-1][0].depth:
                 # Or LLVM analyses the outer loops' part again for each access: half of a convolution's compilation.
                 pointer = self._body.once(f"freeze ptr {pointer}", depth)
-            offset, depth = operand.text, operand.depth
+            offset, depth = operand.text, max(depth, operand.depth)
             if factor != 1:
-                offset = self._body.once(f"mul i64 {offset}, {factor}", depth)
+                offset = self._body.once(f"mul i64 {offset}, {factor}", operand.depth)
             pointer = self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {offset}", depth)
         if index.const:
             return self._body.once(f"getelementptr {element}, ptr {pointer}, i64 {index.const}", self._body.depth)
         return pointer
 
+    def _pointer_if(self, buffer: Buffer, index: Index, condition: Operand) -> Operand:
+        """Otherwise that of the first element."""
+        offset = self.index(index)
+        depth = max(condition.depth, offset.depth)
+        chosen = self._body.once(f"select i1 {condition.text}, i64 {offset.text}, i64 0", depth)
+        pointer = f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, i64 {chosen}"
+        return Operand(self._body.once(pointer, depth), 0, depth)
+
     def _scalar_pointer(self, buffer: Buffer, index: Index, guarded: bool) -> str:
         if not guarded:
             return self._pointer(buffer, index)
-        offset = self._body.define(
-            f"select i1 {self.below(index, buffer.size).text}, i64 {self.index(index).text}, i64 0"
-        )
-        return self._body.define(
-            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointers[buffer]}, i64 {offset}"
-        )
+        return self._pointer_if(buffer, index, self.below(index, buffer.size)).text
 
     def _strided_load(self, buffer: Buffer, index: Index, stride: int) -> str:
         assert self.lane
@@ -344,7 +364,12 @@ class Addressing:
         inside, flags = self._binary("icmp ult", places, Operand(str(buffer.size)), bits), vector_type("i1", width)
         mask = body.define(f"and {flags} {integers('i1', (int(n < span) for n in range(width)))}, {inside.text}")
         whole, name = vector_type(memory_type(buffer.dtype), width), self._overload(buffer, width)
-        args = f"ptr {self._pointer(buffer, first)}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
+        if max(-first.lo, first.hi - buffer.size) * buffer.dtype.itemsize > _PAGE_BYTES:
+            # Over a page that is not mapped, even lanes that are masked take hundreds of cycles.
+            pointer = self._pointer_if(buffer, first, self.below(first + span, buffer.size + span)).text
+        else:
+            pointer = self._pointer(buffer, first)
+        args = f"ptr {pointer}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
         text = body.define(f"call {whole} @llvm.masked.load.{name}.p0({args}, {whole} zeroinitializer)")
         return self._pick(picked, text, whole, width)
 

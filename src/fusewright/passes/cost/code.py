@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size, op_cost, work
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost.cpu import LARGE_WORK
 
 # All that a call of a program may run as quick code. That loses it tens of nanoseconds at the most.
@@ -14,6 +15,7 @@ QUICK_INSTRUCTIONS = 400
 _LOOP_STEP = 4
 
 _SHORT_LOOP = 8
+STEPS_APART = 3  # of a polynomial, which one of a value's registers may get ahead of another
 
 # A long kernel calls a long function of the library, and does not spell it out, where it runs only a few times.
 _CALLING_CODE = 200
@@ -44,6 +46,11 @@ def instructions_run(statements: Iterable[ir.Statement]) -> float:
 def is_small(body: list[ir.Statement]) -> bool:
     """Is a scheduled kernel over in microseconds?"""
     return work(body) < LARGE_WORK
+
+
+def keeps_in_step(target: CpuTarget) -> bool:
+    """AVX2 has too few registers for a long polynomial's constants."""
+    return target.vector_bytes == 32
 
 
 def is_brief(whole_work: float, result_bytes: int) -> bool:

@@ -82,6 +82,11 @@ def joins_before_slicing(width: int, read: int, joined: Shape) -> bool:
     return 64 <= width < joined.dims[-1] and 2 * read >= joined.size and joined.byte_size <= 1 << 18
 
 
+def picks_from_parts(parts: int, row: int, read: int, joined: int) -> bool:
+    """Are rows of so many elements better read from the parts of a concatenation than from a copy of them all?"""
+    return INLINE_CONCATENATE < parts < KERNEL_BUFFERS and row >= 16 and read <= joined and joined >= 1 << 15
+
+
 def gathers_column(size: int, reads: float) -> bool:
     """Stored, its elements can be loaded as vectors."""
     return size >= 16 and reads >= 16 * size

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,9 @@ class _Placement:
             self._require(read, f"it reads what {update.name} overwrites")
         for joined in _slid_across(computation):
             self._require(joined, "a slice starts anywhere among its parts")
+        self._picked_from = _picked_from(computation, self._uses) if inline and is_for_cpu else {}
+        for joined, pick in self._picked_from.items():
+            self._require(pick, f"it is picked from among the parts of {joined.name}")
         self._unstored_pads = pads_of_pixels(computation, self._uses) if inline and is_for_cpu else {}
         for pad in self._unstored_pads:
             self._require(pad.operands[0], f"windows read it through {pad.name}")
@@ -108,6 +111,8 @@ class _Placement:
         if opcode == "fft":  # the first value of its epilogue that is stored takes its loops
             return None
         if opcode == "pad" and value in self._unstored_pads:
+            return None
+        if opcode == "concatenate" and value in self._picked_from:
             return None
         if not can_inline(value) or (opcode == "concatenate" and len(value.operands) > cost.INLINE_CONCATENATE):
             return f"a {opcode} has loops of its own"
@@ -227,6 +232,21 @@ def _slid_across(computation: Computation) -> list[Instruction]:
         and tuple(x.attrs["dimensions"]) == (x.shape.rank - 1,)
         and cost.joins_before_slicing(op.attrs.get("slice_sizes", op.shape.dims)[-1], op.shape.size, x.shape)
     ]
+
+
+def _picked_from(computation: Computation, uses: Mapping[Instruction, int]) -> dict[Instruction, Instruction]:
+    """Wide concatenations of which one op takes whole rows, with that op. A branch finds the part for each row."""
+    found: dict[Instruction, Instruction] = {}
+    for pick in computation.instructions:
+        if pick.opcode not in ("dynamic-slice", "gather") or (x := pick.operands[0]).opcode != "concatenate":
+            continue
+        axes = x.attrs["dimensions"]
+        joins = [x, *(part for part in x.operands if part.opcode == "concatenate" and part.attrs["dimensions"] == axes)]
+        parts = sum(len(join.operands) for join in joins)
+        row = math.prod(pick.attrs.get("slice_sizes", pick.shape.dims)[axes[0] + 1 :])
+        if all(uses[join] == 1 for join in joins) and cost.picks_from_parts(parts, row, pick.shape.size, x.shape.size):
+            found.update(dict.fromkeys(joins, pick))
+    return found
 
 
 def _turned_factors(computation: Computation) -> list[Instruction]:

@@ -241,17 +241,23 @@ def _pad(elements: Elements, op: Instruction, position: Position) -> Steps:
 
 
 def _concatenate(elements: Elements, op: Instruction, position: Position) -> Steps:
+    """The parts are halved at each choice, so that few are made where a branch goes round the other half."""
     (axis,) = op.attrs["dimensions"]
-    index = position[axis]
-    result: Element | None = None
-    for part in op.operands:
-        size = part.shape.dims[axis]
-        if (index.hi >= 0 and index.lo < size) or (result is None and part is op.operands[-1]):
-            element = yield part, (*position[:axis], index if size > 1 else ZERO, *position[axis + 1 :])
-            result = elements.choose(elements.builder.within(index, size), element, result) if result else element
-        index -= size
-    assert result
-    return result
+
+    def among(parts: Sequence[Instruction], index: Index) -> Steps:
+        if len(parts) == 1:
+            own = index if parts[0].shape.dims[axis] > 1 else ZERO
+            return (yield parts[0], (*position[:axis], own, *position[axis + 1 :]))
+        earlier, later = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        border, rest = (sum(part.shape.dims[axis] for part in half) for half in (earlier, later))
+        if index.hi < border:
+            return (yield from among(earlier, index))
+        if index.lo >= border:
+            return (yield from among(later, index - border))
+        before, after = (yield from among(earlier, index)), (yield from among(later, index - border))
+        return elements.choose(elements.builder.within(index - border, rest), after, before)
+
+    return among(op.operands, position[axis])
 
 
 def _dynamic_slice(elements: Elements, op: Instruction, position: Position) -> Steps:
