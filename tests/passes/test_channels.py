@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from programs import checked, counted_loop, program
+from programs import arguments, checked, counted_loop, program
 
 import fusewright as fw
 
@@ -104,3 +104,13 @@ def test_a_stencil_along_short_rows_that_are_just_made_takes_a_row_in_each_lane(
         text = program(entry, counted_loop(state, 9, body))
     checked(text, threads=3)
     assert ("pick" in fw.compile(text, arch="haswell", threads=1).emit("loops")) == is_turned
+
+
+@pytest.mark.parametrize("t", ["u8", "f32"])
+@pytest.mark.parametrize("corner", [(0, 0), (3, 7), (8, 8)])
+def test_a_crop_of_a_padded_image_takes_a_run_of_pixels(t, corner):
+    text = program(f"""x = {t}[90,101,3] parameter(0) top = s32[] parameter(1) left = s32[] parameter(2)
+        padded = pad(x, {t}[] constant(7)), padding=4_4x4_4x0_0
+        r = dynamic-slice(padded, top, left, s32[] constant(0)), dynamic_slice_sizes={{90,101,3}}""")
+    checked(text, arguments(text)[0], *np.int32(corner), threads=3)
+    assert lane_counts(text) == {96 if t == "u8" else 24}

@@ -89,3 +89,10 @@ def test_compiling_changes_no_module_and_gives_the_same_text_each_time():
     before = str(module)
     assert fw.compile(module).emit("llvm") == fw.compile(module).emit("llvm")
     assert str(module) == before
+
+
+@pytest.mark.parametrize(("number", "is_folded"), [(0.1, True), (-0.0, True), (1e-40, False), (1e40, False)])
+def test_a_wide_constant_is_narrowed_beforehand_if_it_is_normal(number, is_folded):
+    text = program(f"x = f32[] parameter(0) r = multiply(x, f32[] convert(f64[] constant({number})))")
+    checked(text, np.float32(3))
+    assert ("convert" not in opcodes(text)) == is_folded

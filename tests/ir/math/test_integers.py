@@ -1,9 +1,14 @@
 """Integer ops against Python's integers, with XLA's answers where C has none."""
 
+import random
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
+from programs import checked, program
 
+import fusewright as fw
 from fusewright.ir.graph.dtypes import BY_NAME
 
 INTEGERS = [dtype for dtype in BY_NAME.values() if dtype.is_integer]
@@ -87,3 +92,45 @@ def test_literal_divisors_and_shifts(run, name):
     results = run(calls, np.array(values, dtype.numpy), prelude=literals)
     for at, y in enumerate(values):
         check(dtype, table, results[at * len(table) :], [(x, y) for x in values])
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in INTEGERS if dtype.bits >= 8], ids=str)
+def test_quotients_that_are_nearly_whole_at_every_size(run, dtype):
+    """A vector is divided as floats, which must not round up, nor be trusted with more bits than they have."""
+    choices, info, pairs = random.Random(0), np.iinfo(dtype.numpy), []
+    for bits in [*range(1, info.max.bit_length() + 1)] * 40:
+        y = choices.getrandbits(choices.randint(1, bits)) + 1
+        x = (choices.choice([(1 << bits) - 1, choices.getrandbits(bits)]) // y) * y + choices.choice([-1, 0, 1])
+        x, y = (min(max(n * choices.choice([1, -1 if dtype.is_signed else 1]), info.min), info.max) for n in (x, y))
+        pairs.append((x, y))
+    pairs.sort(key=lambda pair: abs(pair[0]))  # so that whole vectors are small
+    table = {call: rule for call, rule in rules(dtype.bits).items() if call.startswith(("div", "rem"))}
+    arrays = [np.array(column, dtype.numpy) for column in zip(*pairs)]
+    check(dtype, table, run([(dtype.numpy, call) for call in table], *arrays), pairs)
+
+
+@pytest.mark.parametrize(("size", "is_by_floats"), [(64, True), (1, False)])
+def test_only_a_vector_is_divided_as_floats(size, is_by_floats):
+    text = f"ENTRY m {{ x = s32[{size}] parameter(0) y = s32[{size}] parameter(1) r = divide(x, y) }}"
+    assert ("fdiv" in fw.compile(text).emit("llvm")) == is_by_floats
+
+
+@pytest.mark.parametrize("direction", ["LT", "LE", "GT", "GE", "EQ", "NE"])
+@pytest.mark.parametrize(
+    ("value", "low", "high"),
+    [
+        ("s64[256] convert(s8[256] convert(x))", -128, 127),
+        ("s64[256] convert(u8[256] convert(x))", 0, 255),
+        ("s64[256] iota(), iota_dimension=0", 0, 255),
+        ("s64[256] convert(counts)", -128, 127),
+        ("clamp(s64[] constant(-5), x, s64[] constant(9))", -5, 9),
+    ],
+)
+def test_a_comparison_goes_only_if_the_range_decides_it(value, low, high, direction):
+    for bound in (low - 1, low, high, high + 1):
+        text = program(f"""x = s64[256] parameter(0)  counts = s8[256] iota(), iota_dimension=0  v = {value}
+            r = compare(v, s64[256] broadcast(s64[] constant({bound}))), direction={direction}""")
+        x = np.arange(256) - 128
+        executable = checked(text, x)
+        is_decided = len(set(executable(x))) == 1
+        assert bool(re.search(r"(less|equal)\.pred", executable.emit("loops"))) != is_decided

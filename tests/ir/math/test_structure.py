@@ -20,6 +20,8 @@ DETAILED = {
     "long_fmod": (None, PRED, F32, F32, F32),
     "integer_power": (None, S32, S32),
     "long_integer_power": (None, PRED, S32, S32, S32),
+    "integer_quotient": (None, S16, S16),
+    "long_integer_quotient": (None, PRED, U64, U64, U64),
     "threefry_word": (1, U32, U32, U32, U32, U32),
     "multiply_high": (None, U32, U32),
     "multiply_add_words": ((S16, S16), S32, S32, S32),

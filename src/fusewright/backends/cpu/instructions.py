@@ -16,7 +16,7 @@ from fusewright.backends.llvm.text import Body, scalar_type, vector_type
 from fusewright.ir.graph.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, U8, DType
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import is_pure, padded_load, uses, walk
-from fusewright.ir.kernel.library import trigonometry
+from fusewright.ir.kernel.library import integers, trigonometry
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import code
 
@@ -110,6 +110,13 @@ class CpuWriter(StatementWriter):
                 return self._extremum_of_scalars(op)
             if self._target.vector_bytes == 64 and lanes * op.dtype.itemsize >= 16:
                 return self._extremum_of_vectors(op, lanes)
+        is_by_variable = op.opcode == "divide" and op.dtype.is_integer and not isinstance(op.args[1], ir.Const)
+        if (
+            is_by_variable
+            and op.detail is not integers.AS_INTEGERS
+            and max(self._operand(x).lanes for x in op.args) > 2
+        ):
+            return super()._op(ir.Op("integer_quotient", op.dtype, op.args))
         if op.opcode == "multiply_add" and code.keeps_in_step(self._target) and not self._is_small:
             return self._in_step(op)
         return super()._op(op)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from fusewright.ir.graph.dtypes import BF16, F16, F32, PRED, DType
-from fusewright.ir.kernel.ir import CONTRACTIBLE, ROUGH, Const, Op, Value, const, const_from_bits
+from fusewright.ir.kernel.ir import CONTRACTIBLE, ROUGH, Const, IndexValue, Op, Value, const, const_from_bits
 
 MakeOp = Callable[..., Value]
+
+_COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
 
 
 def _select(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
@@ -27,6 +30,55 @@ def _logic(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], det
             if isinstance(known, Const):
                 return other if bool(known.bits) == (opcode == "and") else known
     return None
+
+
+def _compare(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
+    """Of integers. Those that were widened are compared as they were, in more lanes."""
+    first, second = args
+    if first.dtype.is_float:
+        return None
+    holds = _COMPARISONS[opcode]
+    if first is second:
+        return const(PRED, holds(0, 0))
+    (low, high), (least, most) = _range(first), _range(second)
+    differences = (low - most, high - least, min(max(0, low - most), high - least))
+    if len(outcomes := {holds(difference, 0) for difference in differences}) == 1:
+        return const(PRED, outcomes.pop())
+    narrow = {x.args[0].dtype for x in args if _is_widened(x)}
+    if len(narrow) == 1 and (own := narrow.pop()) is not PRED and all(_is_widened(x) or _is_of(own, x) for x in args):
+        return make(opcode, dtype, *(x.args[0] if _is_widened(x) else make("convert", own, x) for x in args))
+    return None
+
+
+def _range(value: Value, depth: int = 4) -> tuple[int, int]:
+    """The least and the greatest that an integer can be."""
+    if isinstance(value, Const):
+        return int(value.number), int(value.number)
+    low, high = _limits(value.dtype)
+    if isinstance(value, IndexValue) and low <= value.index.lo and value.index.hi <= high:
+        return value.index.lo, value.index.hi
+    if not isinstance(value, Op) or not depth:
+        return low, high
+    if _is_widened(value):
+        return _range(value.args[0], depth - 1)
+    if value.opcode in ("select", "minimum", "maximum"):
+        lows, highs = zip(*(_range(x, depth - 1) for x in value.args[-2:]))
+        return (max if value.opcode == "maximum" else min)(lows), (min if value.opcode == "minimum" else max)(highs)
+    return low, high
+
+
+def _limits(dtype: DType) -> tuple[int, int]:
+    return (-(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1) if dtype.is_signed else (0, (1 << dtype.bits) - 1)
+
+
+def _is_widened(value: Value) -> TypeGuard[Op]:
+    source = value.args[0].dtype if isinstance(value, Op) and value.opcode == "convert" else None
+    return source is not None and (source is PRED or value.dtype.holds(source))
+
+
+def _is_of(dtype: DType, value: Value) -> bool:
+    low, high = _limits(dtype)
+    return isinstance(value, Const) and low <= value.number <= high
 
 
 def _cast(make: MakeOp, opcode: str, dtype: DType, args: tuple[Value, ...], detail: Any) -> Value | None:
@@ -99,6 +151,7 @@ FOLDS = {
     "select": _select,
     "and": _logic,
     "or": _logic,
+    **dict.fromkeys(_COMPARISONS, _compare),
     "convert": _cast,
     "bitcast": _cast,
     "minimum": _extremum,

@@ -52,15 +52,18 @@ def count_in_wider_integer(graph: Graph, convert: Instruction) -> Tree | None:
 
 
 @rule("convert", optional=True)
-def widen_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
-    """Where that is exact: a narrow float, or a small integer such as the 0 that JAX pads with."""
+def convert_scalar_constant(graph: Graph, convert: Instruction) -> Tree | None:
+    """A narrow float, a small integer such as the 0 that JAX pads with, or a Python number that x64 has made wide."""
     (x,), dtype = convert.operands, convert.shape.dtype
     if x.opcode != "constant" or x.shape.dims:
         return None
     value, source = x.attrs["value"], x.shape.dtype
     if source.is_integer and dtype in (F16, BF16, F32, F64) and abs(int(value)) <= 256:
         return graph.constant(dtype, int(value))
-    return graph.constant(F32, value) if source.is_float and source.bits < 32 and dtype is F32 else None
+    is_normal = source is F64 and (value == 0 or F32.limits.tiny <= abs(value) <= F32.limits.max)  # whatever `ftz` says
+    return (
+        graph.constant(F32, value) if dtype is F32 and (is_normal or (source.is_float and source.bits < 32)) else None
+    )
 
 
 @rule("dot", optional=True)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from fusewright.ir import threefry
-from fusewright.ir.graph.dtypes import S32, U64, DType, signed, unsigned
+from fusewright.ir.graph.dtypes import F32, F64, S32, U64, DType, signed, unsigned
 from fusewright.ir.kernel.library.floats import format_of
 from fusewright.ir.kernel.library.registry import function
 from fusewright.ir.kernel.scalar import Scalar
 
 _INLINE_EXPONENT_BITS = 6  # any larger power of anything but 0, 1 and -1 has wrapped
+_ORIGIN, _ORIGIN_BITS = 1.5 * 2**52, 0x4338 << 48  # the floats on either side of it are the whole numbers
+
+AS_INTEGERS = "as integers"  # the detail of a divide that floats cannot do
 
 
 @function(cost=115)
@@ -42,6 +45,25 @@ def multiply_high(x: Scalar, y: Scalar) -> Scalar:
     mask = 0xFFFFFFFF
     middle = (x >> 32) * (y & mask) + ((x & mask) * (y & mask) >> 32)
     return (x >> 32) * (y >> 32) + (middle >> 32) + ((x & mask) * (y >> 32) + (middle & mask) >> 32)
+
+
+@function(cost=5)
+def integer_quotient(x: Scalar, y: Scalar) -> Scalar:
+    """By floats, which a processor divides in vectors. If they hold both, no quotient rounds up to a whole number."""
+    dtype = x.dtype
+    if dtype.bits < 64:
+        real = F32 if dtype.bits < 32 else F64
+        return (x.convert(real) / y.convert(real)).convert(S32 if dtype.bits < 32 else dtype).convert(dtype)
+    origin = x.like(_ORIGIN_BITS)  # few processors convert 64 bits in vectors
+    above, below = ((each + origin).bitcast(F64) - _ORIGIN for each in (x, y))
+    quotient = ((above / below).op("truncate") + _ORIGIN).bitcast(dtype) - origin
+    spread = (x + (1 << 50)) | (y + (1 << 50)) if dtype.is_signed else x | y
+    return (spread.bitcast(U64) >= 1 << 51).op("long_integer_quotient", quotient, x, y, dtype=dtype)
+
+
+@function(cost=1, rare=True)
+def long_integer_quotient(_needed: Scalar, _usual: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    return x.op("divide", y, detail=AS_INTEGERS)
 
 
 @function(cost=40)

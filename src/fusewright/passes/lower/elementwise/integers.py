@@ -74,4 +74,5 @@ def _divide(opcode: str, x: Scalar, y: Scalar) -> Scalar:
     traps = y.equal(0)
     if x.dtype.is_signed:
         traps |= x.equal(1 << x.dtype.bits - 1) & y.equal(-1)
-    return y.equal(0).select(by_zero, x.op(opcode, traps.select(1, y)))
+    quotient = x.op("divide", divisor := traps.select(1, y))  # which a floor or a divmod wants with the remainder
+    return y.equal(0).select(by_zero, quotient if opcode == "divide" else x - quotient * divisor)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from fusewright.ir.indexing import Index, constant, delinearize
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, effects, is_straight
+from fusewright.ir.kernel.analysis import code_size, dependents, effects, is_straight
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
@@ -31,7 +31,11 @@ def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[i
     if not is_wasteful or not cost.takes_several_pixels(pixels.extent, volume(channels), lanes, code_size(loop.body)):
         return None
     run = cost.pixels_in_a_run(lanes, volume(channels))
-    if (may_repeat or not pixels.extent % run) and all(_is_packed(each, pixels, channels) for each in loop.body):
+    varying = dependents(loop.body, [dim.axis for dim in (pixels, *channels)])
+    is_gathered = any(isinstance(each, ir.Bind) and each.var in varying for each in loop.body)
+    accesses = (each for each in loop.body if isinstance(each, ir.Load | ir.Store))
+    is_packed = not is_gathered and all(_is_packed(each, pixels, channels) for each in accesses)
+    if (may_repeat or not pixels.extent % run) and is_packed:
         flat = _holding(*_flattened(loop, dims, split, run))
         *others, along = dims_of(flat)
         return flat, Choice([*others, along], choice.cost, along, run, registers=volume(channels))
@@ -43,14 +47,12 @@ def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[i
     return None if is_worse else (_holding(written, hoisted), by_pixels)
 
 
-def _is_packed(statement: ir.Statement, pixels: Dim, channels: Sequence[Dim]) -> bool:
-    """Would it touch only one stretch for a run of pixels? A load may take that stretch's elements in any order."""
-    if not isinstance(statement, ir.Load | ir.Store):
-        return not isinstance(statement, ir.Bind)
+def _is_packed(statement: ir.Load | ir.Store, pixels: Dim, channels: Sequence[Dim]) -> bool:
+    """Would it touch only one stretch for a run of pixels? A plain load may take its elements in any order."""
     steps = [statement.index.stride(dim.axis) for dim in (pixels, *channels)]
-    if isinstance(statement, ir.Store):  # a complex number has two parts
+    if isinstance(statement, ir.Store) or statement.guarded:  # a complex number has two parts
         return any(steps == [parts * volume(channels[n:]) for n in range(len(steps))] for parts in (1, 2))
-    return not statement.guarded and all(step is not None and abs(step) <= 2 * volume(channels) for step in steps)
+    return all(step is not None and abs(step) <= 2 * volume(channels) for step in steps)
 
 
 def _flattened(loop: ir.Map, dims: Sequence[Dim], split: int, run: int) -> _Loop:

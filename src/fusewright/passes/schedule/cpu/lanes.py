@@ -191,9 +191,7 @@ class _VectorCost:
     def _statement(self, statement: Statement) -> float:
         match statement:
             case ir.Op():
-                divides = statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
-                is_scalar = divides and statement in self.varying and not isinstance(statement.args[1], ir.Const)
-                return self._by_lane(op_cost(statement)) if is_scalar else op_cost(statement)
+                return op_cost(statement)
             case ir.Load() | ir.Store() if statement.buffer in self.tiled and self._stride(statement.index):
                 return 1
             case ir.Load() | ir.Store() if statement.buffer in self.local:
