@@ -113,4 +113,21 @@ def test_a_crop_of_a_padded_image_takes_a_run_of_pixels(t, corner):
         padded = pad(x, {t}[] constant(7)), padding=4_4x4_4x0_0
         r = dynamic-slice(padded, top, left, s32[] constant(0)), dynamic_slice_sizes={{90,101,3}}""")
     checked(text, arguments(text)[0], *np.int32(corner), threads=3)
-    assert lane_counts(text) == {96 if t == "u8" else 24}
+    assert lane_counts(text) == {24}
+
+
+@pytest.mark.parametrize(("width", "lanes"), [(3, 9), (7, 21), (21, 63), (22, 48)])
+def test_a_short_row_of_pixels_is_one_run(width, lanes):
+    text = program(f"""x = u8[500,9,30,3] parameter(0) each = u8[3] parameter(1)
+        part = slice(x), slice={{[0:500],[0:3],[1:{width + 1}],[0:3]}}
+        scales = u8[500,3,{width},3] broadcast(each), dimensions={{3}}  r = multiply(part, scales)""")
+    checked(text, threads=3)
+    assert lane_counts(text) == {lanes}
+
+
+@pytest.mark.parametrize(("source", "lanes"), [("pad(x, u8[] constant(7)), padding=4_4", 32), ("negate(x)", 128)])
+def test_a_mask_is_no_wider_than_a_register_of_bytes(source, lanes):
+    text = program(f"""x = u8[32776] parameter(0) start = s32[] parameter(1)  y = {source}
+        r = dynamic-slice(y, start), dynamic_slice_sizes={{32768}}""")
+    checked(text)
+    assert lane_counts(text) == {lanes}

@@ -43,6 +43,13 @@ def test_the_narrowest_type_that_holds_every_value_is_used(t, body, size, done_i
     assert set(re.findall(r"add\.(s\d+)", loops)) - {"s64"} == {done_in}
 
 
+@pytest.mark.parametrize(("factor", "done_in"), [(32768, "s32"), (32769, "s64")])
+def test_positions_that_become_floats_are_of_32_bits_if_they_fit(factor, done_in):
+    text = program(f"""i = s64[{SIZE}] iota(), iota_dimension=0
+        r = f64[{SIZE}] convert(multiply(i, s64[{SIZE}] broadcast(s64[] constant({factor}))))""")
+    assert f"multiply.{done_in}" in checked(text).emit("loops")
+
+
 def test_a_gpu_keeps_the_programs_types():
     text = expression("pred", "r = compare(add(x, y), #1), direction=GT")
     assert "add.s32" in fw.compile(text, target="cuda", arch="sm_90").emit("loops")

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeGuard
 
+from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import bodies, dependents, effects, padded_load, uses, walk
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import choices as cost
+from fusewright.passes.cost.cpu import widest_mask
 
 _DEEPEST = 8  # choices within choices
 
@@ -53,7 +55,7 @@ def find_sides(kernel: ir.Kernel, target: CpuTarget) -> dict[Statement, list[Sid
     pending = [(kernel.body, _Place())]
     while pending:
         body, place = pending.pop()
-        if any(map(_is_choice, body)):
+        if any(map(_is_choice, body)) and not (place.lanes > widest_mask(target) and _has_mask(place)):
             unchanged = set(kernel.params).difference(effects(body).writes)  # locals take turns in the same memory
             found |= _sides(_needs(body, counts, unchanged), counts, place, target)
         pending += [(inner, _inside(statement, place)) for statement in body for inner in bodies(statement)]
@@ -66,6 +68,10 @@ def _inside(nest: Statement, place: _Place) -> _Place:
     if isinstance(nest, ir.For | ir.While):
         return place._replace(loops=(*place.loops, (nest.trips, set(walk([nest])))))
     return place
+
+
+def _has_mask(place: _Place) -> bool:
+    return any(isinstance(value, Value) and value.dtype is PRED for value in place.varying)
 
 
 def _is_choice(statement: Statement) -> TypeGuard[ir.Op]:

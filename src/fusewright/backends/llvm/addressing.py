@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.backends.llvm.operations import overload
-from fusewright.backends.llvm.text import Body, Copies, integers, memory_type, shuffle_mask, vector_type
+from fusewright.backends.llvm.text import Body, Copies, integers, literal, memory_type, shuffle_mask, vector_type
 from fusewright.ir.graph.dtypes import PRED, U8
 from fusewright.ir.indexing import Div, Index, Mod, Var, constant
 from fusewright.ir.kernel.ir import Buffer, Const, For, Stretch
@@ -118,8 +118,14 @@ class Addressing:
     def load_or(self, buffer: Buffer, index: Index, is_inside: Operand, fill: Const) -> Operand | None:
         """Reads either the buffer or copies of the constant, with no choice left to the loops inside the condition.
 
-        None if the lanes do not read one stretch.
+        None if the lanes do not read one stretch, or choose differently where a plain load and a blend will do.
         """
+        may_leave = index.lo < 0 or index.hi >= buffer.size
+        if is_inside.lanes and may_leave and self._stride(index) == 1 and buffer.dtype.itemsize >= 4:
+            mask = self._body.define(f"and {self._real_lanes()}, {is_inside.text}")
+            others = f"splat ({memory_type(buffer.dtype)} {literal(fill)})"
+            loaded = self._load_under(mask, self.lanes, buffer, self._at_lane(index, 0), others)
+            return Operand(loaded, self.lanes, self._body.depth)
         if is_inside.lanes or self._stride(index) not in (0, 1):
             return None
         inner = Index({atom: 1 for atom in index.terms if atom is self.lane}, index.const % _SHARING_A_CHOICE)
@@ -363,15 +369,18 @@ class Addressing:
         places = self._binary("add", self.index(first, bits), Operand(integers(f"i{bits}", range(width)), width), bits)
         inside, flags = self._binary("icmp ult", places, Operand(str(buffer.size)), bits), vector_type("i1", width)
         mask = body.define(f"and {flags} {integers('i1', (int(n < span) for n in range(width)))}, {inside.text}")
-        whole, name = vector_type(memory_type(buffer.dtype), width), self._overload(buffer, width)
+        text = self._load_under(mask, width, buffer, first, "zeroinitializer")
+        return self._pick(picked, text, vector_type(memory_type(buffer.dtype), width), width)
+
+    def _load_under(self, mask: str, width: int, buffer: Buffer, first: Index, others: str) -> str:
+        """Over a page that is not mapped, even lanes that are masked take hundreds of cycles."""
         if max(-first.lo, first.hi - buffer.size) * buffer.dtype.itemsize > _PAGE_BYTES:
-            # Over a page that is not mapped, even lanes that are masked take hundreds of cycles.
-            pointer = self._pointer_if(buffer, first, self.below(first + span, buffer.size + span)).text
+            pointer = self._pointer_if(buffer, first, self.below(first + width, buffer.size + width)).text
         else:
             pointer = self._pointer(buffer, first)
-        args = f"ptr {pointer}, i32 {buffer.dtype.itemsize}, {flags} {mask}"
-        text = body.define(f"call {whole} @llvm.masked.load.{name}.p0({args}, {whole} zeroinitializer)")
-        return self._pick(picked, text, whole, width)
+        whole, name = vector_type(memory_type(buffer.dtype), width), self._overload(buffer, width)
+        args = f"ptr {pointer}, i32 {buffer.dtype.itemsize}, {vector_type('i1', width)} {mask}, {whole} {others}"
+        return self._body.define(f"call {whole} @llvm.masked.load.{name}.p0({args})")
 
     def _stretch(self, buffer: Buffer, index: Index, stride: int) -> tuple[Index, int, range]:
         """Where the lanes' elements begin, how many lie from there to their end, and which of those they are.

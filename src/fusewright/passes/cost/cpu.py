@@ -129,9 +129,19 @@ def takes_several_pixels(pixels: int, channels: int, lanes: int, code: int) -> b
     return pixels >= 2 * lanes and channels * code <= 2 * LONG_CODE
 
 
-def pixels_in_a_run(lanes: int, channels: int) -> int:
-    """LLVM takes long over a vector of more than 256 lanes."""
-    return min(lanes, 1 << (256 // channels).bit_length() - 1)
+def widest_mask(target: CpuTarget) -> int:
+    """LLVM takes a wider one apart into scalars wherever it is alive across a branch, or the top of a loop."""
+    return max(32, target.vector_bytes)
+
+
+def pixels_in_a_run(pixels: int, channels: int, lanes: int, code: int, mask_lanes: int | None) -> int | None:
+    """A short row is one run. A pad's mask across wide pixels costs more than a scalar test of each."""
+    if channels * code > 2 * LONG_CODE or (mask_lanes and channels > 4):
+        return None
+    if pixels < 2 * lanes and pixels * channels <= (mask_lanes or 64):
+        return pixels
+    most = mask_lanes or 256  # LLVM takes long over more
+    return 1 << min(lanes, pixels, most // channels).bit_length() - 1
 
 
 def finishes_rows_apart(rows: int, length: int, code: int) -> bool:

@@ -1,4 +1,4 @@
-"""Arithmetic on truth values and bytes, which JAX does in 32 or 64 bits. On a CPU, narrow lanes are more."""
+"""Arithmetic on truth values, bytes and positions, which JAX does in 32 or 64 bits. A CPU has more narrow lanes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from fusewright.ir.graph.dtypes import PRED, S8, S16, U8, DType
+from fusewright.ir.graph.dtypes import PRED, S8, S16, S32, U8, DType
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
@@ -18,6 +18,7 @@ Range = tuple[int, int]
 
 _MOST_OPS = 48
 _RANGES: dict[DType, Range] = {PRED: (0, 1), S8: (-128, 127), U8: (0, 255), S16: (-(1 << 15), (1 << 15) - 1)}
+_RANGES[S32] = -(1 << 31), (1 << 31) - 1
 # The results of each are least and greatest where its operands are, or are zero.
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "add": operator.add,
@@ -33,16 +34,20 @@ _CHOICES = ("select", "broadcast", "reshape", "transpose", "slice", "reverse", "
 
 @rule("compare", "convert", optional=True)
 def compute_in_few_bits(graph: Graph, op: Instruction) -> Tree | None:
-    """If the result is narrow too, and every value on the way is known to fit."""
-    wide, bits = op.operands[0].shape.dtype, op.shape.dtype.bits
-    if not (wide.is_integer and wide.is_signed and wide.bits > 16 >= bits and cost.narrows_integers(graph.target, op)):
+    """If the result is narrow too or a float, and every value on the way is known to fit."""
+    wide, result = op.operands[0].shape.dtype, op.shape.dtype
+    if not (wide.is_signed and wide.bits > 16 and cost.narrows_integers(graph.target, op)):
         return None
+    candidates = [S8, S16] * (result.bits <= 16) + [S32] * (wide.bits == 64 and not result.is_integer)
     ranges: dict[Instruction, Range] = {}
-    if not all(_find_range(x, ranges) for x in op.operands) or not any(x.opcode in _ARITHMETIC for x in ranges):
+    if not candidates or not all(_find_range(x, ranges) for x in op.operands):
+        return None
+    if not (result.is_float and wide.bits == 64) and not any(x.opcode in _ARITHMETIC for x in ranges):
         return None
     least, greatest = min(low for low, _ in ranges.values()), max(high for _, high in ranges.values())
-    narrow = next((each for each in (S8, S16) if _RANGES[each][0] <= least and greatest <= _RANGES[each][1]), None)
-    if narrow is None:
+    fitting = (each for each in candidates if _RANGES[each][0] <= least and greatest <= _RANGES[each][1])
+    counts = any(x.opcode == "iota" for x in ranges)  # among values that are mostly of 32 bits
+    if (narrow := next((each for each in fitting if each is S32 or not counts), None)) is None:
         return None
     new: dict[Instruction, Instruction] = {}
     for old, (low, _) in ranges.items():
@@ -64,6 +69,8 @@ def _find_range(value: Instruction, ranges: dict[Instruction, Range], depth: int
         ranges[value] = int(known), int(known)
     elif value.opcode == "convert" and (source := value.operands[0].shape.dtype) in _RANGES:
         ranges[value] = _RANGES[source]
+    elif value.opcode == "iota":
+        ranges[value] = 0, value.shape.dims[value.attrs["iota_dimension"]] - 1
     elif (value.opcode in _ARITHMETIC or value.opcode in _CHOICES) and depth + len(ranges) < _MOST_OPS:
         operands = value.operands[value.opcode == "select" :]
         if all(_find_range(x, ranges, depth + 1) for x in operands):

@@ -22,24 +22,23 @@ _Loop = tuple[ir.Map, list[ir.Statement]]  # with the statements that were hoist
 def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[ir.Map, Choice] | None:
     """The loop in a form whose lanes run over several pixels, with its choice, if that is quicker."""
     dims = choice.dims
-    split = next((n for n in range(1, len(dims)) if volume(dims[n:]) <= cost.MOST_CHANNELS), None)
-    if split is None or loop.reductions or not is_straight(loop.body):
+    splits = [n for n in range(1, len(dims)) if volume(dims[n:]) <= cost.MOST_CHANNELS]
+    if not splits or loop.reductions or not is_straight(loop.body):
         return None
-    pixels, channels, may_repeat = dims[split - 1], dims[split:], effects(loop.body).may_repeat
-    lanes = chooser.along(loop, dims, dims[-1]).register_lanes
-    is_wasteful = choice.has_scalar_work or cost.leaves_room(dims[-1].extent, lanes)
-    if not is_wasteful or not cost.takes_several_pixels(pixels.extent, volume(channels), lanes, code_size(loop.body)):
+    lanes, code = chooser.along(loop, dims, dims[-1]).register_lanes, code_size(loop.body)
+    if not (choice.has_scalar_work or cost.leaves_room(dims[-1].extent, lanes)):
         return None
-    run = cost.pixels_in_a_run(lanes, volume(channels))
-    varying = dependents(loop.body, [dim.axis for dim in (pixels, *channels)])
-    is_gathered = any(isinstance(each, ir.Bind) and each.var in varying for each in loop.body)
-    accesses = (each for each in loop.body if isinstance(each, ir.Load | ir.Store))
-    is_packed = not is_gathered and all(_is_packed(each, pixels, channels) for each in accesses)
-    if (may_repeat or not pixels.extent % run) and is_packed:
-        flat = _holding(*_flattened(loop, dims, split, run))
-        *others, along = dims_of(flat)
-        return flat, Choice([*others, along], choice.cost, along, run, registers=volume(channels))
-    if not may_repeat:  # a load from its buffer would come between the stores, and part them
+    may_repeat = effects(loop.body).may_repeat
+    for split in splits:
+        pixels, channels = dims[split - 1], dims[split:]
+        run = cost.pixels_in_a_run(pixels.extent, volume(channels), lanes, code, chooser.mask_lanes(loop, pixels))
+        if run and (may_repeat or not pixels.extent % run) and _is_packed(loop, pixels, channels):
+            flat = _holding(*_flattened(loop, dims, split, run))
+            *others, along = dims_of(flat)
+            return flat, Choice([*others, along], choice.cost, along, run, registers=volume(channels))
+    split = splits[0]
+    # If it could not repeat, a load from its buffer would come between the stores, and part them.
+    if not may_repeat or not cost.takes_several_pixels(dims[split - 1].extent, volume(dims[split:]), lanes, code):
         return None
     written, hoisted = _written_out(loop, dims, split)
     by_pixels = replace(chooser.choose(written), registers=1)  # LLVM takes long over the shuffles of several
@@ -47,8 +46,16 @@ def across_pixels(loop: ir.Map, choice: Choice, chooser: LaneChooser) -> tuple[i
     return None if is_worse else (_holding(written, hoisted), by_pixels)
 
 
-def _is_packed(statement: ir.Load | ir.Store, pixels: Dim, channels: Sequence[Dim]) -> bool:
-    """Would it touch only one stretch for a run of pixels? A plain load may take its elements in any order."""
+def _is_packed(loop: ir.Map, pixels: Dim, channels: Sequence[Dim]) -> bool:
+    """Would each access touch only one stretch for a run of pixels?"""
+    varying = dependents(loop.body, [dim.axis for dim in (pixels, *channels)])
+    if any(isinstance(each, ir.Bind) and each.var in varying for each in loop.body):
+        return False
+    return all(_is_one_stretch(each, pixels, channels) for each in loop.body if isinstance(each, ir.Load | ir.Store))
+
+
+def _is_one_stretch(statement: ir.Load | ir.Store, pixels: Dim, channels: Sequence[Dim]) -> bool:
+    """A plain load may take its elements in any order."""
     steps = [statement.index.stride(dim.axis) for dim in (pixels, *channels)]
     if isinstance(statement, ir.Store) or statement.guarded:  # a complex number has two parts
         return any(steps == [parts * volume(channels[n:]) for n in range(len(steps))] for parts in (1, 2))

@@ -30,6 +30,7 @@ from fusewright.passes.cost.cpu import (
     copies_locals,
     wait_for_stores,
     wait_for_total,
+    widest_mask,
 )
 from fusewright.passes.schedule.cpu.short_rows import ShortRows, find_short_rows
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
@@ -101,6 +102,11 @@ class LaneChooser:
         elif self._copies(loop, 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
             tiled = replace(tiled, registers=2)
         return min(plain, tiled, key=lambda choice: choice.cost)
+
+    def mask_lanes(self, loop: ir.Map, along: Dim) -> int | None:
+        """The most lanes that it should have, if a pad or a concatenate would make a mask of them."""
+        is_masked = any(type(each) is ir.Within and along.axis in each.index.vars for each in loop.body)
+        return widest_mask(self._target) if is_masked else None
 
     def _copies(self, loop: ir.Map, copies_bytes: int, is_serial: bool = False) -> bool:
         return copies_locals(self._target, self._parts.get(loop, 1) * work([loop]), copies_bytes, is_serial)

@@ -13,7 +13,7 @@ from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.cpu import channels, contractions, reductions, streams
-from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
+from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
 from fusewright.passes.schedule.cpu.short_rows import ShortRows
@@ -26,7 +26,6 @@ from fusewright.passes.schedule.serial import Serial, fold
 class NestScheduler(Scheduler):
     def __init__(self, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> None:
         super().__init__(target)
-        self.chooser = LaneChooser(target)
         self._repeats = repeats
         self._makes_tasks = target.threads > 1 and "tasks" not in without
         self._makes_tiles = "register-tiles" not in without

@@ -11,7 +11,7 @@ from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
-from fusewright.passes.schedule.cpu.lanes import Choice
+from fusewright.passes.schedule.cpu.lanes import Choice, LaneChooser
 from fusewright.passes.schedule.cpu.looping import lanes
 from fusewright.passes.schedule.dims import Dim
 from fusewright.passes.schedule.sums import rounded
@@ -21,6 +21,7 @@ class Scheduler(Cloner):
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
+        self.chooser = LaneChooser(target)
         self.is_hot = False
         self.lanes = 0  # of the vector being written, if any
         self._has_scalar_work = False
@@ -48,7 +49,8 @@ class Scheduler(Cloner):
             registers = self._sum_registers.get(extent(loop.axes), registers)
         if self.is_hot and self._reads_down_columns(loop, along):
             return cost.strip_width(self.target, along.extent, choice.register_lanes)
-        return cost.vector_width(along.extent, choice.register_lanes, registers)
+        width = cost.vector_width(along.extent, choice.register_lanes, registers)
+        return width if loop.reductions else min(width, self.chooser.mask_lanes(loop, along) or width)
 
     def add_alike(self, body: Sequence[Statement], repeats: bool) -> None:
         """Give a kernel's sums of one length the same order, however much else their loops do.
