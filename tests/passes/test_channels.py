@@ -116,7 +116,7 @@ def test_a_crop_of_a_padded_image_takes_a_run_of_pixels(t, corner):
     assert lane_counts(text) == {24}
 
 
-@pytest.mark.parametrize(("width", "lanes"), [(3, 9), (7, 21), (21, 63), (22, 48)])
+@pytest.mark.parametrize(("width", "lanes"), [(5, 15), (7, 21), (21, 63), (22, 48)])
 def test_a_short_row_of_pixels_is_one_run(width, lanes):
     text = program(f"""x = u8[500,9,30,3] parameter(0) each = u8[3] parameter(1)
         part = slice(x), slice={{[0:500],[0:3],[1:{width + 1}],[0:3]}}
