@@ -99,6 +99,16 @@ def test_a_state_with_a_key_goes_round(implementation):
     assert traced.count == 1
 
 
+@pytest.mark.parametrize("x", [X.astype(np.float16), jnp.asarray(X, np.float16)], ids=["numpy", "jax"])
+def test_scalars_of_every_type_take_turns_in_one_function(x):
+    ours, theirs = fw.jit(lambda x, n: x * n), jax.jit(lambda x, n: x * n)
+    types = [bool, int, float, complex, np.bool_, np.int8, np.int64, np.longlong, np.float16, np.float32, np.float64]
+    for n in [kind(number) for number in (3, 0, 5) for kind in types]:
+        np.testing.assert_array_equal(np.asarray(ours(x, n)), np.asarray(theirs(x, n)), strict=True)
+    with pytest.raises(OverflowError):
+        ours(x, 1 << 31)
+
+
 def test_static_arguments_are_known_by_position_by_name_and_by_type():
     @fw.jit(static_argnames="power")
     @counted

@@ -20,6 +20,7 @@ from fusewright.runtime.sharding import Sharding
 
 LARGE_BYTES = 1 << 15  # copying less takes no longer than arranging not to
 _NUMBERS = {bool, int, float}
+_SCALARS = {*_NUMBERS, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _UNCUT = jax.P()  # type: ignore[no-untyped-call]
 
 # What JAX holds of each large result, by its address: a view, which dies when JAX's last use of the memory ends.
@@ -46,10 +47,16 @@ def kind_of(leaf: Any) -> Any:
     """All that decides which code a leaf needs, what is done to it on the way in, and where the results go."""
     if type(leaf) is np.ndarray:
         return leaf.shape, leaf.dtype
-    if type(leaf) is float:  # not an int, which `abstractify` may find too large
-        return float
+    if found := scalar_kind(leaf):
+        return found
     aval = internals.abstractify(leaf)
     return (aval, *internals.kind(_inner_array(leaf))) if _is_jax(leaf) else aval
+
+
+def scalar_kind(leaf: Any) -> type | None:
+    """Its type, if that says all. JAX may find an int too large."""
+    own = type(leaf)
+    return own if own in _SCALARS and (own is not int or -(1 << 31) <= leaf < 1 << 31) else None
 
 
 def home_of(leaves: Sequence[Any]) -> Home | None:
@@ -112,6 +119,8 @@ def is_key(aval: AbstractValue) -> bool:
 
 def way_in(leaf: Any, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
     """What `to_program` comes to for leaves of this one's kind."""
+    if scalar_kind(leaf):
+        return np.asarray if np.asarray(leaf).dtype == dtype else functools.partial(np.asarray, dtype=dtype)
     is_ready = type(leaf) in (np.ndarray, ArrayImpl) and leaf.dtype == dtype
     return np.asarray if is_ready else functools.partial(to_program, dtype=dtype)
 

@@ -57,7 +57,7 @@ class _Known:
     config: tuple[Any, ...]
     mesh: Any
     programs: dict[tuple[Any, ...], Compiled] = dataclasses.field(default_factory=dict)
-    # Functions of the leaves, by their kinds. The structure comes first, unless the arguments are themselves arrays.
+    # Functions of the leaves, by their kinds. The structure comes first, unless the arguments are themselves leaves.
     calls: dict[tuple[Any, ...], Callable[..., Any]] = dataclasses.field(default_factory=dict)
     latest: tuple[Any, Any] = None, None  # of those, since JAX's shardings are slow to hash
 
@@ -81,6 +81,7 @@ class Jitted:
         for_jax, self._options = _split(settings)
         self._by_jax: Any = jax.jit(function, **for_jax)
         self._static_numbers, self._static_names = internals.static_arguments(self._by_jax)
+        self._has_no_static = not (self._static_numbers or self._static_names)
         self._donates = any(for_jax.get(name) is not None for name in ("donate_argnums", "donate_argnames"))
         self._compiling = threading.RLock()
         self.cache_clear()
@@ -97,7 +98,10 @@ class Jitted:
         if not kwargs and not is_checked:
             kinds = []
             for x in args:  # a comprehension is a call of its own before Python 3.12
-                kinds.append((x.shape, x.dtype) if type(x) is ndarray else type(x) is ArrayImpl and kind(x))
+                if type(x) is ndarray:
+                    kinds.append((x.shape, x.dtype))
+                else:
+                    kinds.append(kind(x) if type(x) is ArrayImpl else self._has_no_static and arrays.scalar_kind(x))
             plain = tuple(kinds)
             latest, call = known.latest
             if plain == latest or (call := known.find(plain)):
