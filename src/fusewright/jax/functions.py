@@ -96,7 +96,7 @@ class Jitted:
         is_checked = debug_nans.value or debug_infs.value
         plain = None
         if not kwargs and not is_checked:
-            kinds = []
+            kinds: list[Any] = []
             for x in args:  # a comprehension is a call of its own before Python 3.12
                 if type(x) is ndarray:
                     kinds.append((x.shape, x.dtype))

@@ -84,6 +84,7 @@ def test_an_array_that_is_not_chosen_is_not_read(skipped):
 def at_any_cost(monkeypatch):
     for name in ("branches", "tests_all_lanes"):
         monkeypatch.setattr(cost, name, lambda *_: True)
+    monkeypatch.setattr(cost, "is_trivial", lambda _: False)
     monkeypatch.setattr(cost, "is_worth_a_search", lambda _: True)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -31,18 +33,35 @@ class Side(NamedTuple):
     results: list[_Movable]  # those of them that are used later
 
 
-class _Place(NamedTuple):
-    """What lies around a list of statements."""
+class _Place:
+    """The inside of a nest, or of the kernel. Most have no costly choice, and are never asked about."""
 
-    loops: tuple[tuple[int, Collection[Statement]], ...] = ()  # the trips of each, and all that is inside it
-    lanes: int = 1
-    varying: Collection[Value | Var] = ()  # from lane to lane
+    def __init__(self, nest: Statement | None = None, outer: _Place | None = None) -> None:
+        self._nest, self._outer = nest, outer
+        self.lanes: int = outer.lanes if outer else 1
+        if isinstance(nest, ir.Map) and nest.binding is ir.Binding.LANES:
+            self.lanes = nest.axes[0].extent
+
+    @functools.cached_property
+    def varying(self) -> Collection[Value | Var]:
+        """From lane to lane."""
+        if isinstance(nest := self._nest, ir.Map) and nest.binding is ir.Binding.LANES:
+            return dependents(nest.body, nest.axes)
+        return self._outer.varying if self._outer else ()
+
+    @functools.cached_property
+    def _statements(self) -> Collection[Statement]:
+        return set(walk([self._nest])) if self._nest else ()
 
     def steady_trips(self, value: Value) -> int:
         """For how many trips of the innermost loops it stays the same."""
-        if not isinstance(value, _Movable):
+        if not self._outer or not isinstance(value, _Movable) or value in self._statements:
             return 1
-        return math.prod(trips for trips, inside in self.loops if value not in inside)
+        own = self._nest.trips if isinstance(self._nest, ir.For | ir.While) else 1
+        return own * self._outer.steady_trips(value)
+
+    def has_wide_mask(self, target: CpuTarget) -> bool:
+        return self.lanes > widest_mask(target) and any(isinstance(x, Value) and x.dtype is PRED for x in self.varying)
 
 
 def find_sides(kernel: ir.Kernel, target: CpuTarget) -> dict[Statement, list[Side]]:
@@ -50,28 +69,16 @@ def find_sides(kernel: ir.Kernel, target: CpuTarget) -> dict[Statement, list[Sid
     statements = walk(kernel.body)
     if not any(map(_is_choice, statements)):
         return {}
-    counts = Counter(used for statement in statements for used in uses(statement))
+    counts = Counter(itertools.chain.from_iterable(map(uses, statements)))
     found: dict[Statement, list[Side]] = {}
     pending = [(kernel.body, _Place())]
     while pending:
         body, place = pending.pop()
-        if any(map(_is_choice, body)) and not (place.lanes > widest_mask(target) and _has_mask(place)):
+        if any(map(_is_choice, body)) and not place.has_wide_mask(target):
             unchanged = set(kernel.params).difference(effects(body).writes)  # locals take turns in the same memory
             found |= _sides(_needs(body, counts, unchanged), counts, place, target)
-        pending += [(inner, _inside(statement, place)) for statement in body for inner in bodies(statement)]
+        pending += [(inner, _Place(statement, place)) for statement in body for inner in bodies(statement)]
     return found
-
-
-def _inside(nest: Statement, place: _Place) -> _Place:
-    if isinstance(nest, ir.Map) and nest.binding is ir.Binding.LANES:
-        return _Place(place.loops, nest.axes[0].extent, dependents(nest.body, nest.axes))
-    if isinstance(nest, ir.For | ir.While):
-        return place._replace(loops=(*place.loops, (nest.trips, set(walk([nest])))))
-    return place
-
-
-def _has_mask(place: _Place) -> bool:
-    return any(isinstance(value, Value) and value.dtype is PRED for value in place.varying)
 
 
 def _is_choice(statement: Statement) -> TypeGuard[ir.Op]:
@@ -113,6 +120,8 @@ def _sides(
 
 
 def _pays(side: list[_Movable], select: ir.Op, chosen_by: bool, place: _Place, target: CpuTarget) -> bool:
+    if cost.is_trivial(side):
+        return False
     if (condition := select.args[0]) in place.varying:
         return cost.tests_all_lanes(side, condition, chosen_by)
     registers = math.ceil(place.lanes * select.dtype.itemsize / target.vector_bytes) if place.lanes > 1 else 0

@@ -18,6 +18,11 @@ def is_worth_a_search(body: list[ir.Statement]) -> bool:
     return work(body) >= 1 << 15 or any(type(statement) is ir.While for statement in walk(body))
 
 
+def is_trivial(side: Sequence[ir.Statement]) -> bool:
+    """As that of an index which wraps round is."""
+    return len(side) == 1 and type(side[0]) is ir.Op and side[0].opcode in ("add", "subtract", "negate", "multiply")
+
+
 def branches(side: Sequence[ir.Statement], steady_trips: int, registers: int) -> bool:
     """If all lanes choose alike. A value takes so many vector `registers`, which is none in a scalar loop."""
     saved = _saved(side) * max(registers, 1)
