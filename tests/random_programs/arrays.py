@@ -165,6 +165,16 @@ class ArrayOps:
         joined = self.concatenate(x)
         return joined and self.random.choice([self.gather, self.dynamic_slice])(joined)
 
+    def trace(self, x):
+        """Of a product, as often as not."""
+        x = (self.random.random() < 0.5 and self.dot(x)) or x
+        if x.rank < 2:
+            return None
+        axes = self.random.sample(range(x.rank), 2)
+        places = (self.emit(x.dims, f"iota(), iota_dimension={axis}", "s32") for axis in axes)
+        diagonal = self.select(self.compare(*places, "EQ"), x, self.full(x.dims, 0))
+        return self.reduce(diagonal, sorted(axes[: self.random.randint(1, 2)]))
+
     def transpose(self, x):
         order = self.random.sample(range(x.rank), x.rank)
         return self.emit([x.dims[axis] for axis in order], f"transpose({x.name}), dimensions={listed(order)}")

@@ -36,7 +36,7 @@ class Body(Calls, Sparse):
         makers = [self.elementwise] * 5 + [self.reduce, self.update, self.normalize] * 2
         makers += [self.count, self.position_of_best]
         makers += [self.transpose, self.reshape, self.slice, self.reverse, self.broadcast, self.pad, self.concatenate]
-        makers += [self.choose, self.pick_from_parts]
+        makers += [self.choose, self.pick_from_parts, self.trace]
         makers += [self.dynamic_slice, self.window, self.running, self.gather, self.scatter, self.barrier, self.fourier]
         makers += [self.host_call, self.lapack, self.sparse_choice, self.sparse_sum, self.stale_read] + [
             self.retype

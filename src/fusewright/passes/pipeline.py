@@ -26,6 +26,7 @@ from fusewright.passes.rewrites import (
     batched_loops,
     fixed,
     narrowing,
+    picked_products,
     precomputing,
     rebuilding,
     streamed_updates,
@@ -141,6 +142,10 @@ def _a_product_and_a_sum(c: Compilation) -> bool:
     return sum(op.opcode in ("dot", "reduce") for op in instructions) > 1
 
 
+def _a_product_and_a_gather(c: Compilation) -> bool:
+    return any(part.opcodes >= {"dot", "gather"} for part in c.normalized.computations())
+
+
 def _a_table(c: Compilation) -> bool:
     constants = (op for part in c.normalized.computations() for op in part.instructions if op.opcode == "constant")
     return any(op.shape.byte_size >= LEAST_SOURCE_BYTES for op in constants)
@@ -175,6 +180,10 @@ def _rebuild_large_updates(c: Compilation) -> None:
 
 def _narrow_to_slices(c: Compilation) -> None:
     c.normalized = narrowing.narrow_to_slices(c.normalized, c.target, RulesWithout(c.without))
+
+
+def _pick_before_multiplying(c: Compilation) -> None:
+    c.normalized = picked_products.pick_before_multiplying(c.normalized, c.target, RulesWithout(c.without))
 
 
 def _skip_unread_vectors(c: Compilation) -> None:
@@ -285,6 +294,7 @@ PASSES = (
     Pass("precompute", _precompute, Level.GRAPH, targets=_CPU, needs=_a_table),
     Pass("rebuild-updates", _rebuild_large_updates, Level.GRAPH, needs=_any_of("dynamic-update-slice")),
     Pass("narrow-to-slices", _narrow_to_slices, Level.GRAPH, needs=_any_of("slice", "dynamic-slice", "sort")),
+    Pass("pick-before-multiplying", _pick_before_multiplying, Level.GRAPH, needs=_a_product_and_a_gather),
     Pass("skip-unread-vectors", _skip_unread_vectors, Level.GRAPH, needs=_any_of("custom-call")),
     Pass("stream-updates", _stream_updates, Level.GRAPH, needs=_any_of("scatter")),
     Pass("stream-long-rows", _stream_long_rows, Level.GRAPH, needs=_a_product_and_a_sum),

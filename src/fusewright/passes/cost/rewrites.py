@@ -45,6 +45,14 @@ def narrows(read: int, elements: int) -> bool:
     return elements >= 256 and 2 * read <= elements
 
 
+def picks_first(read: int, elements: int, is_from_both: bool) -> bool:
+    """Are the rows for a few elements of a product worth gathering? If both factors' are, neither is used again."""
+    return elements >= 1024 and (32 if is_from_both else 2) * read <= elements
+
+
+SHORTEST_DIAGONAL = 32  # that is worth gathering from its matrix
+
+
 def selects(count: int, length: int) -> bool:
     """Is finding the first few, and then fetching them, quicker than sorting all?"""
     return 8 * count <= length < 2**31

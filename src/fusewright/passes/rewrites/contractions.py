@@ -9,7 +9,9 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import POINTWISE
 from fusewright.ir.graph.queries import splat
 from fusewright.ir.graph.shapes import Shape
+from fusewright.ir.graph.tensors import index_type
 from fusewright.passes.cost import fusion as cost
+from fusewright.passes.cost import rewrites as rewrite_cost
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
@@ -71,6 +73,47 @@ def sum_narrow_floats_in_f32(graph: Graph, reduce: Instruction) -> Tree | None:
     combiner = graph.scalar_function([F32, F32], lambda inner, a, b: inner.op(opcode, a, b))
     operands = (graph.convert(x, F32) for x in reduce.operands)
     return graph.convert(graph.op(reduce.opcode, *operands, **{**reduce.attrs, "to_apply": combiner}), dtype)
+
+
+@rule("reduce", optional=True)
+def sum_only_the_diagonal(graph: Graph, reduce: Instruction) -> Tree | None:
+    """JAX spells a trace as the sum of a whole matrix, with zeros elsewhere."""
+    x, init, summed = reduce.operands[0], reduce.operands[-1], reduce.attrs["dimensions"]
+    if x.opcode != "select" or not (axes := _diagonal_axes(x.operands[0])):
+        return None
+    dims, zeros = x.shape.dims, (splat(x.operands[2]), splat(init))
+    kept, dropped = sorted(axes, key=lambda axis: (axis in summed, dims[axis]))
+    is_sum = plain_opcode(reduce.attrs["to_apply"]) == "add" and all(
+        z is not None and not any(z.tobytes()) for z in zeros
+    )
+    if not is_sum or dropped not in summed or not rewrite_cost.SHORTEST_DIAGONAL <= dims[kept] <= dims[dropped]:
+        return None
+    others = [axis for axis in range(len(dims)) if axis != dropped]
+    diagonal = graph.op(
+        "gather",
+        x.operands[1],
+        graph.iota(index_type(dims[kept]), [dims[kept], 2], 0),
+        offset_dims=tuple(n for n, axis in enumerate(others) if axis != kept),
+        collapsed_slice_dims=tuple(sorted(axes)),
+        start_index_map=tuple(sorted(axes)),
+        index_vector_dim=1,
+        slice_sizes=tuple(1 if axis in axes else size for axis, size in enumerate(dims)),
+    )
+    rest = tuple(others.index(axis) for axis in summed if axis != dropped)
+    return graph.op("reduce", diagonal, init, **{**reduce.attrs, "dimensions": rest})
+
+
+def _diagonal_axes(mask: Instruction) -> list[int] | None:
+    """The two whose positions it tests for equality."""
+    test = mask.operands[0] if mask.opcode == "broadcast" else mask
+    if test.opcode != "compare" or test.attrs["direction"] != "EQ":
+        return None
+    if not all(x.opcode == "iota" and x.shape.dtype.is_integer and x.shape.dtype.bits >= 32 for x in test.operands):
+        return None
+    axes = [x.attrs["iota_dimension"] for x in test.operands]
+    places = axes if test is mask else [mask.attrs["dimensions"][axis] for axis in axes]
+    is_whole = all(test.shape.dims[axis] == mask.shape.dims[place] for axis, place in zip(axes, places))
+    return places if is_whole and axes[0] != axes[1] else None
 
 
 @rule("reduce", optional=True)
