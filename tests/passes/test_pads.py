@@ -1,5 +1,7 @@
 """Windows over pixels of many features read their input where it lies, and choose the padding by its address."""
 
+import ctypes
+import mmap
 import random
 
 import numpy as np
@@ -164,3 +166,23 @@ def test_a_stencil_reads_long_rows_through_their_border(rows, length, is_copied,
         above = slice(p), slice={{[0:{rows}], [0:{length}]}} below = slice(p), slice={{[2:{rows + 2}], [0:{length}]}}
         r = subtract(above, below)""")
     assert (checked(text, threads=3).explain().temporary_bytes > 0) == is_copied
+
+
+def between_unreadable_pages(x, at_end):
+    size, page = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE, mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for start in (0, page + size):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0)
+    placed = memory[page + at_end * (size - x.nbytes) :][: x.nbytes].view(x.dtype).reshape(x.shape)
+    placed[...] = x
+    return placed
+
+
+@pytest.mark.parametrize("t", ["f32", "f64", "s16"])
+@pytest.mark.parametrize("rows", [1, 4, 3072])
+@pytest.mark.parametrize(("width", "padding"), [(8, "0_1"), (4, "0_3"), (7, "9_2"), (22, "-2_1"), (16, "0_0")])
+def test_a_pad_of_rows_and_columns_reads_nothing_outside_its_array(t, rows, width, padding):
+    text = program(f"x = {t}[{rows},{width}] parameter(0) r = pad(x, {t}[] constant(0)), padding=1_1x{padding}")
+    (x,) = arguments(text, whole=True)
+    for at_end in (False, True):
+        checked(text, between_unreadable_pages(x + 9, at_end))

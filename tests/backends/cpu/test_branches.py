@@ -103,6 +103,29 @@ def test_a_load_is_not_put_off_past_a_store_to_its_array(at_any_cost, taken):
     checked(text, *arguments(text, whole=True)[:2], np.array(taken), cache=False)
 
 
+@pytest.mark.parametrize("t", ["u64", "s64"])
+def test_a_divisor_that_two_sides_share_is_never_zero(t):
+    lines = "".join(f"{name} = {t}[32768] parameter({n})\n" for n, name in enumerate("aby"))
+    text = program(f"""{lines} c = pred[32768] parameter(3)
+        long = {t}[32768] convert(log(sine(f32[32768] convert(divide(a, y)))))
+        r = tuple(select(c, long, a), select(c, divide(b, y), b))""")
+    y = np.arange(32768).astype(fw.parse_shape(f"{t}[]").dtype.numpy)
+    checked(text, y + 1, y + (1 << 55), y, np.zeros(32768, bool))
+
+
+def test_two_pads_of_one_array_on_different_branches():
+    pads = "".join(
+        f"w{n} = pad(x, s16[] constant({n})), padding=0_0x1_1\n"
+        f"d{n} = dynamic-slice(w{n}, s32[] constant(0), i), dynamic_slice_sizes={{2048,14}}\n"
+        f"p{n} = f32[2048,14] convert(d{n})\nc{n} = pred[2048] parameter({n + 2})\n"
+        f"t{n} = pred[2048,14] broadcast(c{n}), dimensions={{0}}\n"
+        for n in (1, 2)
+    )
+    text = program(f"""x = s16[2048,14] parameter(0) i = s32[] parameter(1) y = f32[2048,14] parameter(2) {pads}
+        r = add(select(t2, exponential(select(t1, tanh(p1), y)), y), select(t2, sine(p2), y))""")
+    checked(text, *arguments(text)[:3], *np.random.default_rng(0).random((2, 2048)) < 0.5, tolerance=1e-6)
+
+
 def test_random_programs_with_a_branch_at_every_select(at_any_cost, skipped):
     for number in range(300, 330):
         check(number, "cpu")
@@ -124,14 +147,16 @@ def copies(executable):
 
 
 @pytest.mark.parametrize("t", ["f32", "s8", "c64"])
-@pytest.mark.parametrize(("parts", "row"), [(2, 256), (3, 37), (7, 64), (40, 100)])
+@pytest.mark.parametrize(("parts", "row"), [(2, 256), (3, 37), (7, 128), (40, 100)])
 def test_rows_are_read_from_the_parts_of_a_concatenation(parts, row, t):
     assert not copies(picking(parts, row, t, rows=200))
 
 
-@pytest.mark.parametrize(("row", "rows"), [(8, 500), (64, 20_000)])
-def test_short_rows_or_very_many_are_read_from_a_copy(row, rows):
-    assert copies(picking(40, row, rows=rows))
+@pytest.mark.parametrize(
+    ("row", "t", "rows"), [(8, "f32", 50), (17, "f32", 2000), (256, "f32", 5000), (256, "pred", 50)]
+)
+def test_short_rows_or_many_or_truth_values_are_read_from_a_copy(row, t, rows):
+    assert copies(picking(40, row, t, rows))
 
 
 def test_whole_rows_need_no_mask():

@@ -1,4 +1,4 @@
-"""Branches round the side of a select that no lane takes. The values are those of the select."""
+"""Branches round the side of a select that no lane takes. What that side would have made is then zero."""
 
 from __future__ import annotations
 

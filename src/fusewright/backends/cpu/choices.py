@@ -82,7 +82,7 @@ def find_sides(kernel: ir.Kernel, target: CpuTarget) -> dict[Statement, list[Sid
 
 
 def _is_choice(statement: Statement) -> TypeGuard[ir.Op]:
-    """A pad's select chooses between addresses, with no branch."""
+    """A pad's select is written together with its load."""
     return type(statement) is ir.Op and statement.opcode == "select" and statement.detail is not ir.PADDING
 
 
@@ -149,9 +149,16 @@ def _needs(
             own = need
             if position and _is_choice(statement) and len(need) < _DEEPEST:
                 own = (*need, (statement.args[0], position == 1))
+            if position and _may_trap(statement):
+                own = ()
             asked[used] = _common(asked.get(used, own), own)
             met[used] += 1
     return needs
+
+
+def _may_trap(statement: Statement) -> bool:
+    """What no lane takes may still run, on the zeros that a skipped side leaves. So a divisor is never skipped."""
+    return type(statement) is ir.Op and statement.opcode in ("divide", "remainder") and statement.dtype.is_integer
 
 
 def _common(first: _Need, second: _Need) -> _Need:

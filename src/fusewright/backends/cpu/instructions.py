@@ -152,9 +152,10 @@ class CpuWriter(StatementWriter):
         assert isinstance(fill, ir.Const)
         if loaded := self._memory.load_or(load.buffer, load.index, self._operand(condition), fill):
             return loaded
-        if load.guarded:
-            self._values[load] = super()._load(load)
-        return super()._op(select)
+        left = self._values[load]  # another select may be on another branch, and loads for itself
+        self._values[load] = super()._load(load) if load.guarded else left
+        chosen, self._values[load] = super()._op(select), left
+        return chosen
 
     def _in_step(self, op: ir.Op) -> Operand:
         """Short of registers, LLVM takes each of a value's through a whole polynomial in turn, so that every step waits
@@ -162,7 +163,7 @@ class CpuWriter(StatementWriter):
         """
         body, made, size = self._body, super()._op(op), self._target.vector_bytes // op.dtype.itemsize
         steps = 1 + max(self._steps.get(self._operand(factor).text, 0) for factor in op.args[:2])
-        if made.lanes <= size or steps < code.STEPS_APART:
+        if not size < made.lanes <= code.REGISTERS_IN_STEP * size or steps < code.STEPS_APART:
             self._steps[made.text] = steps
             return made
         pieces = Pieces(scalar_type(op.dtype), made.lanes, size, made.lanes // size)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fusewright.backends.llvm.operations import overload
 from fusewright.backends.llvm.text import Body, Copies, integers, literal, memory_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import PRED, U8
+from fusewright.ir.graph.dtypes import F32, F64, PRED, U8
 from fusewright.ir.indexing import Div, Index, Mod, Var, constant
 from fusewright.ir.kernel.ir import Buffer, Const, For, Stretch
 from fusewright.ir.targets import CACHE_LINE
@@ -122,7 +122,7 @@ class Addressing:
         """
         may_leave = index.lo < 0 or index.hi >= buffer.size
         if is_inside.lanes and may_leave and self._stride(index) == 1 and buffer.dtype.itemsize >= 4:
-            mask = self._body.define(f"and {self._real_lanes()}, {is_inside.text}")
+            mask = self._unknown(self._body.define(f"and {self._real_lanes()}, {is_inside.text}"), buffer.dtype.bits)
             others = f"splat ({memory_type(buffer.dtype)} {literal(fill)})"
             loaded = self._load_under(mask, self.lanes, buffer, self._at_lane(index, 0), others)
             return Operand(loaded, self.lanes, self._body.depth)
@@ -144,6 +144,14 @@ class Addressing:
         copies = self._body.use(Copies(fill, chosen.size))
         self._pointers[chosen] = self._body.once(f"select i1 {is_inside.text}, ptr {pointer}, ptr {copies}", depth)
         return self.load(chosen, inner, guarded=False)
+
+    def _unknown(self, mask: str, bits: int) -> str:
+        """The same mask, at no cost. Where LLVM 22 knows a register's worth to be false, it may load them all."""
+        define, real = self._body.define, F32 if bits == 32 else F64
+        flags, words, floats = (vector_type(each, self.lanes) for each in ("i1", f"i{bits}", memory_type(real)))
+        text = define(f"bitcast {words} {define(f'sext {flags} {mask} to {words}')} to {floats}")
+        text = define(f"call {floats} @llvm.arithmetic.fence.{overload(real, self.lanes)}({floats} {text})")
+        return define(f"icmp slt {words} {define(f'bitcast {floats} {text} to {words}')}, zeroinitializer")
 
     def load_from_row(self, buffer: Buffer, index: Index) -> Operand | None:
         """A guarded load with no mask, if the lanes read one row, which is wholly inside the buffer or outside."""

@@ -16,6 +16,7 @@ _LOOP_STEP = 4
 
 _SHORT_LOOP = 8
 STEPS_APART = 3  # of a polynomial, which one of a value's registers may get ahead of another
+REGISTERS_IN_STEP = 4
 
 # A long kernel calls a long function of the library, and does not spell it out, where it runs only a few times.
 _CALLING_CODE = 200

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from fusewright.ir.graph.dtypes import PRED
 from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import CpuTarget, Target
 
@@ -82,9 +83,13 @@ def joins_before_slicing(width: int, read: int, joined: Shape) -> bool:
     return 64 <= width < joined.dims[-1] and 2 * read >= joined.size and joined.byte_size <= 1 << 18
 
 
-def picks_from_parts(parts: int, row: int, read: int, joined: int) -> bool:
-    """Are rows of so many elements better read from the parts of a concatenation than from a copy of them all?"""
-    return INLINE_CONCATENATE < parts < KERNEL_BUFFERS and row >= 16 and read <= joined and joined >= 1 << 15
+def picks_from_parts(parts: int, row: int, read: int, joined: Shape) -> bool:
+    """Are rows of so many elements better read from the parts of a concatenation than from a copy of them all?
+
+    Finding a row takes as long as copying 12 bytes for each part, and more for its branches. Truth values get none.
+    """
+    is_large = INLINE_CONCATENATE < parts < KERNEL_BUFFERS and joined.size >= 1 << 15 and joined.dtype is not PRED
+    return is_large and row >= 16 and read <= joined.size and read // row * 12 * (parts + 16) <= joined.byte_size
 
 
 def gathers_column(size: int, reads: float) -> bool:

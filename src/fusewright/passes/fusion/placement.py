@@ -81,6 +81,8 @@ class _Placement:
         self._picked_from = _picked_from(computation, self._uses) if inline and is_for_cpu else {}
         for joined, pick in self._picked_from.items():
             self._require(pick, f"it is picked from among the parts of {joined.name}")
+            for part in (x for x in joined.operands if x not in self._picked_from):
+                self._require(part, f"{pick.name} picks rows from it")
         self._unstored_pads = pads_of_pixels(computation, self._uses) if inline and is_for_cpu else {}
         for pad in self._unstored_pads:
             self._require(pad.operands[0], f"windows read it through {pad.name}")
@@ -235,7 +237,7 @@ def _slid_across(computation: Computation) -> list[Instruction]:
 
 
 def _picked_from(computation: Computation, uses: Mapping[Instruction, int]) -> dict[Instruction, Instruction]:
-    """Wide concatenations of which one op takes whole rows, with that op. A branch finds the part for each row."""
+    """Wide concatenations of which one op takes whole rows, with that op. It reads them from the parts."""
     found: dict[Instruction, Instruction] = {}
     for pick in computation.instructions:
         if pick.opcode not in ("dynamic-slice", "gather") or (x := pick.operands[0]).opcode != "concatenate":
@@ -244,7 +246,7 @@ def _picked_from(computation: Computation, uses: Mapping[Instruction, int]) -> d
         joins = [x, *(part for part in x.operands if part.opcode == "concatenate" and part.attrs["dimensions"] == axes)]
         parts = sum(len(join.operands) for join in joins)
         row = math.prod(pick.attrs.get("slice_sizes", pick.shape.dims)[axes[0] + 1 :])
-        if all(uses[join] == 1 for join in joins) and cost.picks_from_parts(parts, row, pick.shape.size, x.shape.size):
+        if all(uses[join] == 1 for join in joins) and cost.picks_from_parts(parts, row, pick.shape.size, x.shape):
             found.update(dict.fromkeys(joins, pick))
     return found
 
