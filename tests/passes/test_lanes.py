@@ -1,5 +1,8 @@
 """How narrow, wide and scattered elements get into lanes, and how few bits those lanes need."""
 
+import functools
+import re
+
 import numpy as np
 import pytest
 from programs import arg_extremum, checked, normal_form, program
@@ -126,3 +129,12 @@ def test_positions_that_may_fall_are_compared(options):
 def test_a_remainder_by_a_power_of_two_needs_no_division(divisor, divides):
     splat = f"c = f32[99] broadcast(f32[] constant({divisor})), dimensions={{}}"
     assert ("fmod" in loops(program(f"x = f32[99] parameter(0) {splat} r = remainder(x, c)"))) == divides
+
+
+@pytest.mark.parametrize(("single", "double", "lanes"), [(["sine", "tanh", "log", "erf"], [], 16), ([], ["tanh"], 8)])
+def test_a_little_f64_does_not_halve_the_lanes_of_much_f32(single, double, lanes):
+    terms = [f"{op}(x)" for op in single] + [f"f32[4096] convert({op}(w))" for op in ("exponential", "cosine", *double)]
+    total = functools.reduce("add({}, {})".format, terms)
+    text = program(f"x = f32[4096] parameter(0) w = f64[4096] convert(abs(x)) r = {total.replace('(x)', '(abs(x))')}")
+    checked(text, tolerance=1e-6)
+    assert f" < {lanes}:" in re.search("lanes.*", fw.compile(text, arch="haswell").emit("loops"))[0]

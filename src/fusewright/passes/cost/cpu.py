@@ -162,13 +162,15 @@ _WINDOW_CODE = 80  # of a body whose steps a core still overlaps by itself
 _LONG_LOOP = 1024  # elements
 
 
-def vector_registers(target: CpuTarget, elements: int, code: int, chain: int, accumulators: int) -> int:
+def vector_registers(target: CpuTarget, elements: int, code: int, chain: int, widest: int, accumulators: int) -> int:
     """For each value of a hot loop, so that independent chains hide each other's latency and still fit.
 
-    If most of a long body is one `chain`, few values are alive at once, and a long loop repays the code for four.
+    If most of a long body is one `chain`, few values are alive at once, and a long loop repays the code for four. So
+    it does if little of the code is in the `widest` type, by which registers are counted: the rest has half as many.
     """
     is_short = code <= (80 if target.vector_registers >= 32 else 16)
-    registers = 4 if is_short or (code > _WINDOW_CODE and 2 * chain >= code and elements >= _LONG_LOOP) else 2
+    is_long = code > _WINDOW_CODE and elements >= _LONG_LOOP
+    registers = 4 if is_short or (is_long and (2 * chain >= code or 2 * widest <= code)) else 2
     while registers > 1 and registers * accumulators > target.vector_registers // 2:
         registers //= 2
     return registers

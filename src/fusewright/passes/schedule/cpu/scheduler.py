@@ -71,7 +71,7 @@ class Scheduler(Cloner):
         if not is_hot:
             return 1
         accumulators = sum(len(reduction.inits) for reduction in loop.reductions)
-        sizes = extent(loop.axes), code_size(loop.body), longest_chain(loop.body)
+        sizes = extent(loop.axes), code_size(loop.body), longest_chain(loop.body), _widest_code(loop.body)
         return cost.vector_registers(self.target, *sizes, accumulators)
 
     def _reads_down_columns(self, loop: ir.Map, along: Dim) -> bool:
@@ -98,3 +98,10 @@ class Scheduler(Cloner):
             self.lanes, self._has_scalar_work = width, has_scalar_work
             write(loop)
             self.lanes, self._has_scalar_work = 0, False
+
+
+def _widest_code(body: list[Statement]) -> int:
+    """The part of its `code_size` that is in its widest floats."""
+    ops = [op for op in walk(body) if isinstance(op, ir.Op)]
+    widest = max((op.dtype.bits for op in ops if op.dtype.is_float), default=0)
+    return code_size(body) - code_size(op for op in ops if op.dtype.is_float and op.dtype.bits < widest)
