@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.backends.llvm.operations import overload
-from fusewright.backends.llvm.text import Body, Copies, integers, literal, memory_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F32, F64, PRED, U8
+from fusewright.backends.llvm.text import (
+    Body,
+    Copies,
+    integers,
+    literal,
+    memory_type,
+    scalar_type,
+    shuffle_mask,
+    vector_type,
+)
+from fusewright.ir.graph.dtypes import F32, F64, PRED, U8, DType, signed
 from fusewright.ir.indexing import Div, Index, Mod, Var, constant
 from fusewright.ir.kernel.ir import Buffer, Const, For, Stretch
 from fusewright.ir.targets import CACHE_LINE
@@ -53,6 +63,14 @@ class Addressing:
         return self._body.once(
             f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer", operand.depth
         )
+
+    def fence(self, text: str, dtype: DType, lanes: int) -> str:
+        """The same value, at no cost, but nothing that uses it can become part of the instruction that makes it."""
+        define, as_float = functools.partial(self._body.once, depth=self._body.depth), F32 if dtype.bits == 32 else F64
+        own, floats = (vector_type(scalar_type(each), lanes) for each in (dtype, as_float))
+        text = define(f"bitcast {own} {text} to {floats}")
+        text = define(f"call {floats} @llvm.arithmetic.fence.{overload(as_float, lanes)}({floats} {text})")
+        return define(f"bitcast {floats} {text} to {own}")
 
     def resize(self, operand: Operand, bits: int, wanted: int, extend: str = "sext") -> Operand:
         if bits == wanted:
@@ -147,11 +165,9 @@ class Addressing:
 
     def _unknown(self, mask: str, bits: int) -> str:
         """The same mask, at no cost. Where LLVM 22 knows a register's worth to be false, it may load them all."""
-        define, real = self._body.define, F32 if bits == 32 else F64
-        flags, words, floats = (vector_type(each, self.lanes) for each in ("i1", f"i{bits}", memory_type(real)))
-        text = define(f"bitcast {words} {define(f'sext {flags} {mask} to {words}')} to {floats}")
-        text = define(f"call {floats} @llvm.arithmetic.fence.{overload(real, self.lanes)}({floats} {text})")
-        return define(f"icmp slt {words} {define(f'bitcast {floats} {text} to {words}')}, zeroinitializer")
+        flags, words = vector_type("i1", self.lanes), vector_type(f"i{bits}", self.lanes)
+        hidden = self.fence(self._body.define(f"sext {flags} {mask} to {words}"), signed(bits), self.lanes)
+        return self._body.define(f"icmp slt {words} {hidden}, zeroinitializer")
 
     def load_from_row(self, buffer: Buffer, index: Index) -> Operand | None:
         """A guarded load with no mask, if the lanes read one row, which is wholly inside the buffer or outside."""

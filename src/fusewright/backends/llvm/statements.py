@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from fusewright.backends.llvm.addressing import Addressing, Operand
@@ -10,7 +9,7 @@ from fusewright.backends.llvm.operations import may_merge_bits, overload, templa
 from fusewright.backends.llvm.pieces import Pieces
 from fusewright.backends.llvm.symbols import DIGEST, Definition
 from fusewright.backends.llvm.text import PROMOTED, Body, literal, memory_type, scalar_type, shuffle_mask, vector_type
-from fusewright.ir.graph.dtypes import F32, F64, PRED, DType
+from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir, library
 from fusewright.ir.kernel.analysis import code_size, effects, is_pure, is_straight
@@ -140,7 +139,9 @@ class StatementWriter:
             return
         for store, value in zip(stores, values):
             if value.lanes and _may_keep_old(store):
-                value = Operand(self._fence(value.text, store.value.dtype, value.lanes), value.lanes, value.depth)
+                value = Operand(
+                    self._memory.fence(value.text, store.value.dtype, value.lanes), value.lanes, value.depth
+                )
             self._memory.store(store.buffer, store.index, value)
 
     def inline(self, block: Block, args: Sequence[Operand]) -> list[Operand]:
@@ -185,17 +186,9 @@ class StatementWriter:
         spelling = template(op.opcode, op.dtype, op.args[0].dtype, len(args), lanes)
         text = self._body.once(spelling.format(*texts), self._body.depth)  # library functions may have parts in common
         made = Operand(
-            self._fence(text, op.dtype, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth
+            self._memory.fence(text, op.dtype, lanes) if lanes and may_merge_bits(op) else text, lanes, self._body.depth
         )
         return self._hidden(made, op.dtype) if op.opcode in ("convert", "bitcast") else made
-
-    def _fence(self, text: str, dtype: DType, lanes: int) -> str:
-        """The same value, at no cost, but nothing that uses it can become part of the instruction that makes it."""
-        define, as_float = functools.partial(self._body.once, depth=self._body.depth), F32 if dtype.bits == 32 else F64
-        own, floats = (vector_type(scalar_type(each), lanes) for each in (dtype, as_float))
-        text = define(f"bitcast {own} {text} to {floats}")
-        text = define(f"call {floats} @llvm.arithmetic.fence.{overload(as_float, lanes)}({floats} {text})")
-        return define(f"bitcast {floats} {text} to {own}")
 
     def _rarely(self, op: ir.Op, block: Block, lanes: int) -> Operand:
         body, made = self._body, vector_type(scalar_type(op.dtype), lanes)
