@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -86,15 +85,16 @@ def main() -> None:
     if options.worker:
         (on_ranks if options.worker == "ranks" else on_xla)(options.batch, options.seconds)
         return
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    launcher = shutil.which("mpiexec.gforker", path=path) or shutil.which("mpiexec", path=path)
-    if not launcher:
-        sys.exit("there is no mpiexec; pip install mpi4py mpich")
     if hasattr(os, "sched_setaffinity"):  # XLA would otherwise use more cores than the two ranks do
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    os.environ |= {"UCX_TLS": "self,sm", "JAX_PLATFORMS": "cpu"}
-    worker = [sys.executable, __file__, f"--batch={options.batch}", f"--seconds={options.seconds}", "--worker"]
-    commands = [[launcher, "-n", "1", *worker, "ranks"], [launcher, "-n", "2", *worker, "ranks"], [*worker, "xla"]]
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    launcher = [sys.executable, str(Path(__file__).parents[1] / "scripts" / "run_ranks.py")]
+    worker = [__file__, f"--batch={options.batch}", f"--seconds={options.seconds}", "--worker"]
+    commands = [
+        [*launcher, "1", *worker, "ranks"],
+        [*launcher, "2", *worker, "ranks"],
+        [sys.executable, *worker, "xla"],
+    ]
     rounds = [[float(subprocess.check_output(command)) for command in commands] for _ in range(options.rounds)]
     one, two, xla = map(min, zip(*rounds))
     print(f"A training step with a batch of {options.batch:,}")

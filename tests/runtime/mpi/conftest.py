@@ -1,7 +1,7 @@
 import importlib.util
 import os
 import pickle
-import shutil
+import runpy
 import signal
 import subprocess
 import sys
@@ -10,9 +10,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-# The first needs no network at all.
-LAUNCHERS = ("mpiexec.gforker", "mpiexec")
-SHARED_MEMORY_ONLY = {"UCX_TLS": "self,sm", "OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1"}
+RUN_RANKS = HERE.parents[2] / "scripts" / "run_ranks.py"
 HANG_SECONDS = 300
 
 
@@ -28,16 +26,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def launch():
     """Runs Python with these arguments on so many ranks, and returns the exit status and all that was printed."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    launcher = next(filter(None, (shutil.which(name, path=path) for name in LAUNCHERS)), None)
-    if not launcher or not importlib.util.find_spec("mpi4py"):
+    if not runpy.run_path(RUN_RANKS)["find_launcher"]() or not importlib.util.find_spec("mpi4py"):
         pytest.skip("needs mpi4py and mpiexec")
 
     def run(ranks, *arguments):
-        command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
-        environment = {**os.environ, **SHARED_MEMORY_ONLY}
+        command = [sys.executable, RUN_RANKS, str(ranks), *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, cwd=HERE, env=environment, text=True, start_new_session=True, **pipes) as job:
+        with subprocess.Popen(command, cwd=HERE, text=True, start_new_session=True, **pipes) as job:
             try:
                 printed, _ = job.communicate(timeout=HANG_SECONDS)
             except BaseException:

@@ -1,5 +1,8 @@
 """What goes wrong on one rank is known on all, and none waits for ever."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -107,6 +110,14 @@ def test_importing_is_enough_for_a_failure_to_end_the_job(launch, statement, mes
 def test_an_exit_that_is_caught_or_succeeds_ends_nothing(launch):
     caught = "try: sys.exit(3)\nexcept SystemExit as error: assert error.code == 3"
     assert launch(2, "rank_early_ending.py", caught) == (0, "")
+
+
+@pytest.mark.more_ranks
+def test_an_aborted_launch_leaves_no_shared_memory_for_a_later_one_to_trip_over(launch):
+    script = "from mpi4py import MPI; print(open('/proc/self/maps').read(), flush=True); MPI.COMM_WORLD.Barrier()"
+    status, printed = launch(2, "-c", f"{script}; MPI.COMM_WORLD.Abort(1)")
+    segments = re.findall(r"/dev/shm/mpich_shm_[0-9a-f]+_0", printed)
+    assert status != 0 and segments and not any(Path(each).exists() for each in segments), printed
 
 
 @pytest.mark.more_ranks
