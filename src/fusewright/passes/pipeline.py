@@ -268,6 +268,7 @@ def _pause_long_kernels(c: Compilation) -> None:
 _CPU, _GPU = (CpuTarget,), (GpuTarget,)
 _CPU_CHOICES = (
     "split-guards",
+    "repack",
     "split-sums",
     "separate-loops",
     "float-keys",

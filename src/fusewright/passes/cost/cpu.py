@@ -20,6 +20,7 @@ _UNROLLED_REGISTERS = 32
 GUARD_CODE = 1500  # for the pieces between a pad's or a concatenate's edges
 GUARD_ROUNDS = 3  # each cuts along one more axis
 FEW_WRAPS = 1  # of an index, each of which ends a piece
+REPACKED_READS = 8  # of each element, from which a copy of an array in another order is considered
 
 
 def is_hot(work: int, repeats: bool) -> bool:
@@ -30,6 +31,22 @@ def is_hot(work: int, repeats: bool) -> bool:
 def splits_guards(work: int, repeats: bool, has_loop: bool) -> bool:
     """A small grid is usually stepped many times, by a loop around its kernel or inside it."""
     return is_hot(work, repeats) if repeats or has_loop else work >= LARGE_WORK
+
+
+def crowds_the_cache(target: CpuTarget, step_bytes: int, steps: int) -> bool:
+    """Do lines that lie so far apart fall into too few of the first cache's sets to stay there?"""
+    spacing = math.gcd(step_bytes, 4096)
+    return spacing > CACHE_LINE and steps * spacing > target.level1_bytes
+
+
+def repacked_element(target: CpuTarget, itemsize: int, shorter_row: int) -> float:
+    """The instructions that copy one. They are few only if whole squares can be transposed in registers."""
+    return 3 * itemsize / target.vector_bytes if shorter_row >= 32 else 2
+
+
+def repacks(with_copies: float, without: float) -> bool:
+    """By the lanes' count of instructions, which is rough."""
+    return with_copies < 0.75 * without
 
 
 def unrolled_steps(target: CpuTarget, code: int, lanes: int, folds: bool) -> int:

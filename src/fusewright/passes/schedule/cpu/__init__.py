@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         keys,
         nests,
         partial_sums,
+        repacking,
         row_totals,
         sorting,
         spreading,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     )
 
 defer(__name__, "contractions guards nests partial_sums reductions row_totals sorting spreading streams updates")
-defer(__name__, "channels keys trips two_way wavefronts")
+defer(__name__, "channels keys repacking trips two_way wavefronts")
 
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
@@ -86,6 +87,8 @@ def _cut(
     body: list[Statement], params: Sequence[Buffer], target: CpuTarget, without: Collection[str]
 ) -> tuple[list[Piece], list[Buffer]]:
     """Only a kernel's one loop can be shared among threads."""
+    if "repack" not in without:
+        body = repacking.repack_for_lanes(body, params, target)
     if "separate-loops" not in without:
         body = row_totals.finish_rows_apart(body, params)
     if "split-sums" not in without:
