@@ -149,7 +149,7 @@ def dilated(choices):
     sizes = [{"b": 2, "f": 3}, {"i": 3, "o": 5}]
     window = {"size": [], "pad": [], "lhs_dilate": [], "rhs_reversal": []}
     for digit in digits:
-        length, size, dilation = choices.randint(1, 6), choices.randint(1, 6), choices.choice([1, 2, 2, 3, 4])
+        length, size, dilation = max(1, choices.randint(0, 6)), choices.randint(1, 6), choices.choice([1, 2, 2, 3, 4])
         low = choices.randint(-4, 7)
         high = max(choices.randint(-4, 7), size - low - (length - 1) * dilation - 1)
         sizes[0][digit], sizes[1][digit] = length, size
@@ -180,6 +180,16 @@ def test_a_transposed_convolution_multiplies_few_zeros(stride, skips_zeros):
     text = program(entry)
     all_products = fw.parse(text).entry.root.shape.size * 3 * 3 * 24
     assert (sum(kernel.flops for kernel in checked(text).explain().kernels) < all_products) == skips_zeros
+
+
+@pytest.mark.parametrize(("side", "skips_zeros"), [(1, True), (2, False)])
+def test_a_lone_pixel_amid_padding_meets_each_weight_once(side, skips_zeros):
+    window = "window={size=4x4 pad=3_3x3_3}, dim_labels=b01f_01io->b01f"
+    text = program(
+        f"x = f32[16,{side},{side},24] parameter(0) k = f32[4,4,24,40] parameter(1) r = convolution(x, k), {window}"
+    )
+    flops = sum(kernel.flops for kernel in checked(text).explain().kernels)
+    assert (flops < 4 * 16 * side * side * 4 * 4 * 24 * 40) == skips_zeros
 
 
 @pytest.mark.parametrize(("last", "transposes"), [(7, True), (3, False)])

@@ -45,13 +45,12 @@ class _Axis(NamedTuple):
 
 @rule("convolution", optional=True)
 def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
-    if not _pays(convolution):
+    axes = _axes(convolution)
+    if not _pays(convolution, axes):
         return None
     labels, window = convolution.attrs["dim_labels"], convolution.attrs["window"]
     x, kernel = (each.convert(convolution.shape.dtype) for each in tensors(graph, convolution.operands))
     kernel = kernel.transpose(*labels.kernel_spatial, labels.kernel_input, labels.kernel_output)
-    wanted = [convolution.shape.dims[axis] for axis in labels.output_spatial]
-    axes = [_Axis(dim.base_dilation, dim.size, dim.size - 1 - dim.low, count) for dim, count in zip(window, wanted)]
     rank = len(axes)
     for n in (n for n, dim in enumerate(window) if not dim.reversed):
         kernel = kernel.reverse(n)
@@ -71,9 +70,19 @@ def convolve_by_phases(graph: Graph, convolution: Instruction) -> Tree | None:
     return whole.transpose(*map(order.index, range(whole.rank))).node
 
 
-def _pays(convolution: Instruction) -> bool:
+def _axes(convolution: Instruction) -> list[_Axis]:
+    """A lone element amid padding may be taken to have any dilation, so it gets one that leaves each phase one tap."""
+    labels, axes = convolution.attrs["dim_labels"], []
+    for dim, source, result in zip(convolution.attrs["window"], labels.input_spatial, labels.output_spatial):
+        first, wanted = dim.size - 1 - dim.low, convolution.shape.dims[result]
+        is_alone = convolution.operands[0].shape.dims[source] == 1
+        axes.append(_Axis(max(dim.size, first + wanted) if is_alone else dim.base_dilation, dim.size, first, wanted))
+    return axes
+
+
+def _pays(convolution: Instruction, axes: Sequence[_Axis]) -> bool:
     attrs = convolution.attrs
-    window, phases = attrs["window"], math.prod(dim.base_dilation for dim in attrs["window"])
+    window, phases = attrs["window"], math.prod(axis.dilation for axis in axes)
     if phases == 1 or attrs["in_panels"] or any(dim.stride > 1 or dim.window_dilation > 1 for dim in window):
         return False
     if attrs["feature_group_count"] * attrs["batch_group_count"] > 1:
