@@ -25,7 +25,9 @@ def opcodes(text):
         ("divide", "f32", "3", False),
         ("power", "f32", "2", True),
         ("power", "f32", "0.5", True),
-        ("power", "f32", "5", False),
+        ("power", "f32", "5", True),
+        ("power", "f32", "32", False),
+        ("power", "f32", "5.5", False),
     ],
 )
 def test_an_op_with_a_constant_goes_only_if_no_value_changes(opcode, dtype, constant, vanishes):

@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 
+import fusewright as fw
 from fusewright.ir.graph.dtypes import BY_NAME, BY_NUMPY
 from fusewright.passes.rewrites.powers import FORMULAS, OF_COMPLEX_NUMBERS
 from fusewright.reference.graph.numbers import convert
@@ -141,7 +142,7 @@ def powers_by(run, exponents, x, **options):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_powers_by_constants_keep_the_bound_and_the_special_values(run, arch, dtype):
     x = sample(dtype, 4000)
-    for y, got in powers_by(run, [*FORMULAS, 5, -2.5], x, arch=arch):
+    for y, got in powers_by(run, [*FORMULAS, 5, 22, 31, 5, -2.5], x, arch=arch):
         want = np.power(widened(x), np.full_like(widened(x), y))
         assert_within(BOUNDS["power"][dtype], f"power by {y}", got, want, x)
 
@@ -266,3 +267,12 @@ def test_flushing_changes_only_what_is_subnormal(run):
         error = np.minimum(ulps(got, kept), ulps(got, flushed))
         wrong = (error > BOUNDS[name]["f4"]) & ~(abs(got - kept) <= 2 * tiny)
         assert not wrong.any(), f"{name}({x[wrong][0]}) is {got[wrong][0]}"
+
+
+def test_a_vandermonde_matrix_keeps_the_bound_and_the_special_values():
+    x = sample("f4", 500)
+    executable = fw.compile(f"""x = f32[{x.size}] parameter(0) counts = f32[{x.size},32] iota(), iota_dimension=1
+      bases = f32[{x.size},32] broadcast(x), dimensions={{0}} r = power(bases, counts)""")
+    assert "= power." not in executable.emit("loops")
+    want = widened(x)[:, None] ** np.arange(32.0)
+    assert_within(BOUNDS["power"]["f4"], "power", executable(x).ravel(), want.ravel(), x.repeat(32))

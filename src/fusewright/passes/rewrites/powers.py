@@ -7,10 +7,11 @@ import math
 import operator
 from collections.abc import Callable
 
-from fusewright.ir.graph.dtypes import F32
+from fusewright.ir.graph.dtypes import F32, F64, S32
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import VIEWS
 from fusewright.ir.graph.tensors import Tensor, tensors
+from fusewright.ir.targets import CpuTarget
 from fusewright.passes.rewrites.graph import Graph, Tree
 from fusewright.passes.rewrites.rules import rule
 
@@ -33,7 +34,8 @@ FORMULAS: dict[float, Callable[[Tensor], Tensor]] = {
 }
 OF_COMPLEX_NUMBERS = (-1, -0.5, 0, 0.5, 1, 2, 3)
 _ONE_STEP = (-1, 1, 2)
-_MOST_EXPONENTS = 5
+_MOST_FORMULAS = 5
+_MOST_EXPONENTS = 32
 _ON_WHOLE_NUMBERS: dict[str, Callable[..., complex]] = {
     "convert": complex,
     "add": operator.add,
@@ -47,8 +49,12 @@ def power_by_constant(graph: Graph, power: Instruction) -> Tree | None:
     (x, y), dtype = tensors(graph, power.operands), power.shape.dtype
     exponents = _possible_values(y.node) if dtype.is_float or dtype.is_complex else None
     known = OF_COMPLEX_NUMBERS if dtype.is_complex else FORMULAS
-    if not exponents or len(exponents) > _MOST_EXPONENTS or not exponents.issubset(known):
+    if not exponents:
         return None
+    if len(exponents) > _MOST_FORMULAS or not exponents.issubset(known):
+        is_whole = exponents.issubset(range(_MOST_EXPONENTS))
+        squares = is_whole and dtype is F32 and isinstance(graph.target, CpuTarget)
+        return _by_squaring(x, y, int(max(map(abs, exponents)))).node if squares else None
     first, *others = sorted(exponent.real for exponent in exponents)
     result = _power(x, first)
     for exponent in others:
@@ -63,6 +69,16 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     if dtype.is_float and exponent % 1:  # unlike a root, such a power ignores the sign of a zero or of an infinity
         x = x.equal(-math.inf).select(math.inf, x + 0)
     return FORMULAS[exponent](x).convert(dtype)
+
+
+def _by_squaring(x: Tensor, y: Tensor, largest: int) -> Tensor:
+    """In f64, whose spare digits take the error of every step."""
+    bits, square = y.convert(S32), x.convert(F64)
+    result = (bits & 1).equal(0).select(1, square)
+    for bit in range(1, largest.bit_length()):
+        square *= square
+        result = (bits & 1 << bit).equal(0).select(result, result * square)
+    return result.convert(F32)
 
 
 def _possible_values(x: Instruction, depth: int = 8) -> set[complex] | None:
@@ -81,6 +97,6 @@ def _possible_values(x: Instruction, depth: int = 8) -> set[complex] | None:
     if x.opcode not in _ON_WHOLE_NUMBERS:
         return None
     given = [_possible_values(each, depth - 1) or {math.nan} for each in x.operands]
-    if not all(value in range(-8, 9) for values in given for value in values):
+    if not all(value in range(-_MOST_EXPONENTS, _MOST_EXPONENTS + 1) for values in given for value in values):
         return None
     return set(itertools.starmap(_ON_WHOLE_NUMBERS[x.opcode], itertools.product(*given)))
