@@ -24,6 +24,8 @@ SUM = "r = reduce($, f32[] constant(0)), dimensions={0}, to_apply=add_f32"
     [
         (updated("r = negate($)"), False),
         (updated(SUM, "300,1"), False),
+        (updated("r = reverse($), dimensions={0}"), False),
+        (updated("r = pad($, f32[] constant(1)), padding=1_2x3_0"), False),
         (updated("r = negate($)", "40,50"), False),
         (updated("r = negate($)", start="parameter(2)"), False),
         (updated("r = negate($)", count=4), False),
@@ -33,7 +35,7 @@ SUM = "r = reduce($, f32[] constant(0)), dimensions={0}, to_apply=add_f32"
         (updated("r = dot($, x0), lhs_contracting_dims={1}, rhs_contracting_dims={0}"), True),
         (updated("r = negate($)", "1,100", shape="100,100"), True),
     ],
-    ids=["row", "column", "block", "any row", "four", "five", "any block", "result", "product", "small"],
+    ids=["row", "column", "flip", "pad", "block", "any row", "four", "five", "any block", "result", "product", "small"],
 )
 def test_an_update_with_one_light_reader_needs_no_copy(text, is_copied):
     assert ("copy" in steps(checked(text, threads=1))) == is_copied

@@ -63,6 +63,10 @@ def repeats_cheaply(size: int, reads: list[float]) -> bool:
     return len(reads) <= 4 and (size >= LARGE_FIELD or len(reads) == 1 or sum(reads) <= size)
 
 
+def is_long_row(row_bytes: int) -> bool:
+    return row_bytes >= 256
+
+
 def reads_part_in_place(size: int, reads: list[float]) -> bool:
     """Of a large complex array. Sorting its parts out as they are loaded takes less than storing them apart once."""
     return size >= LARGE_FIELD and sum(reads) <= 2 * size

@@ -300,7 +300,8 @@ def _recomputable(computation: Computation, opcodes: Collection[str], limit: cos
     """Values that are made by these ops alone, within the limit."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
-        if value.opcode not in opcodes and not (value.opcode in VIEWS and can_inline(value)):
+        is_moved = (value.opcode in VIEWS and can_inline(value)) or _takes_rows(value)
+        if value.opcode not in opcodes and not is_moved:
             continue
         ops = int(value.opcode in opcodes)
         sources: frozenset[Instruction] = frozenset()
@@ -312,6 +313,13 @@ def _recomputable(computation: Computation, opcodes: Collection[str], limit: cos
         if ops <= limit.ops and (size == 1 or _bytes_read(sources, size) <= limit.share * value.shape.byte_size):
             recipes[value] = ops, sources
     return {value: sources for value, (_, sources) in recipes.items()}
+
+
+def _takes_rows(value: Instruction) -> bool:
+    """Is it a gather of rows so long that finding each is nothing beside reading it?"""
+    if value.opcode != "gather" or value.shape.rank - 1 not in value.attrs["offset_dims"]:
+        return False
+    return cost.is_long_row(value.attrs["slice_sizes"][-1] * value.shape.dtype.itemsize)
 
 
 def _bytes_read(sources: Collection[Instruction], points: int) -> int:

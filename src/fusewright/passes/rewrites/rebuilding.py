@@ -25,6 +25,8 @@ from fusewright.passes.rewrites.graph import Rules
 from fusewright.passes.rewrites.updates import Update
 from fusewright.passes.rewrites.windowing import users_of
 
+_ONE_PASS = ("reduce", "slice", "transpose", "reverse", "pad", "concatenate")
+
 
 def rebuild_large_updates(module: Module, target: Target, rules: Rules) -> Module:
     return _Rebuilder.run(module, target, rules, _find_updates)
@@ -75,9 +77,9 @@ def _chain_read_in_passing(first: Instruction, users: Mapping[Instruction, list[
         if len(readers) != 1 or (readers[0].opcode in UPDATES and readers[0].operands[0] is not value):
             return []
         (value,) = readers
-    while value.opcode in ("reshape", "transpose", "reverse") and len(users.get(value, ())) == 1:
+    while value.opcode == "reshape" and len(users.get(value, ())) == 1:
         (value,) = users[value]
-    return chain if value.opcode in POINTWISE or value.opcode in ("reduce", "slice") else []
+    return chain if value.opcode in POINTWISE or value.opcode in _ONE_PASS else []
 
 
 def _only_feeds_next(user: Instruction, value: Instruction, users: Mapping[Instruction, list[Instruction]]) -> bool:
