@@ -350,3 +350,22 @@ def test_a_long_formula_takes_more_registers_if_each_op_waits_for_the_last(size,
     text = program(" ".join(lines).replace("broadcast(", f"f32[{size}] broadcast("))
     checked(text, tolerance=1e-5)
     assert fw.compile(text, arch="x86-64-v3").explain().kernels[0].lanes == lanes
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "dot(f32[5003,16] parameter(0), f32[16,64] parameter(1)), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        "concatenate(f32[9000,9] parameter(0), f32[9000,9] parameter(1)), dimensions={0}",
+    ],
+    ids=["remainder", "cut"],
+)
+def test_threads_have_scratch_of_their_own_in_each_copy_of_a_loop_that_sorts(rows):
+    less = "less { a = f32[] parameter(0) b = f32[] parameter(1) r = compare(a, b), direction=LT }"
+    checked(program(f"x = {rows} r = sort(x), dimensions={{1}}, to_apply=less", less), threads=4)
+
+
+def test_threads_have_scratch_of_their_own_in_each_piece_of_a_transform():
+    text = program("""x = c64[2,64,1000,3] parameter(0) turned = transpose(x), dimensions={0,3,1,2}
+        r = fft(turned), fft_type=FFT, fft_length={64,1000}""")
+    checked(text, tolerance=1e-5, threads=4)

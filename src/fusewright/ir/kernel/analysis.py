@@ -222,6 +222,28 @@ def own_locals(loop: ir.Map) -> list[Buffer]:
     return list(dict.fromkeys(store.buffer for store in candidates if varying.keys().isdisjoint(store.index.vars)))
 
 
+def overwritten_by_all(loop: ir.Map) -> list[Buffer]:
+    """The buffers in which each iteration is sure to write the same place, and which so cannot outlive one."""
+    if not (candidates := [(x, index) for x, index in _sure_writes(loop.body) if index.vars.isdisjoint(loop.axes)]):
+        return []
+    varying = dependents(loop.body, loop.axes)
+    return list(dict.fromkeys(buffer for buffer, index in candidates if varying.keys().isdisjoint(index.vars)))
+
+
+def _sure_writes(body: Iterable[Statement]) -> Iterator[tuple[Buffer, Index]]:
+    for statement in body:
+        if type(statement) is ir.Store:
+            yield statement.buffer, statement.index
+        elif type(statement) is ir.Call:
+            yield from ((buffer, start) for buffer, start, _ in statement.among(statement.routine.writes))
+        elif type(statement) is ir.Map or (type(statement) is ir.For and _always_runs(statement)):
+            yield from _sure_writes(statement.body)
+
+
+def _always_runs(loop: ir.For) -> bool:
+    return loop.limit is None or loop.limit.lo > 0
+
+
 def backward_slice(statements: Sequence[Statement], wanted: Iterable[Value | Var]) -> list[Statement]:
     """Those of the statements that the wanted values come from."""
     needed = set(wanted)

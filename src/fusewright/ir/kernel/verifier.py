@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from fusewright.errors import Malformed
 from fusewright.ir.graph.dtypes import PRED, DType
 from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir, library
-from fusewright.ir.kernel.analysis import dependents, effects, results, uses
+from fusewright.ir.kernel.analysis import effects, overwritten_by_all, results, uses
 from fusewright.ir.kernel.ir import Block, Kernel, Statement, Value
 
 _COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
@@ -23,22 +23,8 @@ def verify_kernel(kernel: Kernel) -> None:
     _Scope().check(kernel.body, (), ())
     for loop in kernel.body:
         if isinstance(loop, ir.Map) and loop.binding is ir.Binding.TASKS and loop.axes[0].extent > 1:
-            varying = dependents(loop.body, loop.axes).keys()
-            for store in _unconditional_stores(loop.body):
-                is_own = store.buffer not in kernel.params or not varying.isdisjoint(store.index.vars)
-                _require(is_own, f"all its tasks store to the same places in {store.buffer}")
-
-
-def _unconditional_stores(body: Sequence[Statement]) -> Iterator[ir.Store]:
-    for statement in body:
-        if isinstance(statement, ir.Store):
-            yield statement
-        elif isinstance(statement, ir.Map) or (isinstance(statement, ir.For) and _always_runs(statement)):
-            yield from _unconditional_stores(statement.body)
-
-
-def _always_runs(loop: ir.For) -> bool:
-    return loop.limit is None or loop.limit.lo > 0
+            for buffer in overwritten_by_all(loop):
+                _require(buffer not in kernel.params, f"all its tasks store to the same places in {buffer}")
 
 
 def _require(holds: bool, fault: str) -> None:

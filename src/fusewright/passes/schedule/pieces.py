@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
-from fusewright.ir.indexing import Var
+from fusewright.ir.indexing import ZERO, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, extent, flat, is_pure, results, uses, walk, work
+from fusewright.ir.kernel.analysis import effects, extent, flat, is_pure, overwritten_by_all, results, uses, walk, work
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement, Value
 from fusewright.ir.kernel.pruning import prune
@@ -23,7 +23,7 @@ def separate(
 
     If this is the body of a `Map` over `axes`, each piece is such a `Map`.
     """
-    segments = _segments(body, large_work)
+    segments = _segments(_with_own_locals(body, outside), large_work)
     writer = _PieceWriter(segments, outside, axes)
     between = [*writer.cells.values(), *writer.passed.values()]
     pieces = (prune(writer.write(number), {*outside, *between}) for number in range(len(segments)))
@@ -35,6 +35,21 @@ def as_kernel(body: list[Statement], visible: Sequence[Buffer]) -> Kernel:
     done = effects(body)
     touched = {*done.reads, *done.writes}
     return Kernel(tuple(buffer for buffer in visible if buffer in touched), body)
+
+
+def _with_own_locals(body: list[Statement], outside: Collection[Buffer]) -> list[Statement]:
+    """A loop and its copy, such as its remainder, have the same locals. Passed on, those would be raced for."""
+    if sum(not is_pure(statement) for statement in body) < 2:
+        return body
+    own = {loop: [x for x in overwritten_by_all(loop) if x not in outside] for loop in body if isinstance(loop, ir.Map)}
+    if not any(own.values()):
+        return body
+    cloner = Cloner()
+    for statement in body:
+        scratch = own[statement] if isinstance(statement, ir.Map) else ()
+        cloner.buffers = {x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in scratch}
+        cloner.run([statement])
+    return cloner.builder.body
 
 
 def _segments(body: list[Statement], large_work: int) -> list[Piece]:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from fusewright.ir.indexing import ZERO, Div, Index, Mod, Var
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import code_size, effects, extent, indices, own_locals, walk
+from fusewright.ir.kernel.analysis import Effects, code_size, effects, extent, indices, walk
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.ir.kernel.pruning import prune
@@ -66,7 +66,7 @@ def _wraps(division: Div | Mod, axis: Var) -> list[int]:
 class _Splitter(Cloner):
     def __init__(self, outermost: list[Statement], params: Sequence[Buffer]) -> None:
         super().__init__()
-        self._outermost, self._params = outermost, params
+        self._outermost, self._params, self._everything = outermost, params, effects(outermost)
 
     def map(self, old: ir.Map) -> None:
         found = _first_cut(old)
@@ -77,7 +77,7 @@ class _Splitter(Cloner):
         # Only a kernel's outermost loop is shared among threads, so one that would be short is repeated in each piece.
         is_short = old in self._outermost and extent(old.axes[:number]) < MANY_CORES
         common = 0 if is_short else number
-        private = self._private(old) if old in self._outermost and not common else []
+        private = self._private(old)
         with self.builder.map(self.fresh(old.axes[:common])) if common else nullcontext():
             for start, stop in itertools.pairwise(bounds):
                 self.buffers.update({x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in private})
@@ -87,7 +87,10 @@ class _Splitter(Cloner):
                 self.map_over(old, [axis for axis in axes if axis.extent > 1])
 
     def _private(self, loop: ir.Map) -> list[Buffer]:
-        """Each piece needs its own. A buffer that two of a kernel's loops touch is shared by all their threads."""
-        elsewhere = effects(other for other in self._outermost if other is not loop)
-        visible = {*self._params, *elsewhere.reads, *elsewhere.writes}
-        return [buffer for buffer in own_locals(loop) if buffer not in visible]
+        """What it alone touches. Each piece needs its own, or it would seem to pass from one to the next."""
+        inside, everywhere = effects([loop]), self._everything
+        return [x for x in inside.writes if x not in self._params and _uses(inside, x) == _uses(everywhere, x)]
+
+
+def _uses(done: Effects, buffer: Buffer) -> int:
+    return len(done.loads.get(buffer, ())) + len(done.stores.get(buffer, ()))
