@@ -152,11 +152,13 @@ def test_a_scalar_can_be_transposed():
     checked(program("x = f32[] parameter(0) t = transpose(x), dimensions={} r = negate(t)"), without="simplify")
 
 
-@pytest.mark.parametrize(("length", "is_stored"), [(64, False), (48, True)])
-def test_long_rows_are_gathered_again_by_each_reader(length, is_stored):
+@pytest.mark.parametrize(
+    ("length", "more", "is_stored"), [(64, "", False), (48, "", True), (64, "both = tuple(r, negate(table))", True)]
+)
+def test_long_rows_are_gathered_again_by_each_reader_if_nothing_else_wants_their_table(length, more, is_stored):
     text = program(f"""table = f32[500,{length}] parameter(0) at = s32[400] parameter(1)
       rows = gather(table, at), offset_dims={{1}}, collapsed_slice_dims={{0}}, start_index_map={{0}},
         index_vector_dim=1, slice_sizes={{1,{length}}}
-      r = concatenate(rows, negate(rows)), dimensions={{0}}""")
+      r = concatenate(rows, negate(rows)), dimensions={{0}} {more}""")
     ops = [op for kernel in checked(text).explain().kernels for op in kernel.ops if op.opcode == "gather"]
     assert {op.placement == "inline" for op in ops} == {not is_stored}

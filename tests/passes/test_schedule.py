@@ -369,3 +369,12 @@ def test_threads_have_scratch_of_their_own_in_each_piece_of_a_transform():
     text = program("""x = c64[2,64,1000,3] parameter(0) turned = transpose(x), dimensions={0,3,1,2}
         r = fft(turned), fft_type=FFT, fft_length={64,1000}""")
     checked(text, tolerance=1e-5, threads=4)
+
+
+def test_a_remainder_of_one_tile_passes_its_rows_on_from_stage_to_stage():
+    product = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    text = program(f"""z = dot(s32[5003,16] parameter(0), s32[16,256] parameter(1)), {product}
+        most = reduce(z, s32[] constant(0)), dimensions={{1}}, to_apply=max_s32
+        spread = s32[5003,256] broadcast(most), dimensions={{0}}
+        r = dot(subtract(z, spread), s32[256,256] parameter(2)), {product}""")
+    checked(text, threads=4)

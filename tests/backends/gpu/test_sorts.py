@@ -33,5 +33,6 @@ def test_the_top_of_many_tiles(small_tiles, rows, length, k):
     checked(program(entry), keys(rows, length), target="cuda-sim", cache=False)
 
 
-def test_the_top_of_a_long_row(target):
-    checked(program("x = s32[2,4100] parameter(0)\nr = topk(x), k=40, largest=true"), keys(2, 4100), target=target)
+@pytest.mark.parametrize("k", [1, 40])
+def test_the_top_of_a_long_row(target, k):
+    checked(program(f"x = s32[2,4100] parameter(0)\nr = topk(x), k={k}, largest=true"), keys(2, 4100), target=target)

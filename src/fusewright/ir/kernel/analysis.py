@@ -215,16 +215,16 @@ def _add_dependents(
 
 def own_locals(loop: ir.Map) -> list[Buffer]:
     """The buffers that each iteration writes at the same places, and so must have to itself."""
-    stores = [statement for statement in walk(loop.body) if isinstance(statement, ir.Store)]
-    if not (candidates := [store for store in stores if store.index.vars.isdisjoint(loop.axes)]):
-        return []
-    varying = dependents(loop.body, loop.axes)
-    return list(dict.fromkeys(store.buffer for store in candidates if varying.keys().isdisjoint(store.index.vars)))
+    return _at_fixed_places(loop, ((s.buffer, s.index) for s in walk(loop.body) if type(s) is ir.Store))
 
 
 def overwritten_by_all(loop: ir.Map) -> list[Buffer]:
-    """The buffers in which each iteration is sure to write the same place, and which so cannot outlive one."""
-    if not (candidates := [(x, index) for x, index in _sure_writes(loop.body) if index.vars.isdisjoint(loop.axes)]):
+    """The buffers in which several iterations are sure to write the same place, so that nothing later can read them."""
+    return _at_fixed_places(loop, _sure_writes(loop.body)) if extent(loop.axes) > 1 else []
+
+
+def _at_fixed_places(loop: ir.Map, writes: Iterable[tuple[Buffer, Index]]) -> list[Buffer]:
+    if not (candidates := [(buffer, index) for buffer, index in writes if index.vars.isdisjoint(loop.axes)]):
         return []
     varying = dependents(loop.body, loop.axes)
     return list(dict.fromkeys(buffer for buffer, index in candidates if varying.keys().isdisjoint(index.vars)))

@@ -42,6 +42,10 @@ class Cloner:
             self.variables[axis] = new[-1].index
         return new
 
+    def renew(self, buffers: Iterable[Buffer]) -> None:
+        """From here on, new buffers stand for these."""
+        self.buffers.update({old: (Buffer(old.dtype, old.size, old.name), ZERO) for old in buffers})
+
     def run(self, statements: Iterable[Statement]) -> list[Statement]:
         """Clone the statements at the builder's current place, and return all that the builder has."""
         builder, values = self.builder, self.values

@@ -22,7 +22,7 @@ def verify_kernel(kernel: Kernel) -> None:
         _require(buffer in known, f"it reads {buffer}, which is no parameter and is never written")
     _Scope().check(kernel.body, (), ())
     for loop in kernel.body:
-        if isinstance(loop, ir.Map) and loop.binding is ir.Binding.TASKS and loop.axes[0].extent > 1:
+        if isinstance(loop, ir.Map) and loop.binding is ir.Binding.TASKS:
             for buffer in overwritten_by_all(loop):
                 _require(buffer not in kernel.params, f"all its tasks store to the same places in {buffer}")
 

@@ -70,8 +70,8 @@ class _Placement:
         self.stored: dict[Instruction, str] = {}
         self._readers: dict[Instruction, dict[_Reader, float]] = {}  # with the number of elements that each computes
         self._paths: dict[tuple[_Reader, Any], _Reader] = {}
-        self._cheap = _worth_recomputing(computation)
         self._uses = count_uses(computation)
+        self._cheap = _worth_recomputing(computation, self._uses)
         if computation.root.opcode != "tuple":
             self._require(computation.root, "it is a result")
         for read, update in stale_reads(computation):
@@ -296,11 +296,13 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
     return operand.shape.size
 
 
-def _recomputable(computation: Computation, opcodes: Collection[str], limit: cost.Recipe) -> _Sources:
+def _recomputable(
+    computation: Computation, uses: Mapping[Instruction, int], opcodes: Collection[str], limit: cost.Recipe
+) -> _Sources:
     """Values that are made by these ops alone, within the limit."""
     recipes: dict[Instruction, tuple[int, frozenset[Instruction]]] = {}
     for value in computation.instructions:
-        is_moved = (value.opcode in VIEWS and can_inline(value)) or _takes_rows(value)
+        is_moved = (value.opcode in VIEWS and can_inline(value)) or _takes_rows(value, uses)
         if value.opcode not in opcodes and not is_moved:
             continue
         ops = int(value.opcode in opcodes)
@@ -315,21 +317,25 @@ def _recomputable(computation: Computation, opcodes: Collection[str], limit: cos
     return {value: sources for value, (_, sources) in recipes.items()}
 
 
-def _takes_rows(value: Instruction) -> bool:
-    """Is it a gather of rows so long that finding each is nothing beside reading it?"""
+def _takes_rows(value: Instruction, uses: Mapping[Instruction, int]) -> bool:
+    """Is it a gather of rows so long that finding each is nothing beside reading it?
+
+    A table that has other users may be overwritten by one, and would have to be copied to be read later.
+    """
     if value.opcode != "gather" or value.shape.rank - 1 not in value.attrs["offset_dims"]:
         return False
-    return cost.is_long_row(value.attrs["slice_sizes"][-1] * value.shape.dtype.itemsize)
+    table, row_bytes = value.operands[0], value.attrs["slice_sizes"][-1] * value.shape.dtype.itemsize
+    return uses[table] == 1 and not can_inline(table) and cost.is_long_row(row_bytes)
 
 
 def _bytes_read(sources: Collection[Instruction], points: int) -> int:
     return sum([min(source.shape.size, points) * source.shape.dtype.itemsize for source in sources])
 
 
-def _worth_recomputing(computation: Computation) -> _Sources:
+def _worth_recomputing(computation: Computation, uses: Mapping[Instruction, int]) -> _Sources:
     """What is cheap and reads no more than it would store, and huge arrays of pairs, which come from small ones."""
-    found = _recomputable(computation, CHEAP, cost.CHEAP)
+    found = _recomputable(computation, uses, CHEAP, cost.CHEAP)
     if any(value.shape.size >= cost.HUGE_ELEMENTS for value in computation.instructions):
-        pairwise = _recomputable(computation, POINTWISE | {"gather"}, cost.PAIRWISE)
+        pairwise = _recomputable(computation, uses, POINTWISE | {"gather"}, cost.PAIRWISE)
         found.update((value, sources) for value, sources in pairwise.items() if value.shape.size >= cost.HUGE_ELEMENTS)
     return found

@@ -75,7 +75,7 @@ def _axes(convolution: Instruction) -> list[_Axis]:
     labels, axes = convolution.attrs["dim_labels"], []
     for dim, source, result in zip(convolution.attrs["window"], labels.input_spatial, labels.output_spatial):
         first, wanted = dim.size - 1 - dim.low, convolution.shape.dims[result]
-        is_alone = convolution.operands[0].shape.dims[source] == 1
+        is_alone = convolution.operands[0].shape.dims[source] == 1 < wanted
         axes.append(_Axis(max(dim.size, first + wanted) if is_alone else dim.base_dilation, dim.size, first, wanted))
     return axes
 

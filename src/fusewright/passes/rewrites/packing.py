@@ -7,7 +7,6 @@ come with every call.
 from __future__ import annotations
 
 import math
-import operator
 
 from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.shapes import Shape
@@ -20,10 +19,10 @@ from fusewright.passes.rewrites.rules import rule
 
 @rule("dot", optional=True)
 def sum_terms_as_stored(graph: Graph, dot: Instruction) -> Tree | None:
-    """In the larger factor. An einsum lists the axes that it sums by their letters."""
+    """Follow the larger factor's memory. An einsum lists the axes that it sums in the order of their letters."""
     (x, y), sides = dot.operands, ("lhs_contracting_dims", "rhs_contracting_dims")
     pairs = list(zip(*(dot.attrs[side] for side in sides)))
-    ordered = sorted(pairs, key=operator.itemgetter(y.shape.size > x.shape.size))
+    ordered = sorted(pairs, key=lambda pair: pair[1] if y.shape.size > x.shape.size else pair[0])
     if ordered == pairs:
         return None
     return graph.op("dot", x, y, shape=dot.shape, **{**dot.attrs, **dict(zip(sides, zip(*ordered)))})

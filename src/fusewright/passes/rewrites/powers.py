@@ -35,7 +35,7 @@ FORMULAS: dict[float, Callable[[Tensor], Tensor]] = {
 OF_COMPLEX_NUMBERS = (-1, -0.5, 0, 0.5, 1, 2, 3)
 _ONE_STEP = (-1, 1, 2)
 _MOST_FORMULAS = 5
-_MOST_EXPONENTS = 32
+_SMALL_COUNTS = range(32)
 _ON_WHOLE_NUMBERS: dict[str, Callable[..., complex]] = {
     "convert": complex,
     "add": operator.add,
@@ -52,9 +52,8 @@ def power_by_constant(graph: Graph, power: Instruction) -> Tree | None:
     if not exponents:
         return None
     if len(exponents) > _MOST_FORMULAS or not exponents.issubset(known):
-        is_whole = exponents.issubset(range(_MOST_EXPONENTS))
-        squares = is_whole and dtype is F32 and isinstance(graph.target, CpuTarget)
-        return _by_squaring(x, y, int(max(map(abs, exponents)))).node if squares else None
+        squares = exponents.issubset(_SMALL_COUNTS) and dtype is F32 and isinstance(graph.target, CpuTarget)
+        return _by_squaring(x, y, max(int(exponent.real) for exponent in exponents)).node if squares else None
     first, *others = sorted(exponent.real for exponent in exponents)
     result = _power(x, first)
     for exponent in others:
@@ -84,7 +83,7 @@ def _by_squaring(x: Tensor, y: Tensor, largest: int) -> Tensor:
 def _possible_values(x: Instruction, depth: int = 8) -> set[complex] | None:
     """None unless they are few, and plain from constants and counts. Sums must be of small whole numbers."""
     if x.opcode == "constant":
-        return {complex(value) for value in x.attrs["value"].flat} if x.shape.size <= _MOST_EXPONENTS else None
+        return {complex(value) for value in x.attrs["value"].flat} if x.shape.size <= len(_SMALL_COUNTS) else None
     if not depth:
         return None
     if x.opcode in VIEWS and x.operands:
@@ -93,10 +92,10 @@ def _possible_values(x: Instruction, depth: int = 8) -> set[complex] | None:
         return None
     if x.opcode == "iota":
         count = x.shape.dims[x.attrs["iota_dimension"]]
-        return set(range(count)) if count <= _MOST_EXPONENTS else None
+        return set(range(count)) if count <= len(_SMALL_COUNTS) else None
     if x.opcode not in _ON_WHOLE_NUMBERS:
         return None
     given = [_possible_values(each, depth - 1) or {math.nan} for each in x.operands]
-    if not all(value in range(-_MOST_EXPONENTS, _MOST_EXPONENTS + 1) for values in given for value in values):
+    if not all(value in _SMALL_COUNTS or -value in _SMALL_COUNTS for values in given for value in values):
         return None
     return set(itertools.starmap(_ON_WHOLE_NUMBERS[x.opcode], itertools.product(*given)))

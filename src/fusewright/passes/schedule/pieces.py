@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
-from fusewright.ir.indexing import ZERO, Var
+from fusewright.ir.indexing import Var
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, extent, flat, is_pure, overwritten_by_all, results, uses, walk, work
 from fusewright.ir.kernel.cloning import Cloner
@@ -46,9 +46,9 @@ def _with_own_locals(body: list[Statement], outside: Collection[Buffer]) -> list
         return body
     cloner = Cloner()
     for statement in body:
-        scratch = own[statement] if isinstance(statement, ir.Map) else ()
-        cloner.buffers = {x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in scratch}
+        cloner.renew(own[statement] if isinstance(statement, ir.Map) else ())
         cloner.run([statement])
+        cloner.buffers.clear()
     return cloner.builder.body
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
-from fusewright.ir.indexing import ZERO, Div, Index, Mod, Var
+from fusewright.ir.indexing import Div, Index, Mod, Var
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import Effects, code_size, effects, extent, indices, walk
 from fusewright.ir.kernel.cloning import Cloner
@@ -80,7 +80,7 @@ class _Splitter(Cloner):
         private = self._private(old)
         with self.builder.map(self.fresh(old.axes[:common])) if common else nullcontext():
             for start, stop in itertools.pairwise(bounds):
-                self.buffers.update({x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in private})
+                self.renew(private)
                 piece = ir.axis(stop - start)
                 self.variables[old.axes[number]] = piece.index + start
                 axes = [*self.fresh(old.axes[common:number]), piece, *self.fresh(old.axes[number + 1 :])]
@@ -93,4 +93,5 @@ class _Splitter(Cloner):
 
 
 def _uses(done: Effects, buffer: Buffer) -> int:
+    """By now sorts and scatters are loads and stores too."""
     return len(done.loads.get(buffer, ())) + len(done.stores.get(buffer, ()))

@@ -10,7 +10,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import effects, is_pure, own_locals
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner, rebind
-from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
+from fusewright.ir.kernel.ir import Kernel, Statement
 from fusewright.ir.program.steps import Launch, Program, Step, step_lists
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
@@ -66,7 +66,7 @@ def _together(by_rows: list[Statement], by_columns: list[Statement], target: Cpu
 
     def take(builder: Builder, first: Index, count: int) -> None:
         cloner, row = Cloner(), ir.axis(count)
-        cloner.buffers = {x: (Buffer(x.dtype, x.size, x.name), ZERO) for x in own_locals(along)}
+        cloner.renew(own_locals(along))
         cloner.variables[rows] = first + row.index
         cloner.map_over(along, [row, *cloner.fresh(rest)])
         Cloner(builder).run(interleave_rows(cloner.builder.body, target, rows.extent // count))
