@@ -1,4 +1,4 @@
-"""No threshold can make a result wrong. With tiny ones, small programs are tiled, streamed and packed."""
+"""No threshold can make a result wrong. With tiny ones, small programs are tiled, streamed, packed and shared."""
 
 import random
 
@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from programs import checked, program
 
-from fusewright.passes.cost import contractions, fusion
+from fusewright.passes.cost import contractions, cpu, fusion
 
 SIZES = (5, 8, 13, 16, 24, 31, 37, 48, 67)
+LESS = "less { a = s32[] parameter(0) b = s32[] parameter(1) r = compare(a, b), direction=LT }"
 
 
 class Rows:
@@ -19,13 +20,16 @@ class Rows:
         self.batch = [choices.choice([2, 3, 9]) for _ in range(choices.choice([0, 0, 1, 2]))]
         self.values = [self.parameter(choices.choice(SIZES), choices.choice(SIZES))]
         steps = [self.product, self.product, self.less_total, self.less_total, self.masked, self.with_earlier]
-        for step in [self.product, *choices.choices([*steps, self.turned], k=choices.randint(1, 5))]:
+        for step in [
+            self.product,
+            *choices.choices([*steps, self.turned, self.sorted, self.padded], k=choices.randint(1, 5)),
+        ]:
             self.values.append(step(*self.values[-1]))
         last = self.values[-1]
         results = [choices.choice([self.product(*last)[0], self.total(*last, choices.randrange(2))])]
         results += [self.total(*value, 0) for value in self.values if choices.random() < 0.15]
         results += [name for name, _, _ in self.values if choices.random() < 0.05]
-        self.text = program("\n".join([*self.lines, f"r = tuple({', '.join(results)})"]))
+        self.text = program("\n".join([*self.lines, f"r = tuple({', '.join(results)})"]), LESS)
 
     def add(self, expression, *dims):
         shape = f"s32{[*self.batch, *dims]}" if dims else ""
@@ -71,6 +75,13 @@ class Rows:
         other = self.choices.choice([name for name, *own in self.values if tuple(own) == dims])
         return self.add(f"multiply({x}, {other})", *dims)
 
+    def sorted(self, x, *dims):
+        return self.add(f"sort({x}), dimensions={{{len(self.batch) + 1}}}, to_apply=less", *dims)
+
+    def padded(self, x, rows, columns):
+        padding = "x".join([*["0_0"] * len(self.batch), "1_6", "0_0"])
+        return self.add(f"pad({x}, s32[] constant(1)), padding={padding}", rows + 7, columns)
+
     def turned(self, x, rows, columns):
         return self.add(f"transpose({x}), dimensions={self.axes(1, 0)}", columns, rows)
 
@@ -93,6 +104,8 @@ def check(seed, patch):
     }
     for name, value in tiny.items():
         patch.setattr(fusion, name, value)
+    for name in ("LARGE_WORK", "SPREAD_WORK"):
+        patch.setattr(cpu, name, 256 * height)
     width = contractions.tile_width
     patch.setattr(contractions, "panel_width", lambda target, itemsize, rows, *_: width(target, itemsize, rows))
     return checked(Rows(choices).text, cache=False, threads=choices.choice([1, 3]))
