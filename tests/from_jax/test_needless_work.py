@@ -169,8 +169,9 @@ def test_code_for_another_processor_is_never_run(tmp_path):
         (lambda x: x[:, None] ** jnp.arange(4), False),
         (lambda x: x[:, None] ** (jnp.arange(3.0) + 2), False),
         (lambda x: (x * x)[:, None] ** np.float32([0.5, 3, 1]), False),
-        (lambda x: jnp.vander(x, 6), True),
-        (lambda x: x[:, None] ** (jnp.arange(3.0) + 3), True),
+        (lambda x: jnp.vander(2 * jnp.sign(x), 32), False),
+        (lambda x: jnp.vander(2 * jnp.sign(x), 33), True),
+        (lambda x: x[:, None] ** (jnp.arange(6.0) - 1), True),
         (lambda x: x ** abs(x), True),
     ],
 )

@@ -97,7 +97,7 @@ def test_a_factor_that_each_sum_makes_for_itself_is_not_shared():
         scaled = multiply(owns, xs) terms = multiply(scaled, ys)
         r = reduce(terms, zero), dimensions={2,3}, to_apply=add_f32
     """
-    assert kernel_count(checked(program(entry))) == 1
+    assert kernel_count(checked(program(entry), without="repack")) == 1
 
 
 def test_the_work_on_a_factor_is_counted_once_for_each_element():
