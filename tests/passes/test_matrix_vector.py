@@ -8,10 +8,10 @@ import fusewright as fw
 PRODUCT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 
-def loops(text):
+def loops(text, without=()):
     """For one processor, once this one has given the right values."""
     checked(text, tolerance=1e-5)
-    return fw.compile(text, arch="x86-64-v3", threads=1).emit("loops")
+    return fw.compile(text, arch="x86-64-v3", threads=1, without=without).emit("loops")
 
 
 @pytest.mark.parametrize(("size", "packed"), [(200, 200 * 200), (203, 203 * 224), (100, 100 * 100), (300, None)])
@@ -65,7 +65,8 @@ def test_a_short_axis_that_is_reduced_next_is_not_packed_into_columns(actions, i
       best = reduce(y, f32[] constant(-inf)), dimensions={1}, to_apply=max_f32 r = tuple(next, a, best)"""
     entry = f"""a = f32[40,{actions},40] parameter(0) x = f32[40] parameter(1)
       w = while(tuple(s32[] constant(0), a, x)), condition=test, body=body r = get-tuple-element(w), index=2"""
-    assert ("= pick " in loops(program(entry, counted_loop(state, 3, body))).partition("while")[0]) == is_packed
+    code = loops(program(entry, counted_loop(state, 3, body)), without=["reorder-buffers"])
+    assert ("= pick " in code.partition("while")[0]) == is_packed
 
 
 def test_a_costly_function_of_a_column_sum_leaves_its_strips_wide():

@@ -37,7 +37,7 @@ from fusewright.passes.rewrites import (
 from fusewright.passes.rewrites.normalize import normalize
 from fusewright.passes.rewrites.rules import RulesWithout, rules_that_skip_flush
 from fusewright.passes.schedule import cpu, gpu, small_loops
-from fusewright.passes.schedule.cpu import trips, two_way, wavefronts
+from fusewright.passes.schedule.cpu import reordering, trips, two_way, wavefronts
 from fusewright.passes.schedule.launches import schedule_program
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.donation import donated_leaves
@@ -215,6 +215,11 @@ def _assign_buffers(c: Compilation) -> None:
     c.program = assign(c.dataflow, c.donated, c.without)
 
 
+def _reorder_buffers(c: Compilation) -> None:
+    assert isinstance(c.target, CpuTarget)
+    reordering.reorder_buffers(c.program, c.target)
+
+
 def _count_trips(c: Compilation) -> None:
     c.trip_counts = {step: trip_count(step.instruction) for step in walk(c.program.steps) if isinstance(step, Loop)}
 
@@ -305,6 +310,8 @@ PASSES = (
     Pass("call-libraries", lambda c: c.call_libraries(), Level.GRAPH, targets=_GPU),
     Pass("lower", _lower, Level.KERNELS, required=True, choices=("inline-producers", "fuse", "avoid-subnormals")),
     Pass("assign-buffers", _assign_buffers, Level.PROGRAM, required=True, choices=("in-place", "swap-buffers")),
+    # After buffers are assigned, whose proofs need plain rows, and while the kernels of a loop are still apart.
+    Pass("reorder-buffers", _reorder_buffers, Level.PROGRAM, targets=_CPU, needs=_several_steps),
     # Before any pass adds loops of its own, which no instruction describes.
     Pass("count-trips", _count_trips, Level.PROGRAM, targets=_GPU),
     # These two before the schedule, so that such a loop is scheduled as a whole.

@@ -197,6 +197,12 @@ def pays_to_tile(found: Contraction, is_hot: bool) -> bool:
     return (is_wide or is_tall(found)) and (is_hot or extent(found.axes) * found.depth >= _LEAST_PRODUCTS)
 
 
+def is_slight(found: Contraction) -> bool:
+    """Is each row so little work that lanes across the rows, if they need no shuffles, do better than tiles?"""
+    columns = extent(found.columns)
+    return columns * found.depth <= 64 and min(columns, extent(found.rows)) < 8
+
+
 def sums_along_lanes(target: Target, itemsize: int, rows: int, depth: int, columns: int) -> bool:
     """Is it worth copying a factor of so few columns, so that the terms of each lie side by side?"""
     is_large = min(rows, depth) >= 16 and rows * depth * columns >= 1 << 16

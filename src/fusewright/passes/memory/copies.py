@@ -43,6 +43,10 @@ REASONS = {
         "the value moves to another place in a loop's state or a conditional's results",
         "Keep each array at one position, or write out two trips of a loop that exchanges two arrays.",
     ),
+    "reordered": (
+        "the program keeps an argument, a constant or a result with its batch last, where vectors can load it",
+        "It is made once in a call. An array whose batch is last already needs none.",
+    ),
     "swapped": (
         "a loop alternates between two buffers, and neither may be the caller's array",
         "It is made once, and saves a copy in every trip.",

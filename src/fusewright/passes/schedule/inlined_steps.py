@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fusewright.ir.graph.dtypes import PRED
+from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.indexing import ZERO
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.builder import Builder
 from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Value
-from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, Swap, own_buffers, walk
+from fusewright.ir.program.steps import Branch, Copy, Launch, Loop, Program, Step, Swap, nested, own_buffers, walk
+from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.memory.copies import write_copy
 
 
@@ -19,6 +21,18 @@ def count_uses(program: Program) -> Counter[Buffer]:
     uses = Counter(buffer for step in walk(program.steps) for buffer in own_buffers(step))
     uses.update([*program.parameters, *program.results, *program.constants])
     return uses
+
+
+def usual_trips(loop: Loop) -> int:
+    return trip_count(loop.instruction) or ASSUMED_TRIPS
+
+
+def with_runs(steps: Iterable[Step], runs: int = 1) -> Iterator[tuple[Step, int]]:
+    """Each step at any depth, and about how often it runs."""
+    for step in steps:
+        yield step, runs
+        for inner in nested(step):
+            yield from with_runs(inner, runs * usual_trips(step) if isinstance(step, Loop) else runs)
 
 
 def used_outside(loop: Loop, uses: Counter[Buffer]) -> Counter[Buffer]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     )
 
 defer(__name__, "contractions guards nests partial_sums reductions row_totals sorting spreading streams updates")
-defer(__name__, "channels keys repacking trips two_way wavefronts")
+defer(__name__, "channels keys reordering repacking trips two_way wavefronts")
 
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:

@@ -62,7 +62,7 @@ class LaneChooser:
             dims = dims_of(loop)
             for trips in (statement for statement in loop.body if isinstance(statement, ir.While)):
                 self._parts.update({inner: volume(dims) for inner in trips.body if isinstance(inner, ir.Map)})
-            options = [Choice(dims, volume(dims) * (self._cost(loop.body) + len(loop.reductions) + LOOP_STEP))]
+            options = [Choice(dims, volume(dims) * (self.cost(loop.body) + len(loop.reductions) + LOOP_STEP))]
             if all(regrouping(reduction.combiner) for reduction in loop.reductions):
                 longest = sorted(dims[:-1], key=lambda dim: -dim.extent)[: LANE_CANDIDATES - 1]
                 options += [self.along(loop, dims, dim) for dim in (dims[-1], *longest)]
@@ -84,12 +84,12 @@ class LaneChooser:
             invariant = [value for value in loop.body if isinstance(value, Value) and value not in varying]
             step = model.cost(loop.body) - model.cost(invariant) + len(loop.reductions) + LOOP_STEP
             step += sum(each.cost(lanes) for each in rows)
-            row = self._cost(invariant) + ceil_div(dim.extent, lanes) * step
+            row = self.cost(invariant) + ceil_div(dim.extent, lanes) * step
             cost = volume(dims) // dim.extent * row + across
             return Choice(dims, cost, dim, lanes, model.has_scalar_work, local, rows)
 
-        plain = with_tiles(())
-        if not plain.has_scalar_work or plain.cost == _NEVER or loop.reductions or dim.extent < 4 * lanes:
+        plain, is_ragged = with_tiles(()), dim.extent < 4 * lanes and dim.extent % lanes
+        if not plain.has_scalar_work or plain.cost == _NEVER or loop.reductions or is_ragged:
             return plain
         rows = find_short_rows(loop, dim.axis, lanes)
         tile_bytes = sum(x.length * x.buffer.dtype.itemsize for x in rows) + sum(x.byte_size for x in local)
@@ -99,7 +99,7 @@ class LaneChooser:
         if any(each.is_narrow for each in rows):
             side = max(each.side for each in rows)  # in that many lanes, each load is of one square's store
             tiled = replace(tiled, register_lanes=side if 2 * side == lanes else lanes)
-        elif self._copies(loop, 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
+        elif dim.extent >= 2 * lanes and self._copies(loop, 2 * lanes * tile_bytes) and _hides_latency(loop, tiled):
             tiled = replace(tiled, registers=2)
         return min(plain, tiled, key=lambda choice: choice.cost)
 
@@ -111,7 +111,7 @@ class LaneChooser:
     def _copies(self, loop: ir.Map, copies_bytes: int, is_serial: bool = False) -> bool:
         return copies_locals(self._target, self._parts.get(loop, 1) * work([loop]), copies_bytes, is_serial)
 
-    def _cost(self, statements: Iterable[Statement]) -> float:
+    def cost(self, statements: Iterable[Statement]) -> float:
         cost, waits, has_total = 0.0, 0, False
         starts: dict[Buffer, set[int]] = {}  # of what has just been stored
         for statement in statements:
@@ -126,13 +126,13 @@ class LaneChooser:
                 cost += 1
                 _note_stores([statement], starts)
             elif isinstance(statement, ir.For):
-                cost += statement.trips * (self._cost(statement.body) + LOOP_STEP)
+                cost += statement.trips * (self.cost(statement.body) + LOOP_STEP)
             elif isinstance(statement, ir.While):
-                cost += statement.trips * self._cost([*statement.test, *statement.body])
+                cost += statement.trips * self.cost([*statement.test, *statement.body])
             elif isinstance(statement, ir.Op):
                 cost += op_cost(statement)
             else:
-                cost += 1 + sum(map(self._cost, bodies(statement)))
+                cost += 1 + sum(map(self.cost, bodies(statement)))
         return cost + waits * wait_for_total(cost)
 
 
@@ -211,6 +211,9 @@ class _VectorCost:
                 return {0: 1, 1: 1, -1: 2, 2: 3}.get(stride) or self._by_lane(1) + 1
             case ir.Store():
                 return self._store(statement.index)
+            case ir.Accumulate():
+                parts, stride = len(statement.buffers), self._stride(statement.indices[0])
+                return _NEVER if stride == 0 else parts * (3 if stride in (1, parts) else self._by_lane(3))
             case ir.Map():
                 return extent(statement.axes) * (self.cost(statement.body) + len(statement.reductions) + LOOP_STEP)
             case ir.For():
@@ -235,7 +238,9 @@ class _VectorCost:
         stride = self._stride(index)
         if stride == 0:
             return _NEVER  # lanes would meet there
-        return {1: 1, -1: 2}.get(stride or 0) or self._by_lane(2)
+        if stride is None:
+            return self._by_lane(2) + 3 * len(index.divisions())
+        return {1: 1, -1: 2}.get(stride) or self._by_lane(2)
 
     def _by_lane(self, cost: int) -> int:
         self.has_scalar_work = True

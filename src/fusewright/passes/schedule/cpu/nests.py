@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 from fusewright.ir.indexing import ZERO, Index, Var
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import carries_memory, code_size, effects, is_pure, is_straight, walk, work
-from fusewright.ir.kernel.contraction import find_contraction
+from fusewright.ir.kernel.contraction import Contraction, find_contraction
 from fusewright.ir.kernel.ir import Buffer, Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import cpu as cost
+from fusewright.passes.cost.contractions import is_slight
 from fusewright.passes.schedule.cpu import channels, contractions, reductions, streams
 from fusewright.passes.schedule.cpu.lanes import Choice
 from fusewright.passes.schedule.cpu.looping import Tasks, in_last
@@ -80,6 +81,8 @@ class NestScheduler(Scheduler):
         elif self.is_hot and self._joins_pixels and (by_pixels := channels.across_pixels(old, choice, self.chooser)):
             old, choice = by_pixels
         found = find_contraction(old) if self._makes_tiles and not self.lanes else None
+        if found and _is_across_products(choice, found):
+            found = None
         if old.reductions:
             reductions.write(self, old, choice)
         elif found and (joined := streams.join_columns(old, found, self.target)):
@@ -175,3 +178,9 @@ class NestScheduler(Scheduler):
             return False
         done = effects(old.body)
         return set(done.reads).intersection(done.writes).issubset(choice.local)
+
+
+def _is_across_products(choice: Choice, found: Contraction) -> bool:
+    """Do the lanes each take a small product of their own, from arrays whose batch lies last?"""
+    is_plain = not choice.has_scalar_work and not choice.rows
+    return bool(choice.along and choice.along.axis not in found.columns and is_plain and is_slight(found))

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fusewright.ir.graph.dtypes import S64
-from fusewright.ir.graph.trip_counts import counted_range, trip_count
+from fusewright.ir.graph.trip_counts import counted_range
 from fusewright.ir.indexing import ZERO, Var
 from fusewright.ir.indexing.dependence import may_overtake
 from fusewright.ir.kernel import ir
@@ -22,9 +22,15 @@ from fusewright.ir.kernel.scalar import Scalar, Variable
 from fusewright.ir.program import steps as program_steps
 from fusewright.ir.program.steps import Copy, HostCall, Launch, Loop, Program, Step, Swap, nested, own_buffers
 from fusewright.passes.cost import program as cost
-from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.schedule.dims import ceil_div
-from fusewright.passes.schedule.inlined_steps import StepWriter, count_uses, used_outside, written_by
+from fusewright.passes.schedule.inlined_steps import (
+    StepWriter,
+    count_uses,
+    used_outside,
+    usual_trips,
+    with_runs,
+    written_by,
+)
 from fusewright.passes.schedule.scatters import accumulates
 
 
@@ -93,20 +99,14 @@ def _pays(loop: Loop, trips: int, args: list[Buffer]) -> bool:
     swapped = max((step.first.byte_size for step in steps if isinstance(step, Swap)), default=0)
     code = sum(code_size(step.kernel.body) for step in steps if isinstance(step, Launch))
     fits_a_task = cost.trip_fits_a_task(code, sum(buffer.byte_size for buffer in local), swapped)
-    return fits_a_task and cost.shares_trips(trips, list(_work_of(loop.body, 1)))
+    return fits_a_task and cost.shares_trips(trips, list(_work_of(loop.body)))
 
 
-def _work_of(steps: Iterable[Step], runs: int) -> Iterator[tuple[int, int]]:
+def _work_of(steps: Iterable[Step]) -> Iterator[tuple[int, int]]:
     """How often each step runs, and its work."""
-    for step in steps:
+    for step, runs in with_runs(steps):
         if isinstance(step, Launch | Copy):
             yield runs, work(step.kernel.body) if isinstance(step, Launch) else 2 * step.source.size
-        for inner in nested(step):
-            yield from _work_of(inner, runs * _trips(step) if isinstance(step, Loop) else runs)
-
-
-def _trips(loop: Loop) -> int:
-    return trip_count(loop.instruction) or ASSUMED_TRIPS
 
 
 def _are_apart(body: list[Statement], trip: Var, arrays: list[Buffer]) -> bool:
@@ -137,7 +137,7 @@ class _TripWriter(StepWriter):
         builder.known = before
 
     def loop(self, loop: Loop, trips: int = 0) -> None:
-        super().loop(loop, _trips(loop))
+        super().loop(loop, usual_trips(loop))
 
 
 class _Interruptible(Cloner):
