@@ -154,7 +154,7 @@ def test_singular_values_without_vectors(rows, columns, mode, is_written_out):
 
 
 @pytest.mark.parametrize(
-    ("length", "sides", "is_written_out"), [(2, 1, True), (60, 2, True), (1, 1, False), (9, 5, False)]
+    ("length", "sides", "is_written_out"), [(2, 1, True), (60, 2, True), (1, 1, False), (9, 21, True), (1, 5, False)]
 )
 def test_tridiagonal_solves(length, sides, is_written_out):
     below, diagonal, above = RANDOM.normal(size=(3, 37, length))

@@ -37,6 +37,11 @@ def writes_out(call: Instruction, routine: str) -> bool:
     return max(shapes[0].dims[-2:]) <= _LONGEST[name][whole_batch(call) >= _LARGE_BATCH]
 
 
+def takes_sides_apart(sides: int, length: int) -> bool:
+    """Of a tridiagonal system that has too many to be written out as it is."""
+    return sides > _RIGHT_SIDES and length > 1
+
+
 def is_tall(call: Instruction, routine: str) -> bool:
     """Is it a batch of reflections of a few columns, so long that loops over the whole of each waste little?"""
     if routine[1:] not in ("geqrf", "orgqr", "ormqr") or _setting(call, "left") is False:

@@ -38,6 +38,7 @@ _MODULES = {
     "ragged": "ragged-dot",
     "triangles": "cholesky triangular-solve",
     "tall_svd": "custom-call",
+    "tridiagonals": "custom-call",
     "fourier": "fft",
     "random_bits": "rng-bit-generator stochastic-convert",
     "batch_norms": "batch-norm-inference batch-norm-training batch-norm-grad",
