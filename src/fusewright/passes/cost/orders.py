@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection
 
 from fusewright.ir.kernel.contraction import Contraction
@@ -58,6 +59,12 @@ def waiting(target: CpuTarget, touched_bytes: int) -> float:
 def transposing(target: CpuTarget, buffer: Buffer) -> float:
     """The instructions of such a copy."""
     return buffer.size / 2 + waiting(target, 2 * buffer.byte_size)
+
+
+def least_work_to_count(works: Collection[int]) -> int:
+    """The lightest kernels, which together do a tenth of the work, are most of the code and would decide nothing."""
+    ordered, spare = sorted(works), sum(works) / 10
+    return next((work for work, so_far in zip(ordered, itertools.accumulate(ordered)) if so_far > spare), 0)
 
 
 def saving(changes: _Changes, longest_row: int) -> float:

@@ -27,7 +27,7 @@ def split_divided_axes(statements: list[Statement]) -> list[Statement]:
         splits = _splits(statements)
         if not splits:
             break
-        statements = _Splitter(splits).run(statements)
+        statements = AxisSplitter(splits).run(statements)
     return statements
 
 
@@ -47,7 +47,9 @@ def _splits(statements: list[Statement]) -> dict[Var, int]:
     return splits
 
 
-class _Splitter(Cloner):
+class AxisSplitter(Cloner):
+    """Makes two of each of these axes. The inner has the given extent."""
+
     def __init__(self, splits: dict[Var, int]) -> None:
         super().__init__()
         self._splits = splits

@@ -27,7 +27,7 @@ def reorder_buffers(program: Program, target: CpuTarget) -> None:
     whole_work = sum(runs[launch] * works[launch.kernel] for launch in launches)
     if not cost.may_pay(whole_work, whole_work):
         return
-    surveys = {kernel: Survey(kernel) for kernel in works}
+    surveys = {kernel: Survey(kernel, own) for kernel, own in works.items()}
     copies = Counter([*program.parameters, *program.constants, *program.results])
     batches = sorted(find_batches(runs, surveys, copies), key=lambda batch: -batch.awkward_uses)
     planner = Planner(runs, surveys, copies, target)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from fusewright.ir.indexing import Index
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import flat, walk
+from fusewright.ir.kernel.analysis import effects, flat, walk
 from fusewright.ir.kernel.builder import Builder
-from fusewright.ir.kernel.cloning import Cloner
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Copy, Launch
-from fusewright.passes.lower.tidying import split_divided_axes
+from fusewright.passes.lower.tidying import AxisSplitter, split_divided_axes
 from fusewright.passes.schedule.cpu import guards
 
 
@@ -32,7 +32,7 @@ Orders = dict[Buffer, Order]
 
 
 def reordered(kernel: Kernel, orders: Orders) -> Kernel:
-    return Kernel(kernel.params, split_divided_axes(_Reorderer(orders).run(kernel.body)))
+    return Kernel(kernel.params, split_divided_axes(_Reorderer(kernel, orders).run(kernel.body)))
 
 
 def without_strays(kernel: Kernel) -> Kernel:
@@ -56,11 +56,18 @@ def as_launch(copy: Copy, orders: Orders) -> Launch:
     return Launch("copy", kernel, [source, target], [target], copy=copy)
 
 
-class _Reorderer(Cloner):
-    def __init__(self, orders: Orders) -> None:
-        super().__init__()
-        self._orders = orders
+class _Reorderer(AxisSplitter):
+    """An axis that counts the rows of several matrices is split at once, which spares most kernels a second copy."""
+
+    def __init__(self, kernel: Kernel, orders: Orders) -> None:
+        done, splits = effects(kernel.body), {}
+        for buffer, (rows, length) in orders.items():
+            for index in (*done.loads.get(buffer, ()), *done.stores.get(buffer, ())):
+                counting = (axis for axis in index.vars if index.terms.get(axis) == length)
+                splits.update({axis: rows for axis in counting if axis.extent > rows and not axis.extent % rows})
+        super().__init__(splits)
+        self._orders, self._place = orders, functools.cache(Order.place)
 
     def address(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         order, index = self._orders.get(buffer), self.index(index)
-        return buffer, order.place(index, buffer.size) if order else index
+        return buffer, self._place(order, index, buffer.size) if order else index

@@ -74,9 +74,12 @@ class Planner:
         return new
 
     def _changes(self, new: Orders) -> dict[Step, tuple[float, float]]:
-        """The instructions of each step in a call, without these orders and with them."""
-        together = self.chosen | new
-        return {step: (self._cost(step, self.chosen), self._cost(step, together)) for step in self._steps_with(new)}
+        """The instructions in a call of each step that matters, without these orders and with them."""
+        steps, together = self._steps_with(new), self.chosen | new
+        works = {x: self._runs[x] * self._surveys[x.kernel].work for x in steps if isinstance(x, Launch)}
+        least = cost.least_work_to_count(works.values())
+        counted = (step for step in steps if not isinstance(step, Launch) or works[step] >= least)
+        return {step: (self._cost(step, self.chosen), self._cost(step, together)) for step in counted}
 
     def _cost(self, step: Step, orders: Orders) -> float:
         if isinstance(step, Launch):

@@ -26,8 +26,8 @@ class Walk(NamedTuple):
 class Survey:
     """The counts are of elements that one launch loads or stores."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._params = kernel.params
+    def __init__(self, kernel: Kernel, work: int) -> None:
+        self._params, self.work = kernel.params, work
         self.kept = set[Buffer]()  # by routines, sorts and tiled products, which need them as they are
         self.uses = Counter[Buffer]()
         self.awkward = Counter[Buffer]()  # that lie badly for lanes
