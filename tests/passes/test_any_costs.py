@@ -22,7 +22,7 @@ class Rows:
         steps = [self.product, self.product, self.less_total, self.less_total, self.masked, self.with_earlier]
         for step in [
             self.product,
-            *choices.choices([*steps, self.turned, self.sorted, self.padded], k=choices.randint(1, 5)),
+            *choices.choices([*steps, self.turned, self.sorted, self.padded, self.flipped], k=choices.randint(1, 5)),
         ]:
             self.values.append(step(*self.values[-1]))
         last = self.values[-1]
@@ -82,6 +82,13 @@ class Rows:
         padding = "x".join([*["0_0"] * len(self.batch), "1_6", "0_0"])
         return self.add(f"pad({x}, s32[] constant(1)), padding={padding}", rows + 7, columns)
 
+    def flipped(self, x, *dims):
+        """Those rows whose total is negative."""
+        spread = self.add(f"broadcast({self.total(x, *dims, 1)}), dimensions={self.axes(0)}", *dims)[0]
+        test = self.add(f"compare({spread}, {self.add('broadcast(s32[] constant(0))', *dims)[0]}), direction=LT")[0]
+        backwards = self.add(f"reverse({x}), dimensions={{{len(self.batch) + 1}}}", *dims)[0]
+        return self.add(f"select({test}, {backwards}, {x})", *dims)
+
     def turned(self, x, rows, columns):
         return self.add(f"transpose({x}), dimensions={self.axes(1, 0)}", columns, rows)
 
@@ -106,6 +113,7 @@ def check(seed, patch):
         patch.setattr(fusion, name, value)
     for name in ("LARGE_WORK", "SPREAD_WORK"):
         patch.setattr(cpu, name, 256 * height)
+    patch.setattr(cpu, "unswitches", lambda *_: True)
     width = contractions.tile_width
     patch.setattr(contractions, "panel_width", lambda target, itemsize, rows, *_: width(target, itemsize, rows))
     return checked(Rows(choices).text, cache=False, threads=choices.choice([1, 3]))

@@ -273,6 +273,7 @@ def _pause_long_kernels(c: Compilation) -> None:
 _CPU, _GPU = (CpuTarget,), (GpuTarget,)
 _CPU_CHOICES = (
     "split-guards",
+    "unswitch",
     "repack",
     "split-sums",
     "separate-loops",

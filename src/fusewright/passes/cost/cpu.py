@@ -33,6 +33,15 @@ def splits_guards(work: int, repeats: bool, has_loop: bool) -> bool:
     return is_hot(work, repeats) if repeats or has_loop else work >= LARGE_WORK
 
 
+def unswitches(choices: int, elements: int, is_outermost: bool) -> bool:
+    """Is a choice for each run of so many elements worth a loop for each case? Tasks can share only the choices."""
+    return elements >= 256 and (choices >= 16 or not is_outermost)
+
+
+def has_room_for_cases(conditions: int, code: int) -> bool:
+    return conditions <= 7 and code << conditions <= 8 * GUARD_CODE and code <= LONG_CODE
+
+
 def crowds_the_cache(target: CpuTarget, step_bytes: int, steps: int) -> bool:
     """Do lines that lie so far apart fall into too few of the first cache's sets to stay there?"""
     spacing = math.gcd(step_bytes, 4096)

@@ -29,11 +29,12 @@ if TYPE_CHECKING:
         sorting,
         spreading,
         streams,
+        unswitching,
         updates,
     )
 
 defer(__name__, "contractions guards nests partial_sums reductions row_totals sorting spreading streams updates")
-defer(__name__, "channels keys reordering repacking trips two_way wavefronts")
+defer(__name__, "channels keys reordering repacking trips two_way unswitching wavefronts")
 
 
 def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collection[str] = ()) -> list[Kernel]:
@@ -87,6 +88,8 @@ def _cut(
     body: list[Statement], params: Sequence[Buffer], target: CpuTarget, without: Collection[str]
 ) -> tuple[list[Piece], list[Buffer]]:
     """Only a kernel's one loop can be shared among threads."""
+    if "unswitch" not in without:
+        body = unswitching.unswitch(body, params)
     if "repack" not in without:
         body = repacking.repack_for_lanes(body, params, target)
     if "separate-loops" not in without:
