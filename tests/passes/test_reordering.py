@@ -4,26 +4,26 @@ import random
 
 import numpy as np
 import pytest
-from programs import arguments, checked, counted_loop, program
+from programs import arguments, checked, counted_loop, program, steps
 from random_programs.checking import check
 
 import fusewright as fw
 from fusewright.ir.indexing import Var
-from fusewright.passes.cost import orders as cost
-from fusewright.passes.schedule.cpu import reordering
+from fusewright.passes.cost import reordering as cost
+from fusewright.passes.schedule.cpu.reordering import copying
 from fusewright.passes.schedule.cpu.reordering.orders import Order
 
 
 @pytest.fixture
 def chosen(monkeypatch):
     """The orders of all the buffers that have got one."""
-    found, copy_between = [], reordering._copy_between
+    found, copy_between = [], copying.copy_between
 
     def note(program, orders):
         found.extend(orders.values())
         copy_between(program, orders)
 
-    monkeypatch.setattr(reordering, "_copy_between", note)
+    monkeypatch.setattr(copying, "copy_between", note)
     return found
 
 
@@ -91,6 +91,28 @@ def test_the_caller_sees_rows_and_is_told_of_the_copies(donate):
     assert "with its batch last" in str(executable.explain())
 
 
+@pytest.mark.parametrize(("rows", "is_copied"), [(200, True), (20_000, False)])
+def test_a_large_argument_is_not_doubled(rows, is_copied):
+    code = fw.compile(stepping((rows, 96, 3), fields=2, axis=1), without=["cut-batches"]).emit("loops")
+    assert ("copy(arg1" in code) == is_copied
+
+
+def test_an_argument_is_copied_only_in_the_case_that_reads_it():
+    shape, text = "s32[20,96,3]", stepping((20, 96, 3), fields=2, axis=1).replace("ENTRY main", "stepping")
+    pair = f"p = ({shape}, {shape}) parameter(0) x = get-tuple-element(p), index=0 k = get-tuple-element(p), index=1"
+    text += f"""
+        taken {{ {pair} r = call(x, k), to_apply=stepping }}
+        other {{ {pair} r = negate(x) }}
+        ENTRY main {{
+          x = {shape} parameter(0) k = {shape} parameter(1) c = pred[] parameter(2)
+          r = conditional(c, tuple(x, k), tuple(x, k)), true_computation=taken, false_computation=other
+        }}"""
+    for selector in (False, True):
+        executable = checked(text, *arguments(text)[:2], np.array(selector), without=["cut-batches"])
+    before, _, cases = steps(executable).partition("case")
+    assert "copy(arg1" in cases and "copy" not in before
+
+
 def less_largest(dims, start, end):
     """The middle value has to be stored, since all of it is needed before any of the result."""
     return program(f"""x = f32[320,480] parameter(0)
@@ -117,6 +139,7 @@ def reorder_at_any_cost(monkeypatch, number):
     choices = random.Random(number)
     monkeypatch.setattr(cost, "FEWEST_ROWS", 2)
     monkeypatch.setattr(cost, "TRIES", 4)
+    monkeypatch.setattr(cost, "LEAST_USES", 0)
     monkeypatch.setattr(cost, "saving", lambda changes, _: len(changes))
     monkeypatch.setattr(
         cost, "rows_together", lambda rows, *_: choices.choice([n for n in (2, 3, 4, 8, rows) if n and not rows % n])

@@ -14,7 +14,7 @@ from fusewright.ir.graph.modules import Module
 from fusewright.ir.graph.moves import Move
 from fusewright.ir.graph.trip_counts import trip_count
 from fusewright.ir.kernel.ir import Kernel
-from fusewright.ir.program.steps import Loop, Program, name_of, walk, working_steps
+from fusewright.ir.program.steps import Loop, Program, Step, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
 from fusewright.options import Options
 from fusewright.passes.cost.constants import LEAST_SOURCE_BYTES
@@ -62,6 +62,7 @@ class Compilation(ABC):
         self.donated = donated_leaves(module.entry, options.donate)
         self.without: frozenset[str] = frozenset()  # the passes, choices and rules that are left out
         self.layouts: dict[int, list[Move]] = {}  # what makes each fixed parameter from the array that it stands for
+        self.device_programs: dict[Step, Program] = {}  # what each device runs in a call that has several
         self.trip_counts: dict[Loop, int | None] = {}
 
     def begin(self) -> None:  # noqa: B027
@@ -217,7 +218,7 @@ def _assign_buffers(c: Compilation) -> None:
 
 def _reorder_buffers(c: Compilation) -> None:
     assert isinstance(c.target, CpuTarget)
-    reordering.reorder_buffers(c.program, c.target)
+    reordering.reorder_buffers(c.program, c.target, c.without)
 
 
 def _count_trips(c: Compilation) -> None:

@@ -1,5 +1,6 @@
 """With no communicator, a program for a mesh takes and gives whole arrays, and this process is all of its devices."""
 
+import re
 import signal
 import threading
 
@@ -50,6 +51,12 @@ def test_devices_meet_once_for_all_of_their_sums_and_no_shard_is_copied():
 
     kinds = [step.kind for step in fw.compile(text_of(by_rows(body, P()), X)).explain().steps]
     assert kinds.count("library") == 1 and "copy" not in kinds
+
+
+def test_a_report_shows_the_kernels_that_each_device_runs():
+    report = fw.compile(text_of(CASES["each_device_loops_as_long_as_it_likes"][0], W, X)).explain()
+    (own,) = (shown for step, shown in zip(report.steps, report._listings()) if step.kind == "library")
+    assert own.loops.count("kernel(") == len(re.findall(r"^kernel\d", own.code, re.MULTILINE)) > 0
 
 
 def test_an_unreduced_array_holds_its_sum():

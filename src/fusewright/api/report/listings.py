@@ -7,8 +7,9 @@ import re
 from fusewright.api.report.records import Listing
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
+from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.kernel.printer import print_kernel
-from fusewright.ir.program.steps import HostCall, Launch, working_steps
+from fusewright.ir.program.steps import HostCall, Launch, Step, working_steps
 from fusewright.passes.lower.outline import Outline
 from fusewright.passes.pipeline import Compilation
 
@@ -24,19 +25,26 @@ _KERNELS = {
 
 def list_steps(compilation: Compilation, outline: Outline, code_stage: str) -> list[Listing]:
     steps = working_steps(compilation.program)
-    kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Launch))
+    launched = {step: _kernels_of(step, compilation) for step in steps}
+    kernels = dict.fromkeys(kernel for own in launched.values() for kernel in own)
     found = re.finditer(_KERNELS[code_stage], compilation.emit(code_stage), re.MULTILINE | re.DOTALL)
     in_order = sorted(found, key=lambda code: int(code.groupdict().get("number", code.start())))
     codes = {kernel: code[0] for kernel, code in zip(kernels, in_order, strict=True)}
-    texts = {kernel: (f"kernel{print_kernel(kernel)}", code) for kernel, code in codes.items()}
+    loops = {kernel: f"kernel{print_kernel(kernel)}" for kernel in kernels}
     listings = []
     for step in steps:
         if isinstance(step, Launch):
-            made = (outline.made[op] for op in dict.fromkeys(step.computes) if op in outline.made)
-            listings.append(Listing("\n".join(map(_hlo, made)), *texts[step.kernel]))
+            made = [outline.made[op] for op in dict.fromkeys(step.computes) if op in outline.made]
         else:
-            listings.append(Listing(_hlo(step.instruction) if isinstance(step, HostCall) else ""))
+            made = [step.instruction] if isinstance(step, HostCall) else []
+        texts = ("\n".join(each[kernel] for kernel in launched[step]) for each in (loops, codes))
+        listings.append(Listing("\n".join(map(_hlo, made)), *texts))
     return listings
+
+
+def _kernels_of(step: Step, compilation: Compilation) -> list[Kernel]:
+    inside = working_steps(compilation.device_programs[step]) if step in compilation.device_programs else [step]
+    return list(dict.fromkeys(each.kernel for each in inside if isinstance(each, Launch)))
 
 
 def _hlo(op: Instruction) -> str:

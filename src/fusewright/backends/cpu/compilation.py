@@ -22,7 +22,7 @@ from fusewright.ir.graph.trip_counts import has_fixed_trips
 from fusewright.ir.kernel.analysis import work
 from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program import calls
-from fusewright.ir.program.steps import HostCall, Program, Step, walk
+from fusewright.ir.program.steps import HostCall, walk
 from fusewright.options import Options
 from fusewright.passes import pipeline
 from fusewright.passes.cost.code import QUICK_INSTRUCTIONS, instructions_run, is_brief
@@ -79,7 +79,6 @@ class Compilation(pipeline.Compilation):
         self._units.add([self._kernels.write(kernel, f"hot.{DIGEST}").symbol])
 
     def write_code(self) -> None:
-        self.device_programs: dict[Step, Program] = {}
         for step in walk(self.program.steps):
             if isinstance(step, HostCall) and isinstance(step.call.callee, calls.EachDevice):
                 module = Module(step.call.name, each_device.function_of(step.instruction))

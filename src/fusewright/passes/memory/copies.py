@@ -44,8 +44,8 @@ REASONS = {
         "Keep each array at one position, or write out two trips of a loop that exchanges two arrays.",
     ),
     "reordered": (
-        "the program keeps an argument, a constant or a result with its batch last, where vectors can load it",
-        "It is made once in a call. An array whose batch is last already needs none.",
+        "on one side of it the array is kept with its batch last, where vectors can load it",
+        "The kernels save more than this costs. An array whose batch is last already is not transposed.",
     ),
     "swapped": (
         "a loop alternates between two buffers, and neither may be the caller's array",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Copy, HostCall, Launch, Step, Swap, own_buffers
-from fusewright.passes.cost import orders as cost
+from fusewright.passes.cost import reordering as cost
 from fusewright.passes.schedule.cpu.reordering.orders import Order
 from fusewright.passes.schedule.cpu.reordering.surveys import Survey
 
@@ -26,7 +26,7 @@ def find_batches(runs: Mapping[Step, int], surveys: Mapping[Kernel, Survey], cop
     census = _Census(runs, surveys)
     found: dict[Hashable, dict[Buffer, int]] = {}
     for (buffer, length), _ in census.in_step.most_common():
-        if buffer not in census.kept and cost.repays_copies(census.uses[buffer], buffer.size, copies[buffer]):
+        if buffer not in census.kept and cost.repays_copies(buffer, census.uses[buffer], copies[buffer]):
             found.setdefault(census.axes.root((buffer, length)), {}).setdefault(buffer, length)
     return [census.batch({x: length for x, length in each.items() if length > 1}) for each in found.values()]
 
@@ -62,6 +62,7 @@ class _Census:
             self.axes.join(rows, (launch, axis))
 
     def batch(self, lengths: Mapping[Buffer, int]) -> Batch:
+        """Its rows are a number that divides the extents of its loops, the most used first, while that is enough."""
         count = 0
         for extent in (extent for rows in lengths.items() for extent in sorted(self._extents[rows], reverse=True)):
             count = common if (common := math.gcd(count, extent)) >= cost.FEWEST_ROWS else count

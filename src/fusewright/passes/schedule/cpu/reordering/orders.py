@@ -6,13 +6,10 @@ import functools
 from typing import NamedTuple
 
 from fusewright.ir.indexing import Index
-from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import effects, flat, walk
-from fusewright.ir.kernel.builder import Builder
+from fusewright.ir.kernel.analysis import effects
 from fusewright.ir.kernel.ir import Buffer, Kernel
-from fusewright.ir.program.steps import Copy, Launch
+from fusewright.ir.program.steps import Copy
 from fusewright.passes.lower.tidying import AxisSplitter, split_divided_axes
-from fusewright.passes.schedule.cpu import guards
 
 
 class Order(NamedTuple):
@@ -35,25 +32,8 @@ def reordered(kernel: Kernel, orders: Orders) -> Kernel:
     return Kernel(kernel.params, split_divided_axes(_Reorderer(kernel, orders).run(kernel.body)))
 
 
-def without_strays(kernel: Kernel) -> Kernel:
-    """The side of a concatenate that is not taken reads into the next row, which in another order lies elsewhere."""
-    kinds = set(map(type, walk(kernel.body)))
-    can_split = ir.Within in kinds and kinds.isdisjoint((ir.Sort, ir.Accumulate))
-    return Kernel(kernel.params, guards.split_at_guards(kernel.body, kernel.params)) if can_split else kernel
-
-
 def transposes(copy: Copy, orders: Orders) -> bool:
     return orders.get(copy.source) != orders.get(copy.target)
-
-
-def as_launch(copy: Copy, orders: Orders) -> Launch:
-    """Of one that transposes."""
-    source, target, builder = copy.source, copy.target, Builder()
-    rows, length = orders.get(source) or orders[target]
-    with builder.map(axes := [ir.axis(size) for size in (source.size // (rows * length), rows, length) if size > 1]):
-        builder.store(target, flat(axes), builder.load(source, flat(axes)))
-    kernel = reordered(Kernel((source, target), builder.body), orders)
-    return Launch("copy", kernel, [source, target], [target], copy=copy)
 
 
 class _Reorderer(AxisSplitter):

@@ -6,18 +6,26 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from fusewright.ir.kernel import ir
+from fusewright.ir.kernel.analysis import walk
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.program.steps import Copy, Launch, Step, Swap, own_buffers
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost import orders as cost
+from fusewright.passes.cost import reordering as cost
+from fusewright.passes.schedule.cpu import guards
 from fusewright.passes.schedule.cpu.lanes import LaneChooser
-from fusewright.passes.schedule.cpu.reordering.orders import Orders, reordered, transposes, without_strays
+from fusewright.passes.schedule.cpu.reordering.orders import Orders, reordered, transposes
 from fusewright.passes.schedule.cpu.reordering.surveys import Survey
 
 
 class Planner:
     def __init__(
-        self, runs: Mapping[Step, int], surveys: Mapping[Kernel, Survey], copies: Counter[Buffer], target: CpuTarget
+        self,
+        runs: Mapping[Step, int],
+        surveys: Mapping[Kernel, Survey],
+        copies: Counter[Buffer],
+        target: CpuTarget,
+        splits_guards: bool,
     ) -> None:
         self._runs, self._surveys, self._copies, self._target = runs, surveys, copies, target
         self.chosen: Orders = {}
@@ -25,7 +33,7 @@ class Planner:
         for step in runs:
             for buffer in self._uses(step):
                 self._users[buffer].append(step)
-        self._without_strays = functools.cache(without_strays)
+        self._prepared = functools.cache(_split_at_guards if splits_guards else lambda kernel: kernel)
         self._reordered = functools.cache(lambda kernel, orders: reordered(kernel, dict(orders)) if orders else kernel)
         self._instructions = functools.cache(lambda kernel: LaneChooser(target).cost(kernel.body))
 
@@ -36,9 +44,11 @@ class Planner:
             steps = self._steps_with(orders)
             if all(tries[step] < cost.TRIES for step in steps):
                 tries.update(steps)
-                paying.append(orders if self._saving(orders) else self._without_losers(orders))
-        for orders in sorted(filter(self._saving, paying), key=self._saving, reverse=True):
-            if self._saving(orders):  # beside those that save more
+                if not (saving := self._saving(orders)):
+                    saving = self._saving(orders := self._without_losers(orders))
+                paying += [(saving, orders)] * (saving > 0)
+        for _, orders in sorted(paying, key=lambda each: -each[0]):
+            if not self.chosen or self._saving(orders):  # beside those that save more
                 self.chosen |= self._possible(orders)
 
     def kernels(self) -> dict[Launch, Kernel]:
@@ -48,9 +58,9 @@ class Planner:
 
     def _saving(self, orders: Orders) -> float:
         new = self._possible(orders)
-        copies = [(0, cost.transposing(self._target, buffer) * self._copies[buffer]) for buffer in new]
+        copying = [(0, cost.transposing(self._target, buffer) * self._copies[buffer]) for buffer in new]
         longest = max((order.length for order in new.values()), default=1)
-        return cost.saving([*self._changes(new).values(), *copies], longest)
+        return cost.saving([*self._changes(new).values(), *copying], longest)
 
     def _without_losers(self, orders: Orders) -> Orders:
         """Such as a batch's larger matrices, whose own rows fill vectors. A step's gain is shared by its uses."""
@@ -92,7 +102,7 @@ class Planner:
     def _kernel(self, launch: Launch, orders: Orders) -> Kernel:
         buffers = self._surveys[launch.kernel].buffers_of(launch)
         own = tuple((own, orders[buffer]) for own, buffer in buffers.items() if buffer in orders)
-        return self._reordered(self._without_strays(launch.kernel), own)
+        return self._reordered(self._prepared(launch.kernel), own)
 
     def _uses(self, step: Step) -> Mapping[Buffer, int]:
         if not isinstance(step, Launch):
@@ -102,3 +112,13 @@ class Planner:
 
     def _steps_with(self, orders: Orders) -> list[Step]:
         return list(dict.fromkeys(step for buffer in orders for step in self._users[buffer]))
+
+
+def _split_at_guards(kernel: Kernel) -> Kernel:
+    """The side of a concatenate that is not taken reads into the next row, which in another order lies elsewhere.
+
+    Only a kernel of plain loads and stores can be split, so one that sorts or scatters stays whole.
+    """
+    kinds = set(map(type, walk(kernel.body)))
+    can_split = ir.Within in kinds and kinds.isdisjoint((ir.Sort, ir.Accumulate))
+    return Kernel(kernel.params, guards.split_at_guards(kernel.body, kernel.params)) if can_split else kernel

@@ -12,7 +12,7 @@ from fusewright.ir.kernel.analysis import bodies, effects, extent
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.program.steps import Launch
-from fusewright.passes.cost import orders as cost
+from fusewright.passes.cost import reordering as cost
 
 
 class Walk(NamedTuple):

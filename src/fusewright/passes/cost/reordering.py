@@ -11,6 +11,7 @@ from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost.contractions import is_slight, pays_to_tile
 from fusewright.passes.cost.stencils import comes_from_memory
 
+LEAST_USES = 1 << 16  # of elements in a call, for another order to be worth a look
 FEWEST_ROWS = 16
 _MOST_IN_A_BLOCK = 64
 TRIES = 2  # of different batches, for each kernel
@@ -31,11 +32,12 @@ def leaves_product(product: Contraction) -> bool:
 
 def may_pay(awkward_uses: int, whole_work: int) -> bool:
     """Is it worth the time that it takes to find out?"""
-    return awkward_uses >= max(1 << 16, whole_work // 64)
+    return awkward_uses >= max(LEAST_USES, whole_work // 64)
 
 
-def repays_copies(uses: int, size: int, copies: int) -> bool:
-    return uses >= 4 * size * copies
+def repays_copies(buffer: Buffer, uses: int, copies: int) -> bool:
+    """A large array is never doubled, since it may have been donated to save that very memory."""
+    return not copies or (uses >= 4 * buffer.size * copies and buffer.byte_size <= 1 << 23)
 
 
 def rows_together(rows: int, uses_in_step: int, uses: int) -> int:
