@@ -138,6 +138,26 @@ def maxwell_in_two_dimensions(ex, ey, hz):
     return lax.fori_loop(0, 50, step, (ex, ey, hz))
 
 
+@workload("loops", data(256, 256, 3), trips=20)
+def magnet_on_a_grid(spins):
+    def step(_, spins):
+        field = sum(jnp.roll(spins, shift, axis) for shift in (1, -1) for axis in (0, 1))
+        spins += 0.01 * jnp.cross(spins, field)
+        return spins / jnp.linalg.norm(spins, axis=-1, keepdims=True)
+
+    return lax.fori_loop(0, 20, step, spins)
+
+
+@workload("loops", data(2048, 10, 3), trips=20)
+def chains_of_springs(chains):
+    def relax(beads):
+        links = jnp.diff(beads, axis=0)
+        pull = links * (1 - 1 / jnp.linalg.norm(links, axis=1, keepdims=True))
+        return beads + 0.01 * (jnp.pad(pull, ((0, 1), (0, 0))) - jnp.pad(pull, ((1, 0), (0, 0))))
+
+    return lax.fori_loop(0, 20, lambda _, chains: jax.vmap(relax)(chains - 0.1 * chains.mean(0)), chains)
+
+
 @workload("dense", weight(3000, 3000), data(3000))
 def normal_equations_product(matrix, x):
     return (matrix @ x) @ matrix

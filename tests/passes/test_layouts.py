@@ -116,7 +116,8 @@ def test_transposes_among_other_work(seed):
     dtype = choices.choice(["f32", "f32", "f64", "c64", "c128", "bf16", "s8", "pred"])
     entry = f"""
         x = {dtype}[{listed(dims)}] parameter(0) y = {dtype}[{listed(dims[n] for n in order)}] parameter(1)
-        t = transpose(x), dimensions={{{listed(order)}}}
+        flipped = reverse(x), dimensions={{{listed(n for n in order if choices.random() < 0.4)}}}
+        t = transpose(flipped), dimensions={{{listed(order)}}}
         r = {"xor" if dtype == "pred" else "subtract"}(t, y)
     """
     text = program(entry)
@@ -129,6 +130,12 @@ def test_transposes_among_other_work(seed):
 def test_a_transpose_is_made_in_registers_if_the_last_axis_moves(order, transposes):
     executable = checked(program(f"x = f32[9,70,50] parameter(0) r = transpose(x), dimensions={{{order}}}"))
     assert shuffles(executable) == transposes
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_so_is_a_quarter_turn_either_way(axis):
+    entry = f"x = f32[170,150] parameter(0) y = reverse(x), dimensions={{{axis}}} r = transpose(y), dimensions={{1,0}}"
+    assert shuffles(checked(program(entry)))
 
 
 @pytest.mark.parametrize("parts", [2, 3, 4])

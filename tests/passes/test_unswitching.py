@@ -37,5 +37,9 @@ def test_not_if_the_sides_are_read_alike():
     assert not is_unswitched(choosing((40, 33, 33, 3), ["negate(y)"]))
 
 
+def test_not_if_the_channels_fill_the_lanes_either_way():
+    assert not is_unswitched(choosing((40, 12, 12, 32), TURNS))
+
+
 def test_not_if_each_pixel_chooses():
     assert not is_unswitched(choosing((40, 33, 33, 3), TURNS, by="0,1,2"))

@@ -38,6 +38,10 @@ def unswitches(choices: int, elements: int, is_outermost: bool) -> bool:
     return elements >= 256 and (choices >= 16 or not is_outermost)
 
 
+def fills_lanes(count: int, stride: int | None) -> bool:
+    return count >= 16 and stride in (1, -1, 2)  # the parts of a complex number alternate
+
+
 def has_room_for_cases(conditions: int, code: int) -> bool:
     return conditions <= 7 and code << conditions <= 8 * GUARD_CODE and code <= LONG_CODE
 

@@ -20,11 +20,6 @@ _CLEARLY_LESS = 0.88
 _Changes = Collection[tuple[float, float]]  # the instructions of each step, before and after
 
 
-def suits_lanes(count: int, stride: int | None) -> bool:
-    """The parts of a complex number alternate."""
-    return count >= FEWEST_ROWS and stride in (1, -1, 2)
-
-
 def leaves_product(product: Contraction) -> bool:
     """To register tiles, which pack their own factors, and whose cost the lanes' count does not know."""
     return pays_to_tile(product, is_hot=True) and not is_slight(product)

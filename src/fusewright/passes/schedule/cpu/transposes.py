@@ -23,7 +23,7 @@ from fusewright.passes.schedule.cpu.short_rows import ShortRows
 from fusewright.passes.schedule.dims import Dim, ceil_div, even_block
 from fusewright.passes.schedule.serial import Serial
 
-_CLOSE_STEPS = (1, 2)  # the parts of complex numbers alternate
+_CLOSE_STEPS = (1, -1, 2)  # the parts of complex numbers alternate
 _GROUP_BYTES = 16  # of a register, inside which lanes are cheap to interleave
 
 

@@ -36,7 +36,7 @@ def _inner_axes(loop: ir.Map, is_outermost: bool) -> Sequence[Var]:
 
 
 def _conditions(body: list[Statement], inner: Sequence[Var]) -> list[Value]:
-    """Of the selects that are steady along these axes, and whose sides go along them differently. The last is first."""
+    """Of the selects that are steady along these axes, and whose sides would want different lanes. The last is first."""
     selects = [op for op in reversed(body) if isinstance(op, ir.Op) and op.opcode == "select"]
     varying = dependents(body, inner) if selects else {}
 
@@ -44,8 +44,12 @@ def _conditions(body: list[Statement], inner: Sequence[Var]) -> list[Value]:
         loads = (x for x in backward_slice(body, [side]) if isinstance(x, ir.Load) and x.index.vars.issuperset(inner))
         return {tuple(map(load.index.stride, inner)) for load in loads}
 
+    def differ(first: Value, second: Value) -> bool:
+        apart = ways(first) ^ ways(second)
+        return len(apart) > 1 and not all(cost.fills_lanes(inner[-1].extent, way[-1]) for way in apart)
+
     steady = (op.args for op in selects if op.args[0] not in varying and op in varying)
-    return list(dict.fromkeys(test for test, first, second in steady if len(ways(first) ^ ways(second)) > 1))
+    return list(dict.fromkeys(test for test, first, second in steady if differ(first, second)))
 
 
 class _Unswitcher(Cloner):

@@ -13,6 +13,7 @@ from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Buffer, Kernel, Statement
 from fusewright.ir.program.steps import Launch
 from fusewright.passes.cost import reordering as cost
+from fusewright.passes.cost.cpu import fills_lanes
 
 
 class Walk(NamedTuple):
@@ -63,7 +64,7 @@ class Survey:
 
     def _note(self, buffer: Buffer, index: Index, around: Sequence[ir.Map], times: int) -> None:
         self.uses[buffer] += times
-        if not any(cost.suits_lanes(loop.axes[-1].extent, index.stride(loop.axes[-1])) for loop in around):
+        if not any(fills_lanes(loop.axes[-1].extent, index.stride(loop.axes[-1])) for loop in around):
             self.awkward[buffer] += times
         for axis in (axis for loop in around for axis in loop.axes if axis.extent >= cost.FEWEST_ROWS):
             if (length := index.stride(axis) or 0) > 0 and not buffer.size % (matrix := axis.extent * length):
