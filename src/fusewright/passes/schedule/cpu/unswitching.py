@@ -36,7 +36,7 @@ def _inner_axes(loop: ir.Map, is_outermost: bool) -> Sequence[Var]:
 
 
 def _conditions(body: list[Statement], inner: Sequence[Var]) -> list[Value]:
-    """Of the selects that are steady along these axes, and whose sides would want different lanes. The last is first."""
+    """Of the selects that are steady along these axes and whose sides want different lanes, from the last on."""
     selects = [op for op in reversed(body) if isinstance(op, ir.Op) and op.opcode == "select"]
     varying = dependents(body, inner) if selects else {}
 
