@@ -43,7 +43,7 @@ def fills_lanes(count: int, stride: int | None) -> bool:
 
 
 def has_room_for_cases(conditions: int, code: int) -> bool:
-    return conditions <= 7 and code << conditions <= 8 * GUARD_CODE and code <= LONG_CODE
+    return conditions <= 7 and code << conditions <= 8 * GUARD_CODE
 
 
 def crowds_the_cache(target: CpuTarget, step_bytes: int, steps: int) -> bool:

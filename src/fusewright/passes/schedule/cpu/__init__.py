@@ -59,6 +59,8 @@ def schedule(kernel: Kernel, target: CpuTarget, repeats: bool, without: Collecti
             piece = contractions.multiply_by_words(piece, target)
         if cost.is_hot(own_work, repeats):
             piece = keys.reduce_by_keys(piece, target, without)
+        if is_large and "unswitch" not in without:  # after the cuts, which cannot see that a case's local is scratch
+            piece = unswitching.unswitch(piece, visible)
         if is_large and "interleave-rows" not in without:
             piece = streams.interleave_rows(piece, target)
         in_parallel = is_large or _is_spread_out(piece) or (repeats and cost.shares_in_a_loop(work(piece), itemsize))
@@ -88,8 +90,6 @@ def _cut(
     body: list[Statement], params: Sequence[Buffer], target: CpuTarget, without: Collection[str]
 ) -> tuple[list[Piece], list[Buffer]]:
     """Only a kernel's one loop can be shared among threads."""
-    if "unswitch" not in without:
-        body = unswitching.unswitch(body, params)
     if "repack" not in without:
         body = repacking.repack_for_lanes(body, params, target)
     if "separate-loops" not in without:

@@ -18,14 +18,14 @@ from fusewright.ir.kernel.pruning import prune
 from fusewright.passes.cost import cpu as cost
 
 
-def unswitch(body: list[Statement], params: Sequence[Buffer]) -> list[Statement]:
+def unswitch(body: list[Statement], visible: Sequence[Buffer]) -> list[Statement]:
     found = {loop: inner for loop in maps(body) if (inner := _inner_axes(loop, is_outermost=loop in body))}
-    return prune(_Unswitcher(found).run(body), params) if found else body
+    return prune(_Unswitcher(found).run(body), visible) if found else body
 
 
 def _inner_axes(loop: ir.Map, is_outermost: bool) -> Sequence[Var]:
     """As many as can go inside the choices, if any is worth making outside."""
-    if loop.reductions or not is_straight(loop.body):
+    if loop.reductions or not is_straight(loop.body) or code_size(loop.body) > cost.LONG_CODE:
         return ()
     for count in range(len(loop.axes)):
         outer, inner = loop.axes[:count], loop.axes[count:]

@@ -46,7 +46,8 @@ class Planner:
                 tries.update(steps)
                 if not (saving := self._saving(orders)):
                     saving = self._saving(orders := self._without_losers(orders))
-                paying += [(saving, orders)] * (saving > 0)
+                if saving:
+                    paying.append((saving, orders))
         for _, orders in sorted(paying, key=lambda each: -each[0]):
             if not self.chosen or self._saving(orders):  # beside those that save more
                 self.chosen |= self._possible(orders)
