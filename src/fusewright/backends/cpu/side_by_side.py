@@ -7,7 +7,7 @@ copied out at the end, because neighbouring devices' would share cache lines, an
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 
@@ -18,9 +18,10 @@ from fusewright.backends.cpu.layout import Table
 from fusewright.backends.cpu.long_tasks import Job, share_job, take_tasks, wait_for_tasks
 from fusewright.backends.llvm.builder import Function, Value, cast, copy_bytes, local
 from fusewright.ir.kernel.analysis import work
-from fusewright.ir.program.steps import Launch, Loop, Program, Step, nested
-from fusewright.passes.cost.devices import ASSUMED_TRIPS, Launches, runs_side_by_side
+from fusewright.ir.program.steps import Launch, Program
+from fusewright.passes.cost.devices import Launches, runs_side_by_side
 from fusewright.passes.memory.arena import aligned, one_after_another
+from fusewright.passes.schedule.inlined_steps import with_runs
 
 _POINTER_BYTES = ctypes.sizeof(c_void_p)
 _SMALL_RESULT_BYTES = 1 << 12
@@ -45,7 +46,9 @@ class DeviceCall:
 
     def threads_to_use(self, threads: int) -> int:
         """If it is one, each device in its turn has the whole pool for its own kernels."""
-        pays = runs_side_by_side(list(_launches(self.program.steps, 1)), self.count, threads, self.may_be_long)
+        launches = ((step.kernel, runs) for step, runs in with_runs(self.program.steps) if isinstance(step, Launch))
+        kernels = [Launches(runs, work(kernel.body), task_count(kernel)) for kernel, runs in launches]
+        pays = runs_side_by_side(kernels, self.count, threads, self.may_be_long)
         return min(threads, self.count) if pays else 1
 
     def call(self, table: Value, pointers: Sequence[Value], scratch: Value, threads: int, mode: int) -> Value:
@@ -94,11 +97,3 @@ class DeviceCall:
             if buffer in offsets:
                 copy_bytes(job.buffers[n + 1] + device * buffer.byte_size, small + offsets[buffer], buffer.byte_size)
         return status
-
-
-def _launches(steps: Iterable[Step], count: int) -> Iterator[Launches]:
-    for step in steps:
-        if isinstance(step, Launch):
-            yield Launches(count, work(step.kernel.body), task_count(step.kernel))
-        for inner in nested(step):
-            yield from _launches(inner, count * ASSUMED_TRIPS if isinstance(step, Loop) else count)
