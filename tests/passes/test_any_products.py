@@ -34,6 +34,17 @@ def dot(choices, dtype, total):
     ]
 
 
+def batched(choices, dtype, total):
+    batch, rows, depth, columns = (choices.choice(sizes) for sizes in ([2, 5], [9, 32], [17, 150], [19, 48]))
+    left, right = (choices.choice([1, 2]) for _ in range(2))
+    return [batch, rows, columns], [
+        f"x = {dtype}{[batch, depth, rows] if left == 1 else [batch, rows, depth]} parameter(0)",
+        f"y = {dtype}{[batch, depth, columns] if right == 1 else [batch, columns, depth]} parameter(1)",
+        f"p = {total}{[batch, rows, columns]} dot({choices.choice(['x', 'abs(x)'])}, y), lhs_batch_dims={{0}},"
+        f" rhs_batch_dims={{0}}, lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}",
+    ]
+
+
 def symmetric(choices, dtype, total):
     batch, side, depth = (choices.choice(sizes) for sizes in ([1, 2], [64, 77, 135, 200], [200, 260]))
     summed = choices.choice([1, 2])
@@ -80,13 +91,15 @@ def check(seed, patch):
         "_LEAST_PAIRED": 1,
         "_FEWEST_PAIRED": 2,
         "_LEAST_THIN": 1,
+        "_HUGE_ARRAY": 2,
+        "_TALL_BAND": 20,
     }
     for name, value in (sizes | {"_WIDE_TILE": choices.choice([64, 512]), "LEAST_TRANSPOSED": 256}).items():
         patch.setattr(contractions, name, value)
     if seed % 2:
         patch.setattr(contractions, "transposes_first", lambda dot: True)
     dtype, total = choices.choice(TYPES)
-    dims, lines = choices.choice([dot, dot, symmetric, convolution, convolution])(choices, dtype, total)
+    dims, lines = choices.choice([dot, dot, batched, symmetric, convolution, convolution])(choices, dtype, total)
     padding = "x".join(f"{choices.choice([0, 0, 1])}_{choices.choice([0, 0, 2])}" for _ in dims)
     lines.append(choices.choice(["r = abs(p)", f"r = pad(abs(p), {total}[] constant(-1)), padding={padding}"]))
     return checked(program("\n".join(lines)), cache=False, threads=choices.choice([1, 3]))

@@ -129,6 +129,12 @@ def test_a_constant_kernel_is_packed_while_compiling(labels, features, groups, i
     assert ("in_panels=true" in checked(text, x.round(), tolerance=0).emit("hlo")) == is_packed
 
 
+def fetched_sizes(executable):
+    """Of the arrays that its last kernel asks for ahead."""
+    loops = executable.emit("loops").split("\nkernel")[-1]
+    return {int(re.search(rf"{name}: \w+\[(\d+)", loops)[1]) for name in re.findall(r"prefetch (\w+)", loops)}
+
+
 @pytest.mark.parametrize(("rows", "fetches"), [(16, True), (1000, False)])
 def test_packed_weights_are_fetched_ahead_for_few_rows(rows, fetches):
     weights = np.random.default_rng(0).integers(-3, 4, (700, 1024)).astype(np.float32)
@@ -137,7 +143,7 @@ def test_packed_weights_are_fetched_ahead_for_few_rows(rows, fetches):
     module = builder.build(builder.dot(x, w, lhs_contracting_dims=[1], rhs_contracting_dims=[0]))
     executable, x = fw.compile(module), np.arange(rows * 700, dtype=np.float32).reshape(rows, 700) % 5
     np.testing.assert_array_equal(executable(x), x @ weights)
-    assert ("prefetch" in executable.emit("loops")) == fetches
+    assert (weights.size in fetched_sizes(executable)) == fetches
 
 
 @pytest.mark.parametrize(("columns", "is_copied"), [(3, True), (5, False)])
@@ -146,10 +152,24 @@ def test_a_factor_of_few_columns_is_laid_along_the_terms(columns, is_copied):
     assert (f"f32[{columns},101] transpose" in checked(text).emit("hlo")) == is_copied
 
 
-@pytest.mark.parametrize(("columns", "fetches"), [(11, True), (500, False)])
-def test_the_rows_of_a_tall_factor_are_fetched_ahead(columns, fetches):
-    text = program(f"x = f32[9001,101] parameter(0) y = f32[101,{columns}] parameter(1) r = dot(x, y), {MATRICES}")
-    assert ("prefetch" in checked(text).emit("loops")) == fetches
+@pytest.mark.parametrize(("rows", "fetches"), [(9001, True), (901, False)])
+def test_the_rows_of_a_tall_factor_are_fetched_ahead(rows, fetches):
+    text = program(f"x = f32[{rows},101] parameter(0) y = f32[101,90] parameter(1) r = dot(x, y), {MATRICES}")
+    assert (rows * 101 in fetched_sizes(checked(text))) == fetches
+
+
+@pytest.mark.parametrize(("batch", "fetched"), [(700, {700 * 30 * 40, 700 * 40 * 48}), (7, set())])
+def test_the_next_matrices_of_a_large_batch_are_fetched_ahead(batch, fetched):
+    text = program(f"""x = f32[{batch},40,30] parameter(0) y = f32[{batch},40,48] parameter(1)
+        r = dot(x, y), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+            lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}""")
+    assert fetched_sizes(checked(text)) == fetched
+
+
+@pytest.mark.parametrize(("rows", "fetches"), [(90001, True), (4001, False)])
+def test_a_huge_result_is_fetched_ahead(any_arch, rows, fetches):
+    text = program(f"x = f32[{rows},16] parameter(0) y = f32[16,128] parameter(1) r = dot(x, y), {MATRICES}")
+    assert (rows * 128 in fetched_sizes(fw.compile(text, arch="znver3"))) == fetches
 
 
 def test_a_prime_depth_leaves_few_terms_outside_the_tiles():

@@ -72,3 +72,9 @@ def test_long_sums_for_a_few_columns_have_their_terms_in_lanes(depth, columns, i
     checked(text := product(701, depth, columns), tolerance=1e-3)
     loops = fw.compile(text, arch="skylake-avx512").emit("loops")
     assert bool(re.search(rf"lanes \w+ < {columns}:", loops)) == is_tiled
+
+
+@pytest.mark.parametrize(("rows", "depth", "in_slabs"), [(3000, 1500, True), (3000, 500, False), (300, 1500, False)])
+def test_huge_deep_rows_are_not_read_again_for_each_panel(any_arch, rows, depth, in_slabs):
+    loops = fw.compile(product(rows, depth, 300), arch="znver3").emit("loops")
+    assert ("through memory" in loops) == in_slabs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from typing import NamedTuple
 
@@ -47,10 +48,20 @@ _TILES_PER_PACKING = 12  # a task that packs for itself should use its panels at
 _PANELS_PER_PACKING = 4  # and its rows so often
 _PACKING_ROWS = 16  # whose arithmetic takes as long as fetching and packing their panel
 _TILES_PER_FETCH = 40  # with more, the wait for a panel from memory is too small a share to hide
-_PANELS_PER_FETCH = 4  # and for a tile's rows
-_LONGEST_SLAB = 256  # terms
+_HUGE_ARRAY = 16  # times the second cache; a larger one comes from memory each time that it is read
+_LEAST_BLOCK_BYTES = 256  # across a block of panels, for its arithmetic to hide the reading of such rows
+_PANELS_IN_SLAB = 8  # enough to take turns at fetching the rows of the next tile
+_LONGEST_SLAB = 256  # terms, if the rows are packed too
+_TALL_BAND = 64 * _PACKING_ROWS  # beside whose arithmetic the packing of their panels is nothing
 _SMALL_WEIGHTS = 1 << 18  # elements, of which another copy is no burden
 _LARGEST_COPY = 1 << 24
+
+
+class Stretch(enum.Enum):
+    """The part of a factor that lies in one stretch of memory, so that the next can be fetched while it is in use."""
+
+    POINTS = enum.auto()  # a tile's rows, or a block of panels
+    TERMS = enum.auto()  # a slab, or one matrix of a batch
 
 
 class Factor(NamedTuple):
@@ -58,7 +69,8 @@ class Factor(NamedTuple):
     is_near: bool  # the next term of a row, or the next column, lies beside this one
     code_size: int
     source_bytes: int
-    is_packed: bool = False  # each panel, or each tile's rows, are one stretch of memory
+    stretch: Stretch | None = None
+    is_packed: bool = False  # in panels, already
     is_paired: bool = False  # two bf16 to a term, which are checked once they are packed
 
 
@@ -101,9 +113,9 @@ class Sizes:
         is_wide = self.width * itemsize >= _WIDE_TILE and rows > 2
         unpacked_rows = _STREAMED_ROWS if is_wide and along.code_size <= _CONVERTED_LOAD else _UNPACKED_ROWS
         is_short = rows <= (_STREAMED_ROWS if is_huge else unpacked_rows)
-        self._streams = along.is_near and not along.is_packed and is_far and is_long and is_short
+        self.streams = along.is_near and not along.is_packed and is_far and is_long and is_short
         is_reused = self.tiles > 2 and (depth_bytes * columns > target.level1_bytes or not along.is_load)
-        is_direct = along.is_packed or (self._streams and rows <= unpacked_rows and not along.is_paired)
+        is_direct = along.is_packed or (self.streams and rows <= unpacked_rows and not along.is_paired)
         self.packs_columns = not is_direct and (is_reused or not along.is_near or along.is_paired)
         are_rows_cached = depth_bytes * rows <= target.level1_bytes
         if across.is_near or across.is_paired:  # what is computed for one element takes as long as for a vector of them
@@ -111,22 +123,44 @@ class Sizes:
         else:
             are_terms_close = rows * itemsize <= 4 * CACHE_LINE
             is_repaid = self.panels > (_PANELS_PER_PACKING if are_terms_close else 1)
-            self.packs_rows = is_repaid and not (self._streams or are_rows_cached)
+            self.packs_rows = is_repaid and not (self.streams or are_rows_cached)
 
-        self.fetches_panels = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
-        are_rows_far = across.is_packed and across.source_bytes > target.level2_bytes
-        self.fetches_rows = are_rows_far and not self.fetches_panels and self.panels <= _PANELS_PER_FETCH
-        self.fetches_stream = self._streams and is_wide and is_direct
+        self._fetches_weights = along.is_packed and is_far and self.tiles <= _TILES_PER_FETCH
+        self.fetches_stream = self.streams and is_wide and is_direct
         self.slab = 0
         fitting = target.level2_bytes // 2 // (depth_bytes * self.width)
+        self._are_rows_huge = len(depth) == 1 and self._is_huge(across.source_bytes) and not self._fetches_weights
         self._sharing = _PANELS_PER_PACKING * (1 if across.is_near and not across.is_paired else 3)  # these pack slowly
-        if self._streams and (self.packs_columns or self.fetches_stream):
+        if self.streams and (self.packs_columns or self.fetches_stream):
             self.slab = _STREAMED_SLAB
-        elif self._streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
+        elif self.streams:  # rows whole pages apart meet in the first cache, which has a way for each page of its size
             self.slab = min(_STREAMS, target.level1_bytes // _PAGE)
-        elif self.packs_columns and fitting < min(self.panels, self._sharing if self.packs_rows else 1):
-            self.slab = _even(depth[0], min(depth[0] // 2, _LONGEST_SLAB // math.prod(depth[1:])))
+        elif fitting < min(self.panels, self._fewest_panels()):
+            in_cache = target.level2_bytes // 2 // (_PANELS_IN_SLAB * self.width * itemsize)
+            terms = _LONGEST_SLAB if self.packs_rows else in_cache
+            self.slab = _even(depth[0], min(depth[0] // 2, terms // math.prod(depth[1:])))
         self._terms = math.prod(depth[1:]) * (self.slab or depth[0])
+
+        is_whole = self.panels * self._terms * self.width * itemsize <= target.level2_bytes // 2  # it is one block
+        has_next_terms = is_whole and (self.slab > 0 or self._batch > 1)
+        self.next_rows = self._to_fetch(across, has_next_terms) if not self._fetches_weights else None
+        self.next_columns = self._to_fetch(along, has_next_terms) if self.tiles <= _TILES_PER_FETCH else None
+
+    def _to_fetch(self, factor: Factor, has_next_terms: bool) -> Stretch | None:
+        is_far = factor.source_bytes > self._target.level2_bytes and not self.streams
+        return factor.stretch if is_far and (has_next_terms or factor.stretch is Stretch.POINTS) else None
+
+    def fetches_beside(self, array_bytes: int) -> bool:
+        """Should an array of the epilogue's be fetched a tile ahead?"""
+        return self._is_huge(array_bytes) and not self.streams
+
+    def _is_huge(self, array_bytes: int) -> bool:
+        return array_bytes > _HUGE_ARRAY * self._target.level2_bytes
+
+    def _fewest_panels(self) -> int:
+        """That a block should have. If so many do not fit the cache, it is better to go in slabs."""
+        for_packing = (self._sharing if self.packs_rows else 1) if self.packs_columns else 0
+        return max(for_packing, _LEAST_BLOCK_BYTES // (self.width * self._itemsize) if self._are_rows_huge else 0)
 
     def mirrors(self, depth: int, accesses_after: int) -> bool:
         """Is it quicker to store each element of a symmetric product twice, once lane by lane, than to compute both?"""
@@ -141,24 +175,25 @@ class Sizes:
 
     def task(self, tasks: int) -> tuple[int, int]:
         """Into how many blocks to cut the panels, and how many tiles make a band. No sum depends on it."""
-        wanted = math.ceil(tasks / (4 if self._streams else 2) / self._batch)
+        wanted = math.ceil(tasks / (4 if self.streams else 2) / self._batch)
         panel_bytes = self.width * self._itemsize
-        if self._streams:
+        if self.streams:
             narrowest, widest = _SHORTEST_RUN // panel_bytes, _LONGEST_RUN // panel_bytes
             block = _even(self.panels, max(narrowest, min(widest, math.ceil(self.panels / wanted))))
             return self._balanced(tasks, block, self.tiles)
         room = self._target.level2_bytes // 2  # for each of the panels, the rows and the sums
-        blocks = 4 if self.fetches_panels else 1  # small ones, since a task's first is not fetched ahead
+        blocks = 4 if self._fetches_weights else 1  # small ones, since a task's first is not fetched ahead
         fitting = room // (blocks * self._terms * panel_bytes)
         widest = self.panels if self.panels - self._overlaps <= fitting else _even(self.panels, fitting)
-        is_tall = (
-            self.tiles * self.height >= 2 * self.panels * self.width
-        )  # so each block's copy of the rows costs most
-        narrowest = min(widest, (widest if is_tall else self._sharing) if self.packs_rows else 2)
+        is_tall = self.tiles * self.height >= 2 * self.panels * self.width  # so each block's copy of rows costs most
+        for_packing = (widest if is_tall else self._sharing) if self.packs_rows else 2
+        has_rows_for_all = self._are_rows_huge or (is_tall and self.tiles * self.height >= wanted * _TALL_BAND)
+        narrowest = widest if has_rows_for_all else min(widest, for_packing)
         block = _even(self.panels, max(narrowest, min(widest, self.panels // wanted)))
         band = math.ceil(self.tiles / math.ceil(wanted / math.ceil(self.panels / block)))
         if self.slab:
-            band = min(band, room // (self.height * max(block * panel_bytes, self._terms * self._itemsize)))
+            packed_rows = room // max(block * panel_bytes, self._terms * self._itemsize)
+            band = min(band, (packed_rows if self.packs_rows else _TALL_BAND) // self.height)
         for_each_core = self._batch * math.ceil(self.panels / block) * self.tiles // self._target.threads
         band = _even(self.tiles, max(min(_TILES_PER_PACKING, for_each_core) if self.packs_columns else 1, band))
         return self._balanced(tasks, block, band)
@@ -167,7 +202,7 @@ class Sizes:
         """For tasks of that size, or somewhat less if the last thread would then finish sooner."""
         fewest = math.ceil(self.panels / block), math.ceil(self.tiles / band)
         to_pack = _PACKING_ROWS / self.height  # in tiles, for each band
-        to_start = 1 if self._streams else self._sharing / 16 if self.packs_rows else 0.04  # in panels, for each block
+        to_start = 1 if self.streams else self._sharing / 16 if self.packs_rows else 0.04  # in panels, for each block
 
         def time(counts: tuple[int, int]) -> float:
             blocks, bands = counts

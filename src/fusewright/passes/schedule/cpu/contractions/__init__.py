@@ -4,9 +4,10 @@ The factor that varies along the columns is packed into panels as wide as the ti
 reused or scattered and is not packed already. The other is read where it lies, an element for each row of a tile,
 unless its terms are far apart or have to be computed. What is read from memory in one stretch is fetched ahead.
 
-Two kinds of product go in slabs of terms, between which the sums wait in a buffer: one that is too deep for its panels
-to fit the cache, and one with few rows, whose time goes on fetching the other factor. That is then streamed, a few of
-its rows at a time from end to end, which is an order that is easy to foresee. The sums are the same in every case.
+Two kinds of product go in slabs of terms, between which the sums wait in a buffer: one that is too deep for enough
+panels to fit the cache, and one with few rows, whose time goes on fetching the other factor. That is then streamed, a
+few of its rows at a time from end to end, which is an order that is easy to foresee. The sums are the same in every
+case.
 """
 
 from __future__ import annotations
@@ -113,18 +114,15 @@ class _Tiling:
         with self._serial.counting(task.tiles, self._sizes.tiles - task.first_tile) as number:
             strip, in_rows = self._pack_rows(task, task.first_tile + number, 1)
             with self._serial.counting(task.panels, task.limit) as panel:
-                self._aim(task, panel, task.first_tile + number)
-                tile = self._tile(task, panel, number)
+                self._aim(task, tile := self._tile(task, panel, number))
+                epilogue.fetch_below(tile)
                 for opcode in self._opcodes(self._builder.op("or", PRED, in_columns, in_rows)):
                     epilogue.in_lanes(tile, partial(whole, tile, _Packed(panels, strip, opcode)))
                 if not epilogue.takes_registers(tile):
                     epilogue.from_memory(tile, kept, ZERO)
 
-    def _aim(self, task: _Task, panel: Index, tile: Index) -> None:
-        if self._sizes.fetches_panels:
-            self._factors.aim_at_panels(task.column + task.limit * task.width, tile * task.panels + panel)
-        elif self._sizes.fetches_rows:
-            self._factors.aim_at_rows(tile + 1, panel, task.panels)
+    def _aim(self, task: _Task, tile: Tile) -> None:
+        self._factors.aim(task.first_tile, task.tiles, task.column, task.panels, tile.number, tile.panel)
 
     def _in_slabs(self, task: _Task) -> None:
         builder, sizes, width, epilogue = self._builder, self._sizes, task.width, self._epilogue
@@ -133,9 +131,11 @@ class _Tiling:
         @contextmanager
         def each_tile() -> Iterator[tuple[Tile, Index]]:
             """With the place of its sums."""
-            tiles = task.tiles, sizes.tiles - task.first_tile
-            with self._serial.counting(task.panels, task.limit) as panel, self._serial.counting(*tiles) as number:
-                yield self._tile(task, panel, number), (panel * task.tiles + number) * sizes.height * width
+            tiles, panels = (task.tiles, sizes.tiles - task.first_tile), (task.panels, task.limit)
+            outer, inner = (panels, tiles) if sizes.streams else (tiles, panels)
+            with self._serial.counting(*outer) as slow, self._serial.counting(*inner) as fast:
+                panel, number = (slow, fast) if sizes.streams else (fast, slow)
+                yield self._tile(task, panel, number), (slow * inner[0] + fast) * sizes.height * width
 
         def advance(tile: Tile, place: Index, packed: _Packed, end: Index, lane: Index) -> None:
             so_far = [builder.load(sums, place + number * width + lane) for number in range(sizes.height)]
@@ -155,6 +155,7 @@ class _Tiling:
             for flag in loop.carries:  # an earlier slab may have left a subnormal or a NaN in the sums
                 is_immoderate = flag.next = builder.op("or", PRED, flag.current, is_immoderate)
             with each_tile() as (tile, place):
+                self._aim(task, tile)
                 for opcode in self._opcodes(is_immoderate):
                     epilogue.in_lanes(tile, partial(advance, tile, place, _Packed(panels, strips, opcode), end))
         with each_tile() as (tile, place):

@@ -14,6 +14,7 @@ from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.analysis import code_size
 from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Buffer, Value
+from fusewright.ir.targets import CACHE_LINE
 from fusewright.passes.cost import contractions as cost
 from fusewright.passes.schedule.cpu.contractions.factors import Factors
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -46,6 +47,25 @@ class Epilogue:
         ends_in_rows = [dim.axis for dim in chosen.rows] == [loop.axes[-1]]
         self._side = sizes.square(accesses, code) if ends_in_rows and may_repeat and not self._mirrors else 0
         self._is_short = code <= cost.SHORT_EPILOGUE and not (chosen.is_turned or self._mirrors)
+        is_direct = not (chosen.is_turned or self._mirrors or any(isinstance(s, ir.Bind) for s in self._statements))
+        accessed = [s for s in self._statements if is_direct and isinstance(s, ir.Load | ir.Store)]
+        self._fetched = [
+            access
+            for access in accessed
+            if access.index.stride(chosen.columns.axis) == 1 and sizes.fetches_beside(access.buffer.byte_size)
+        ]
+
+    def fetch_below(self, tile: Tile) -> None:
+        """What it will read and write for the next tile down. No prefetcher follows several rows in one page."""
+        if not self._fetched:
+            return
+        with self._serial.counting(self._height) as number:
+            self._factors.set_row(tile.row + self._height + number)
+            self._factors.set_column(tile.left)
+            for access in self._fetched:
+                buffer, first = self._scheduler.address(access.buffer, access.index)
+                for offset in range(0, tile.width, CACHE_LINE // buffer.dtype.itemsize):
+                    self._builder.prefetch(buffer, first + offset)
 
     def if_needed(self, row: Index, column: Index) -> AbstractContextManager[None]:
         """Unless that row's part of the panel at that column is a mirror image."""

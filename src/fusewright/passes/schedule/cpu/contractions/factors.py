@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import padded_load
 from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.ir.targets import CACHE_LINE
-from fusewright.passes.cost.contractions import PANELS_AHEAD, Sizes
+from fusewright.passes.cost.contractions import PANELS_AHEAD, Sizes, Stretch
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
 from fusewright.passes.schedule.cpu.contractions.words import Runs
 from fusewright.passes.schedule.cpu.scheduler import Scheduler
@@ -33,7 +32,7 @@ class Factors:
         self._row = self.terms | sizes.lanes
         self._strip = self._row * sizes.height if self._are_rows_near else self.terms * sizes.height | sizes.lanes
         self.done = ZERO
-        self._ahead: tuple[Buffer, Index, int] | None = None  # where to fetch from, and how much for each term
+        self._ahead: list[tuple[Buffer, Index, int]] = []  # where to fetch from, and how much for each term
 
     def rows_of(self, tile: Index) -> tuple[Index, Index]:
         """Its first row, and the first that it computes: the last tile moves up, over rows that are already done."""
@@ -63,31 +62,40 @@ class Factors:
         self._scheduler.run(factor.statements)
         return self._scheduler.value(factor.value)
 
-    def aim_at_panels(self, column: Index, turn: Index) -> None:
-        """The tiles that go through one block of panels take turns to fetch the block from this column on."""
-        self.set_column(column)
-        self._aim(self.chosen.along, turn, ceil_div(self.sizes.width, self.sizes.tiles))
+    def aim(self, first_tile: Index, tiles: int, column: Index, panels: int, tile: Index, panel: Index) -> None:
+        """A task's tiles take turns to fetch the stretch of each factor that follows the one which they read."""
+        sizes, chosen, self._ahead = self.sizes, self.chosen, []
+        turn, turns = tile * panels + panel, tiles * panels
+        if sizes.next_rows is Stretch.POINTS:
+            pace = ceil_div(sizes.height, panels)
+            self.set_row((first_tile + tile + 1) * sizes.height + panel * pace % sizes.height)
+            self._aim(chosen.across, ZERO, pace)
+        elif sizes.next_rows:
+            self.set_row(ZERO)
+            self._aim_past(chosen.across, volume(chosen.rows), turn, turns)
+        if sizes.next_columns:
+            self.set_column(column)
+            columns = panels * sizes.width if sizes.next_columns is Stretch.POINTS else chosen.columns.extent
+            self._aim_past(chosen.along, columns, turn, turns)
 
-    def aim_at_rows(self, tile: Index, turn: Index, turns: int) -> None:
-        self.set_row(tile * self.sizes.height)
-        self._aim(self.chosen.across, turn, ceil_div(self.sizes.height, turns))
+    def _aim_past(self, factor: Factor, points: int, turn: Index, turns: int) -> None:
+        pace = ceil_div(points, turns)
+        self._aim(factor, (turn * pace % points + points) * self.terms, pace)
 
-    def _aim(self, factor: Factor, turn: Index, pace: int) -> None:
-        load = padded_load(factor.value) or factor.value
-        assert isinstance(load, ir.Load)
+    def _aim(self, factor: Factor, offset: Index, pace: int) -> None:
+        assert factor.source
         self.set_depth([ZERO] * len(self._depth))
-        buffer, first = self._scheduler.address(load.buffer, load.index)
-        self._ahead = buffer, first + turn * self.terms * pace, pace
+        buffer, first = self._scheduler.address(factor.source.buffer, factor.source.index)
+        self._ahead.append((buffer, first + offset, pace))
 
     def fetch_ahead(self, term: Index) -> None:
-        if self._ahead:
-            buffer, first, pace = self._ahead
+        for buffer, first, pace in self._ahead:
             self._builder.prefetch(buffer, first + term * pace)
 
     def fetch_stream(self, left: Index, lane: Index, tile: Index) -> None:
         """The tiles share out the lines that this term has in a panel further on."""
-        loads = [s for s in self.chosen.along.statements if isinstance(s, ir.Load)]
-        load = max(loads, key=lambda load: load.buffer.byte_size)
+        load = self.chosen.along.source
+        assert load
         self.set_column(left)
         self.read(self.chosen.along)  # which defines whatever its address is made from
         buffer, first = self._scheduler.address(load.buffer, load.index)

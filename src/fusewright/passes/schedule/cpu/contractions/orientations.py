@@ -22,12 +22,22 @@ class Factor:
         self.statements: list[Statement] = backward_slice([*loop.body, *inner.body], [value])
         self.depth = dims_of(ir.Map(inner.axes, self.statements))  # may join more axes than the product's
         self.is_load = isinstance(padded_load(value) or value, ir.Load)
+        loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
+        self.source = max(loads, key=lambda load: load.buffer.byte_size, default=None)
 
-    def facts(self, is_near: bool, is_packed: bool = False) -> cost.Factor:
-        source_bytes = max((s.buffer.byte_size for s in self.statements if isinstance(s, ir.Load)), default=0)
-        return cost.Factor(
-            self.is_load, is_near, code_size(self.statements), source_bytes, is_packed, self._found.is_in_pairs
-        )
+    def facts(self, is_near: bool, points: Dim, is_packed: bool = False) -> cost.Factor:
+        stretch = cost.Stretch.POINTS if is_packed else self._stretch(points)
+        sizes = code_size(self.statements), self.source.buffer.byte_size if self.source else 0
+        return cost.Factor(self.is_load, is_near, *sizes, stretch, is_packed, self._found.is_in_pairs)
+
+    def _stretch(self, points: Dim) -> cost.Stretch | None:
+        if not self.source or len(self.depth) > 1 or any(isinstance(s, ir.Bind) for s in self.statements):
+            return None
+        (terms,) = self.depth
+        strides = self.source.index.stride(points.axis), self.source.index.stride(terms.axis)
+        if strides == (terms.extent, 1):
+            return cost.Stretch.POINTS
+        return cost.Stretch.TERMS if strides == (1, points.extent) else None
 
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
@@ -51,9 +61,8 @@ class Orientation(NamedTuple):
 
     def sizes(self, depth: list[Dim], itemsize: int, target: CpuTarget, may_overlap: bool) -> cost.Sizes:
         is_near = self.across.runs_along(depth[-1], (1, -1) if self.across.is_load else (0, 1))
-        is_dense = len(depth) == 1 and is_near and self.across.runs_along(self.rows[-1], (depth[0].extent,))
-        across = self.across.facts(is_near, is_dense and self.across.is_load)
-        along = self.along.facts(self.along.runs_along(self.columns), bool(self.panels))
+        across = self.across.facts(is_near, self.rows[-1])
+        along = self.along.facts(self.along.runs_along(self.columns), self.columns, bool(self.panels))
         extents = volume(self.batch), volume(self.rows), volume([*self.panels, self.columns])
         return cost.Sizes(target, itemsize, extents, [dim.extent for dim in depth], across, along, may_overlap)
 
