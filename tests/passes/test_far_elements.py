@@ -48,3 +48,18 @@ def test_both_parts_of_gathered_numbers_arrive(t, dtype, size, count):
         r = tuple(multiply(picked, picked), imag(picked))""")
     x = np.arange(2.0 * size).view(np.complex128).astype(dtype)
     checked(text, x, np.resize(np.int32([size - 1, 7, 0, size, -1, 50, 3]), count))
+
+
+@pytest.mark.parametrize(("pixels", "passes"), [(100_003, 1), (10_003, 3)])
+def test_the_channels_of_many_pixels_are_parted_in_one_pass(pixels, passes):
+    text = program(f"x = f32[{pixels},3] parameter(0) r = transpose(x), dimensions={{1,0}}")
+    lines = checked(text, tolerance=0, threads=1).emit("loops").splitlines()
+    outermost = next(line for line in lines if line.lstrip().startswith("for"))
+    assert outermost.endswith("< 3:") == (passes == 3)
+
+
+@pytest.mark.parametrize(("rows", "tile"), [(2101, 64 * 64), (301, 32 * 32)])
+def test_a_huge_transpose_goes_in_larger_tiles(any_arch, rows, tile):
+    text = program(f"x = f32[{rows},1611] parameter(0) r = transpose(x), dimensions={{1,0}}")
+    checked(text, tolerance=0)
+    assert f"local t0: f32[{tile}]" in fw.compile(text, arch="znver3").emit("loops")

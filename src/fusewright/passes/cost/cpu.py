@@ -342,9 +342,13 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int, work: int
 
 
 # Transposes in registers.
-TILE_RUN_BYTES = 2 * CACHE_LINE  # that a tile takes from each distant place
 PAIRED_RUN = 256  # elements that are stored in a row, if a tile needs no room of its own
 TRANSPOSED_LOADS = 4  # each has a tile of its own in the first cache
+
+
+def tile_runs(array_bytes: int) -> tuple[int, int]:
+    """The bytes that a tile takes from each distant place, and the least that it gives. Memory likes longer runs."""
+    return (4 * CACHE_LINE, 4 * CACHE_LINE) if array_bytes > 12 << 20 else (2 * CACHE_LINE, 0)
 
 
 def overlaps_tiles(columns: int, width: int) -> bool:
@@ -363,9 +367,9 @@ def is_short_row(pitch: int, length: int, itemsize: int) -> bool:
     return pitch > 4 and length <= pitch and (itemsize >= 4 or length <= 16)
 
 
-def is_far(step_bytes: int, array_bytes: int) -> bool:
-    """Would lanes be loaded one by one, from an array too large to stay in the first cache?"""
-    return step_bytes > 16 and array_bytes > 1 << 15
+def is_far(step_bytes: int, steps: int, array_bytes: int) -> bool:
+    """Would lanes be loaded one by one from beyond the first cache, or a line leave the second before its next use?"""
+    return (step_bytes > 16 and array_bytes > 1 << 15) or (step_bytes > 4 and step_bytes * steps > 1 << 18)
 
 
 # Sorting.

@@ -100,11 +100,13 @@ class Crossing(NamedTuple):
     side: int
     loads: list[ir.Load]
     height: int
+    least_width: int = 0  # of a tile, which is otherwise one vector
     in_pairs: bool = False  # the elements are so wide that two at a time are put in place with no shuffle
 
-    def write(self, scheduler: Scheduler, others: Sequence[Dim], width: int, outer: Serial) -> None:
+    def write(self, scheduler: Scheduler, others: Sequence[Dim], lanes: int, outer: Serial) -> None:
         along, down, builder = self.along, self.down, scheduler.builder
-        width = min(along.extent, cost.PAIRED_RUN) if self.in_pairs else width
+        in_vectors = max(1, min(along.extent, self.least_width) // lanes) * lanes
+        width, lanes = (min(along.extent, cost.PAIRED_RUN), 2) if self.in_pairs else (in_vectors, lanes)
         overlaps = cost.overlaps_tiles(along.extent, width) and effects(self.loop.body).may_repeat
         steps, rest = (ceil_div(along.extent, width), 0) if overlaps else divmod(along.extent, width)
         extents = [ceil_div(dim.extent, self.height) if dim is down else dim.extent for dim in others]
@@ -114,14 +116,15 @@ class Crossing(NamedTuple):
             top = position[others.index(down)] * self.height
             with Serial(builder).counting(each, steps - block * each) as step:
                 left = (block * each + step) * width
-                self._tile(scheduler, top, left if rest else moved_back(builder, left, width, along.extent), width)
+                left = left if rest else moved_back(builder, left, width, along.extent)
+                self._tile(scheduler, top, left, width, lanes)
             if rest:
                 with in_last(builder, block, ceil_div(steps, each)):
-                    self._tile(scheduler, top, ZERO + steps * width, rest)
+                    self._tile(scheduler, top, ZERO + steps * width, rest, lanes)
 
-    def _tile(self, scheduler: Scheduler, top: Index, left: Index, width: int) -> None:
+    def _tile(self, scheduler: Scheduler, top: Index, left: Index, width: int, lanes: int) -> None:
         builder, dims = scheduler.builder, [self.down, self.along]
-        lanes, serial = math.gcd(width, 2) if self.in_pairs else width, Serial(builder)
+        lanes, serial = math.gcd(width, lanes) if self.in_pairs or not width % lanes else width, Serial(builder)
         start = moved_back(builder, top, self.height, self.down.extent)
         tiles = {load: Buffer(load.dtype, self.height * width, "tile") for load in self.loads if width >= self.side}
 
@@ -170,11 +173,12 @@ def find_crossing(loop: ir.Map, along: Dim, others: Sequence[Dim], vector_bytes:
             if loads and step_bytes == _GROUP_BYTES and cost.waits_for_memory(code_size(loop.body)):
                 return Crossing(loop, along, down, 0, [], min(down.extent, CACHE_LINE // step_bytes), in_pairs=True)
             side = cost.square_side(along.extent, down.extent, vector_bytes // itemsize)
-            height = min(down.extent, cost.TILE_RUN_BYTES // itemsize)
-            return Crossing(loop, along, down, side, loads[: cost.TRANSPOSED_LOADS] if side else [], height)
+            loads = loads[: cost.TRANSPOSED_LOADS] if side else []
+            height, width = (run // itemsize for run in cost.tile_runs(access.buffer.byte_size if loads else 0))
+            return Crossing(loop, along, down, side, loads, min(down.extent, height), width)
     return None
 
 
 def _is_far(access: ir.Load | ir.Store, along: Dim) -> bool:
-    step = abs(access.index.stride(along.axis) or 0) * access.buffer.dtype.itemsize
-    return cost.is_far(step, access.buffer.byte_size)
+    buffer, step = access.buffer, abs(access.index.stride(along.axis) or 0)
+    return step > 1 and cost.is_far(step * buffer.dtype.itemsize, along.extent, buffer.byte_size)
