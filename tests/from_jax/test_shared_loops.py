@@ -1,5 +1,6 @@
 import _thread
 import functools
+import re
 import threading
 
 import numpy as np
@@ -239,3 +240,44 @@ def test_a_part_has_a_whole_line_of_columns_but_may_have_one_row(axis, tasks):
         return lax.fori_loop(0, 10, lambda _, x: x + jnp.roll(x, 1, axis), x)
 
     assert loop_tasks(diffuse, (64, 64)) == tasks
+
+
+def programs_side_by_side(function, *shapes, **options):
+    text = hlo(function, *shapes)
+    shared, args = checked(text, tolerance=1e-5, threads=3, cache=False, **options), arguments(text)
+    alone = fw.compile(text, threads=1, cache=False, **options)
+    assert [x.tobytes() for x in result_leaves(shared(*args))] == [x.tobytes() for x in result_leaves(alone(*args))]
+    return sum(map(int, re.findall(r"run (\d+) times side by side", str(shared.explain()))))
+
+
+@pytest.fixture
+def _every_loop_is_long(monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_INSTRUCTIONS", 3)
+
+
+@pytest.mark.usefixtures("_every_loop_is_long")
+@pytest.mark.parametrize(
+    ("function", "shapes", "parts"),
+    [
+        (jax.vmap(recurrent, (0, 0, None)), [(96, 8), (96, 5, 8), (8, 8)], 3),
+        (jax.vmap(recurrent, (1, 1, None), 1), [(8, 103), (5, 103, 8), (8, 8)], 3),  # the last part starts early
+        (jax.vmap(recurrent, (0, 0, None)), [(48, 8), (48, 5, 8), (8, 8)], 0),
+        (jax.vmap(halve_until_small), [(1024, 3)], 16),  # and none of those is cut again
+        (numbered, [(71, 40)], 2),
+        (masked(), [(64, 3)], 2),
+        (masked(floor=0.01), [(64, 3)], 0),
+    ],
+)
+def test_each_part_of_a_long_loop_is_a_program(function, shapes, parts):
+    assert programs_side_by_side(function, *shapes) == parts
+
+
+@pytest.mark.usefixtures("_every_loop_is_long")
+def test_a_long_loop_stays_whole_if_its_steps_are_large_or_its_state_is(monkeypatch):
+    halving = jax.vmap(halve_until_small)
+    assert not programs_side_by_side(halving, (64, 3), without=["side-by-side"])
+    assert not programs_side_by_side(
+        lambda x: lax.fori_loop(0, 9, lambda _, x: jnp.sort(x)[:, ::-1] / 2, x), (64, 9000)
+    )
+    monkeypatch.setattr(batches, "_COPIED_BYTES", 500)
+    assert not programs_side_by_side(halving, (64, 3))

@@ -85,7 +85,8 @@ def agrees(seed):
     dims = choices.choice([2, 4, 5, 7, 12]), choices.choice([2, 4, 5]), choices.choice([2, 4, 7])
     args = numbers.integers(-9, 9, dims, np.int32), numbers.integers(-3, 3, (dims[2], dims[2]), np.int32)
     text = jax.jit(random_loop(choices), keep_unused=True).lower(*args).as_text("hlo")
-    batches.rows_in_a_part = lambda rows, *_: choices.randint(1, rows - 1)
+    batches.rows_in_a_part = batches.rows_in_a_program = lambda rows, *_: choices.randint(1, rows - 1)
+    batches.is_long = lambda _: seed % 3 == 2
     got, wanted = (fw.compile(text, target=target, threads=2, cache=False)(*args) for target in ("cpu", "interpreter"))
     return all(map(np.array_equal, result_leaves(got), result_leaves(wanted)))
 

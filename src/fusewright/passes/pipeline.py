@@ -200,7 +200,8 @@ def _stream_long_rows(c: Compilation) -> None:
 
 
 def _cut_batches(c: Compilation) -> None:
-    c.normalized = batched_loops.cut_batches(c.normalized, c.target, RulesWithout(c.without))
+    makes_programs = "side-by-side" not in c.without
+    c.normalized = batched_loops.cut_batches(c.normalized, c.target, RulesWithout(c.without), makes_programs)
 
 
 def _lay_out_fixed(c: Compilation) -> None:

@@ -132,6 +132,8 @@ class _Description:
         self.homes[op] = [common.number]
         work = node_work(self.nodes[op]) if op in self.nodes else UNKNOWN
         what, sizes = op.attrs.get("custom_call_target", op.opcode), gemm_sizes(call.call)
+        if isinstance(call.call.callee, EachDevice):
+            what = f"a program of its own, run {call.call.operands[0].dims[0]} times side by side"
         return replace(
             common,
             kind="library" if isinstance(call.call.callee, DeviceLibrary | Lapack | EachDevice) else "host",

@@ -127,7 +127,8 @@ class _OneDevice(Compilation):
 
     def __init__(self, module: Module, whole: Compilation) -> None:
         self._whole = whole
-        super().__init__(module, replace(whole.options, donate=()), whole.processor)
+        options = replace(whole.options, donate=(), without=(*whole.options.without, "side-by-side"))
+        super().__init__(module, options, whole.processor)
 
     def scheduled(self, kernel: Kernel, runs: float) -> None:
         self._whole.scheduled(kernel, math.inf)

@@ -20,14 +20,14 @@ from fusewright.frontend.sharding.phases import Phases, nodes_for
 from fusewright.frontend.sharding.rewriter import Placed, Region, Rewriter, Values, branch_operands
 from fusewright.frontend.sharding.stacks import Rows, Stack, finest, members
 from fusewright.frontend.sharding.widening import is_chain_of_products, widened
-from fusewright.ir.definitions.each_device import call_for_each
+from fusewright.ir.definitions.each_device import call_for_each, loop_for_each
 from fusewright.ir.graph.devices import rank_groups
 from fusewright.ir.graph.dtypes import PRED, S32, U32
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Devices
 from fusewright.ir.graph.ops.traits import COLLECTIVES
 from fusewright.ir.graph.shapes import Shape
-from fusewright.ir.graph.tensors import Composer, Tensor, constant, iota
+from fusewright.ir.graph.tensors import Composer, Tensor, constant, iota, tensors
 
 
 def entry_of_all_devices(program: Program) -> Computation:
@@ -163,10 +163,12 @@ class _AllDevices(Rewriter):
         shapes = [Shape(x.node.shape.dtype, x.node.shape.dims[bool(x.layout) :]) for x in operands]
         rows = np.array([[x.layout[device] if x.layout else 0 for x in operands] for device in members(layout)])
         function = self.composer.function(shapes, write)
-        # A random key cannot be passed into a call, so a function that draws is written as the loop that defines it.
-        how = {"has_effects": Holds.EFFECTS in holds, "as_loop": Holds.RANDOM in holds}
-        made = call_for_each(self.composer, function, rows, [x.node for x in operands], **how)
-        values.update((leaf, Placed(node, layout)) for leaf, node in zip(results, made))
+        composer, given = self.composer, [x.node for x in operands]
+        if Holds.RANDOM in holds:  # a random key cannot be passed into a call
+            made = loop_for_each(composer, function, [constant(composer, S32, rows), *tensors(composer, given)])
+        else:
+            made = call_for_each(composer, function, rows, given, Holds.EFFECTS in holds)
+        values.update((leaf, Placed(x.node, layout)) for leaf, x in zip(results, made))
 
     def loop(self, node: Node, inputs: Values) -> Values:
         test, step = self.regions(node)

@@ -14,34 +14,25 @@ from fusewright.errors import Error
 from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.shapes import Shape
-from fusewright.ir.graph.tensors import Composer, Tensor, constant, tensors
+from fusewright.ir.graph.tensors import Composer, Maker, Tensor, constant, tensors
 from fusewright.ir.program.calls import EACH_DEVICE
 
 
 def call_for_each(
-    composer: Composer,
-    function: Computation,
-    rows: np.ndarray,
-    operands: Sequence[Instruction],
-    has_effects: bool,
-    as_loop: bool,
-) -> list[Instruction]:
+    maker: Maker, function: Computation, rows: np.ndarray, operands: Sequence[Instruction], has_effects: bool = False
+) -> list[Tensor]:
     """The results, each with a new first axis. Only sizes matter to the call, so no reshape need be stored for it."""
-    count, shapes = len(rows), function.root.shape.elements
-    call = composer.add(
+    shapes = function.root.shape.elements
+    made = maker.make(
         "custom-call",
-        constant(composer, S32, rows).node,
+        constant(maker, S32, rows).node,
         *map(_before_reshapes, operands),
-        shape=Shape.tuple_of(Shape(x.dtype, (count * (x.dims or (1,))[0], *x.dims[1:])) for x in shapes),
+        shape=Shape.tuple_of(Shape(x.dtype, (len(rows) * (x.dims or (1,))[0], *x.dims[1:])) for x in shapes),
         custom_call_target=EACH_DEVICE,
         called_computations=(function,),
         custom_call_has_side_effect=has_effects,
     )
-    if as_loop:
-        made = one_after_another(composer, composer.instructions.pop(), tensors(composer, call.operands))
-    else:
-        made = tensors(composer, composer.elements(call))
-    return [x.reshape(count, *shape.dims).node for x, shape in zip(made, shapes)]
+    return [x.reshape(len(rows), *shape.dims) for x, shape in zip(tensors(maker, made), shapes)]
 
 
 def _before_reshapes(x: Instruction) -> Instruction:
@@ -81,7 +72,13 @@ def function_of(call: Instruction) -> Computation:
 
 def one_after_another(composer: Composer, call: Instruction, operands: list[Tensor]) -> list[Tensor]:
     """The definition. A target may run the devices side by side instead."""
-    function, count = function_of(call), operands[0].dims[0]
+    made = loop_for_each(composer, function_of(call), operands)
+    return [x.reshape(*shape.dims) for x, shape in zip(made, call.shape.elements)]
+
+
+def loop_for_each(composer: Composer, function: Computation, operands: Sequence[Tensor]) -> list[Tensor]:
+    """The same results as `call_for_each`. The first operand is the matrix."""
+    count = operands[0].dims[0]
     results = [constant(composer, x.dtype, 0).spread((count, *x.dims)) for x in function.root.shape.elements]
     state = composer.add("tuple", *(x.node for x in (constant(composer, S32, 0), *operands, *results)))
 
@@ -105,8 +102,7 @@ def one_after_another(composer: Composer, call: Instruction, operands: list[Tens
         return [x.node for x in (device + 1, rows, *stacks, *updated)]
 
     condition, body = (composer.function([state.shape], write) for write in (test, step))
-    final = tensors(composer, composer.make("while", state, condition=condition, body=body))[1 + len(operands) :]
-    return [x.reshape(*shape.dims) for x, shape in zip(final, call.shape.elements)]
+    return tensors(composer, composer.make("while", state, condition=condition, body=body))[1 + len(operands) :]
 
 
 def alone(call: Instruction) -> Computation:

@@ -14,7 +14,11 @@ from fusewright.passes.cost.fusion import MANY_CORES
 from fusewright.passes.cost.loops import FUNCTION_OPS
 from fusewright.passes.cost.program import EXCHANGED_BYTES
 
-_MOST_INSTRUCTIONS = 1500  # they become one kernel
+_Axes = Mapping[Instruction, Collection[int | None]]  # the ways in which each value is cut
+
+_MOST_INSTRUCTIONS = 1500  # that become one kernel; LLVM takes too long over more
+_COPIED_BYTES = 1 << 28  # of a longer loop's state, which is held twice
+_SHARED_OP = LARGE_WORK // 8  # the work of an op whose kernel, of several like it, is worth a core
 _LEAST_WORK = 4 * LARGE_WORK
 _LANES = 8  # a part has a multiple of so many rows, if lanes have to go across them
 _NARROW = 32  # elements, which a row must have for lanes to go along it
@@ -28,24 +32,42 @@ _SHARED_WORK = LARGE_WORK  # that a core must be given in a trip for it to be wo
 
 def is_worth_a_look(inside: Mapping[Instruction, int], trips: int) -> bool:
     """`inside` has how often each instruction runs in a trip."""
-    if trips < 2 or len(inside) > _MOST_INSTRUCTIONS:
-        return False
-    return trips * sum(runs * _work(value) for value, runs in inside.items()) >= _LEAST_WORK
+    return trips > 1 and trips * sum(runs * _work(value) for value, runs in inside.items()) >= _LEAST_WORK
+
+
+def is_long(inside: Collection[Instruction]) -> bool:
+    return len(inside) > _MOST_INSTRUCTIONS
+
+
+def rows_in_a_program(
+    rows: int, axes: _Axes, inside: Mapping[Instruction, int], trips: int, state_bytes: int
+) -> int | None:
+    """For a long loop, if most of its time would otherwise go on steps too small to share. Its state is copied."""
+    # Each part fetches all of the code again in each trip, which takes as long as the work of about ten rows.
+    wanted = max(32, min(64, rows // 8), rows // MANY_CORES)
+    if rows < 2 * wanted:
+        return None
+    size = _even_size(rows, wanted, _LANES, has_stacks=False)
+    ops = [(inside[value], _work(value)) for value in _cut_values(axes)]
+    part_work = sum(runs * work for runs, work in ops) * size / rows
+    shared_work = sum(runs * max(min(work, _SHARED_OP), work / MANY_CORES) for runs, work in ops)
+    is_copied_cheaply = state_bytes <= min(_COPIED_BYTES, trips * part_work * rows / size / 4)
+    pays = 4 * part_work <= 3 * shared_work and _repeats_little(axes, inside, part_work)
+    return size if size < rows and pays and is_copied_cheaply else None
 
 
 def rows_in_a_part(
     rows: int,
-    axes: Mapping[Instruction, Collection[int | None]],
+    axes: _Axes,
     inside: Mapping[Instruction, int],
     in_place: Collection[Instruction],
     has_stacks: bool,
 ) -> int | None:
-    """`axes` has the ways in which each value is cut. Those `in_place` stay in the whole arrays."""
-    cut = [value for value, ways in axes.items() if set(ways) != {None}]
+    """The values `in_place` stay in the whole arrays."""
+    cut = _cut_values(axes)
     held = [x for value in cut if value not in in_place and value.opcode != "broadcast" for x in value.shape.leaves()]
     if not any(x.size for x in held):  # the rows are only copied, or all alike
         return None
-    weights = {x for value in cut if value.opcode in ("dot", "convolution") for x in value.operands if None in axes[x]}
     row_work = max(1, sum(inside[value] * _work(value) for value in cut) / rows)
     row_bytes, largest = max(x.byte_size for x in held) / rows, max(x.size for x in held)
     state = max((x.shape.byte_size for x in cut if position(x) is not None and x not in in_place), default=0)
@@ -64,15 +86,29 @@ def rows_in_a_part(
 
     # Parts have less than a trip's worth of work only if there would otherwise be no two.
     busy = math.ceil(_LEAST_TRIP_WORK / row_work)
-    least = max(_LEAST_ROWS if is_narrow or weights else 1, min(busy, max(rows // 2, busy // 4)))
+    least = max(_LEAST_ROWS if is_narrow or _weights(axes) else 1, min(busy, max(rows // 2, busy // 4)))
     wanted = max(least, min(rows // MANY_CORES, int(_PART_BYTES / row_bytes)))
     if rows < 2 * wanted:
         return None
     size = _even_size(rows, wanted, _LANES if is_narrow else 1, has_stacks)
-    repeated = sum(inside[value] * _work(value) for value, ways in axes.items() if None in ways)
-    repeats_little = 8 * repeated <= size * row_work and sum(x.shape.byte_size for x in weights) <= _REREAD_BYTES
+    repeats_little = _repeats_little(axes, inside, size * row_work)
     has_parts_enough = size * sum(map(_work, cut)) / rows <= math.ceil(rows / size) * _SHARED_WORK
     return size if size < rows and size <= most and repeats_little and has_parts_enough else None
+
+
+def _cut_values(axes: _Axes) -> list[Instruction]:
+    return [value for value, ways in axes.items() if set(ways) != {None}]
+
+
+def _weights(axes: _Axes) -> set[Instruction]:
+    products = (value for value in _cut_values(axes) if value.opcode in ("dot", "convolution"))
+    return {x for value in products for x in value.operands if None in axes[x]}
+
+
+def _repeats_little(axes: _Axes, inside: Mapping[Instruction, int], part_work: float) -> bool:
+    """Of the work and the reading that every part does whole."""
+    repeated = sum(inside[value] * _work(value) for value, ways in axes.items() if None in ways)
+    return 8 * repeated <= part_work and sum(x.shape.byte_size for x in _weights(axes)) <= _REREAD_BYTES
 
 
 def _even_size(rows: int, wanted: int, step: int, has_stacks: bool) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from fusewright.ir.graph.attributes import WindowDim
 from fusewright.ir.graph.instructions import Instruction
@@ -16,6 +17,8 @@ from fusewright.passes.rewrites.batch_masks import Mask, any_of, number_alike
 from fusewright.passes.rewrites.windowing import indices_axis, operand_axes
 
 Axis = int | None  # that along which a value is cut, or None if it is needed whole
+Key = TypeVar("Key")
+Entry = TypeVar("Entry")
 
 
 class Mixed(Exception):
@@ -38,21 +41,33 @@ class Batch:
     tests: dict[Instruction, list[tuple[Instruction, Axis]]] = field(default_factory=dict)  # the first may be by row
     owners: dict[Instruction, Instruction] = field(default_factory=dict)  # of a parameter: its loop, or its tuple
     results: dict[Instruction, dict[tuple[int, Axis], None]] = field(default_factory=dict)  # of conditionals
+    _added: list[tuple[dict[Any, Any], Any]] = field(default_factory=list)  # to those tables, by the last attempt
 
-    def copy(self) -> Batch:
-        axes, states = {x: {**y} for x, y in self.axes.items()}, {x: {**y} for x, y in self.states.items()}
-        results = {x: {**y} for x, y in self.results.items()}
-        return Batch(self.loop, self.rows, self.mask, axes, states, {**self.tests}, {**self.owners}, results)
+    def cut_state(self, number: int, axis: Axis) -> bool:
+        """Follows what that needs. If something there reads across the batch, nothing changes."""
+        self._added.clear()
+        try:
+            self._follow(number, axis)
+        except Mixed:
+            for table, key in self._added:
+                del table[key]
+            return False
+        return True
 
-    def cut_state(self, number: int, axis: Axis) -> None:
-        """Follows what that needs, or raises `Mixed`."""
+    def _set_default(self, table: dict[Key, Entry], key: Key, entry: Entry) -> Entry:
+        if key not in table:
+            self._added.append((table, key))
+        return table.setdefault(key, entry)
+
+    def _follow(self, number: int, axis: Axis) -> None:
         pending = self._state(self.loop, number, axis)
         while pending:
             value, axis = pending.pop()
-            known = self.axes.setdefault(value, {})
+            known = self._set_default(self.axes, value, {})
             if axis in known:
                 continue
-            known[axis], first = (), value.operands[0] if value.operands else value
+            self._set_default(known, axis, ())
+            first = value.operands[0] if value.operands else value
             if (at := position(value)) is not None and (owner := self.owners[first]).opcode == "while":
                 pending += self._state(owner, at, axis)
             elif at is not None:
@@ -68,13 +83,12 @@ class Batch:
     def _state(self, loop: Instruction, number: int, axis: Axis) -> list[tuple[Instruction, Axis]]:
         needed: list[tuple[Instruction, Axis]] = []
         if loop not in self.states:
-            self.states[loop] = {}
+            self._set_default(self.states, loop, {})
             self.owners.update((part.parameters[0], loop) for part in loop.called())
-            self.tests[loop] = self._tests(loop)
-            needed += self.tests[loop]
+            needed += self._set_default(self.tests, loop, self._tests(loop))
         new = loop.attrs["body"].root.operands[number]
         if position(new) != number:
-            if self.states[loop].setdefault(number, axis) != axis:
+            if self._set_default(self.states[loop], number, axis) != axis:
                 raise Mixed
             needed.append((new, axis))
         return needed if loop is self.loop else [*needed, (loop.operands[0].operands[number], axis)]
@@ -82,7 +96,7 @@ class Batch:
     def _case(self, choice: Instruction, number: int, axis: Axis) -> list[tuple[Instruction, Axis]]:
         """All rows take the same one."""
         selector, *operands = choice.operands
-        self.results.setdefault(choice, {})[number, axis] = None
+        self._set_default(self._set_default(self.results, choice, {}), (number, axis), None)
         self.owners.update((case.parameters[0], operand) for case, operand in zip(choice.called(), operands))
         return [(selector, None), *((case.root.operands[number], axis) for case in choice.called())]
 

@@ -2,6 +2,7 @@
 
 A part's state then stays in cache, a part whose rows have all finished stops, and tasks share the parts and never meet
 between trips. If the parts do not divide the batch, the last starts early and has rows of its own in the results.
+The parts of a short loop are the trips of another, which becomes one kernel. Those of a long one are a program each.
 """
 
 from __future__ import annotations
@@ -9,8 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusewright.ir.graph.attributes import SliceDim
@@ -27,23 +27,23 @@ from fusewright.passes.cost import batches as cost
 from fusewright.passes.cost import routines
 from fusewright.passes.cost.devices import ASSUMED_TRIPS
 from fusewright.passes.rewrites import closures
-from fusewright.passes.rewrites.batch_axes import Axis, Batch, Mixed, changing
+from fusewright.passes.rewrites.batch_axes import Axis, Batch, changing
 from fusewright.passes.rewrites.batch_masks import Mask, find_mask
 from fusewright.passes.rewrites.copying import Copier
 from fusewright.passes.rewrites.graph import Graph, Rules, Runs
-from fusewright.passes.rewrites.repetition import repeat
+from fusewright.passes.rewrites.repetition import repeat, side_by_side
 
 _SLICES = ("slice", "dynamic-slice")
 
 
-def cut_batches(module: Module, target: Target, rules: Rules) -> Module:
+def cut_batches(module: Module, target: Target, rules: Rules, makes_programs: bool) -> Module:
     """Of loops inside one another, the outermost that has a batch is cut."""
     found: dict[Computation, list[_Cut]] = {}
     pending = [module.entry]
     while pending:
         computation = pending.pop()
         for step in (step for step in computation.instructions if step.opcode in ("while", "conditional")):
-            if step.opcode == "while" and (cut := _find_cut(step, computation)):
+            if step.opcode == "while" and (cut := _find_cut(step, computation, makes_programs)):
                 found.setdefault(computation, []).append(cut)
             else:
                 pending += step.called()
@@ -54,6 +54,7 @@ class _Cut(NamedTuple):
     batch: Batch
     size: int  # the rows in a part
     stacks: dict[int, list[Instruction]]
+    is_long: bool = False  # too long for one kernel, so each part runs as a program
 
 
 def _inside(loop: Instruction, runs: int = 1) -> Iterator[tuple[Instruction, int]]:
@@ -64,19 +65,32 @@ def _inside(loop: Instruction, runs: int = 1) -> Iterator[tuple[Instruction, int
             yield from _inside(value, runs * (trip_count(value) or ASSUMED_TRIPS) if value.opcode == "while" else runs)
 
 
-def _find_cut(loop: Instruction, around: Computation) -> _Cut | None:
+def _find_cut(loop: Instruction, around: Computation, makes_programs: bool) -> _Cut | None:
     shapes, inside, trips = loop.shape.elements, dict(_inside(loop)), trip_count(loop) or ASSUMED_TRIPS
-    if not cost.is_worth_a_look(inside, trips) or has_effects(loop):
+    is_long = cost.is_long(inside)
+    if not cost.is_worth_a_look(inside, trips) or has_effects(loop) or (is_long and not makes_programs):
         return None
     stacks, mask = _stacks(loop), find_mask(loop, _results_read(loop, around))
     for seed, axis in _seeds(loop, stacks):
-        if shapes[seed].dims[axis] > 1 and (batch := _find_batch(loop, seed, axis, mask)):
-            cut = {n: versions for n, versions in stacks.items() if batch.states[loop][n] is not None}
-            whole = {value for versions in cut.values() for value in versions}
-            whole.update(x for x in _only_sliced(batch) if position(x) not in batch.states[loop])
-            if size := cost.rows_in_a_part(batch.rows, batch.axes, inside, whole, bool(cut)):
-                return _Cut(batch, size, cut)
+        batch = _find_batch(loop, seed, axis, mask) if shapes[seed].dims[axis] > 1 else None
+        if batch and (cut := _long_cut(batch, inside, trips) if is_long else _short_cut(batch, inside, stacks)):
+            return cut
     return None
+
+
+def _short_cut(batch: Batch, inside: Mapping[Instruction, int], stacks: dict[int, list[Instruction]]) -> _Cut | None:
+    state = batch.states[batch.loop]
+    cut = {n: versions for n, versions in stacks.items() if state[n] is not None}
+    whole = {value for versions in cut.values() for value in versions}
+    whole.update(x for x in _only_sliced(batch) if position(x) not in state)
+    size = cost.rows_in_a_part(batch.rows, batch.axes, inside, whole, bool(cut))
+    return _Cut(batch, size, cut) if size else None
+
+
+def _long_cut(batch: Batch, inside: Mapping[Instruction, int], trips: int) -> _Cut | None:
+    state_bytes = sum(batch.loop.shape.elements[n].byte_size for n in batch.states[batch.loop])
+    size = cost.rows_in_a_program(batch.rows, batch.axes, inside, trips, state_bytes)
+    return _Cut(batch, size, {}, is_long=True) if size else None
 
 
 def _results_read(loop: Instruction, around: Computation) -> set[int]:
@@ -98,18 +112,11 @@ def _seeds(loop: Instruction, stacks: dict[int, list[Instruction]]) -> Iterator[
 def _find_batch(loop: Instruction, seed: int, axis: int, mask: Mask | None) -> Batch | None:
     shapes, rows = loop.shape.elements, loop.shape.elements[seed].dims[axis]
     batch = Batch(loop, rows, mask if mask and rows in mask.value.shape.dims else None)
-    try:
-        batch.cut_state(seed, axis)
-    except Mixed:
+    if not batch.cut_state(seed, axis):
         return None
     for number in changing(loop):
         options: list[Axis] = [n for n, size in enumerate(shapes[number].dims) if size == batch.rows]
-        for option in [*options, None]:
-            if number not in batch.states[loop]:
-                with suppress(Mixed):
-                    (tried := batch.copy()).cut_state(number, option)
-                    batch = tried
-        if number not in batch.states[loop]:
+        if number not in batch.states[loop] and not any(batch.cut_state(number, each) for each in [*options, None]):
             return None
     return batch if batch.finished_rows_rest() else None
 
@@ -153,7 +160,7 @@ class _Rewriter(Copier[_Cut]):
                 self._copy(value)
 
     def _in_parts(self, cut: _Cut) -> list[Instruction]:
-        graph, (batch, size, _) = self._graph, cut
+        graph, batch, size = self._graph, cut.batch, cut.size
         loop, rows = batch.loop, batch.rows
         graph.origin = loop
         starts = tensors(graph, (self._new[x] for x in loop.operands[0].operands))
@@ -182,14 +189,26 @@ class _Rewriter(Copier[_Cut]):
 
         def step(number: Tensor, *results: Tensor) -> list[Tensor]:
             part = _Part(graph, cut, number, starts)
-            final = part.run(dict(zip(kept, results)))
+            final = part.run(kept, dict(zip(kept, results)))
             graph.origin = loop
             return [
                 final[n] if n in cut.stacks else part.store(result, axes[n], final[n])
                 for n, result in zip(kept, results)
             ]
 
-        for n, x in zip(kept, repeat(graph, parts, [widened(n) for n in kept], step)):
+        def alone(number: Tensor) -> list[Tensor]:
+            final = _Part(graph, cut, number, starts).run(kept, {})
+            graph.origin = loop
+            return list(final.values())
+
+        def joined(x: Tensor, axis: Axis) -> Tensor:
+            return x if axis is None else x.move(0, axis).reshape(*_with(x.dims[1:], axis, parts * x.dims[1 + axis]))
+
+        if cut.is_long:
+            finals = [joined(x, axes[n]) for n, x in zip(kept, side_by_side(graph, parts, alone))]
+        else:
+            finals = repeat(graph, parts, [widened(n) for n in kept], step)
+        for n, x in zip(kept, finals):
             if (axis := axes[n]) is None:
                 starts[n] = x.slice(0, 0, 1).reshape(*x.dims[1:])
             else:
@@ -221,12 +240,12 @@ class _Part:
         self._first = self._slot.op("minimum", cut.batch.rows - cut.size)
         self._stacked = {value for versions in cut.stacks.values() for value in versions}
 
-    def run(self, results: dict[int, Tensor]) -> dict[int, Tensor]:
+    def run(self, wanted: Sequence[int], stacks: Mapping[int, Tensor]) -> dict[int, Tensor]:
         def given(number: int, axis: Axis) -> Instruction:
-            return results[number].node if number in self._cut.stacks else self._window(self._starts[number], axis)
+            return stacks[number].node if number in self._cut.stacks else self._window(self._starts[number], axis)
 
         final, axes = self._loop(self._batch.loop, given), self._batch.states[self._batch.loop]
-        return {n: Tensor(self._graph, final(n, axes[n])) for n in results}
+        return {n: Tensor(self._graph, final(n, axes[n])) for n in wanted}
 
     def store(self, whole: Tensor, axis: Axis, part: Tensor) -> Tensor:
         if axis is None:

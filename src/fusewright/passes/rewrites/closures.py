@@ -55,10 +55,24 @@ class Open:
         new = {
             value: graph.plain("get-tuple-element", value.shape, [parameter], index=n) for n, value in enumerate(given)
         }
+        return self._copied(graph, [parameter], new, results)
+
+    def close_as_function(self, graph: Graph, given: Sequence[Instruction]) -> Computation:
+        """With a parameter for each of them."""
+        new = {value: graph.plain("parameter", value.shape, number=n) for n, value in enumerate(given)}
+        return self._copied(graph, [], new, self.results)
+
+    def _copied(
+        self,
+        graph: Graph,
+        first: Sequence[Instruction],
+        new: dict[Instruction, Instruction],
+        results: Sequence[Instruction] | Instruction,
+    ) -> Computation:
         for old in self.inside:
             operands = tuple(new[operand] for operand in old.operands)
             new[old] = Instruction(old.name, old.opcode, old.shape, operands, old.attrs, old.place, old.metadata)
-        instructions = [parameter, *new.values()]
+        instructions = [*first, *new.values()]
         if isinstance(results, Instruction):
             return Computation(self.name, instructions, new[results])
         root = graph.plain("tuple", Shape.tuple_of(x.shape for x in results), [new[x] for x in results])

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from fusewright.ir.definitions import each_device
+from fusewright.ir.graph.dtypes import S32
 from fusewright.ir.graph.instructions import Computation, Instruction
+from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.graph.tensors import Tensor, constant, index_type, tensors
 from fusewright.passes.rewrites import closures
 from fusewright.passes.rewrites.graph import Graph, Tree, leaves
@@ -37,6 +42,17 @@ def repeat(
     condition = write(lambda trip, *_: [trip < count])
     body = write(lambda trip, *rest: [trip + 1, *step(trip, *rest)])
     return state(closures.close_loop(graph, condition, body, [start[n].node for n in changing]))[1:]
+
+
+def side_by_side(graph: Graph, count: int, step: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
+    """The results of `step(n)` for each n below `count`, stacked. It becomes a program of its own, which tasks run."""
+    with graph.region(repeats=False) as region:
+        (number,) = closures.placeholders(graph, [Shape(S32)])
+        opened = closures.Open(graph.origin.name, region, [number], [x.node for x in step(Tensor(graph, number))])
+    captured = opened.captures(graph)
+    function, rows = opened.close_as_function(graph, [number, *captured]), np.zeros((count, 1 + len(captured)), int)
+    rows[:, 0] = range(count)
+    return each_device.call_for_each(graph, function, rows, [graph.iota(S32, [count], 0), *captured])
 
 
 def call(graph: Graph, computation: Computation, arguments: Sequence[Tensor]) -> list[Tensor]:
