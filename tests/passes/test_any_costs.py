@@ -114,6 +114,8 @@ def check(seed, patch):
     for name in ("LARGE_WORK", "SPREAD_WORK"):
         patch.setattr(cpu, name, 256 * height)
     patch.setattr(cpu, "unswitches", lambda *_: True)
+    if seed % 2:
+        patch.setattr(cpu, "strips_of_one_block", lambda rows, columns, _: min(3, columns))
     width = contractions.tile_width
     patch.setattr(contractions, "panel_width", lambda target, itemsize, rows, *_: width(target, itemsize, rows))
     return checked(Rows(choices).text, cache=False, threads=choices.choice([1, 3]))

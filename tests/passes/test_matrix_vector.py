@@ -1,7 +1,7 @@
 """Products of a matrix and one vector, and the slices that such loops take. All sums are exact."""
 
 import pytest
-from programs import checked, counted_loop, kernel_count, program
+from programs import arguments, checked, counted_loop, kernel_count, program
 
 import fusewright as fw
 
@@ -80,3 +80,18 @@ def test_a_roll_of_each_row_by_its_own_amount_needs_no_masks():
       r = s32[9,70] gather(twice, k), offset_dims={1}, collapsed_slice_dims={}, start_index_map={1}, index_vector_dim=1,
         operand_batching_dims={0}, start_indices_batching_dims={0}, slice_sizes={1,70}"""
     assert "guarded" not in checked(program(entry)).emit("loops")
+
+
+@pytest.mark.parametrize(("rows", "length", "is_cut"), [(17, 70_001, True), (17, 60_001, False), (70, 70_001, False)])
+def test_a_few_long_rows_take_the_vector_a_block_at_a_time(rows, length, is_cut):
+    text = program(f"a = f32[{rows},{length}] parameter(0) x = f32[{length}] parameter(1) r = dot(a, x), {PRODUCT}")
+    checked(text, *arguments(text, whole=True), threads=3)
+    assert ("partial" in fw.compile(text, threads=1).emit("loops")) == is_cut
+
+
+@pytest.mark.parametrize(("rows", "is_swept"), [(21, True), (16, False)])
+def test_a_few_dozen_long_rows_are_summed_a_few_at_a_time(monkeypatch, rows, is_swept):
+    monkeypatch.setattr("fusewright.passes.cost.cpu._HUGE_MATRIX_BYTES", 0)
+    text = program(f"""a = f32[{rows},70001] parameter(0) x = f32[{rows}] parameter(1)
+      r = dot(x, a), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}""")
+    assert ("partial" in checked(text, *arguments(text, whole=True), threads=3).emit("loops")) == is_swept

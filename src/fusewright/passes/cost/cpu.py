@@ -261,6 +261,11 @@ def neighbours_at_once(target: CpuTarget, pixels: int, features: int, lanes: int
     return min(range(most, 0, -1), key=lambda count: math.ceil(pixels / count) * (count + 2))
 
 
+def makes_streams(rows: int, length: int) -> bool:
+    """Is it worth reducing a few at once, although the last may then be reduced twice?"""
+    return rows >= 4 * ROW_STREAMS or (rows > 2 and length >= _BLOCK_ELEMENTS // 2)
+
+
 def interleaves_rows(target: CpuTarget, rows: int, matrix_bytes: int, code: int, epilogue_code: int) -> bool:
     """Should a matrix that comes from memory have several distant rows reduced at once?"""
     return rows >= 64 and matrix_bytes > target.level2_bytes and code <= _LIGHT_CODE and epilogue_code <= 64
@@ -308,6 +313,8 @@ def strips(columns: int, wanted: int) -> int:
 FEW_RESULTS = 8  # too few to share
 _BLOCK_ELEMENTS = 8192
 _BLOCK_WORK = LARGE_WORK // 4
+_WIDE_STRIP = 4096  # columns
+_HUGE_MATRIX_BYTES = 1 << 24
 _SMALL_MATRIX_BYTES = 1 << 15
 _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
 
@@ -316,6 +323,17 @@ def goes_down_columns(row_bytes: int, rows: int, matrices: int) -> bool:
     """Would lanes along the rows leave each row before its end, for longer than a cache keeps it, or make few tasks?"""
     is_small = matrices >= MANY_CORES and row_bytes * rows <= _SMALL_MATRIX_BYTES
     return (row_bytes > 4 * CACHE_LINE and not is_small) or matrices < FEW_RESULTS
+
+
+def cuts_long_rows(rows: int, length: int) -> bool:
+    """Are they too few for many cores, and so long that a vector which they share would leave the cache?"""
+    return rows < MANY_CORES and length >= 8 * _BLOCK_ELEMENTS
+
+
+def strips_of_one_block(rows: int, columns: int, matrix_bytes: int) -> int | None:
+    """For a huge matrix with too many rows to read side by side, and too few to repay blocks' partial results."""
+    is_wide = columns >= MANY_CORES * _WIDE_STRIP // 4 and matrix_bytes >= _HUGE_MATRIX_BYTES
+    return max(MANY_CORES, columns // _WIDE_STRIP) if is_wide and 4 * ROW_STREAMS < rows < 48 else None
 
 
 Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]

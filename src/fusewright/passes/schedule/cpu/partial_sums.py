@@ -19,42 +19,50 @@ from fusewright.passes.cost import cpu as cost
 from fusewright.passes.schedule.blocks import BlockSplit, Reducing, find_reduction
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 
+_Preparation = Callable[[Builder, Index, int], None]
+
 
 def split_long_reductions(body: list[Statement], target: CpuTarget) -> list[Statement]:
     """Each becomes a loop that makes the partial results, and one that combines them."""
     for number in reversed(range(len(body))):
-        if isinstance(loop := body[number], ir.Map) and (split := _split(loop, target.threads)):
+        if isinstance(loop := body[number], ir.Map) and (split := _split(loop, target.threads, in_strips=True)):
             body = [*body[:number], *split.partials(), *split.run(body[number:])]
     return body
 
 
-def sweeps_of(loop: ir.Map, threads: int) -> Sweeps | None:
-    """If it sums down the columns of one wide matrix."""
-    split = _split(loop, threads) if len(loop.axes) == 1 else None
+def sweeps_of(loop: ir.Map) -> Sweeps | None:
+    """If it sums down the columns of one wide matrix. Each sweep takes whole rows."""
+    split = _split(loop, threads=1, in_strips=False) if len(loop.axes) == 1 else None
     return split if isinstance(split, Sweeps) else None
 
 
-def _split(loop: ir.Map, threads: int) -> BlockSplit | None:
+def _split(loop: ir.Map, threads: int, in_strips: bool) -> BlockSplit | None:
     found = find_reduction(loop) if work([loop]) >= cost.LARGE_WORK else None
-    if not found or not (block := _block_size(found.outer, found.inner)):
+    if not found or not (terms := _kind_of_terms(found.outer, found.inner)):
         return None
-    rows = _rows_in_a_sweep(found.outer, found.inner)
-    return Sweeps(found, block, rows, threads) if rows and block > rows else BlockSplit(found, block)
+    outer, inner, _ = found
+    dims, rows = dims_of(inner), _rows_in_a_sweep(outer, inner)
+    block = cost.block_steps(terms, volume(dims), dims[0].extent, extent(outer.axes), work([outer]))
+    if rows:
+        *others, columns = dims_of(outer)
+        read_bytes = volume(dims) * extent(outer.axes) * inner.reductions[0].inits[0].dtype.itemsize
+        if in_strips and (strips := cost.strips_of_one_block(volume(dims), columns.extent, read_bytes)):
+            return Sweeps(found, volume(dims), rows, strips)
+        if block and block > rows:
+            wanted = ceil_div(threads, volume(dims) // block * volume(others))
+            return Sweeps(found, block, rows, cost.strips(columns.extent, wanted))
+    return BlockSplit(found, block) if block else None
 
 
-def _block_size(outer: ir.Map, inner: ir.Map) -> int | None:
-    """How many steps of the reduction's outermost axis make a block."""
-    dims = dims_of(inner)
-    terms: cost.Reduced
+def _kind_of_terms(outer: ir.Map, inner: ir.Map) -> cost.Reduced | None:
     if find_contraction(outer):
-        terms = "products"
-    elif extent(outer.axes) < cost.FEW_RESULTS:
-        terms = "elements" if is_straight(inner.body) else "loops"
-    elif any(_goes_down_columns(load, outer, inner) for load in inner.body if isinstance(load, ir.Load)):
-        terms = "swept rows" if _rows_in_a_sweep(outer, inner) else "rows"
-    else:
-        return None
-    return cost.block_steps(terms, volume(dims), dims[0].extent, extent(outer.axes), work([outer]))
+        return "products"
+    if extent(outer.axes) < cost.FEW_RESULTS:
+        return "elements" if is_straight(inner.body) else "loops"
+    if any(_goes_down_columns(load, outer, inner) for load in inner.body if isinstance(load, ir.Load)):
+        return "swept rows" if _rows_in_a_sweep(outer, inner) else "rows"
+    is_long = is_straight(inner.body) and cost.cuts_long_rows(extent(outer.axes), extent(inner.axes))
+    return "elements" if is_long else None
 
 
 def _goes_down_columns(load: ir.Load, outer: ir.Map, inner: ir.Map) -> bool:
@@ -78,28 +86,32 @@ def _rows_in_a_sweep(outer: ir.Map, inner: ir.Map) -> int | None:
 class Sweeps(BlockSplit):
     """A block sweeps from end to end along a few rows at a time, adding them to its partial results.
 
-    Each row is a stream of reads, and a prefetcher can follow only so many.
+    That is done for each strip of columns. Each row is a stream of reads, and a prefetcher can follow only so many.
     """
 
-    def __init__(self, found: Reducing, block: int, rows: int, threads: int) -> None:
+    def __init__(self, found: Reducing, block: int, rows: int, strips: int) -> None:
         super().__init__(found, block)
-        self._rows, self._threads = rows, threads
+        self._rows, self._strips = rows, strips
         self.terms, self.swept = found.inner, self._blocks * block
 
-    def partials(self, prepare: Callable[[Builder, Index, int], None] | None = None) -> list[Statement]:
+    def partials(self, prepare: _Preparation | None = None) -> list[Statement]:
         """`prepare` writes what comes before each sweep, given its first row and how many it has."""
+        width, rest = divmod(dims_of(self._outer)[-1].extent, self._strips)
+        body = self._in_strips(0, self._strips, width, prepare)
+        return body + self._in_strips(self._strips * width, 1, rest, prepare) if rest else body
+
+    def _in_strips(self, start: int, strips: int, width: int, prepare: _Preparation | None) -> list[Statement]:
         cloner = Cloner()
         builder = cloner.builder
         *others, columns = dims_of(self._outer)
-        strips = cost.strips(columns.extent, ceil_div(self._threads, self._blocks * volume(others)))
         block, strip, *axes = (ir.axis(count) for count in (self._blocks, strips, *(dim.extent for dim in others)))
 
         def sweep(first: Index, rows: int) -> None:
             """The rows are written out, so that their order does not depend on how wide a strip is."""
             if prepare:
                 prepare(builder, block.index * self._block + first, rows)
-            column = ir.axis(columns.extent // strips)
-            cloner.variables.update(columns.at(strip.index * column.extent + column.index))
+            column = ir.axis(width)
+            cloner.variables.update(columns.at(strip.index * width + column.index + start))
             for dim, axis in zip(others, axes):
                 cloner.variables.update(dim.at(axis.index))
             with builder.map([column]):

@@ -144,7 +144,7 @@ def _row_reduction(outer: ir.Map, target: CpuTarget, parts: int) -> ir.Map | Non
         code_size(statement for statement in inner.body if statement in own),
         code_size(x for x in outer.body if x is not inner),
     )
-    count = extent(outer.axes) * parts if rows.extent >= 4 * cost.ROW_STREAMS else rows.extent * parts
+    count = parts * (extent(outer.axes) if cost.makes_streams(rows.extent, extent(inner.axes)) else rows.extent)
     if len(streamed) != 1 or not cost.interleaves_rows(target, count, streamed[0].buffer.byte_size, *codes):
         return None
     reads_along = streamed[0].index.stride(inner.axes[-1]) == 1

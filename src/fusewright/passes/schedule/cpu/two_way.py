@@ -59,7 +59,7 @@ def _only_loop(body: list[Statement]) -> ir.Map | None:
 
 def _together(by_rows: list[Statement], by_columns: list[Statement], target: CpuTarget) -> list[Statement] | None:
     along, down = _only_loop(by_rows), _only_loop(by_columns)
-    sweeps = down and sweeps_of(down, threads=1)
+    sweeps = down and sweeps_of(down)
     if not (along and down and sweeps and _keeps_ahead(Nest(along), sweeps, by_columns)):
         return None
     rows, *rest = along.axes
