@@ -1,8 +1,11 @@
 """Stores that go past the caches, and loads that are asked for ahead."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from programs import checked, program
+from random_programs.checking import check
 
 import fusewright as fw
 from fusewright.backends.cpu import processors
@@ -40,12 +43,36 @@ def test_a_longer_loop_asks_for_its_lines_ahead(rows, squarings, fetches):
     assert ("prefetch" in fw.compile(text, arch="znver3").emit("asm")) == fetches
 
 
-@pytest.mark.skipif(not processors._host_features().get("avx2"), reason="needs AVX2")
-@pytest.mark.parametrize("dtype", ["f64", "s8", "pred"])
-def test_rows_may_begin_anywhere(dtype, monkeypatch):
+@pytest.fixture
+def _every_array_is_huge(monkeypatch):
+    if not processors._host_features().get("avx2"):
+        pytest.skip("needs AVX2")
     monkeypatch.setattr(cost, "empties_caches", lambda _: True)
     monkeypatch.setattr(cost, "fetches_ahead", lambda _: True)
     monkeypatch.setattr(cost, "LONG_RUNS_BYTES", 1)
+    monkeypatch.setattr(cost, "LONG_RUN_BYTES", 1)
+    host = processors._host()
+    monkeypatch.setattr(processors, "_host", lambda: replace(host, target=replace(host.target, hints_pay=True)))
+
+
+@pytest.mark.usefixtures("_every_array_is_huge")
+@pytest.mark.parametrize("dtype", ["f64", "s8", "pred"])
+def test_rows_may_begin_anywhere(dtype):
     text = program(f"x = {dtype}[33,5003] parameter(0) r = reverse(x), dimensions={{0}}")
     x = np.random.default_rng(0).integers(0, 2, (33, 5003)).astype({"f64": "f8", "s8": "i1", "pred": "?"}[dtype])
-    assert "nontemporal" in checked(text, x, threads=2, cache=False, arch="znver3").emit("llvm")
+    assert "nontemporal" in checked(text, x, threads=2, cache=False).emit("llvm")
+
+
+@pytest.mark.usefixtures("_every_array_is_huge")
+def test_lanes_that_each_choose_a_row_make_no_run():
+    text = program("""x = f32[9,5000] parameter(0) rows = s32[9,5000,1] parameter(1)
+        r = f32[9,5000] gather(x, rows), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0},
+          operand_batching_dims={1}, start_indices_batching_dims={1}, index_vector_dim=2, slice_sizes={1,1}""")
+    x = np.arange(9 * 5000, dtype="f4").reshape(9, -1)
+    checked(text, x, np.random.default_rng(0).integers(0, 9, (*x.shape, 1), "i4"), cache=False)
+
+
+@pytest.mark.usefixtures("_every_array_is_huge")
+def test_random_programs_agree_with_the_interpreter():
+    for number in range(300, 312):
+        check(number, "cpu", large=0.5)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from fusewright.ir.kernel import ir
-from fusewright.ir.kernel.analysis import bodies, code_size, extent
+from fusewright.ir.kernel.analysis import bodies, code_size, dependents, extent
 from fusewright.ir.kernel.ir import Buffer, Statement
 from fusewright.passes.cost import cpu as cost
 
@@ -58,13 +58,20 @@ def _accesses(
 
 
 def _is_long(access: _Access, loops: Sequence[_Loop]) -> bool:
-    lanes = next((x.axes[0] for x in loops if isinstance(x, ir.Map) and x.binding is ir.Binding.LANES), None)
-    itemsize = access.buffer.dtype.itemsize
-    if lanes is None or access.index.stride(lanes) != 1 or lanes.extent.bit_count() > 1 or lanes.extent * itemsize < 16:
+    vector = next((x for x in loops if isinstance(x, ir.Map) and x.binding is ir.Binding.LANES), None)
+    if vector is None or not _are_neighbours(access, vector):
         return False
-    run = lanes.extent
+    run, itemsize = extent(vector.axes), access.buffer.dtype.itemsize
+    if run.bit_count() > 1 or run * itemsize < 16:
+        return False
     for loop in (x for x in loops if isinstance(x, ir.For)):
         if access.index.stride(loop.axis) != run or loop.carries:
             break
         run *= loop.trips
     return run * itemsize >= cost.LONG_RUN_BYTES
+
+
+def _are_neighbours(access: _Access, vector: ir.Map) -> bool:
+    """They are not if each lane also has a place of its own, from the data."""
+    (lane,) = vector.axes
+    return access.index.stride(lane) == 1 and (access.index.vars - {lane}).isdisjoint(dependents(vector.body, [lane]))
