@@ -46,7 +46,8 @@ def _split(loop: ir.Map, threads: int, in_strips: bool) -> BlockSplit | None:
     if rows:
         *others, columns = dims_of(outer)
         read_bytes = volume(dims) * extent(outer.axes) * inner.reductions[0].inits[0].dtype.itemsize
-        if in_strips and (strips := cost.strips_of_one_block(volume(dims), columns.extent, read_bytes)):
+        strips = cost.strips_of_one_block(volume(dims), columns.extent, read_bytes) if in_strips else None
+        if strips and volume(dims) > rows:
             return Sweeps(found, volume(dims), rows, strips)
         if block and block > rows:
             wanted = ceil_div(threads, volume(dims) // block * volume(others))
