@@ -98,6 +98,7 @@ def test_state_stays_if_the_condition_or_an_effect_reads_it():
         ("sort", lambda x: lax.cond(x[0, 0] < 9, lambda: x * jnp.sort(TABLE), lambda: x)),
         ("sort", lambda x: x @ jnp.sort(TABLE).T),
         ("reduce", lambda x: x + (jnp.tile(TABLE, 2) @ jnp.tile(TABLE, 2).T).max(0)),
+        ("scatter", lambda x: jnp.tile(x, (3, 3))[jnp.triu_indices(288)]),
     ],
 )
 def test_costly_work_on_constants_is_done_while_compiling(opcode, function):
@@ -110,6 +111,7 @@ def test_costly_work_on_constants_is_done_while_compiling(opcode, function):
     [
         ("sort", lambda x: jnp.sort(TABLE + x)),
         ("sort", lambda x: x + jnp.sort(TABLE[0])),  # too little
+        ("scatter", lambda x: x[jnp.triu_indices(20)]),
         ("sort", lambda x: x + jnp.sort(lax.optimization_barrier(jnp.asarray(TABLE)))),
         ("dot", lambda x: x[0, 0] + jnp.asarray(TABLE).reshape(-1, 4) @ TABLE.reshape(4, -1)),  # too large to keep
     ],

@@ -10,7 +10,6 @@ from random_programs.checking import outcome
 import fusewright as fw
 from fusewright.ir.graph.instructions import Computation, Instruction
 from fusewright.ir.graph.modules import Module
-from fusewright.passes import pipeline
 from fusewright.passes.cost import constants
 
 
@@ -28,7 +27,7 @@ def with_constants(program):
 @pytest.mark.parametrize("first", [0, 10])
 def test_random_programs_give_the_same(monkeypatch, first):
     kept = []
-    monkeypatch.setattr(pipeline, "LEAST_SOURCE_BYTES", 0)
+    monkeypatch.setattr(constants, "_LEAST_TABLE_BYTES", 0)
     monkeypatch.setattr(constants, "is_worth_keeping", lambda op, work, _: work > 0 and not kept.append(op))
     for seed in range(first, first + 10):
         program = Program(random.Random(seed), 0)

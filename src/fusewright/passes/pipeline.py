@@ -17,7 +17,7 @@ from fusewright.ir.kernel.ir import Kernel
 from fusewright.ir.program.steps import Loop, Program, Step, name_of, walk, working_steps
 from fusewright.ir.targets import CpuTarget, GpuTarget, Target
 from fusewright.options import Options
-from fusewright.passes.cost.constants import LEAST_SOURCE_BYTES
+from fusewright.passes.cost.constants import makes_table
 from fusewright.passes.lower.dataflow import Dataflow
 from fusewright.passes.lower.regions import lower
 from fusewright.passes.memory.assignment import assign
@@ -148,8 +148,7 @@ def _a_product_and_a_gather(c: Compilation) -> bool:
 
 
 def _a_table(c: Compilation) -> bool:
-    constants = (op for part in c.normalized.computations() for op in part.instructions if op.opcode == "constant")
-    return any(op.shape.byte_size >= LEAST_SOURCE_BYTES for op in constants)
+    return any(makes_table(op) for part in c.normalized.computations() for op in part.instructions)
 
 
 def _a_loop(c: Compilation) -> bool:

@@ -6,7 +6,7 @@ from fusewright.ir.graph.instructions import Instruction
 from fusewright.ir.graph.ops.traits import CHEAP, VIEWS
 from fusewright.ir.graph.queries import depth_of
 
-LEAST_SOURCE_BYTES = 256  # what is made of scalars alone is mostly an index, or as cheap as one
+_LEAST_TABLE_BYTES = 256
 _LEAST_WORK = 1 << 17  # tens of microseconds at each call, for some milliseconds of compiling
 _MOST_WORK = 1 << 32  # about a second
 _MOST_ELEMENTS = 1 << 24  # of any value on the way
@@ -25,8 +25,15 @@ def work_of(op: Instruction) -> int:
     return _elements(op) * (1 if op.opcode in CHEAP else _FOR_EACH_ELEMENT.get(op.opcode, _WORK_OF_A_LOAD))
 
 
-def is_worth_keeping(op: Instruction, work: int, source_bytes: int) -> bool:
-    return work >= max(_LEAST_WORK, _WORK_OF_A_LOAD * op.shape.size) and source_bytes >= LEAST_SOURCE_BYTES
+def makes_table(op: Instruction) -> bool:
+    """A constant, or a search among positions, such as the one by which `jnp.triu_indices` finds them."""
+    if op.opcode == "constant":
+        return op.shape.byte_size >= _LEAST_TABLE_BYTES
+    return op.opcode in ("scatter", "sort") and _elements(op) >= _LEAST_TABLE_BYTES
+
+
+def is_worth_keeping(op: Instruction, work: int, is_table: bool) -> bool:
+    return work >= max(_LEAST_WORK, _WORK_OF_A_LOAD * op.shape.size) and is_table
 
 
 class Allowance:

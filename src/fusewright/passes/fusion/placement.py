@@ -22,6 +22,7 @@ from fusewright.ir.graph.ops.traits import (
     VIEWS,
 )
 from fusewright.ir.graph.queries import count_uses, depth_of
+from fusewright.ir.graph.shapes import Shape
 from fusewright.ir.targets import CpuTarget, Target
 from fusewright.passes.cost import contractions as product_cost
 from fusewright.passes.cost import fusion as cost
@@ -210,7 +211,7 @@ class _Placement:
             step = (opcode, value.shape.dims, operand.shape.dims, n, *value.attrs.values(), *value.operands[1:5])
             tangles = opcode == "reshape" and _long(operand) != _long(value)
             whole = opcode in ("pad", "concatenate") or (opcode == "gather" and n == 1)
-            share = min(1.0, operand.shape.size / value.shape.size) if whole else 1.0
+            share = min(1.0, _elements_read(value, operand) / value.shape.size) if whole else 1.0
             self._read(operand, self._through(reader, step, tangles), count * share)
 
     def _through(self, reader: _Reader, step: Any, tangles: bool = False) -> _Reader:
@@ -293,7 +294,17 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
         return points * depth_of(stage)
     if stage.opcode == "reduce-window" and not scan_axis(stage):
         return points * math.prod(int(dim.size) for dim in stage.attrs["window"])
+    if stage.opcode == "gather" and operand is stage.operands[1]:
+        return operand.shape.size * _passes_over_indices(stage.shape, stage.attrs["offset_dims"])
+    if stage.opcode == "scatter" and operand is stage.operands[len(stage.operands) // 2]:
+        return operand.shape.size * _passes_over_indices(stage.operands[-1].shape, stage.attrs["update_window_dims"])
     return operand.shape.size
+
+
+def _passes_over_indices(windows: Shape, window_axes: Collection[int]) -> int:
+    """One for each point of the window's axes that come before those of the indices, as in `x[:, indices]`."""
+    last = max((axis for axis, size in enumerate(windows.dims) if axis not in window_axes and size > 1), default=0)
+    return math.prod(windows.dims[axis] for axis in window_axes if axis < last)
 
 
 def _recomputable(

@@ -24,7 +24,7 @@ _WAIT_FOR_THE_CALL = STEPS | {"parameter", "after-all"}
 
 class _Known(NamedTuple):
     work: int  # that keeping it saves, on the longest way to it
-    source_bytes: int  # of the largest constant that it is made from
+    is_table: bool  # and no formula of its position, which is mostly an index, or as cheap as one
 
 
 def precompute(module: Module, target: Target, rules: Rules, run: Run) -> Module:
@@ -42,12 +42,12 @@ def _find(computation: Computation, is_entry: bool, allowance: cost.Allowance) -
     for op in computation.instructions:
         is_constant = all(x in known for x in op.operands) and not (op.opcode in _WAIT_FOR_THE_CALL or has_effects(op))
         if op.opcode == "constant":
-            known[op] = _Known(0, op.shape.byte_size)
+            known[op] = _Known(0, cost.makes_table(op))
         elif is_constant and allowance.computes(op, is_entry):
             # What is shared or spread out is better kept before that, and once.
             own = (x for x in op.operands if (uses[x] == 1 or x.shape.is_tuple) and op.opcode != "broadcast")
             work = cost.work_of(op) + max((known[x].work for x in own), default=0)
-            known[op] = _Known(work, max((known[x].source_bytes for x in op.operands), default=0))
+            known[op] = _Known(work, cost.makes_table(op) or any(known[x].is_table for x in op.operands))
         else:
             wanted.update(op.operands)
     found = []
