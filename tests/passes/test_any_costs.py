@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from programs import checked, program
 
-from fusewright.passes.cost import contractions, cpu, fusion
+from fusewright.passes.cost import contractions, cpu, fusion, sums
 
 SIZES = (5, 8, 13, 16, 24, 31, 37, 48, 67)
 LESS = "less { a = s32[] parameter(0) b = s32[] parameter(1) r = compare(a, b), direction=LT }"
@@ -115,7 +115,7 @@ def check(seed, patch):
         patch.setattr(cpu, name, 256 * height)
     patch.setattr(cpu, "unswitches", lambda *_: True)
     if seed % 2:
-        patch.setattr(cpu, "strips_of_one_block", lambda rows, columns, _: min(3, columns))
+        patch.setattr(sums, "strips_of_one_block", lambda rows, columns, _: min(3, columns))
     width = contractions.tile_width
     patch.setattr(contractions, "panel_width", lambda target, itemsize, rows, *_: width(target, itemsize, rows))
     return checked(Rows(choices).text, cache=False, threads=choices.choice([1, 3]))

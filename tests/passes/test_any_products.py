@@ -11,7 +11,7 @@ from fusewright.backends.cpu import processors
 from fusewright.backends.cpu.instructions import CpuWriter
 from fusewright.backends.llvm.statements import StatementWriter
 from fusewright.ir.graph.dtypes import BF16
-from fusewright.passes.cost import contractions
+from fusewright.passes.cost import contractions, tiles
 
 TYPES = [("f32", "f32")] * 3 + [("f64", "f64"), *[("bf16", "f32")] * 2, ("s8", "s32"), ("s16", "s32")]
 
@@ -84,18 +84,14 @@ def check(seed, patch):
         target = dataclasses.replace(target, word_products=(*target.word_products, (BF16, BF16)))
         patch.setattr(CpuWriter, "_multiply_words", lambda writer, op, _: StatementWriter._op(writer, op))
     patch.setattr(processors, "_host", lambda: dataclasses.replace(host, target=target))
-    sizes = {
-        "_SHORTEST_RUN": 256,
-        "_STREAMED_SLAB": 16,
-        "_UNPACKED_ROWS": 9,
-        "_LEAST_PAIRED": 1,
-        "_FEWEST_PAIRED": 2,
-        "_LEAST_THIN": 1,
-        "_HUGE_ARRAY": 2,
-        "_TALL_BAND": 20,
-    }
-    for name, value in (sizes | {"_WIDE_TILE": choices.choice([64, 512]), "LEAST_TRANSPOSED": 256}).items():
+    for name, value in {"_LEAST_PAIRED": 1, "_FEWEST_PAIRED": 2, "_LEAST_THIN": 1}.items():
         patch.setattr(contractions, name, value)
+    for name, value in {"SHORTEST_RUN": 256, "LEAST_TRANSPOSED": 256}.items():
+        patch.setattr(contractions, name, value)
+        patch.setattr(tiles, name, value)
+    sizes = {"_STREAMED_SLAB": 16, "_UNPACKED_ROWS": 9, "_HUGE_ARRAY": 2, "_TALL_BAND": 20}
+    for name, value in (sizes | {"_WIDE_TILE": choices.choice([64, 512])}).items():
+        patch.setattr(tiles, name, value)
     if seed % 2:
         patch.setattr(contractions, "transposes_first", lambda dot: True)
     dtype, total = choices.choice(TYPES)

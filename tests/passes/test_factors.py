@@ -8,7 +8,7 @@ from programs import arguments, checked, counted_loop, kernel_count, program
 
 import fusewright as fw
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost.contractions import Factor, Sizes
+from fusewright.passes.cost.tiles import Factor, Sizes
 from fusewright.passes.rewrites.normalize import normalize
 
 MATRICES = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"

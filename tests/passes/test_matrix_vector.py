@@ -91,7 +91,7 @@ def test_a_few_long_rows_take_the_vector_a_block_at_a_time(rows, length, is_cut)
 
 @pytest.mark.parametrize(("rows", "is_swept"), [(21, True), (16, False)])
 def test_a_few_dozen_long_rows_are_summed_a_few_at_a_time(monkeypatch, rows, is_swept):
-    monkeypatch.setattr("fusewright.passes.cost.cpu._HUGE_MATRIX_BYTES", 0)
+    monkeypatch.setattr("fusewright.passes.cost.sums._HUGE_MATRIX_BYTES", 0)
     text = program(f"""a = f32[{rows},70001] parameter(0) x = f32[{rows}] parameter(1)
       r = dot(x, a), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}""")
     assert ("partial" in checked(text, *arguments(text, whole=True), threads=3).emit("loops")) == is_swept

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Literal
 
 from fusewright.ir.targets import CACHE_LINE, CpuTarget
 from fusewright.passes.cost.devices import ASSUMED_TRIPS
@@ -219,7 +218,7 @@ def overlaps(count: int, width: int, register_lanes: int, code: int, has_scalar_
     """Is a last whole vector, which does some elements again, as quick as a remainder, which doubles the code?"""
     again = -count % width
     takes_no_longer = count % width > 1 and (8 * again <= count or not has_scalar_work)
-    return code >= _LIGHT_CODE and again < register_lanes and takes_no_longer
+    return code >= LIGHT_CODE and again < register_lanes and takes_no_longer
 
 
 def overlaps_terms(count: int, register_lanes: int) -> bool:
@@ -240,12 +239,12 @@ def strip_width(target: CpuTarget, columns: int, register_lanes: int) -> int:
 
 def chains(target: CpuTarget, accumulator_bytes: int, code: int) -> int:
     """How many accumulators a light reduction takes turns on, so that eight vectors' sums are in flight."""
-    return 1 if code > _LIGHT_CODE else min(4, 8 // math.ceil(accumulator_bytes / target.vector_bytes)) or 1
+    return 1 if code > LIGHT_CODE else min(4, 8 // math.ceil(accumulator_bytes / target.vector_bytes)) or 1
 
 
 # Streams. A prefetcher stops at the end of each page and follows only so many, so a few at once keep a core busy.
 ROW_STREAMS = 4
-_LIGHT_CODE = 8  # a loop that takes more than this for each element waits for arithmetic, and not for memory
+LIGHT_CODE = 8  # a loop that takes more than this for each element waits for arithmetic, and not for memory
 
 
 def rows_at_once(target: CpuTarget, sums: int) -> int:
@@ -263,12 +262,12 @@ def neighbours_at_once(target: CpuTarget, pixels: int, features: int, lanes: int
 
 def makes_streams(rows: int, length: int) -> bool:
     """Is it worth reducing a few at once, although the last may then be reduced twice?"""
-    return rows >= 4 * ROW_STREAMS or (rows > 2 and length >= _BLOCK_ELEMENTS // 2)
+    return rows >= 4 * ROW_STREAMS or (rows > 2 and length >= 4096)
 
 
 def interleaves_rows(target: CpuTarget, rows: int, matrix_bytes: int, code: int, epilogue_code: int) -> bool:
     """Should a matrix that comes from memory have several distant rows reduced at once?"""
-    return rows >= 64 and matrix_bytes > target.level2_bytes and code <= _LIGHT_CODE and epilogue_code <= 64
+    return rows >= 64 and matrix_bytes > target.level2_bytes and code <= LIGHT_CODE and epilogue_code <= 64
 
 
 # Long runs through memory. A store that goes past the caches need not first read the line that it fills.
@@ -279,7 +278,7 @@ BYPASSING_STREAMS = 4  # each needs a buffer in the core
 
 def waits_for_memory(code: float) -> bool:
     """With more for each element, arithmetic hides the reading of a line."""
-    return code <= 3 * _LIGHT_CODE
+    return code <= 3 * LIGHT_CODE
 
 
 def fetches_ahead(statements: int) -> bool:
@@ -292,12 +291,6 @@ def empties_caches(touched_bytes: int) -> bool:
     return touched_bytes >= 40 << 20
 
 
-def rows_in_a_sweep(row_bytes: int, matrices: int, code: int) -> int | None:
-    """If a reduction does little but read down the columns of wide matrices: how many rows to read side by side."""
-    is_light = code <= 2 * _LIGHT_CODE * matrices
-    return max(2, 2 * ROW_STREAMS // matrices) if is_light and row_bytes >= 1024 else None
-
-
 def is_worth_reading_once(target: CpuTarget, matrix_bytes: int) -> bool:
     """For two kernels. A smaller one stays in the caches of a few cores."""
     return matrix_bytes > 4 * target.level2_bytes
@@ -307,56 +300,6 @@ def strips(columns: int, wanted: int) -> int:
     """Into how many equal strips to cut a sweep: the fewest that give so many, or else the most that fill vectors."""
     counts = [count for count in range(1, columns // 32 + 1) if columns % count == 0] or [1]
     return next((count for count in counts if count >= wanted), counts[-1])
-
-
-# Blocks of a long reduction, which tasks share.
-FEW_RESULTS = 8  # too few to share
-_BLOCK_ELEMENTS = 8192
-_BLOCK_WORK = LARGE_WORK // 4
-_WIDE_STRIP = 4096  # columns
-_HUGE_MATRIX_BYTES = 1 << 24
-_SMALL_MATRIX_BYTES = 1 << 15
-_PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
-
-
-def goes_down_columns(row_bytes: int, rows: int, matrices: int) -> bool:
-    """Would lanes along the rows leave each row before its end, for longer than a cache keeps it, or make few tasks?"""
-    is_small = matrices >= MANY_CORES and row_bytes * rows <= _SMALL_MATRIX_BYTES
-    return (row_bytes > 4 * CACHE_LINE and not is_small) or matrices < FEW_RESULTS
-
-
-def cuts_long_rows(rows: int, length: int) -> bool:
-    """Are they too few for many cores, and so long that a vector which they share would leave the cache?"""
-    return rows < MANY_CORES and length >= 8 * _BLOCK_ELEMENTS
-
-
-def strips_of_one_block(rows: int, columns: int, matrix_bytes: int) -> int | None:
-    """For a huge matrix with too many rows to read side by side, and too few to repay blocks' partial results."""
-    is_wide = columns >= MANY_CORES * _WIDE_STRIP // 4 and matrix_bytes >= _HUGE_MATRIX_BYTES
-    return max(MANY_CORES, columns // _WIDE_STRIP) if is_wide and 4 * ROW_STREAMS < rows < 48 else None
-
-
-Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]
-
-
-def block_steps(terms: Reduced, length: int, steps: int, results: int, work: int) -> int | None:
-    """How many of the `steps` of its outermost axis make a block, for a reduction of `length` terms in all.
-
-    A block takes long beside storing its partial results, and those stay small.
-    """
-    blocks = {
-        "products": length // (_PANEL_DEPTH // 4 if results <= _BLOCK_ELEMENTS else _PANEL_DEPTH),
-        "loops": length,
-        "elements": length // _BLOCK_ELEMENTS,
-        "rows": min(length // 16, work // _BLOCK_WORK),
-        "swept rows": min(length // 16, max(16, length // 128), work // _BLOCK_WORK),
-    }[terms]
-    blocks = min(blocks, MANY_CORES, (1 << 22) // results, steps)
-    if blocks < 2:
-        return None
-    size = steps // blocks  # what is left over goes the slow way, so the least of it wins
-    near = (*range(size, min(2 * size, steps)), *range(size - 1, size // 3, -1))
-    return next((even for even in near if steps % even == 0), size)
 
 
 # Transposes in registers.
@@ -388,29 +331,3 @@ def is_short_row(pitch: int, length: int, itemsize: int) -> bool:
 def is_far(step_bytes: int, steps: int, array_bytes: int) -> bool:
     """Would lanes be loaded one by one from beyond the first cache, or a line leave the second before its next use?"""
     return (step_bytes > 16 and array_bytes > 1 << 15) or (step_bytes > 4 and step_bytes * steps > 1 << 18)
-
-
-# Sorting.
-TOURNAMENT_BLOCK = 32  # a few vectors, whose least is found in about the time that combining their lanes takes
-
-
-def sort_method(length: int, keep: int, key_bits: int) -> Literal["rank", "radix", "select"]:
-    """The quickest way to find the first `keep` in order, by rough counts of cycles."""
-    passes = math.ceil(key_bits / digit_bits(length, key_bits))
-    levels = math.ceil(math.log(length, TOURNAMENT_BLOCK))
-    cycles: dict[Literal["rank", "radix", "select"], float] = {
-        "rank": length * length * max(key_bits, 32) / 160,
-        "radix": passes * (6 * length + 600),
-        "select": length / 2 + keep * levels * 30,
-    }
-    return min(cycles, key=cycles.__getitem__)
-
-
-def digit_bits(length: int, key_bits: int) -> int:
-    """Wide digits save a pass, once there are enough elements to make up for clearing and summing their counts."""
-    return 11 if length >= 1 << 14 and key_bits >= 32 else 8
-
-
-def sort_chunks(length: int, threads: int) -> int:
-    """Among how many tasks to share a pass over one row. Each has counts of its own, which are summed in order."""
-    return 1 if length < 1 << 16 else min(threads, length >> 10)

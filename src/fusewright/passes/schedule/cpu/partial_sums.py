@@ -15,7 +15,8 @@ from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.contraction import find_contraction
 from fusewright.ir.kernel.ir import Statement
 from fusewright.ir.targets import CpuTarget
-from fusewright.passes.cost import cpu as cost
+from fusewright.passes.cost import cpu as cpu_cost
+from fusewright.passes.cost import sums as cost
 from fusewright.passes.schedule.blocks import BlockSplit, Reducing, find_reduction
 from fusewright.passes.schedule.dims import ceil_div, dims_of, volume
 
@@ -37,7 +38,7 @@ def sweeps_of(loop: ir.Map) -> Sweeps | None:
 
 
 def _split(loop: ir.Map, threads: int, in_strips: bool) -> BlockSplit | None:
-    found = find_reduction(loop) if work([loop]) >= cost.LARGE_WORK else None
+    found = find_reduction(loop) if work([loop]) >= cpu_cost.LARGE_WORK else None
     if not found or not (terms := _kind_of_terms(found.outer, found.inner)):
         return None
     outer, inner, _ = found
@@ -51,7 +52,7 @@ def _split(loop: ir.Map, threads: int, in_strips: bool) -> BlockSplit | None:
             return Sweeps(found, volume(dims), rows, strips)
         if block and block > rows:
             wanted = ceil_div(threads, volume(dims) // block * volume(others))
-            return Sweeps(found, block, rows, cost.strips(columns.extent, wanted))
+            return Sweeps(found, block, rows, cpu_cost.strips(columns.extent, wanted))
     return BlockSplit(found, block) if block else None
 
 

@@ -14,7 +14,7 @@ from fusewright.ir.kernel.cloning import Cloner, inline
 from fusewright.ir.kernel.combiners import identity, plain_combiner, sort_key
 from fusewright.ir.kernel.ir import Block, Buffer, Statement, Value
 from fusewright.ir.kernel.scalar import Scalar, Variable
-from fusewright.passes.cost import cpu as cost
+from fusewright.passes.cost import sorting as cost
 from fusewright.passes.schedule.dims import ceil_div
 from fusewright.passes.schedule.serial import fold
 

@@ -10,7 +10,7 @@ from fusewright.ir.indexing import ZERO, Index, delinearize, linearize
 from fusewright.ir.kernel import ir
 from fusewright.ir.kernel.ir import Buffer, Value
 from fusewright.ir.targets import CACHE_LINE
-from fusewright.passes.cost.contractions import PANELS_AHEAD, Sizes, Stretch
+from fusewright.passes.cost.tiles import PANELS_AHEAD, Sizes, Stretch
 from fusewright.passes.schedule.cpu.contractions.orientations import Factor, Orientation
 from fusewright.passes.schedule.cpu.contractions.words import Runs
 from fusewright.passes.schedule.cpu.scheduler import Scheduler

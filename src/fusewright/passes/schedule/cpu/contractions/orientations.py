@@ -10,6 +10,7 @@ from fusewright.ir.kernel.contraction import Contraction
 from fusewright.ir.kernel.ir import Statement, Value
 from fusewright.ir.targets import CpuTarget
 from fusewright.passes.cost import contractions as cost
+from fusewright.passes.cost import tiles
 from fusewright.passes.cost.cpu import square_side
 from fusewright.passes.schedule.dims import Dim, ceil_div, dims_of, volume
 
@@ -25,19 +26,19 @@ class Factor:
         loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
         self.source = max(loads, key=lambda load: load.buffer.byte_size, default=None)
 
-    def facts(self, is_near: bool, points: Dim, is_packed: bool = False) -> cost.Factor:
-        stretch = cost.Stretch.POINTS if is_packed else self._stretch(points)
+    def facts(self, is_near: bool, points: Dim, is_packed: bool = False) -> tiles.Factor:
+        stretch = tiles.Stretch.POINTS if is_packed else self._stretch(points)
         sizes = code_size(self.statements), self.source.buffer.byte_size if self.source else 0
-        return cost.Factor(self.is_load, is_near, *sizes, stretch, is_packed, self._found.is_in_pairs)
+        return tiles.Factor(self.is_load, is_near, *sizes, stretch, is_packed, self._found.is_in_pairs)
 
-    def _stretch(self, points: Dim) -> cost.Stretch | None:
+    def _stretch(self, points: Dim) -> tiles.Stretch | None:
         if not self.source or len(self.depth) > 1 or any(isinstance(s, ir.Bind) for s in self.statements):
             return None
         (terms,) = self.depth
         strides = self.source.index.stride(points.axis), self.source.index.stride(terms.axis)
         if strides == (terms.extent, 1):
-            return cost.Stretch.POINTS
-        return cost.Stretch.TERMS if strides == (1, points.extent) else None
+            return tiles.Stretch.POINTS
+        return tiles.Stretch.TERMS if strides == (1, points.extent) else None
 
     def runs_along(self, dim: Dim, steps: tuple[int, ...] = (0, 1)) -> bool:
         """Does it read nothing but neighbouring elements on the way along this dim?"""
@@ -59,12 +60,12 @@ class Orientation(NamedTuple):
     is_turned: bool  # the columns are not the result's last axis, so each lane is stored on its own
     panels: list[Dim]  # further columns, if `along` is packed already and `columns` are those of one panel
 
-    def sizes(self, depth: list[Dim], itemsize: int, target: CpuTarget, may_overlap: bool) -> cost.Sizes:
+    def sizes(self, depth: list[Dim], itemsize: int, target: CpuTarget, may_overlap: bool) -> tiles.Sizes:
         is_near = self.across.runs_along(depth[-1], (1, -1) if self.across.is_load else (0, 1))
         across = self.across.facts(is_near, self.rows[-1])
         along = self.along.facts(self.along.runs_along(self.columns), self.columns, bool(self.panels))
         extents = volume(self.batch), volume(self.rows), volume([*self.panels, self.columns])
-        return cost.Sizes(target, itemsize, extents, [dim.extent for dim in depth], across, along, may_overlap)
+        return tiles.Sizes(target, itemsize, extents, [dim.extent for dim in depth], across, along, may_overlap)
 
     def is_symmetric(self) -> bool:
         """Is it x times its own transpose?"""
