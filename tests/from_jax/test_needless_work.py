@@ -221,3 +221,10 @@ def test_equal_terms_that_cancel_do_not_overflow():
 def test_a_sum_of_equal_terms_wraps_and_rounds_as_any_does(dtype):
     text = hlo(lambda x: jnp.broadcast_to(x, (3001, 7)).sum(0, dtype), (7,), dtype=dtype)
     checked(text, *arguments(text, whole=True))
+
+
+def test_a_large_grid_of_indices_is_not_stored():
+    def total(x, i):
+        return x[:, i.astype(int)[:, None], i.astype(int)].sum((1, 2))
+
+    assert fw.compile(hlo(total, (30, 100, 100), (2000,))).explain().temporary_bytes < 2000 * 2000

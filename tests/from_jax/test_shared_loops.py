@@ -281,3 +281,19 @@ def test_a_long_loop_stays_whole_if_its_steps_are_large_or_its_state_is(monkeypa
     )
     monkeypatch.setattr(batches, "_COPIED_BYTES", 500)
     assert not programs_side_by_side(halving, (64, 3))
+
+
+@pytest.mark.usefixtures("_every_loop_is_long")
+@pytest.mark.parametrize(("row", "parts"), [(lambda x, i: i, 2), (lambda x, i: x.argmax() + i, 0)])
+def test_a_long_loop_copies_no_table_of_which_it_reads_little(row, parts):
+    def walk(x, table):
+        return lax.fori_loop(0, 5, lambda i, x: jnp.sin(x + table[row(x, i)]), x)
+
+    assert programs_side_by_side(jax.vmap(walk), (64, 8), (64, 3000, 8)) == parts
+
+
+@pytest.mark.usefixtures("_every_loop_is_long")
+def test_the_loops_of_a_part_are_listed():
+    listed = fw.compile(hlo(jax.vmap(halve_until_small), (64, 3)), cache=False).emit("loops")
+    inside = listed.partition("each run of ")[2].partition("program:")[0]
+    assert f"\n{re.search(r'kernel[^(]+', inside)[0]}(p0" in f"\n{listed}"

@@ -65,10 +65,11 @@ def test_a_huge_transpose_goes_in_larger_tiles(any_arch, rows, tile):
     assert f"local t0: f32[{tile}]" in fw.compile(text, arch="znver3").emit("loops")
 
 
-@pytest.mark.parametrize(("axis", "is_stored"), [(1, True), (0, False)])
-def test_indices_that_every_row_uses_are_worked_out_once(axis, is_stored):
-    sizes = "40,1" if axis else "1,40"
-    text = program(f"""x = f32[40,40] parameter(0) k = s32[9] parameter(1) at = remainder(multiply(k, k), add(k, k))
+@pytest.mark.parametrize(("axis", "side", "is_stored"), [(1, 40, True), (1, 3, False), (0, 40, False)])
+def test_indices_that_many_rows_use_are_worked_out_once(axis, side, is_stored):
+    sizes = f"{side},1" if axis else f"1,{side}"
+    text = program(f"""x = f32[{side},{side}] parameter(0) k = s32[9] parameter(1)
+        at = remainder(multiply(k, k), add(k, k))
         r = gather(x, at), offset_dims={{{1 - axis}}}, collapsed_slice_dims={{{axis}}}, start_index_map={{{axis}}},
           index_vector_dim=1, slice_sizes={{{sizes}}}""")
     executable = checked(text, arguments(text)[0], np.arange(-4, 14, 2, dtype="i4"), without=["fuse"])

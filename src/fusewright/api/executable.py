@@ -169,7 +169,9 @@ class Native(Executable):
         compilation = self._backend.compile(self._given.module)
         if stage == "hlo":
             return str(Outline(compilation.normalized, compilation.dataflow).module)
-        return print_program(compilation.program) if stage == "loops" else compilation.emit(stage)
+        if stage == "loops":
+            return print_program(compilation.program, compilation.device_programs)
+        return compilation.emit(stage)
 
     def _through_cache(self, cache: Cache, options: Options) -> Binary:
         # NumPy folds constants, and the limits on memory decide what is refused.

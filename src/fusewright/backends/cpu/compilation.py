@@ -123,7 +123,7 @@ class Compilation(pipeline.Compilation):
 
 
 class _OneDevice(Compilation):
-    """A function that each device runs alone."""
+    """A function that each device, or each part of a batch, runs alone. It is a task, and so shares out no others."""
 
     def __init__(self, module: Module, whole: Compilation) -> None:
         self._whole = whole

@@ -2,6 +2,7 @@
 
 Its first operand is a matrix with a row for each device. Each other operand holds one or more values for a parameter,
 one after another, and the matrix says which of them the device gets. Each result holds those of all devices, likewise.
+The parts of a long loop's batch count as devices here.
 """
 
 from __future__ import annotations

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fusewright.ir.kernel.ir import Buffer, Kernel
 from fusewright.ir.kernel.printer import print_kernel
 from fusewright.ir.program.steps import Branch, Copy, HostCall, Launch, Loop, Program, Step, Swap, walk
 
 
-def print_program(program: Program) -> str:
+def print_program(program: Program, called: Mapping[Step, Program] | None = None) -> str:
+    """Some steps may have `called` a program of their own."""
+    called = called or {}
     kernels: dict[Kernel, str] = {}
-    for step in walk(program.steps):
-        if isinstance(step, Launch):
-            kernels.setdefault(step.kernel, f"kernel{len(kernels)}.{step.name}")
+    for outer in walk(program.steps):
+        for step in walk(called[outer].steps) if outer in called else [outer]:
+            if isinstance(step, Launch):
+                kernels.setdefault(step.kernel, f"kernel{len(kernels)}.{step.name}")
+    parts = [f"{name}{print_kernel(kernel)}\n" for kernel, name in kernels.items()]
+    for call in (step for step in called if isinstance(step, HostCall)):
+        parts += [f"each run of {call.call.name}:", *_print_steps(called[call], kernels), ""]
+    return "\n".join([*parts, "program:", *_print_steps(program, kernels), ""])
+
+
+def _print_steps(program: Program, kernels: Mapping[Kernel, str]) -> Iterable[str]:
     labels: dict[Buffer, str] = {}
     for kind, buffers in (("result", program.results), ("arg", program.parameters), ("constant", program.constants)):
         labels.update({buffer: f"{kind}{n}" for n, buffer in enumerate(buffers)})
@@ -43,5 +53,4 @@ def print_program(program: Program) -> str:
                         yield f"{indent}case {number} of {names([step.selector])}:"
                         yield from lines(case, indent + "  ")
 
-    definitions = [f"{name}{print_kernel(kernel)}\n" for kernel, name in kernels.items()]
-    return "\n".join([*definitions, "program:", *lines(program.steps, "  "), ""])
+    return lines(program.steps, "  ")

@@ -40,9 +40,9 @@ def is_long(inside: Collection[Instruction]) -> bool:
 
 
 def rows_in_a_program(
-    rows: int, axes: _Axes, inside: Mapping[Instruction, int], trips: int, state_bytes: int
+    rows: int, axes: _Axes, inside: Mapping[Instruction, int], trips: int, copied_bytes: int
 ) -> int | None:
-    """For a long loop, if most of its time would otherwise go on steps too small to share. Its state is copied."""
+    """For a long loop, if most of its time would otherwise go on steps too small to share."""
     # Each part fetches all of the code again in each trip, which takes as long as the work of about ten rows.
     wanted = max(32, min(64, rows // 8), rows // MANY_CORES)
     if rows < 2 * wanted:
@@ -51,7 +51,7 @@ def rows_in_a_program(
     ops = [(inside[value], _work(value)) for value in _cut_values(axes)]
     part_work = sum(runs * work for runs, work in ops) * size / rows
     shared_work = sum(runs * max(min(work, _SHARED_OP), work / MANY_CORES) for runs, work in ops)
-    is_copied_cheaply = state_bytes <= min(_COPIED_BYTES, trips * part_work * rows / size / 4)
+    is_copied_cheaply = copied_bytes <= min(_COPIED_BYTES, trips * part_work * rows / size / 4)
     pays = 4 * part_work <= 3 * shared_work and _repeats_little(axes, inside, part_work)
     return size if size < rows and pays and is_copied_cheaply else None
 

@@ -7,6 +7,7 @@ from fusewright.ir.graph.ops.traits import CHEAP, VIEWS
 from fusewright.ir.graph.queries import depth_of
 
 _LEAST_TABLE_BYTES = 256
+_LEAST_SEARCH = 256  # elements
 _LEAST_WORK = 1 << 17  # tens of microseconds at each call, for some milliseconds of compiling
 _MOST_WORK = 1 << 32  # about a second
 _MOST_ELEMENTS = 1 << 24  # of any value on the way
@@ -29,7 +30,7 @@ def makes_table(op: Instruction) -> bool:
     """A constant, or a search among positions, such as the one by which `jnp.triu_indices` finds them."""
     if op.opcode == "constant":
         return op.shape.byte_size >= _LEAST_TABLE_BYTES
-    return op.opcode in ("scatter", "sort") and _elements(op) >= _LEAST_TABLE_BYTES
+    return op.opcode in ("scatter", "sort") and _elements(op) >= _LEAST_SEARCH
 
 
 def is_worth_keeping(op: Instruction, work: int, is_table: bool) -> bool:

@@ -303,13 +303,14 @@ def strips(columns: int, wanted: int) -> int:
 
 
 # Transposes in registers.
+_CACHED_TRANSPOSE_BYTES = 12 << 20  # the last cache holds such an array and its transpose
 PAIRED_RUN = 256  # elements that are stored in a row, if a tile needs no room of its own
 TRANSPOSED_LOADS = 4  # each has a tile of its own in the first cache
 
 
 def tile_runs(array_bytes: int) -> tuple[int, int]:
     """The bytes that a tile takes from each distant place, and the least that it gives. Memory likes longer runs."""
-    return (4 * CACHE_LINE, 4 * CACHE_LINE) if array_bytes > 12 << 20 else (2 * CACHE_LINE, 0)
+    return (4 * CACHE_LINE, 4 * CACHE_LINE) if array_bytes > _CACHED_TRANSPOSE_BYTES else (2 * CACHE_LINE, 0)
 
 
 def overlaps_tiles(columns: int, width: int) -> bool:

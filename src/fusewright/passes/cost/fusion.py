@@ -96,6 +96,11 @@ def picks_from_parts(parts: int, row: int, read: int, joined: Shape) -> bool:
     return is_large and row >= 16 and read <= joined.size and read // row * 12 * (parts + 16) <= joined.byte_size
 
 
+def keeps_indices(index_bytes: int, passes: int) -> bool:
+    """Are they better stored than worked out in each pass? A large grid of them is often made of two short vectors."""
+    return passes >= 8 and index_bytes <= _TILE_BYTES
+
+
 def gathers_column(size: int, reads: float) -> bool:
     """Stored, its elements can be loaded as vectors."""
     return size >= 16 and reads >= 16 * size

@@ -12,6 +12,7 @@ FEW_RESULTS = 8  # too few to share
 _BLOCK_ELEMENTS = 8192
 _BLOCK_WORK = LARGE_WORK // 4
 _WIDE_STRIP = 4096  # columns
+_LEAST_BLOCK_ROWS = 16
 _HUGE_MATRIX_BYTES = 1 << 24
 _SMALL_MATRIX_BYTES = 1 << 15
 _PANEL_DEPTH = 2048  # a panel of a contraction's packed operand this deep still stays in cache
@@ -37,7 +38,9 @@ def cuts_long_rows(rows: int, length: int) -> bool:
 def strips_of_one_block(rows: int, columns: int, matrix_bytes: int) -> int | None:
     """For a huge matrix with too many rows to read side by side, and too few to repay blocks' partial results."""
     is_wide = columns >= MANY_CORES * _WIDE_STRIP // 4 and matrix_bytes >= _HUGE_MATRIX_BYTES
-    return max(MANY_CORES, columns // _WIDE_STRIP) if is_wide and 4 * ROW_STREAMS < rows < 48 else None
+    return (
+        max(MANY_CORES, columns // _WIDE_STRIP) if is_wide and 4 * ROW_STREAMS < rows < 3 * _LEAST_BLOCK_ROWS else None
+    )
 
 
 Reduced = Literal["products", "loops", "elements", "rows", "swept rows"]
@@ -52,8 +55,8 @@ def block_steps(terms: Reduced, length: int, steps: int, results: int, work: int
         "products": length // (_PANEL_DEPTH // 4 if results <= _BLOCK_ELEMENTS else _PANEL_DEPTH),
         "loops": length,
         "elements": length // _BLOCK_ELEMENTS,
-        "rows": min(length // 16, work // _BLOCK_WORK),
-        "swept rows": min(length // 16, max(16, length // 128), work // _BLOCK_WORK),
+        "rows": min(length // _LEAST_BLOCK_ROWS, work // _BLOCK_WORK),
+        "swept rows": min(length // _LEAST_BLOCK_ROWS, max(16, length // 128), work // _BLOCK_WORK),
     }[terms]
     blocks = min(blocks, MANY_CORES, (1 << 22) // results, steps)
     if blocks < 2:

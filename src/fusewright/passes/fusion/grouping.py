@@ -132,10 +132,10 @@ class _Grouping:
 
 def _stands_alone(*units: Unit) -> _Why:
     """The reason when one of the units can share a kernel with nothing."""
-    steps = [unit.instruction.opcode for unit in units if not isinstance(unit, Stage)]
+    steps = [unit.instruction for unit in units if not isinstance(unit, Stage)]
     if not steps:
         return Obstacle.UPDATE, None
-    return Obstacle.CONTROL_FLOW if steps[0] in ("while", "conditional") else Obstacle.CALL, None
+    return Obstacle.CONTROL_FLOW if any(steps[0].called()) else Obstacle.CALL, None
 
 
 def _join(first: Group, second: Group, target: Target) -> _Verdict:

@@ -210,9 +210,10 @@ class _Placement:
         for n, operand in enumerate(value.operands):
             step = (opcode, value.shape.dims, operand.shape.dims, n, *value.attrs.values(), *value.operands[1:5])
             tangles = opcode == "reshape" and _long(operand) != _long(value)
-            whole = opcode in ("pad", "concatenate") or (opcode == "gather" and n == 1)
-            share = min(1.0, _elements_read(value, operand) / value.shape.size) if whole else 1.0
-            self._read(operand, self._through(reader, step, tangles), count * share)
+            read = operand.shape.size if opcode in ("pad", "concatenate") else value.shape.size
+            if opcode == "gather" and n == 1:
+                read = _indices_read(operand, value.shape, value.attrs["offset_dims"])
+            self._read(operand, self._through(reader, step, tangles), count * min(1.0, read / (value.shape.size or 1)))
 
     def _through(self, reader: _Reader, step: Any, tangles: bool = False) -> _Reader:
         further = _Reader(reader.stage, reader.tangles + tangles, reader.in_contraction, reader.head or reader)
@@ -294,17 +295,16 @@ def _elements_read(stage: Instruction, operand: Instruction) -> int:
         return points * depth_of(stage)
     if stage.opcode == "reduce-window" and not scan_axis(stage):
         return points * math.prod(int(dim.size) for dim in stage.attrs["window"])
-    if stage.opcode == "gather" and operand is stage.operands[1]:
-        return operand.shape.size * _passes_over_indices(stage.shape, stage.attrs["offset_dims"])
     if stage.opcode == "scatter" and operand is stage.operands[len(stage.operands) // 2]:
-        return operand.shape.size * _passes_over_indices(stage.operands[-1].shape, stage.attrs["update_window_dims"])
+        return _indices_read(operand, stage.operands[-1].shape, stage.attrs["update_window_dims"])
     return operand.shape.size
 
 
-def _passes_over_indices(windows: Shape, window_axes: Collection[int]) -> int:
-    """One for each point of the window's axes that come before those of the indices, as in `x[:, indices]`."""
+def _indices_read(indices: Instruction, windows: Shape, window_axes: Collection[int]) -> int:
+    """They are gone through for each point of the window's axes that come before their own, as in `x[:, indices]`."""
     last = max((axis for axis, size in enumerate(windows.dims) if axis not in window_axes and size > 1), default=0)
-    return math.prod(windows.dims[axis] for axis in window_axes if axis < last)
+    passes = math.prod(windows.dims[axis] for axis in window_axes if axis < last)
+    return indices.shape.size * (passes if cost.keeps_indices(indices.shape.byte_size, passes) else 1)
 
 
 def _recomputable(

@@ -56,6 +56,20 @@ class _Cut(NamedTuple):
     stacks: dict[int, list[Instruction]]
     is_long: bool = False  # too long for one kernel, so each part runs as a program
 
+    @property
+    def parts(self) -> int:
+        return -(-self.batch.rows // self.size)
+
+    @property
+    def early(self) -> int:
+        """The rows of all but the last part."""
+        return (self.parts - 1) * self.size
+
+    def rows_of(self, x: Tensor, axis: int, each: int, last: int) -> Tensor:
+        """The early rows, and so many from the end. A row has `each` elements along the axis."""
+        ending = x.slice(axis, x.dims[axis] - last * each, x.dims[axis])
+        return x.slice(axis, 0, self.early * each).join(axis, ending) if self.batch.rows % self.size else x
+
 
 def _inside(loop: Instruction, runs: int = 1) -> Iterator[tuple[Instruction, int]]:
     """Each instruction, and how often it runs in a trip."""
@@ -88,8 +102,12 @@ def _short_cut(batch: Batch, inside: Mapping[Instruction, int], stacks: dict[int
 
 
 def _long_cut(batch: Batch, inside: Mapping[Instruction, int], trips: int) -> _Cut | None:
-    state_bytes = sum(batch.loop.shape.elements[n].byte_size for n in batch.states[batch.loop])
-    size = cost.rows_in_a_program(batch.rows, batch.axes, inside, trips, state_bytes)
+    """Each part copies its rows of the state, also of what stays as it is, unless only slices read that."""
+    loop, sliced = batch.loop, _only_sliced(batch)
+    own = (x for part in loop.called() for x in part.instructions if x not in sliced and position(x) is not None)
+    copied = {*batch.states[loop], *(x.attrs["index"] for x in own if set(batch.axes.get(x, ())) - {None})}
+    copied_bytes = sum(loop.shape.elements[n].byte_size for n in copied)
+    size = cost.rows_in_a_program(batch.rows, batch.axes, inside, trips, copied_bytes)
     return _Cut(batch, size, {}, is_long=True) if size else None
 
 
@@ -160,60 +178,52 @@ class _Rewriter(Copier[_Cut]):
                 self._copy(value)
 
     def _in_parts(self, cut: _Cut) -> list[Instruction]:
-        graph, batch, size = self._graph, cut.batch, cut.size
-        loop, rows = batch.loop, batch.rows
-        graph.origin = loop
+        graph, batch = self._graph, cut.batch
+        graph.origin = loop = batch.loop
         starts = tensors(graph, (self._new[x] for x in loop.operands[0].operands))
-        parts, axes = -(-rows // size), batch.states[loop]
-        early = (parts - 1) * size  # the rows of all but the last part
-        read = _results_read(loop, self._old)
+        axes, read = batch.states[loop], _results_read(loop, self._old)
         if batch.mask:
             starts[batch.mask.place] &= _first_test(graph, loop, starts).spread(batch.mask.value.shape.dims)
         kept = [n for n in sorted(axes) if n in read or n in cut.stacks]
-
-        def rows_of(x: Tensor, axis: int, each: int, last: int) -> Tensor:
-            """The early rows, and so many from the end."""
-            ending = x.slice(axis, x.dims[axis] - last * each, x.dims[axis])
-            return x.slice(axis, 0, early * each).join(axis, ending) if rows % size else x
-
-        def widened(n: int) -> Tensor:
-            x, axis = starts[n], axes[n]
-            if axis is None:
-                return x.like(0).spread((parts, *x.dims))
-            if n in cut.stacks and (x.node.opcode != "broadcast" or axis in x.node.attrs["dimensions"]):
-                return rows_of(x, axis, x.dims[axis] // rows, size)
-            dims = (*x.dims[:axis], x.dims[axis] // rows * parts * size, *x.dims[axis + 1 :])
-            if n in cut.stacks:
-                return Tensor(graph, x.node.operands[0]).spread(dims, x.node.attrs["dimensions"])
-            return x.like(0).spread(dims)
-
-        def step(number: Tensor, *results: Tensor) -> list[Tensor]:
-            part = _Part(graph, cut, number, starts)
-            final = part.run(kept, dict(zip(kept, results)))
-            graph.origin = loop
-            return [
-                final[n] if n in cut.stacks else part.store(result, axes[n], final[n])
-                for n, result in zip(kept, results)
-            ]
-
-        def alone(number: Tensor) -> list[Tensor]:
-            final = _Part(graph, cut, number, starts).run(kept, {})
-            graph.origin = loop
-            return list(final.values())
-
-        def joined(x: Tensor, axis: Axis) -> Tensor:
-            return x if axis is None else x.move(0, axis).reshape(*_with(x.dims[1:], axis, parts * x.dims[1 + axis]))
-
-        if cut.is_long:
-            finals = [joined(x, axes[n]) for n, x in zip(kept, side_by_side(graph, parts, alone))]
-        else:
-            finals = repeat(graph, parts, [widened(n) for n in kept], step)
-        for n, x in zip(kept, finals):
+        for n, x in zip(kept, (_as_programs if cut.is_long else _as_trips)(graph, cut, starts, kept)):
             if (axis := axes[n]) is None:
                 starts[n] = x.slice(0, 0, 1).reshape(*x.dims[1:])
             else:
-                starts[n] = rows_of(x, axis, starts[n].dims[axis] // rows, rows - early)
+                starts[n] = cut.rows_of(x, axis, starts[n].dims[axis] // batch.rows, batch.rows - cut.early)
         return [x.node for x in starts]
+
+
+def _as_trips(graph: Graph, cut: _Cut, starts: Sequence[Tensor], kept: Sequence[int]) -> list[Tensor]:
+    """The final state of every part, one after another along the batch, or along a new first axis if it has none."""
+    axes, rows = cut.batch.states[cut.batch.loop], cut.batch.rows
+
+    def widened(n: int) -> Tensor:
+        x, axis = starts[n], axes[n]
+        if axis is None:
+            return x.like(0).spread((cut.parts, *x.dims))
+        if n in cut.stacks and (x.node.opcode != "broadcast" or axis in x.node.attrs["dimensions"]):
+            return cut.rows_of(x, axis, x.dims[axis] // rows, cut.size)
+        dims = _with(x.dims, axis, x.dims[axis] // rows * cut.parts * cut.size)
+        if n in cut.stacks:
+            return Tensor(graph, x.node.operands[0]).spread(dims, x.node.attrs["dimensions"])
+        return x.like(0).spread(dims)
+
+    def step(number: Tensor, *results: Tensor) -> list[Tensor]:
+        part = _Part(graph, cut, number, starts)
+        each = zip(kept, results, part.run(kept, dict(zip(kept, results))))
+        return [final if n in cut.stacks else part.store(result, axes[n], final) for n, result, final in each]
+
+    return repeat(graph, cut.parts, [widened(n) for n in kept], step)
+
+
+def _as_programs(graph: Graph, cut: _Cut, starts: Sequence[Tensor], kept: Sequence[int]) -> list[Tensor]:
+    """The same."""
+
+    def joined(x: Tensor, axis: Axis) -> Tensor:
+        return x if axis is None else x.move(0, axis).reshape(*_with(x.dims[1:], axis, cut.parts * x.dims[1 + axis]))
+
+    finals = side_by_side(graph, cut.parts, lambda number: _Part(graph, cut, number, starts).run(kept, {}))
+    return [joined(x, cut.batch.states[cut.batch.loop][n]) for n, x in zip(kept, finals)]
 
 
 def _first_test(graph: Graph, loop: Instruction, starts: Sequence[Tensor]) -> Tensor:
@@ -240,12 +250,13 @@ class _Part:
         self._first = self._slot.op("minimum", cut.batch.rows - cut.size)
         self._stacked = {value for versions in cut.stacks.values() for value in versions}
 
-    def run(self, wanted: Sequence[int], stacks: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    def run(self, wanted: Sequence[int], stacks: Mapping[int, Tensor]) -> list[Tensor]:
         def given(number: int, axis: Axis) -> Instruction:
             return stacks[number].node if number in self._cut.stacks else self._window(self._starts[number], axis)
 
         final, axes = self._loop(self._batch.loop, given), self._batch.states[self._batch.loop]
-        return {n: Tensor(self._graph, final(n, axes[n])) for n in wanted}
+        self._graph.origin = self._batch.loop
+        return [Tensor(self._graph, final(n, axes[n])) for n in wanted]
 
     def store(self, whole: Tensor, axis: Axis, part: Tensor) -> Tensor:
         if axis is None:

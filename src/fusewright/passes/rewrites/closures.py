@@ -55,28 +55,25 @@ class Open:
         new = {
             value: graph.plain("get-tuple-element", value.shape, [parameter], index=n) for n, value in enumerate(given)
         }
-        return self._copied(graph, [parameter], new, results)
+        inside, root = self._copy_inside(graph, new, results)
+        return Computation(self.name, [parameter, *inside], root)
 
     def close_as_function(self, graph: Graph, given: Sequence[Instruction]) -> Computation:
         """With a parameter for each of them."""
         new = {value: graph.plain("parameter", value.shape, number=n) for n, value in enumerate(given)}
-        return self._copied(graph, [], new, self.results)
+        return Computation(self.name, *self._copy_inside(graph, new, self.results))
 
-    def _copied(
-        self,
-        graph: Graph,
-        first: Sequence[Instruction],
-        new: dict[Instruction, Instruction],
-        results: Sequence[Instruction] | Instruction,
-    ) -> Computation:
+    def _copy_inside(
+        self, graph: Graph, new: dict[Instruction, Instruction], results: Sequence[Instruction] | Instruction
+    ) -> tuple[list[Instruction], Instruction]:
+        """`new` has what stands for each given value. The instructions begin with those, and the root comes too."""
         for old in self.inside:
             operands = tuple(new[operand] for operand in old.operands)
             new[old] = Instruction(old.name, old.opcode, old.shape, operands, old.attrs, old.place, old.metadata)
-        instructions = [*first, *new.values()]
         if isinstance(results, Instruction):
-            return Computation(self.name, instructions, new[results])
+            return [*new.values()], new[results]
         root = graph.plain("tuple", Shape.tuple_of(x.shape for x in results), [new[x] for x in results])
-        return Computation(self.name, [*instructions, root], root)
+        return [*new.values(), root], root
 
 
 def holds_data(shape: Shape) -> bool:

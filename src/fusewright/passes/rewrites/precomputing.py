@@ -24,7 +24,7 @@ _WAIT_FOR_THE_CALL = STEPS | {"parameter", "after-all"}
 
 class _Known(NamedTuple):
     work: int  # that keeping it saves, on the longest way to it
-    is_table: bool  # and no formula of its position, which is mostly an index, or as cheap as one
+    is_table: bool  # or made from one; what comes of scalars and iotas alone is mostly an index, or as cheap as one
 
 
 def precompute(module: Module, target: Target, rules: Rules, run: Run) -> Module:

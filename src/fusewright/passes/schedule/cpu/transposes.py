@@ -124,7 +124,9 @@ class Crossing(NamedTuple):
 
     def _tile(self, scheduler: Scheduler, top: Index, left: Index, width: int, lanes: int) -> None:
         builder, dims = scheduler.builder, [self.down, self.along]
-        lanes, serial = math.gcd(width, lanes) if self.in_pairs or not width % lanes else width, Serial(builder)
+        serial = Serial(builder)
+        if width % lanes:  # the last tile
+            lanes = 1 if self.in_pairs else width
         start = moved_back(builder, top, self.height, self.down.extent)
         tiles = {load: Buffer(load.dtype, self.height * width, "tile") for load in self.loads if width >= self.side}
 
