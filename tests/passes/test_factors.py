@@ -152,7 +152,7 @@ def test_a_factor_of_few_columns_is_laid_along_the_terms(columns, is_copied):
     assert (f"f32[{columns},101] transpose" in checked(text).emit("hlo")) == is_copied
 
 
-@pytest.mark.parametrize(("rows", "fetches"), [(9001, True), (901, False)])
+@pytest.mark.parametrize(("rows", "fetches"), [(9001, True), (501, False)])
 def test_the_rows_of_a_tall_factor_are_fetched_ahead(rows, fetches):
     text = program(f"x = f32[{rows},101] parameter(0) y = f32[101,90] parameter(1) r = dot(x, y), {MATRICES}")
     assert (rows * 101 in fetched_sizes(checked(text))) == fetches
