@@ -25,3 +25,24 @@ np.testing.assert_allclose(scipy.linalg.qr(x, mode="economic")[1], r, atol=1e-4)
 def test_lapack_comes_without_the_rest_of_scipy_which_still_imports_whole():
     settings = {"JAX_PLATFORMS": "fusewright", "OPENBLAS_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | settings, check=True)
+
+
+SPINNING = """
+import ctypes, os
+from fusewright.ir.lapack.extensions import extension
+
+library = ctypes.CDLL(extension("cython_lapack").__file__)
+print(library.openblas_thread_timeout() if hasattr(library, "openblas_thread_timeout") else "other", flush=True)
+os.system("echo ${OPENBLAS_THREAD_TIMEOUT-unset}")
+"""
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [(None, ["18", "unset"]), ("24", ["24", "24"])])
+def test_idle_threads_of_openblas_soon_sleep_unless_the_user_has_chosen(monkeypatch, chosen, expected):
+    monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT", raising=False)
+    if chosen:
+        monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", chosen)
+    printed = subprocess.check_output([sys.executable, "-c", SPINNING], text=True).split()
+    if printed[0] == "other":
+        pytest.skip("needs a SciPy that is built on OpenBLAS")
+    assert printed == expected

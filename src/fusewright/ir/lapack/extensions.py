@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.machinery
 import importlib.util
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 _PACKAGE, _NAMES = "scipy.linalg", ("cython_blas", "cython_lapack")
+_SPIN_SETTING, _SPIN_CYCLES_LOG2 = "OPENBLAS_THREAD_TIMEOUT", "18"  # enough to bridge the steps of one routine
 _LOCK = threading.RLock()
 
 
@@ -40,5 +42,19 @@ def _load(name: str) -> ModuleType:
     spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
     if not (spec and spec.loader):
         return importlib.import_module(name)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    with _brief_spinning():
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
+
+
+@contextmanager
+def _brief_spinning() -> Iterator[None]:
+    """OpenBLAS's idle threads would hold the cores for milliseconds after a call. It reads this as it loads."""
+    if _SPIN_SETTING in os.environ:
+        yield
+        return
+    os.putenv(_SPIN_SETTING, _SPIN_CYCLES_LOG2)
+    try:
+        yield
+    finally:
+        os.unsetenv(_SPIN_SETTING)
